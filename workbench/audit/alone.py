@@ -19,6 +19,7 @@ from workbench.backends.lockstep import Machine
 from workbench.backends.runtime.arrays import Array, flat_view
 from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Kind, listed, one_of, plural, refusal, shown
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.cuda import (
     Argument,
     Parameter,
@@ -29,7 +30,6 @@ from workbench.frontend.nvfuser.cuda import (
 )
 from workbench.frontend.nvfuser.cuda.values import Unknown
 from workbench.frontend.nvfuser.dump import launch_sizes
-from workbench.frontend.reading import MOST_LOG_CHARACTERS
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Memory
@@ -39,9 +39,9 @@ from workbench.lower.kernel_ir import Buffer, Cell, Launch, Role
 
 @refusing_deep_recursion()
 def check_alone(text: str, given: Mapping[str, Any], grid: Dim3, block: Dim3, pick: int) -> Report:
-    if not isinstance(text, str) or len(text) > MOST_LOG_CHARACTERS:
+    if not isinstance(text, str) or len(text) > LIMITS.log_characters:
         raise refusal(
-            Kind.BAD_ARGUMENT, f"check_cuda needs a text of up to {MOST_LOG_CHARACTERS:,} characters."
+            Kind.BAD_ARGUMENT, f"check_cuda needs a text of up to {LIMITS.log_characters:,} characters."
         )
     if not (kernels := kernels_in(text)):
         raise refusal(

@@ -12,6 +12,7 @@ from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal, shown
 from workbench.frontend import cpp, halide, tvm
 from workbench.frontend.interp.python.damage import first_damage, first_marked_line, unreadable
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser import dump
 from workbench.frontend.nvfuser import python as definition
 from workbench.frontend.nvfuser.failure import error_lines, note_failures, without_errors
@@ -27,8 +28,6 @@ from workbench.ir_text.spellings import DATA_TYPES
 from workbench.schedule.policies.inline import POLICIES
 from workbench.schedule.primitives.define import SetSizes
 
-MOST_CHARACTERS, MOST_LINES, LONGEST_LINE = 1_000_000, 30_000, 100_000  # apart from nvFuser's logs
-MOST_LOG_CHARACTERS, MOST_LOG_LINES = 50_000_000, 1_000_000
 _READ = "an nvFuser C++ test, a FusionDefinition script, an IR dump or log, or a TVM or Halide program"
 _IN_PYTHON = ("fd", "tvm", "halide-python")
 _MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
@@ -135,11 +134,16 @@ def _furthest(
 def _regions(text: str) -> list[Region]:
     if not isinstance(text, str):
         raise refusal(Kind.BAD_ARGUMENT, f"paste needs text, not {type(text).__name__}. Read the file first.")
-    limits = (MOST_LOG_CHARACTERS, MOST_LOG_LINES) if may_hold_log(text) else (MOST_CHARACTERS, MOST_LINES)
+    limits = (
+        (LIMITS.log_characters, LIMITS.log_lines)
+        if may_hold_log(text)
+        else (LIMITS.text_characters, LIMITS.text_lines)
+    )
     _require_size(len(text), max(text.count("\n"), text.count("\r")), *limits)
-    if max(map(len, text.splitlines()), default=0) > LONGEST_LINE:
+    if max(map(len, text.splitlines()), default=0) > LIMITS.line_characters:
         raise refusal(
-            Kind.TOO_LARGE, f"A line has over {LONGEST_LINE:,} characters. Paste the reproducer alone."
+            Kind.TOO_LARGE,
+            f"A line has over {LIMITS.line_characters:,} characters. Paste the reproducer alone.",
         )
     return regions(text)
 
@@ -153,7 +157,7 @@ def _require_size(characters: int, lines: int, most_characters: int, most_lines:
 def _programs(logs: Logs, whole: Sequence[Region]) -> list[Program]:
     parts = logs.rest
     filled = [line for part in parts for line in part.lines if line]
-    _require_size(sum(map(len, filled)), len(filled), MOST_CHARACTERS, MOST_LINES)
+    _require_size(sum(map(len, filled)), len(filled), LIMITS.text_characters, LIMITS.text_lines)
     dialects = (cpp, definition, dump, halide, tvm)
     found = logs.among([each for dialect in dialects for each in dialect.programs(parts)])
     if not found:

@@ -34,7 +34,7 @@ _NULL = Enumerator("DataType.Null")
 # All that the worker may be asked to call. Those in `own` are called on their first argument.
 METHODS = (
     *("define_tensor", "define_scalar", "add_output"),
-    *(name for name in LIBRARY if name.startswith("ops.")),
+    *(name for name in LIBRARY.overloads if name.startswith("ops.")),
     *(f"{owner}.{name}" for name in sorted(SCHEDULING) for owner in ("sched", "own")),
     *(f"own.{x}" for x in ("axis", "get_logical_domain", "get_loop_domain", "definition", "input")),
     "own.__getitem__",

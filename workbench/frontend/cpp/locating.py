@@ -18,9 +18,9 @@ from workbench.frontend.cpp.prose import (
     pieces,
 )
 from workbench.frontend.cpp.running import Listing, is_test, run
-from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
+from workbench.frontend.text.sentences import excerpt
 
 _TOUCHES_FUSION = re.compile(SCHEDULES.pattern + r"|\badd(?:In|Out)put\(")
 _FINISHES = re.compile(r"\baddOutput\(")

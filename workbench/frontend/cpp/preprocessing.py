@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.cpp.outline import Passage, passage
-from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.recording import Recording
+from workbench.frontend.text.sentences import excerpt
 
 _DIRECTIVE = re.compile(r"\s*#\s*(if|ifdef|ifndef|elif|else|endif|define|undef|include|pragma)\b\s*(.*)")
 _NAME = re.compile(r"\b[A-Za-z_]\w*")

@@ -14,10 +14,11 @@ from workbench.frontend.cpp import arithmetic
 from workbench.frontend.cpp.outline import Passage, statements, top_level
 from workbench.frontend.cpp.preprocessing import Preprocessor
 from workbench.frontend.cpp.statements import Interpreter
-from workbench.frontend.cpp.syntax import Syntax, excerpt, parse, syntax_error
+from workbench.frontend.cpp.syntax import Syntax, parse, syntax_error
 from workbench.frontend.cpp.values import AnotherFusion, Closure, Place
 from workbench.frontend.interp.values import Unknown, not_understood
 from workbench.frontend.recording import Recording
+from workbench.frontend.text.sentences import excerpt
 
 MOST_STATEMENTS = 5000
 _CONSTANT = re.compile(r"(?:static |inline )*(?:const|constexpr|int\w*|auto|size_t|bool|std::vector)\b")

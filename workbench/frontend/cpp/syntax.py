@@ -12,6 +12,7 @@ import tree_sitter_cpp
 
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.outline import passage
+from workbench.frontend.text.sentences import excerpt
 
 DEEPEST = 100
 LONGEST_STATEMENT = 200_000
@@ -59,11 +60,6 @@ class Syntax:
 
     def all(self, role: str) -> list[Syntax]:
         return [child for child in self.children if child.role == role]
-
-
-def excerpt(text: str, length: int = 100) -> str:
-    line = " ".join(text[: 8 * length].split())
-    return line if len(line) <= length else line[: length - 1] + "…"
 
 
 def unreadable_syntax(node: Syntax) -> Error:

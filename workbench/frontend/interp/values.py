@@ -62,7 +62,7 @@ def first_unknown(value: Any) -> Unknown | None:
 
 def check_length(length: int) -> int:
     if not 0 <= length <= LONGEST:
-        raise refusal(Kind.TOO_LARGE, f"A container must have 0 to {LONGEST:,} items, not {length:,}.")
+        raise too_large(f"A container must have 0 to {LONGEST:,} items, not {length:,}.")
     return length
 
 
@@ -73,9 +73,7 @@ def check_size(*scalars: Expr) -> None:
         if not pending:
             return
         pending.extend(pending.pop().children)
-    raise refusal(
-        Kind.TOO_LARGE, f"A scalar or a shape here has over {LARGEST_SCALAR} terms. Use constant sizes."
-    )
+    raise too_large(f"A scalar or a shape here has over {LARGEST_SCALAR} terms. Use constant sizes.")
 
 
 def not_understood(message: str, wanted: str | None = None) -> Error:
@@ -94,6 +92,10 @@ def blocked(problem: str, unknown: Unknown) -> Blocked:
     error = Blocked(not_understood(f"{problem}: {unknown.why}.", unknown.wanted).diagnostic)
     error.unknown = unknown
     return error
+
+
+def too_large(message: str) -> Error:
+    return refusal(Kind.TOO_LARGE, message)
 
 
 def out_of_scope(feature: str) -> Error:

@@ -11,9 +11,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, Self
 
+from workbench.frontend.limits import LIMITS
 from workbench.ir.strides import ArrayLayout
 
-MOST_AXES = 64
 # The methods of `View` that take only numbers, and that both languages spell alike.
 BY_NUMBERS = (
     *("t", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis", "unsqueeze", "squeeze"),
@@ -56,7 +56,7 @@ class View:
         """A view with these sizes and strides, which starts `skipped` elements further on."""
         shape, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
         numbers = (*(size or 0 for size in shape), *strides, self.offset + skipped)
-        if len(axes) > MOST_AXES or not all(0 <= number < 2**63 for number in numbers):
+        if len(axes) > LIMITS.array_axes or not all(0 <= number < 2**63 for number in numbers):
             raise ValueError(axes)
         return replace(self, shape=shape, strides=strides, offset=self.offset + skipped)
 

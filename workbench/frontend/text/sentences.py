@@ -42,6 +42,12 @@ OUTPUT = re.compile(
 )
 
 
+def excerpt(text: str, length: int = 100) -> str:
+    """The start of a statement, on one line, for a message."""
+    line = " ".join(text[: 8 * length].split())
+    return line if len(line) <= length else line[: length - 1] + "…"
+
+
 def shortened(line: str) -> str:
     """A line's two ends, and the braces between them."""
     line = line.strip()

@@ -15,6 +15,7 @@ from workbench.frontend.cpp import outline, syntax
 from workbench.frontend.interp.python import parsing
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.text.markup import Region
+from workbench.frontend.text.sentences import excerpt
 from workbench.ir.history import Skipped
 
 _LONGEST = 500  # lines of one C++ statement, with its block
@@ -118,7 +119,7 @@ def without(regions: list[Region], lines: Sequence[int]) -> tuple[list[Region], 
             raise refusal(Kind.BAD_ARGUMENT, message)
         if line not in replaced:
             removal = dict(enumerate(found.removal(line), line))
-            notes.append(Skipped(line, syntax.excerpt(found.text_of(removal)), _CHOSEN, is_chosen=True))
+            notes.append(Skipped(line, excerpt(found.text_of(removal)), _CHOSEN, is_chosen=True))
             replaced |= removal
     texts = ([replaced.get(at, text) for at, text in enumerate(each.lines, each.line)] for each in regions)
     return [replace(each, text="\n".join(text)) for each, text in zip(regions, texts, strict=True)], notes

@@ -10,8 +10,7 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Error
 from workbench.frontend.interp.python import standard
-from workbench.frontend.interp.python.binding import name_of
-from workbench.frontend.interp.python.values import Member, contents, last_name
+from workbench.frontend.interp.python.values import Member, contents, last_name, name_of
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 from workbench.frontend.tvm import building, knobs, settings, te, topi
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE, INTRINSICS

@@ -9,7 +9,7 @@ from functools import partial
 from workbench.arith.expr import Symbol
 from workbench.frontend.interp.python.nesting import Statement, titled
 from workbench.frontend.interp.python.parsing import parse
-from workbench.frontend.interp.python.session import too_large
+from workbench.frontend.interp.values import too_large
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program

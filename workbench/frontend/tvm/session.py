@@ -10,15 +10,15 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
-from workbench.frontend.cpp.syntax import excerpt
-from workbench.frontend.interp.python import Interpreter
+from workbench.frontend.interp.python.legacy.session import MOST_WORK
+from workbench.frontend.interp.python.legacy.statements import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.session import MOST_WORK
 from workbench.frontend.interp.python.standard import MISTAKES
 from workbench.frontend.interp.python.statements import PROSE
 from workbench.frontend.interp.python.values import Function, Scope
 from workbench.frontend.interp.values import Blocked, Unknown, blocked, first_unknown, not_understood
 from workbench.frontend.recording import Recording
+from workbench.frontend.text.sentences import excerpt
 from workbench.frontend.tvm.modules import Module
 from workbench.frontend.tvm.plan import Plan
 from workbench.frontend.tvm.script.following import Body

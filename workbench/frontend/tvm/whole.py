@@ -13,8 +13,7 @@ from typing import Any
 
 from workbench.diagnostics import Error
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.statements import Jump
-from workbench.frontend.interp.python.values import Function
+from workbench.frontend.interp.python.values import Function, Jump
 from workbench.frontend.interp.values import Unknown, not_understood
 from workbench.frontend.tvm import building
 from workbench.frontend.tvm.plan import Plan

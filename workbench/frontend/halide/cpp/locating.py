@@ -13,12 +13,12 @@ from workbench.frontend.cpp.locating import listing_of
 from workbench.frontend.cpp.outline import Passage, top_level
 from workbench.frontend.cpp.prose import RUNS, Piece, is_adjacent, is_quotation, pieces
 from workbench.frontend.cpp.running import is_test
-from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.halide.cpp.classes import CLASS
 from workbench.frontend.halide.cpp.running import GENERATOR, follow
 from workbench.frontend.halide.offering import offers, settings_of
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
+from workbench.frontend.text.sentences import excerpt
 
 _MOST_ENTRIES, _DEEPEST_HELPER = 20, 4
 _DECLARES = re.compile(r"\b(?:Func|RDom|ImageParam)\b[ &>]++\w++\s*+[;,({=\[)]|\bGenerator\s*<")

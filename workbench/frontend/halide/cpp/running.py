@@ -11,7 +11,7 @@ from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.outline import Passage, statements, top_level
 from workbench.frontend.cpp.preprocessing import Preprocessor
 from workbench.frontend.cpp.running import Listing, condition_holds, is_test
-from workbench.frontend.cpp.syntax import Syntax, excerpt, parse
+from workbench.frontend.cpp.syntax import Syntax, parse
 from workbench.frontend.cpp.values import Place
 from workbench.frontend.halide.cpp.functions import (
     define_functions,
@@ -25,6 +25,7 @@ from workbench.frontend.halide.cpp.types import template_parts
 from workbench.frontend.halide.language import Func, Origin
 from workbench.frontend.halide.model import Model
 from workbench.frontend.interp.values import Unknown
+from workbench.frontend.text.sentences import excerpt
 
 GENERATOR = re.compile(r"(?:template\s*<[^;{}]*>\s*)?(?:class|struct)\s+(\w+)[^;{]{0,300}\bGenerator\s*<")
 _UNSAID = re.compile(

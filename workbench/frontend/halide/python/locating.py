@@ -11,7 +11,6 @@ from functools import partial
 from itertools import groupby
 from operator import attrgetter
 
-from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.halide.language import Func, Origin
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.offering import offers, settings_of
@@ -19,10 +18,10 @@ from workbench.frontend.halide.python.operations import Declaration
 from workbench.frontend.halide.python.reader import Reader
 from workbench.frontend.interp.python.nesting import Statement, titled
 from workbench.frontend.interp.python.parsing import parse
-from workbench.frontend.interp.python.statements import Jump
-from workbench.frontend.interp.python.values import Bound, Class, Function, Instance
+from workbench.frontend.interp.python.values import Bound, Class, Function, Instance, Jump
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
+from workbench.frontend.text.sentences import excerpt
 
 _MOST_SCRIPTS = 20
 _USES = re.compile(

@@ -9,7 +9,6 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr
-from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.cpp.values import Enumerator, OfFusion
 from workbench.frontend.halide import arithmetic, defining, library, operands
 from workbench.frontend.halide.generating import Interface
@@ -19,11 +18,11 @@ from workbench.frontend.halide.library import buffers, expressions, targets
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import is_symbolic
 from workbench.frontend.halide.python import arrays
-from workbench.frontend.interp.python import Interpreter
-from workbench.frontend.interp.python.binding import name_of
+from workbench.frontend.interp.python.legacy.statements import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.values import Class, Function, Instance, Member
+from workbench.frontend.interp.python.values import Class, Function, Instance, Member, name_of
 from workbench.frontend.interp.values import Unknown
+from workbench.frontend.text.sentences import excerpt
 
 HALIDE = re.compile(r"(?:hl|halide)\.(?:BoundaryConditions\.)?(.+)")
 _ENUMERATOR = re.compile(r"(?!LoopLevel|Var\.|Buffer\.)([A-Z]\w+)\.(\w+)")

@@ -1,159 +1,197 @@
-"""Calls: of the text's own functions, of Python's, and of all that the reader does not know."""
+"""Calls of the text's own functions and classes, and of Python's."""
 
 from __future__ import annotations
 
 import ast
-from abc import abstractmethod
-from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 from workbench.frontend.interp.python import standard
-from workbench.frontend.interp.python.expressions import Expressions
-from workbench.frontend.interp.python.values import Bound, Class, Function, Instance, Member, Overlong
-from workbench.frontend.interp.values import LONGEST, Unknown
+from workbench.frontend.interp.python.interpreter import Interpreter
+from workbench.frontend.interp.python.nesting import Statement
+from workbench.frontend.interp.python.values import (
+    Bound,
+    Class,
+    Function,
+    Instance,
+    Jump,
+    Member,
+    Overlong,
+    Scope,
+    spoil,
+)
+from workbench.frontend.interp.values import Unknown, too_large
+from workbench.frontend.limits import LIMITS
 
-_FOLDS = ("reduce", "functools.reduce")
 _BINARY = {"add": ast.Add(), "sub": ast.Sub(), "mul": ast.Mult(), "and_": ast.BitAnd(), "or_": ast.BitOr()}
 _TYPES: dict[str | None, type] = {kind.__name__: kind for kind in (int, float, bool, str, list, tuple, dict)}
 
 
-class Calls(Expressions):
-    @abstractmethod
-    def invoke(self, function: Function, arguments: list[Any], options: dict[str, Any]) -> Any: ...
+def define_function(py: Interpreter, parameters: ast.arguments, body: list[Statement]) -> Function:
+    positional = [*parameters.posonlyargs, *parameters.args][::-1]
+    pairs = [
+        *zip(positional, parameters.defaults[::-1], strict=False),
+        *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True),
+    ]
+    defaults = {parameter.arg: py.evaluate(value) for parameter, value in pairs if value}
+    scope = py.scope.parent if py.scope.is_class and py.scope.parent else py.scope
+    made = Function(py.here, parameters, body, scope, defaults)
+    if not py.scope.is_class:
+        py.declared.append(made)
+    return made
 
-    def call(self, node: ast.Call) -> Any:
-        callee, arguments = self.evaluate(node.func), self.spread(node.args)
-        options: dict[str, Any] = {}
-        for keyword in node.keywords:
-            value = self.evaluate(keyword.value)
-            if keyword.arg or (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
-                options |= {keyword.arg: value} if keyword.arg else value
-            else:
-                options["**"] = value if isinstance(value, Unknown) else self.unknown_here()
-        if isinstance(arguments, Unknown):
-            return self.apply(callee, [], options | {"**": arguments.derived()})
-        return self.called(node, callee, arguments, options)
 
-    def called(self, node: ast.Call, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
-        """A call as the text writes it."""
-        return self.apply(callee, arguments, options)
+def apply(py: Interpreter, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
+    match callee:
+        case Function() if callee.is_wrapped:
+            wrapper = Unknown(f"the function on line {callee.source.line} has a decorator from the text")
+            return py.dialect.apply(wrapper, arguments, options)
+        case Function():
+            return invoke(py, callee, arguments, options)
+        case Bound():
+            return invoke(py, callee.function, [*callee.arguments, *arguments], callee.options | options)
+        case Class():
+            return instantiate(py, callee, arguments, options)
+        case Member(owner=list() | tuple() | dict() | str()):
+            return _on_container(py, callee.owner, callee.name, arguments, options)
+    return py.dialect.call_named(getattr(callee, "name", None) or "….a call", arguments, options)
 
-    def apply(self, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
-        match callee:
-            case Function() if callee.is_wrapped:
-                wrapper = Unknown(f"the function on line {callee.source.line} has a decorator from the text")
-                return self.apply(wrapper, arguments, options)
-            case Function():
-                return self.invoke(callee, arguments, options)
-            case Bound():
-                return self.invoke(callee.function, [*callee.arguments, *arguments], callee.options | options)
-            case Class():
-                return self.instantiate(callee, arguments, options)
-            case Member(owner=list() | tuple() | dict() | str()):
-                return self._on_container(callee.owner, callee.name, arguments, options)
-        return self.call_named(getattr(callee, "name", None) or "….a call", arguments, options)
 
-    def instantiate(self, made: Class, arguments: list[Any], options: dict[str, Any]) -> Instance:
-        made.was_called = True
-        instance = self.new_instance(made)
-        if isinstance(start := made.members.get("__init__"), Function):
-            self.invoke(start, [instance, *arguments], options)
-        return instance
+def invoke(py: Interpreter, function: Function, arguments: list[Any], options: dict[str, Any]) -> Any:
+    if len(py.stack) > LIMITS.call_depth:
+        raise too_large(f"Calls nest over {LIMITS.call_depth} deep here. Write them out.")
+    function.was_called = True
+    outer, condition, depth = py.scope, py.unknown_condition, len(py.stack)
+    py.scope = Scope(function.scope, _parameters(py, function, arguments, options))
+    py.stack.append(function.source)
+    result = None
+    try:
+        py.follow(function.body)
+    except Jump as jump:
+        result = jump.value
+    if py.unknown_condition and py.unknown_condition is not condition:
+        result = py.unknown_condition.derived()
+    del py.stack[depth:]
+    py.scope, py.unknown_condition = outer, condition
+    py.at(py.here)
+    return result
 
-    def new_instance(self, made: Class) -> Instance:
-        return Instance(members=made.members)
 
-    def _on_container(self, held: Any, name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
-        if name != "append":
-            self.looked_through(held, arguments)
-        if name in standard.READERS:
-            return self.attempt(standard.READERS[name], held, *arguments, **options)
-        result = self.unknown_condition or self.unknown_here()
-        if name in standard.WRITERS and not self.unknown_condition:
-            result = self.attempt(standard.WRITERS[name], held, *arguments, **options)
-        if isinstance(result, Unknown) and (name != "pop" or self.unknown_condition):
-            spoil(held, result)
-        return result
+def _parameters(
+    py: Interpreter, function: Function, given: list[Any], options: dict[str, Any]
+) -> dict[str, Any]:
+    """One that the call leaves out is a name that the text does not define."""
+    spec = function.parameters
+    positional = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
+    names = [*positional, *(parameter.arg for parameter in spec.kwonlyargs)]
+    values = {} if "**" in options else dict(function.defaults)
+    values |= dict(zip(positional, given, strict=False))
+    values |= {key: value for key, value in options.items() if key in names}
+    values |= {name: py.undefined_value(name, options.get("**")) for name in names if name not in values}
+    if spec.vararg:
+        values[spec.vararg.arg] = options.get("**", tuple(given[len(positional) :]))
+    if spec.kwarg:
+        values[spec.kwarg.arg] = {key: value for key, value in options.items() if key not in names}
+    return values
 
-    def call_named(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
-        name, builtin = path.rpartition(".")[2], standard.builtin_name(path)
-        if builtin in standard.ON_CONTAINERS:
-            if builtin != "len":
-                self.looked_through(arguments)
-            return self.attempt(standard.ON_CONTAINERS[builtin], *arguments, **options)
-        items = self.looked_through(arguments, options)
-        if builtin in standard.ON_NUMBERS and all(map(standard.is_plain, items)):
-            return self.attempt(standard.ON_NUMBERS[builtin], *arguments, **options)
-        if (
-            (path == "sum" or path in _FOLDS)
-            and not options
-            and (folded := self._folded(path, *arguments[:3]))
+
+def call_test(py: Interpreter, function: Function, arguments: list[Any]) -> Any:
+    """Call a function that the text never calls, as pytest would. It is read for its first case."""
+    case: dict[str, Any] = {}
+    for decorator in function.source.decorators:
+        match decorator:
+            case ast.Call(ast.Attribute(attr="parametrize"), [names, cases, *_]):
+                case |= _first_case(py, py.evaluate(names), py.evaluate(cases))
+    return invoke(py, function, arguments, case)
+
+
+def _first_case(py: Interpreter, names: Any, cases: Any) -> dict[str, Any]:
+    keys = names.replace(",", " ").split() if isinstance(names, str) else names
+    if not isinstance(keys, list | tuple) or not isinstance(cases, list | tuple | range) or not cases:
+        return {}
+    values = [cases[0]] if len(keys) == 1 else cases[0]
+    pairs = zip(keys, values if isinstance(values, list | tuple) else (), strict=False)
+    if case := {key: value for key, value in pairs if isinstance(key, str) and py.given(key) is None}:
+        py.dialect.assume(f"The test is read for the first case of {', '.join(case)}.")
+    return case
+
+
+def instantiate(py: Interpreter, made: Class, arguments: list[Any], options: dict[str, Any]) -> Instance:
+    made.was_called = True
+    instance = py.dialect.new_instance(made)
+    if isinstance(start := made.members.get("__init__"), Function):
+        invoke(py, start, [instance, *arguments], options)
+    return instance
+
+
+def _on_container(
+    py: Interpreter, held: Any, name: str, arguments: list[Any], options: dict[str, Any]
+) -> Any:
+    if name != "append":
+        py.looked_through(held, arguments)
+    if name in standard.READERS:
+        return py.attempt(standard.READERS[name], held, *arguments, **options)
+    result = py.unknown_condition or py.unknown_here()
+    if name in standard.WRITERS and not py.unknown_condition:
+        result = py.attempt(standard.WRITERS[name], held, *arguments, **options)
+    if isinstance(result, Unknown) and (name != "pop" or py.unknown_condition):
+        spoil(held, result)
+    return result
+
+
+def call_builtin(py: Interpreter, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+    name, builtin = path.rpartition(".")[2], standard.builtin_name(path)
+    if builtin in standard.ON_CONTAINERS:
+        if builtin != "len":
+            py.looked_through(arguments)
+        return py.attempt(standard.ON_CONTAINERS[builtin], *arguments, **options)
+    items = py.looked_through(arguments, options)
+    if builtin in standard.ON_NUMBERS and all(map(standard.is_plain, items)):
+        return py.attempt(standard.ON_NUMBERS[builtin], *arguments, **options)
+    match builtin or path, *arguments:
+        case "sum", terms, *start if (
+            path == "sum" and not options and isinstance(terms := py.listed(terms), list)
         ):
-            return folded[0]
-        if path == "isinstance" and len(arguments) == 2:
-            return self.is_instance(*arguments)
-        if path.startswith("operator.") and name in _BINARY and len(arguments) == 2:
-            return self.operate(_BINARY[name], *arguments)
-        if builtin == "complex":
+            return _fold(py, py.dialect.named("operator.add"), [*(start[:1] or [0]), *terms])
+        case "reduce" | "functools.reduce", callee, terms, *start if not options:
+            if isinstance(terms := py.listed(terms), list) and (start or terms):
+                return _fold(py, callee, [*start[:1], *terms])
+        case "isinstance", value, kinds:
+            return py.dialect.is_instance(value, kinds)
+        case "getattr", owner, str(attribute):
+            return py.dialect.attribute(owner, attribute)
+        case "map" | "filter", callee, list() | tuple() | range() as values:
+            return _mapped(py, builtin, callee, values[: LIMITS.container_items + 1])
+        case "complex", *_:
             return 1j
-        if name == "partial" and arguments and isinstance(arguments[0], Function):
-            return Bound(arguments[0], tuple(arguments[1:]), options)
-        if builtin == "getattr" and len(arguments) == 2 and isinstance(arguments[1], str):
-            return self.attribute(*arguments)
-        if (
-            builtin in ("map", "filter")
-            and len(arguments) == 2
-            and isinstance(arguments[1], list | tuple | range)
-        ):
-            return self._mapped(builtin, arguments[0], arguments[1][: LONGEST + 1])
-        return self.foreign(path, arguments, options)
-
-    def _folded(self, how: str, *arguments: Any) -> list[Any]:
-        """The result of `sum` or `reduce`, in a list that is empty if there is none."""
-        if how == "sum" and arguments:
-            arguments = (self.named("operator.add"), arguments[0], arguments[1] if arguments[1:] else 0)
-        if len(arguments) < 2 or not isinstance(items := self.listed(arguments[1]), list):
-            return []
-        items = [*arguments[2:], *items]
-        self.spend(len(items))
-        return [reduce(lambda a, b: self.apply(arguments[0], [a, b], {}), items)] if items else []
-
-    def is_instance(self, value: Any, kinds: Any) -> bool | Unknown:
-        """Known for Python's own values and types."""
-        names = [getattr(kind, "name", None) for kind in (kinds if isinstance(kinds, tuple) else [kinds])]
-        types = tuple(_TYPES[name] for name in names if name in _TYPES)
-        if isinstance(value, types):
-            return True
-        return False if len(types) == len(names) and not isinstance(value, Unknown) else self.unknown_here()
-
-    def _mapped(self, how: str, callee: Any, items: Sequence[Any]) -> Any:
-        if len(items) > LONGEST:
-            raise Overlong
-        self.spend(len(items))
-        results = [self.apply(callee, [item], {}) for item in items]
-        if how == "map":
-            return results
-        is_known = all(isinstance(result, bool) for result in results)
-        return (
-            [x for x, kept in zip(items, results, strict=False) if kept] if is_known else self.unknown_here()
-        )
-
-    def foreign(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
-        """A call that the reader cannot see into."""
-        if path.rpartition(".")[2] == "shuffle":
-            for held in arguments:
-                spoil(held, self.unknown_here())
-        return self.passed_over(path)
-
-    def passed_over(self, path: str) -> Unknown:
-        self.note("It does not bear on the fusion.")
-        return Unknown(f"the reader does not know {path.removeprefix('….')}")
+        case _, left, right if path.startswith("operator.") and name in _BINARY:
+            return py.dialect.operate(_BINARY[name], left, right)
+        case _, Function() as function, *first if name == "partial":
+            return Bound(function, tuple(first), options)
+    return py.dialect.foreign(path, arguments, options)
 
 
-def spoil(held: Any, why: Unknown) -> None:
-    """Mark a container that was changed in a way that the reader cannot follow."""
-    if isinstance(held, list):
-        held[:] = [why.derived()] * (len(held) + 1)
-    elif isinstance(held, dict):
-        held.update(dict.fromkeys([*held, why], why.derived()))
+def _fold(py: Interpreter, callee: Any, items: list[Any]) -> Any:
+    py.spend(len(items))
+    return reduce(lambda a, b: py.dialect.apply(callee, [a, b], {}), items)
+
+
+def _mapped(py: Interpreter, how: str, callee: Any, items: Any) -> Any:
+    if len(items) > LIMITS.container_items:
+        raise Overlong
+    py.spend(len(items))
+    results = [py.dialect.apply(callee, [item], {}) for item in items]
+    if how == "map":
+        return results
+    if not all(isinstance(result, bool) for result in results):
+        return py.unknown_here()
+    return [item for item, is_kept in zip(items, results, strict=True) if is_kept]
+
+
+def is_instance(py: Interpreter, value: Any, kinds: Any) -> bool | Unknown:
+    """Known for Python's own values and types."""
+    names = [getattr(kind, "name", None) for kind in (kinds if isinstance(kinds, tuple) else [kinds])]
+    types = tuple(_TYPES[name] for name in names if name in _TYPES)
+    if isinstance(value, types):
+        return True
+    return False if len(types) == len(names) and not isinstance(value, Unknown) else py.unknown_here()

@@ -14,11 +14,11 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby, pairwise, takewhile
 
 from workbench.diagnostics import Diagnostic, Kind
-from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.interp.python.nesting import METHODS, Statement, words_in, words_of
 from workbench.frontend.interp.python.parsing import is_python, parse
 from workbench.frontend.text import sentences
 from workbench.frontend.text.markup import Region
+from workbench.frontend.text.sentences import excerpt
 
 _RUNS = re.compile(r"\.(?:\w*execute|realize|compile_\w+|print_loop_nest)\(|\btvm\.(?:build|lower|compile)\(")
 _MARKS = re.compile(r"^(?:\W|_|\d+\b|[A-Z][a-z]+: (?=[a-z].*:$))*+|(?:\s*<[-=].*|[\s*_`~]+)$")

@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 
-DEEPEST_BLOCK = 40
+from workbench.frontend.limits import LIMITS
+
 FUSION_CALL = re.compile(r"\b(\w++)\.(?:ops\.|sched\.|define_[a-z]+\(|add_output\(|from_pytorch\()")
 
 _LONGEST_INTERRUPTION = 40  # lines that are looked through for the rest of a block
@@ -105,7 +106,7 @@ class _Nesting:
         while self._at < len(self._statements) and (header is None or self._continues(start, block, depth)):
             statement = self._statements[self._at]
             self._at += 1
-            if statement.opens_block and depth >= DEEPEST_BLOCK:
+            if statement.opens_block and depth >= LIMITS.python_block_depth:
                 statement.node = None
             elif statement.opens_block:
                 statement.body = self.block(statement, depth + 1)

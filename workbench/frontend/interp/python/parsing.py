@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from workbench.frontend.cpp.syntax import LONGEST_STATEMENT
 from workbench.frontend.interp.python.nesting import Statement, nested
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.text.markup import Region
 
 _MARGIN = re.compile(
@@ -97,11 +97,11 @@ def _is_decorator(statement: Statement) -> bool:
 
 def _logical_end(text: str, start: int) -> int:
     depth = 0
-    for token in _TOKEN.finditer(text, start, start + LONGEST_STATEMENT):
+    for token in _TOKEN.finditer(text, start, start + LIMITS.statement_characters):
         depth += (token[0] in "([{") - (token[0] in ")]}")
         if token[0] == "\n" and depth <= 0:
             return token.start()
-    return text.index("\n", min(start + LONGEST_STATEMENT, len(text) - 1))
+    return text.index("\n", min(start + LIMITS.statement_characters, len(text) - 1))
 
 
 def _damaged(text: str, line: int, region: int) -> Statement:
@@ -146,7 +146,7 @@ def _is_accidental(node: ast.stmt, text: str) -> bool:
 def _tree(code: str) -> list[ast.stmt]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(code).body if len(code) <= LONGEST_STATEMENT else []
+            return ast.parse(code).body if len(code) <= LIMITS.statement_characters else []
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
 

@@ -77,6 +77,13 @@ class Bound:
     options: dict[str, Any] = field(default_factory=dict)
 
 
+class Jump(Exception):
+    """`return`, `break`, `continue` or `raise`."""
+
+    def __init__(self, kind: type[ast.stmt], value: Any = None) -> None:
+        self.kind, self.value = kind, value
+
+
 class Opaque:
     """A value of which too little is known to compare it, or to take it as a condition."""
 
@@ -103,6 +110,19 @@ def contents(value: Any) -> Iterator[Any]:
         if len(pending) > 3 * LONGEST:
             break
     raise Overlong
+
+
+def spoil(held: Any, why: Unknown) -> None:
+    """Mark a container that was changed in a way that the reader cannot follow."""
+    if isinstance(held, list):
+        held[:] = [why.derived()] * (len(held) + 1)
+    elif isinstance(held, dict):
+        held.update(dict.fromkeys([*held, why], why.derived()))
+
+
+def name_of(target: ast.expr) -> str | None:
+    """The variable or the attribute that an assignment sets."""
+    return target.id if isinstance(target, ast.Name) else getattr(target, "attr", None)
 
 
 def last_name(value: Any) -> str:

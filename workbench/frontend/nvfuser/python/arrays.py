@@ -11,8 +11,9 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.frontend.interp.python.values import last_name
 from workbench.frontend.interp.values import Unknown
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.python.values import Array
-from workbench.frontend.nvfuser.views import BY_NUMBERS, IN_PLACE, MOST_AXES, known
+from workbench.frontend.nvfuser.views import BY_NUMBERS, IN_PLACE, known
 
 DTYPES = {dtype.value: dtype for dtype in DType} | {
     "half": DType.FLOAT16,
@@ -31,7 +32,7 @@ _CONTIGUOUS_RESULTS = "tril triu softmax"
 def _shape(given: Sequence[Any], least: int = 0) -> tuple[int | None, ...]:
     """Sizes come as one list or one by one. What cannot be read raises one of Python's errors."""
     sizes = given[0] if len(given) == 1 and not isinstance(given[0], int) else given
-    if len(sizes) > MOST_AXES or not all(
+    if len(sizes) > LIMITS.array_axes or not all(
         isinstance(n, Unknown) or (isinstance(n, int) and n >= least) for n in sizes
     ):
         raise ValueError(sizes)
@@ -40,7 +41,7 @@ def _shape(given: Sequence[Any], least: int = 0) -> tuple[int | None, ...]:
 
 def _nested_shape(data: Any) -> tuple[list[int], Any]:
     shape: list[int] = []
-    while isinstance(data, list | tuple) and len(shape) < MOST_AXES:
+    while isinstance(data, list | tuple) and len(shape) < LIMITS.array_axes:
         shape.append(len(data))
         data = data[0] if data else 0.0
     return shape, data
@@ -117,6 +118,15 @@ def _as_strided(array: Array, size: Any, stride: Any, storage_offset: Any = None
     return array.as_strided(_shape([size]), known(_shape([stride])), storage_offset)
 
 
+def arithmetic(name: str, operands: Sequence[Any], unknown: Callable[[], Unknown]) -> Array | None:
+    """The result of an operator between like arrays and numbers. Where the type may change, it is unknown."""
+    first = next((x for x in operands if isinstance(x, Array)), None)
+    if first is None or not all(isinstance(x, int | float) or x == first for x in operands):
+        return None
+    stays = first.dtype in FLOATS or not any(isinstance(x, float) for x in operands)
+    return first.copied() if stays and name not in ("div", "@") else replace(first.copied(), dtype=unknown())
+
+
 def indexed(array: Array, index: Any) -> Array:
     return array.index(index if isinstance(index, tuple) else [index])
 
@@ -137,7 +147,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "clone": lambda array, memory_format=None: array.copied(last_name(memory_format) or "preserve"),
     "contiguous": lambda array, memory_format=None: array.contiguous(last_name(memory_format)),
     "as_strided": _as_strided,
-    "permute": lambda array, *order, dims=(): array.permute(known(_shape(order or dims, -MOST_AXES))),
+    "permute": lambda array, *order, dims=(): array.permute(known(_shape(order or dims, -LIMITS.array_axes))),
     "expand_as": lambda array, other: array.expand(other.shape),
     "size": lambda array, dim=slice(None): tuple(known(array.shape))[dim],
     "stride": lambda array, dim=slice(None): array.layout.strides[dim],

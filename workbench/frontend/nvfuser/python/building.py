@@ -11,12 +11,12 @@ from workbench.arith.evaluate import evaluate, is_extent
 from workbench.arith.expr import Const, Expr, Number, Symbol, const
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.context import Context
-from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.cpp.values import Closure
 from workbench.frontend.nvfuser.python.sizes import integer_value
 from workbench.frontend.nvfuser.python.transcript import Transcript
 from workbench.frontend.nvfuser.python.values import Array
 from workbench.frontend.recording import Recording
+from workbench.frontend.text.sentences import excerpt
 from workbench.ids import TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.strides import ArrayLayout

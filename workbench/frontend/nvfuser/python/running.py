@@ -12,21 +12,22 @@ from typing import Any
 from workbench.analysis.sizes import check_sizes, example_sizes, propagate_sizes
 from workbench.arith.expr import Number
 from workbench.diagnostics import Error, Kind
+from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import FUSION_CALL, Statement, titled
 from workbench.frontend.interp.python.parsing import parse
-from workbench.frontend.interp.python.session import too_large
+from workbench.frontend.interp.values import too_large
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.python.building import Building, NeedsSizes
-from workbench.frontend.nvfuser.python.session import MOST_CALLS
+from workbench.frontend.nvfuser.python.dialect import Script
 from workbench.frontend.nvfuser.python.sizes import fitting_sizes
 from workbench.frontend.nvfuser.python.transcript import Transcript
 from workbench.frontend.nvfuser.python.values import Array, Definition, Site
-from workbench.frontend.nvfuser.python.whole import STARTS_FUSION, Reader
+from workbench.frontend.nvfuser.python.whole import STARTS_FUSION, read_whole
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
 from workbench.ir.state import State
 
-MOST_LINES = 10_000
 _IS_PYTHON = re.compile(
     r"\btorch\b|FusionDefinition|\.(?:ops|sched)\.|\.execute\(|ParallelType\.|\.split\(\d|"
     + STARTS_FUSION.pattern
@@ -37,9 +38,9 @@ _TITLE = "a Python FusionDefinition"
 
 
 @dataclass(frozen=True)
-class _Script:
+class _Text:
     statements: Sequence[Statement]
-    survey: Reader
+    survey: Script
     transcripts: list[Transcript] | None  # if one is wanted, where a reading puts it
 
 
@@ -61,18 +62,18 @@ def _programs(regions: Sequence[Region], transcripts: list[Transcript] | None) -
         return
     python = [r for r in regions if _IS_PYTHON.search(r.text) or _sets_variables(r)]
     lines, calls = (sum(len(p.findall(region.text)) for region in python) for p in (_LINE, FUSION_CALL))
-    if lines > MOST_LINES or calls > MOST_CALLS:
+    if lines > LIMITS.python_lines or calls > LIMITS.fusion_calls:
         yield Program("fd", _TITLE, python[0].line, _refuse_length)
         return
     statements = parse(*python)
     if not statements:
         return
-    script = _Script(statements, _survey(statements, None), transcripts)
-    sites = [definition.site for definition in script.survey.definitions if definition.is_program]
-    if not sites and script.survey.culprit:
-        sites = [(script.survey.culprit.line,)]
+    text = _Text(statements, _survey(statements, None), transcripts)
+    sites = [definition.site for definition in text.survey.definitions if definition.is_program]
+    if not sites and text.survey.py.overrun:
+        sites = [(text.survey.py.overrun[0].line,)]
     for site in dict.fromkeys(site for site in sites if site):
-        yield Program("fd", titled(_TITLE, statements, site), site[-1], partial(_read, script, site))
+        yield Program("fd", titled(_TITLE, statements, site), site[-1], partial(_read, text, site))
 
 
 def _sets_variables(region: Region) -> bool:
@@ -80,23 +81,23 @@ def _sets_variables(region: Region) -> bool:
     return bool(_ASSIGNMENT.search(region.text)) and ";" not in region.text
 
 
-def _survey(statements: Sequence[Statement], recording: Recording | None) -> Reader:
-    survey = Reader(recording)
+def _survey(statements: Sequence[Statement], recording: Recording | None) -> Script:
+    py = Interpreter(survey := Script(), recording)
     try:
-        survey.read(statements)
+        read_whole(survey, statements)
     except Error as error:
-        survey.culprit, survey.excess = (survey.loops or survey.stack[::-1])[0], error
+        py.overrun = (py.loops or [py.here])[0], error
     return survey
 
 
-def _read(script: _Script, site: Site, recording: Recording) -> None:
+def _read(text: _Text, site: Site, recording: Recording) -> None:
     """Sizes stay symbolic, unless the script reads further or fits together only with those of its run."""
-    survey = script.survey
-    if [name for name in survey.undefined if recording.given_value(name) is not None]:
-        survey = _survey(script.statements, recording)
+    survey = text.survey
+    if [name for name in survey.py.undefined if recording.given_value(name) is not None]:
+        survey = _survey(text.statements, recording)
     definition = next((found for found in survey.definitions if found.site == site), Definition())
     arguments = definition.arguments or _likely_arguments(survey, definition)
-    attempt = partial(_attempt, script, survey, site, arguments)
+    attempt = partial(_attempt, text, survey, site, arguments)
     best = symbolic = attempt(copy.deepcopy(recording), False)
     fits = not symbolic.needs_sizes and _fits_together(symbolic.state, symbolic.examples)
     if symbolic.recording.stopped or not fits:
@@ -104,9 +105,9 @@ def _read(script: _Script, site: Site, recording: Recording) -> None:
         fixed = attempt(copy.deepcopy(recording), True, sizes) if sizes or symbolic.needs_sizes else symbolic
         best = fixed if not fits or _reach(fixed.recording) > _reach(symbolic.recording) else symbolic
     vars(recording).update(vars(best.recording))  # as another reading would leave it
-    if script.transcripts is not None and best.transcript:
+    if text.transcripts is not None and best.transcript:
         best.transcript.options = definition.options
-        script.transcripts.append(best.transcript)
+        text.transcripts.append(best.transcript)
 
 
 def _reach(recording: Recording) -> tuple[bool, int]:
@@ -125,13 +126,13 @@ def _fits_together(state: State, examples: Mapping[str, Number]) -> bool:
 
 
 def _refuse_length(recording: Recording) -> None:
-    message = f"The Python here has over {MOST_LINES:,} lines or {MOST_CALLS:,} calls on its fusions."
-    raise too_large(f"{message} Paste a smaller script.")
+    limits = f"{LIMITS.python_lines:,} lines or {LIMITS.fusion_calls:,} calls on its fusions"
+    raise too_large(f"The Python here has over {limits}. Paste a smaller script.")
 
 
 def _attempt(
-    script: _Script,
-    survey: Reader,
+    text: _Text,
+    survey: Script,
     site: Site,
     arguments: Sequence[Any],
     recording: Recording,
@@ -139,15 +140,15 @@ def _attempt(
     learnt: Mapping[str, Number] | None = None,
 ) -> Building:
     building = Building(recording, arguments, fixes_sizes, learnt or {})
-    building.transcript = None if script.transcripts is None else Transcript()
-    reader = Reader(recording, building, site)
-    reader.culprit, reader.excess = survey.culprit, survey.excess
+    building.transcript = None if text.transcripts is None else Transcript()
+    py = Interpreter(script := Script(building, site), recording)
+    py.overrun = survey.py.overrun
     try:
-        reader.read(script.statements)
+        read_whole(script, text.statements)
     except NeedsSizes:
         building.needs_sizes = True
     except Error as error:
-        is_done = reader.target is not None and not reader.is_building
+        is_done = script.target is not None and not script.is_building
         if is_done and error.diagnostic.kind == Kind.TOO_LARGE:
             building.note("The fusion has been run by here, and the rest is too long to read.")
         else:
@@ -156,7 +157,7 @@ def _attempt(
     return building
 
 
-def _likely_arguments(survey: Reader, definition: Definition) -> Sequence[Any]:
+def _likely_arguments(survey: Script, definition: Definition) -> Sequence[Any]:
     """With no run in the text: the nearest list of as many arrays, or else all its arrays in order."""
     line = (definition.site or (0,))[-1]
     nearest = sorted(survey.input_lists, key=lambda found: (found[0] < line, abs(found[0] - line)))

@@ -9,7 +9,7 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.frontend.cpp.values import AxisRef
-from workbench.frontend.interp.python.values import Class, Function, Instance, Opaque, last_name
+from workbench.frontend.interp.python.values import Function, Instance, Opaque
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.views import View
 from workbench.ir.python_syntax import TensorRef
@@ -58,7 +58,3 @@ def is_of_fusion(value: Any) -> bool:
 
 def takes_definition(function: Function) -> bool:
     return any(x.arg == "fd" or "FusionDefinition" in ast.dump(x) for x in function.parameters.args[:1])
-
-
-def is_definition(made: Class) -> bool:
-    return any("FusionDefinition" in last_name(base) for base in made.bases)

@@ -13,15 +13,13 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import call, find
 from workbench.diagnostics import Error
-from workbench.frontend.cpp.syntax import excerpt
-from workbench.frontend.interp.python.binding import name_of
 from workbench.frontend.interp.python.damage import unreadable
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.parsing import parse
-from workbench.frontend.interp.python.statements import Jump
-from workbench.frontend.interp.python.values import Class, Function, Scope, last_name
+from workbench.frontend.interp.python.values import Class, Function, Jump, Scope, last_name, name_of
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 from workbench.frontend.text.markup import Region
+from workbench.frontend.text.sentences import excerpt
 from workbench.frontend.tvm.calls import Calls
 from workbench.frontend.tvm.modules import Module
 from workbench.frontend.tvm.script import stores

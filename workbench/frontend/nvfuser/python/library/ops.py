@@ -7,8 +7,9 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, as_expr, cast
 from workbench.frontend.cpp.library import composites, ops
+from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.nvfuser.python.building import Building
-from workbench.frontend.nvfuser.python.library.overloads import Mismatch, Operand, entry
+from workbench.frontend.nvfuser.python.library.overloads import Operand, entry
 from workbench.frontend.nvfuser.table_entries import plain
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.op_table import pointwise_names

@@ -1,32 +1,26 @@
-"""Finds the entry that fits a call. An entry's annotations say what each argument may be."""
+"""Calls the library for a script, and converts a script's values to what an entry's annotations ask for."""
 
 from __future__ import annotations
 
-import inspect
 import types
 import typing
-from collections import defaultdict
-from collections.abc import Callable
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, as_int, const
 from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.interp.binder import Library, Mismatch, convert_union
 from workbench.frontend.interp.python.values import contents
 from workbench.frontend.interp.values import LONGEST, Unknown, check_length, not_understood, out_of_scope
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.values import Array
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.op_table import unsupported
 from workbench.ir_text.rows import Size
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 Operand = TensorRef | Expr
 
-MOST_ITEMS = 64
-LIBRARY: defaultdict[str, list[Callable[..., Any]]] = defaultdict(list)
 
 # The names that an argument has had, in one generation or another.
 _SYNONYMS = (
@@ -38,48 +32,16 @@ _SYNONYMS = (
 )
 
 
-class Mismatch(Exception):
-    """An argument does not fit. An entry may raise it too, before it has taken a step."""
-
-
-def entry(*names: str) -> Callable[[F], F]:
-    """List a function under these names. One with a keyword-only `name` is told the last part of its own."""
-
-    def listed(function: F) -> F:
-        for name in names:
-            LIBRARY[name].append(function)
-        return function
-
-    return listed
-
-
 def call(c: Building, name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
     if name not in LIBRARY:
         raise not_modelled(name) or not_understood(
             f"The reader does not know {name}. Write out what it does."
         )
-    for function in LIBRARY[name]:
-        signature, hints = _described(function)
-        named = {_parameter(signature, key): value for key, value in options.items()}
-        told = {"name": name.rpartition(".")[2]} if "name" in hints else {}
-        try:
-            bound = _bound(signature, c, arguments, named | told)
-            given = dict(list(bound.arguments.items())[1:])
-            for key, value in given.items():
-                is_rest = signature.parameters[key].kind is inspect.Parameter.VAR_POSITIONAL
-                kind = hints[key]
-                bound.arguments[key] = (
-                    tuple(convert(c, item, kind) for item in value) if is_rest else convert(c, value, kind)
-                )
-            result = function(*bound.args, **bound.kwargs)
-        except Mismatch:
-            continue
-        if c.transcript is None:
-            return result
-        bound.apply_defaults()
-        read = {key: value for key, value in list(bound.arguments.items())[1:] if key != "name"}
-        return c.transcript.record(c, name, given, read, result)
-    raise _misfit(name, [arguments, options])
+    try:
+        made = LIBRARY.resolve(c, name, arguments, options)
+    except Mismatch:
+        raise _misfit(name, [arguments, options]) from None
+    return c.transcript.record(c, name, *made) if c.transcript else made.result
 
 
 def not_modelled(name: str) -> Error | None:
@@ -96,39 +58,13 @@ def _misfit(name: str, given: list[Any]) -> Error:
             )
         if isinstance(item, complex):
             return out_of_scope(f"complex numbers ({item})")
-    forms = [[key for key in list(_described(f)[0].parameters)[1:] if key != "name"] for f in LIBRARY[name]]
-    wanted = " or ".join(f"({', '.join(form)})" for form in forms)
-    return not_understood(f"These arguments do not fit {name}, which takes {wanted}.")
-
-
-@cache
-def _described(function: Callable[..., Any]) -> tuple[inspect.Signature, dict[str, Any]]:
-    return inspect.signature(function), typing.get_type_hints(function)
-
-
-def _parameter(signature: inspect.Signature, key: str) -> str:
-    spellings = (key, *(other for group in _SYNONYMS if key in group for other in group))
-    return next((spelling for spelling in spellings if spelling in signature.parameters), key)
-
-
-def _bound(
-    signature: inspect.Signature, c: Building, arguments: list[Any], options: dict[str, Any]
-) -> inspect.BoundArguments:
-    try:
-        return signature.bind(c, *arguments, **options)
-    except TypeError:
-        raise Mismatch from None
+    return not_understood(f"These arguments do not fit {name}, which takes {LIBRARY.forms(name)}.")
 
 
 def convert(c: Building, value: Any, kind: Any) -> Any:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
-        for part in parts[:-1]:
-            try:
-                return convert(c, value, part)
-            except Mismatch:
-                continue
-        return convert(c, value, parts[-1])
+        return convert_union(convert, c, value, parts)
     if origin is list and isinstance(value, list | tuple | range):
         c.spend(check_length(len(value[: LONGEST + 1])))
         if parts[0] is not TensorRef:
@@ -139,6 +75,10 @@ def convert(c: Building, value: Any, kind: Any) -> Any:
     if origin is None:
         return _single(c, value, kind)
     raise Mismatch
+
+
+LIBRARY = Library(convert, _SYNONYMS)
+entry = LIBRARY.entry
 
 
 def _single(c: Building, value: Any, kind: Any) -> Any:
@@ -168,6 +108,8 @@ def _single(c: Building, value: Any, kind: Any) -> Any:
 
 def few(count: int) -> int:
     """A number of axes, or of the parts of one op."""
-    if not 0 <= count <= MOST_ITEMS:
-        raise refusal(Kind.TOO_LARGE, f"A call takes 0 to {MOST_ITEMS} axes or parts here, not {count}.")
+    if not 0 <= count <= LIMITS.array_axes:
+        raise refusal(
+            Kind.TOO_LARGE, f"A call takes 0 to {LIMITS.array_axes} axes or parts here, not {count}."
+        )
     return count

@@ -9,10 +9,11 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.frontend.cpp.library import scheduling
 from workbench.frontend.cpp.values import AxisRef
+from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.python.values import last_name
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.python.building import Building
-from workbench.frontend.nvfuser.python.library.overloads import Mismatch, entry
+from workbench.frontend.nvfuser.python.library.overloads import entry
 from workbench.frontend.nvfuser.python.values import Operands
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType

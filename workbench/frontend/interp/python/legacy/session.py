@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number
-from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.cpp.syntax import excerpt
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.values import Reachability
+from workbench.frontend.interp.values import Reachability, too_large
 from workbench.frontend.recording import Recording
+from workbench.frontend.text.sentences import excerpt
 
 MOST_WORK = 150_000  # expressions evaluated and items copied
 
@@ -45,7 +44,3 @@ class Session(Reachability):
         """List the present statement as skipped."""
         if self.recording:
             self.recording.skip(excerpt(self.stack[-1].text), reason)
-
-
-def too_large(message: str) -> Error:
-    return refusal(Kind.TOO_LARGE, message)

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.diagnostics import plural
 from workbench.frontend.interp.python import standard
-from workbench.frontend.interp.python.calls import Calls, spoil
+from workbench.frontend.interp.python.legacy.calls import Calls, spoil
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.values import Class, Function, Instance
 from workbench.frontend.interp.values import Unknown
@@ -119,7 +119,3 @@ class Binding(Calls):
             counts = f"{plural(len(items), 'value')} into {plural(len(targets), 'name')}"
             items = Unknown(f"line {self.stack[-1].line} unpacks {counts}")
         return [items] * len(targets)
-
-
-def name_of(target: ast.expr) -> str | None:
-    return target.id if isinstance(target, ast.Name) else getattr(target, "attr", None)

@@ -1,0 +1,146 @@
+"""The hooks through which a library gives Python's syntax a meaning."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from workbench.frontend.interp.python import calls, expressions, standard, statements
+from workbench.frontend.interp.python.interpreter import Interpreter
+from workbench.frontend.interp.python.nesting import Statement
+from workbench.frontend.interp.python.values import Bound, Class, Function, Instance, Member, Opaque, spoil
+from workbench.frontend.interp.values import Unknown
+from workbench.frontend.text.sentences import excerpt
+
+_LONGEST_PATH = 200  # characters of a dotted name that is still followed
+
+
+class Dialect:
+    """Plain Python. A dialect overrides the hooks that meet its own values, and leaves the rest to these."""
+
+    py: Interpreter  # which sets it
+
+    # Syntax, before any of it is followed.
+
+    def statement(self, statement: Statement) -> None:
+        """For a dialect in which `for`, `with`, `if` or `assert` mean something else."""
+        statements.follow(self.py, statement)
+
+    def evaluate(self, node: ast.expr) -> Any:
+        return expressions.evaluate(self.py, node)
+
+    def call(self, node: ast.Call) -> Any:
+        return expressions.call(self.py, node)
+
+    def owner(self, node: ast.Attribute) -> Any:
+        """The `a` of `a.b`."""
+        return self.evaluate(node.value)
+
+    # Names.
+
+    def named(self, path: str) -> Any:
+        """The value of a dotted name that the text does not define."""
+        return standard.named(path)
+
+    def assigned(self, value: Any) -> None:
+        """Told of the whole right side of each assignment."""
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        statements.assign(self.py, target, value)
+
+    def decorated(self, statement: Statement, made: Function | Class) -> Any:
+        """What a `def` or a `class` gives its name, in view of `statement.decorators`."""
+        return made
+
+    # Attributes, subscripts and operators.
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        match owner:
+            case Unknown():
+                is_path = owner.name is not None and len(owner.name) < _LONGEST_PATH
+                return self.named(f"{owner.name}.{name}") if is_path else owner.derived(name=f"….{name}")
+            case Instance() if name in owner.attributes:
+                return owner.attributes[name]
+            case Instance() | Class() if name in owner.members:
+                member = owner.members[name]
+                if isinstance(member, Function) and isinstance(owner, Instance) and not member.is_static:
+                    return Bound(member, (owner,))
+                return member
+            case list() | tuple() | dict() | str():
+                return Member(owner, name)
+        return self.py.unknown_here().derived(name=f"….{name}")
+
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        if isinstance(owner, Instance):
+            owner.attributes[name] = why.derived() if (why := self.py.unknown_condition) else value
+
+    def item(self, owner: Any, key: Any) -> Any:
+        self.py.looked_through(key)
+        return self.py.attempt(lambda held, at: held[at], owner, key)
+
+    def set_item(self, held: Any, key: Any, value: Any) -> None:
+        self.py.looked_through(key, value if isinstance(key, slice) else None)
+        why = self.py.unknown_condition or (key if isinstance(key, Unknown) else None)
+        if failure := why or self.py.attempt(standard.set_item, held, key, value):
+            spoil(held, failure)
+
+    def operate(self, op: ast.AST, *operands: Any) -> Any:
+        """Any operator but `is`, `not`, `and` and `or`."""
+        is_arithmetic = isinstance(op, ast.operator | ast.unaryop)
+        items = operands if is_arithmetic else self.py.looked_through(*operands)
+        if odd := next((x for x in items if isinstance(x, Unknown | Opaque | Member)), None):
+            return odd.derived() if isinstance(odd, Unknown) else self.py.unknown_here()
+        return self.py.attempt(standard.OPERATORS[type(op)][0], *operands)
+
+    def is_same(self, left: Any, right: Any) -> bool:
+        return left is right
+
+    def truth_of(self, value: Any) -> bool | Unknown:
+        if isinstance(value, Unknown):
+            return value
+        return self.py.unknown_here() if isinstance(value, Opaque | Member) else bool(value)
+
+    def is_instance(self, value: Any, kinds: Any) -> bool | Unknown:
+        return calls.is_instance(self.py, value, kinds)
+
+    # Calls, once their arguments are known.
+
+    def apply(self, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
+        """`options["**"]` is there if some of the arguments are not known, even in number."""
+        return calls.apply(self.py, callee, arguments, options)
+
+    def call_named(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+        """Call a dotted name that the text does not define."""
+        return calls.call_builtin(self.py, path, arguments, options)
+
+    def foreign(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+        """Call one that Python does not have either."""
+        if path.rpartition(".")[2] == "shuffle":
+            for held in arguments:
+                spoil(held, self.py.unknown_here())
+        return self.py.passed_over(path)
+
+    def new_instance(self, made: Class) -> Instance:
+        return Instance(members=made.members)
+
+    # What is said of the text.
+
+    @property
+    def is_building(self) -> bool:
+        """Whether the program is under way, so that what is not understood could change it."""
+        return self.py.recording is not None
+
+    def at(self, statement: Statement) -> None:
+        """Told of each statement that becomes the present one."""
+        if self.py.recording:
+            self.py.recording.line = statement.line
+
+    def note(self, reason: str) -> None:
+        """List the present statement as skipped."""
+        if self.py.recording:
+            self.py.recording.skip(excerpt(self.py.here.text), reason)
+
+    def assume(self, reason: str) -> None:
+        """Say what was taken for something that the present statement leaves open."""
+        if self.py.recording:
+            self.py.recording.assume(excerpt(self.py.here.text), reason)

@@ -1,0 +1,1 @@
+"""The chain of classes that `Interpreter` and `Dialect` replace."""
