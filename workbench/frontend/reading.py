@@ -6,37 +6,35 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from numbers import Integral, Real
+from typing import TYPE_CHECKING
 
 from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.expr import Number
 from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal, shown
-from workbench.frontend import cpp, halide, tvm
+from workbench.frontend import dialects
 from workbench.frontend.interp.python.damage import first_damage, first_marked_line, unreadable
+from workbench.frontend.interp.values import too_large
 from workbench.frontend.limits import LIMITS
-from workbench.frontend.nvfuser import dump
-from workbench.frontend.nvfuser import python as definition
-from workbench.frontend.nvfuser.failure import error_lines, note_failures, without_errors
-from workbench.frontend.nvfuser.log import Logs, may_hold_log
-from workbench.frontend.nvfuser.python.transcript import Transcript
+from workbench.frontend.nvfuser.failure import error_lines, note_failures
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.case_studies import no_program
 from workbench.frontend.text.markup import Region, regions
 from workbench.frontend.text.program import Program
+from workbench.frontend.text.signs import may_hold_log
 from workbench.frontend.text.skipping import checked_lines, without
 from workbench.ir.history import Choice, History, Skipped
 from workbench.ir_text.spellings import DATA_TYPES
 from workbench.schedule.policies.inline import POLICIES
 from workbench.schedule.primitives.define import SetSizes
 
+if TYPE_CHECKING:
+    from workbench.frontend.nvfuser.python.transcript import Transcript
+
 _READ = "an nvFuser C++ test, a FusionDefinition script, an IR dump or log, or a TVM or Halide program"
 _IN_PYTHON = ("fd", "tvm", "halide-python")
 _MOST_SHAPES, _OTHER_RANKS = 6, (1, 3, 4, 5)
-_OF_RANK = (
-    Kind.SHAPE_MISMATCH,
-    Kind.NO_SUCH_AXIS,
-    Kind.NO_SUCH_POSITION,
-    Kind.BAD_ORDER,
-)  # stops that a rank may cause
+# The stops that a rank may cause.
+_OF_RANK = (Kind.SHAPE_MISMATCH, Kind.NO_SUCH_AXIS, Kind.NO_SUCH_POSITION, Kind.BAD_ORDER)
 
 
 def read(
@@ -56,8 +54,7 @@ def read(
         message = f"There is no inlining policy {inlining!r}. Use one of {', '.join(POLICIES)}."
         raise refusal(Kind.UNKNOWN_POLICY, message)
     whole, left_out = without(_regions(text), checked_lines(skip))
-    logs = _logs(whole)
-    parts, programs = logs.rest, _programs(logs, whole)
+    parts, programs = _programs(whole)
     program = _picked(programs, pick)
     given = {name: _value(name, size) for name, size in (sizes or {}).items()}
     choices = tuple(Choice(at, p.dialect, p.title, p.line, p is program) for at, p in enumerate(programs))
@@ -80,14 +77,11 @@ def transcribe(text: str, number: int, sizes: Mapping[str, object]) -> tuple[His
     >>> [call.method for call in transcript.calls]
     ['define_tensor', 'ops.mul', 'add_output']
     """
+    from workbench.frontend.nvfuser.python import transcript_of
+
     recording = Recording("classic", {name: _value(name, size) for name, size in sizes.items()}, {})
-    transcript = definition.transcript_of(_logs(_regions(text)).rest, number, recording)
+    transcript = transcript_of(dialects.apart_from_logs(_regions(text))[0], number, recording)
     return (recording.finish(text, "fd", ()), transcript) if transcript else None
-
-
-def _logs(whole: Sequence[Region]) -> Logs:
-    errors = {line for region in whole for line in error_lines(region)}
-    return Logs(list(map(without_errors, whole)), errors)  # the IR that an error quotes is no program
 
 
 def _note_left_out(history: History, left_out: Sequence[Skipped]) -> None:
@@ -134,35 +128,29 @@ def _furthest(
 def _regions(text: str) -> list[Region]:
     if not isinstance(text, str):
         raise refusal(Kind.BAD_ARGUMENT, f"paste needs text, not {type(text).__name__}. Read the file first.")
-    limits = (
-        (LIMITS.log_characters, LIMITS.log_lines)
-        if may_hold_log(text)
-        else (LIMITS.text_characters, LIMITS.text_lines)
-    )
-    _require_size(len(text), max(text.count("\n"), text.count("\r")), *limits)
+    _require_size(len(text), max(text.count("\n"), text.count("\r")), may_hold_log(text))
     if max(map(len, text.splitlines()), default=0) > LIMITS.line_characters:
-        raise refusal(
-            Kind.TOO_LARGE,
-            f"A line has over {LIMITS.line_characters:,} characters. Paste the reproducer alone.",
-        )
+        raise too_large(f"A line has over {LIMITS.line_characters:,} characters. Paste the reproducer alone.")
     return regions(text)
 
 
-def _require_size(characters: int, lines: int, most_characters: int, most_lines: int) -> None:
+def _require_size(characters: int, lines: int, is_log: bool) -> None:
+    most_characters = LIMITS.log_characters if is_log else LIMITS.text_characters
+    most_lines = LIMITS.log_lines if is_log else LIMITS.text_lines
     if characters > most_characters or lines > most_lines:
         limits = f"{most_characters:,} characters or {most_lines:,} lines"
-        raise refusal(Kind.TOO_LARGE, f"The text has over {limits}. Paste the reproducer alone.")
+        raise too_large(f"The text has over {limits}. Paste the reproducer alone.")
 
 
-def _programs(logs: Logs, whole: Sequence[Region]) -> list[Program]:
-    parts = logs.rest
+def _programs(whole: Sequence[Region]) -> tuple[list[Region], list[Program]]:
+    """The text apart from its logs and errors, and all its programs in order."""
+    parts, logs = dialects.apart_from_logs(whole)
     filled = [line for part in parts for line in part.lines if line]
-    _require_size(sum(map(len, filled)), len(filled), LIMITS.text_characters, LIMITS.text_lines)
-    dialects = (cpp, definition, dump, halide, tvm)
-    found = logs.among([each for dialect in dialects for each in dialect.programs(parts)])
-    if not found:
+    _require_size(sum(map(len, filled)), len(filled), is_log=False)
+    found = list(dialects.programs(parts))
+    if logs and not (found := logs.among(found)):
         logs.require_ir()
-    found = found or list(dump.programs(whole))  # what an error quotes may be all there is
+    found = found or list(dialects.dumps(whole))  # what an error quotes may be all there is
     if not found and (marked := first_marked_line(parts)):
         message = f"There is no fusion in this text that can be read. {unreadable(marked).message}"
         raise refusal(Kind.NO_PROGRAM, message, line=marked.line)
@@ -172,7 +160,7 @@ def _programs(logs: Logs, whole: Sequence[Region]) -> list[Program]:
     if not found:
         raise no_program("\n".join(part.text for part in parts), _READ)
     complete = [program for program in found if not program.is_excerpt]
-    return sorted(complete or found, key=lambda program: program.line)
+    return parts, sorted(complete or found, key=lambda program: program.line)
 
 
 def _picked(programs: list[Program], pick: int) -> Program:

@@ -22,17 +22,20 @@ class Unknown:
     of_fusion: bool = False
     name: str | None = None  # if it is a name that the text does not define
     wanted: str | None = field(default=None, kw_only=True)  # the name that `why` advises giving to paste
+    origin: str | None = field(
+        default=None, kw_only=True
+    )  # the undefined name or function that it comes from
 
     def derived(self, of_fusion: bool = False, name: str | None = None) -> Unknown:
         """A value that depends on this one, and so is unknown for the same reason."""
-        return Unknown(self.why, of_fusion, name, wanted=self.wanted)
+        return Unknown(self.why, of_fusion, name, wanted=self.wanted, origin=self.origin)
 
 
 def undefined(name: str, of_fusion: bool = False) -> Unknown:
     """The value of a name that the text does not define."""
     wanted = name if name.isidentifier() else None
     advice = f" (if it is a number or a type, give it to paste: {name}=…)" if wanted else ""
-    return Unknown(f"the text does not define {name}{advice}", of_fusion, name, wanted=wanted)
+    return Unknown(f"the text does not define {name}{advice}", of_fusion, name, wanted=wanted, origin=name)
 
 
 class Reachability:

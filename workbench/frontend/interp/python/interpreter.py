@@ -134,7 +134,7 @@ class Interpreter(Reachability):
     def passed_over(self, path: str) -> Unknown:
         """The result of a call that is skipped."""
         self.dialect.note("It does not bear on the fusion.")
-        return Unknown(f"the reader does not know {path.removeprefix('….')}")
+        return Unknown(f"the reader does not know {path.removeprefix('….')}", origin=path)
 
     def attempt(self, operation: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """An operation on plain values, whose mistakes give an unknown."""

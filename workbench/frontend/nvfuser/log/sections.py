@@ -9,6 +9,7 @@ from enum import IntEnum
 
 from workbench.frontend.nvfuser.dump.locating import unprefixed
 from workbench.frontend.text.markup import Region
+from workbench.frontend.text.signs import may_hold_log
 
 
 class Part(IntEnum):
@@ -56,7 +57,6 @@ _HEADINGS = {
         r"|DynamicTransformInitialInfo|Alias analysis result:|DisjointSets before|Propagating shardings"
     ),
 }
-_SIGNS = ("%kernel", "Segmented_Fusion", "_g_", "_g[", "odegen output for", "Parameters =====", "***rejected")
 _HEADING = re.compile(r"\s*+(?:" + "|".join(f"(?P<{p.name}>{text})" for p, text in _HEADINGS.items()) + ")")
 _PREFIXED = re.compile(
     r"^(.{1,120}?[\s:\]|])(?:Fusion (?:before \w+:|after pass|IR after)|Segmented_Fusion Dump|\*\*\*Runtime"
@@ -104,11 +104,6 @@ class Section:
     @property
     def has_transforms(self) -> bool:
         return any(line.lstrip().startswith("TransformPrinter") for line in self.lines)
-
-
-def may_hold_log(text: str) -> bool:
-    """A quick test, which spares other texts the search for headings."""
-    return any(sign in text for sign in _SIGNS)
 
 
 def sections(region: Region) -> Iterator[Section]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -93,8 +92,9 @@ def made(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
 
 
 def _is_device(value: Any) -> bool:
-    is_unknown_device = isinstance(value, Unknown) and re.search(r"cuda|device", value.why, re.IGNORECASE)
-    return isinstance(value, str) or bool(is_unknown_device)
+    """A string, or what comes from a name such as `device`, `x.device` or `torch.cuda.current_device`."""
+    names = f"{value.name} {value.origin}".lower() if isinstance(value, Unknown) else ""
+    return isinstance(value, str) or "cuda" in names or "device" in names
 
 
 def _typed(array: Array, dtype: Any) -> Array:

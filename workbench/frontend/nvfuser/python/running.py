@@ -22,15 +22,16 @@ from workbench.frontend.nvfuser.python.dialect import Script
 from workbench.frontend.nvfuser.python.sizes import fitting_sizes
 from workbench.frontend.nvfuser.python.transcript import Transcript
 from workbench.frontend.nvfuser.python.values import Array, Definition, Site
-from workbench.frontend.nvfuser.python.whole import STARTS_FUSION, read_whole
+from workbench.frontend.nvfuser.python.whole import read_whole
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
+from workbench.frontend.text.signs import FUSION_DEFINITION
 from workbench.ir.state import State
 
 _IS_PYTHON = re.compile(
     r"\btorch\b|FusionDefinition|\.(?:ops|sched)\.|\.execute\(|ParallelType\.|\.split\(\d|"
-    + STARTS_FUSION.pattern
+    + FUSION_DEFINITION.pattern
 )
 _ASSIGNMENT = re.compile(r"^[ \t]*\w[\w, ]{0,80}[-+*/]?= [^\n{]*$", re.MULTILINE)
 _LINE = re.compile(r"[^\n]+")
@@ -58,8 +59,6 @@ def transcript_of(regions: Sequence[Region], number: int, recording: Recording) 
 
 def _programs(regions: Sequence[Region], transcripts: list[Transcript] | None) -> Iterator[Program]:
     """All the Python in a thread is read as one script, as inputs and helpers may stand in other fences."""
-    if not any(STARTS_FUSION.search(region.text) for region in regions):
-        return
     python = [r for r in regions if _IS_PYTHON.search(r.text) or _sets_variables(r)]
     lines, calls = (sum(len(p.findall(region.text)) for region in python) for p in (_LINE, FUSION_CALL))
     if lines > LIMITS.python_lines or calls > LIMITS.fusion_calls:

@@ -13,8 +13,8 @@ from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.values import Class, Function
 from workbench.frontend.nvfuser.python.dialect import Script
 from workbench.frontend.nvfuser.python.values import Definition, takes_definition
+from workbench.frontend.text.signs import FUSION_DEFINITION
 
-STARTS_FUSION = re.compile(r"\.(?:define_tensor|from_pytorch|add_output)\(")
 _NAMES_INPUT = re.compile(r"(\w+) = \w+\.define_tensor\(")
 _NAMES_TENSOR = re.compile(r"(\w+) = \w+\.(?:define_tensor\(|ops\.)")
 _MAKES_DEFINITION = re.compile(r"\bFusionDefinition\(")
@@ -27,7 +27,7 @@ def read_whole(script: Script, statements: Sequence[Statement]) -> None:
             _start_another_fusion(py.scope.names, statements, at)
             py.follow_outermost(statement)
         # Those that make their own definition go first, as they may call the others.
-        for pattern in (_MAKES_DEFINITION, STARTS_FUSION):
+        for pattern in (_MAKES_DEFINITION, FUSION_DEFINITION):
             for declared in py.declared:  # which grows, as functions define more
                 py.unknown_condition = None
                 if not declared.was_called and declared.source.mentions(pattern, py.spend):
@@ -82,5 +82,5 @@ def _call_unused(script: Script, declared: Function | Class) -> None:
         for member in declared.members.values():
             if isinstance(member, Function) and not member.was_called:
                 py.at(member.source)
-                if member.source.mentions(STARTS_FUSION, py.spend):
+                if member.source.mentions(FUSION_DEFINITION, py.spend):
                     call_test(py, member, [instance])
