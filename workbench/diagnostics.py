@@ -13,6 +13,7 @@ class Kind(StrEnum):
     """What a diagnostic is about. Each equals its string, which is what users compare, and files hold."""
 
     # An argument, an input or a name is wrong.
+    BAD_ALLOCATION = "bad-allocation"
     BAD_ARGUMENT = "bad-argument"
     BAD_ARGUMENTS = "bad-arguments"
     BAD_ARITHMETIC = "bad-arithmetic"
@@ -63,6 +64,7 @@ class Kind(StrEnum):
     AXIS_INLINED = "axis-inlined"
     AXIS_PARALLEL = "axis-parallel"
     CANNOT_CACHE = "cannot-cache"
+    CANNOT_COMMIT = "cannot-commit"
     CANNOT_COMPUTE_AT = "cannot-compute-at"
     CANNOT_EXPORT = "cannot-export"
     CANNOT_INLINE = "cannot-inline"
@@ -73,6 +75,7 @@ class Kind(StrEnum):
     CANNOT_SHIFT = "cannot-shift"
     CANNOT_SHRINK = "cannot-shrink"
     CANNOT_STORE_AT = "cannot-store-at"
+    CANNOT_SWIZZLE = "cannot-swizzle"
     EXTENT_NOT_CONSTANT = "extent-not-constant"
     LEFT_OUT = "left-out"
     MUST_BE_GLOBAL = "must-be-global"

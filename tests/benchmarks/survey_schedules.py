@@ -13,6 +13,7 @@ import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support.random_fusions import Draw, verdict
+from support.random_layouts import LayoutDraw
 
 
 def main():
@@ -39,7 +40,7 @@ def main():
 
 def judge(seed, backend, simulate_up_to):
     try:
-        draw = Draw(random.Random(seed))
+        draw = (Draw, LayoutDraw)[seed % 2](random.Random(seed))
         return draw.features, verdict(draw.fusion, backend, simulate_up_to)
     except Exception:
         print(f"seed {seed} FAILED\n{traceback.format_exc(-3)}", flush=True)

@@ -56,10 +56,11 @@ def _domain_faults(tensor: Tensor) -> Iterator[str]:
         made += transform.outputs
     if sorted(made) != sorted(tensor.axes) or any(id_ != axis.id for id_, axis in tensor.axes.items()):
         yield "its axes are not those of its root and its transforms"
-    for name, axes in (("logical", tensor.logical), ("loop", tensor.loop), ("allocation", tensor.in_memory)):
+    stored = tensor.allocation_domain
+    for name, axes in (("logical", tensor.logical), ("loop", tensor.loop), ("allocation", stored)):
         if not tensor.domains.is_domain(axes):
             yield f"its {name} domain does not cover each element once"
-    if not tensor.domains.noncontiguous <= set(tensor.in_memory):
+    if not tensor.domains.noncontiguous <= set(stored):
         yield "it has a contiguity flag for an axis outside its allocation domain"
 
 

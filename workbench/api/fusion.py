@@ -24,7 +24,17 @@ from workbench.api.failures import add_failures, reports_error
 from workbench.api.inputs import input_step, sizes_step, with_strides
 from workbench.api.log import LogTables
 from workbench.api.stopping import mark_if_stopped, require_outputs, skip_note, stop_problem, warn_if_stopped
-from workbench.api.tensor import Axis, Tensor, Tensors, axis_id, define_one, id_of, ids_if_given, ids_of
+from workbench.api.tensor import (
+    Axis,
+    Tensor,
+    Tensors,
+    axis_id,
+    axis_ids,
+    define_one,
+    id_of,
+    ids_if_given,
+    ids_of,
+)
 from workbench.api.values import Operand, Scalar, Size
 from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
@@ -43,6 +53,7 @@ from workbench.schedule.indirect_loads import IndirectLoad, indirect_loads
 from workbench.schedule.policies.allocation_order import InferAllocationOrder, RequireOrder
 from workbench.schedule.policies.broadcasts import BypassSqueezes, RemoveBroadcasts, RestoreBroadcasts
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
+from workbench.schedule.policies.loop_domains import Direction, ScheduleLoopDomainsBy
 from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.define import AddOutput, AddScalar, OrderInputs
 from workbench.schedule.primitives.inline_position import SetPromotion, UninlineAll
@@ -248,9 +259,17 @@ class Fusion:
         self.apply(ParallelizeLike(model, _position(position), chosen, kinds))
 
     def schedule_loop_domains_like(
-        self, tensors: Tensors, reference: Tensor | str, position: int = -1
+        self,
+        tensors: Tensors,
+        reference: Tensor | str,
+        position: int = -1,
+        *,
+        ids: Sequence[Axis | str] | None = None,
+        update_only: bool = False,
     ) -> None:
         """Give the tensors the reference's loops, up to `position`, without touching those in between.
+
+        `ids` takes other axes of the reference instead. With `update_only`, each goes on from its own loops.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -260,7 +279,15 @@ class Fusion:
         t[iS2{8}, iS8{4}, iS9{16}]
         """
         chosen, model = ids_of(self, tensors), id_of(self, reference)
-        self.apply(ScheduleLoopDomainsLike(chosen, model, _position(position)))
+        axes, is_update = None if ids is None else axis_ids(self, ids), flag(update_only, "update_only")
+        self.apply(ScheduleLoopDomainsLike(chosen, model, _position(position), axes, is_update))
+
+    def schedule_loop_domains_by(
+        self, tensors: Tensors, ids: Sequence[Axis | str], direction: str = "either"
+    ) -> None:
+        """Replay the transforms that make `ids` on the tensors' loops: "forward", "backward" or "either"."""
+        way = Direction(one_of(direction, list(Direction), "direction", Kind.BAD_ARGUMENT))
+        self.apply(ScheduleLoopDomainsBy(ids_of(self, tensors), axis_ids(self, ids), way))
 
     def inline_most(
         self,

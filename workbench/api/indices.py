@@ -22,7 +22,7 @@ from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.op import BoundsCheck, Load
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ir.transforms import Merge, Resize, Split, Transform
+from workbench.ir.transforms import Merge, Resize, Split, Swizzle, Transform
 from workbench.lower.binding import Binding
 from workbench.lower.derivation.access import derive
 from workbench.lower.derivation.model import LoopVariable, Predicate
@@ -312,6 +312,8 @@ class Indices:
             case Split():
                 kind = "split" if via.factor_is_inner else "outer split"
                 return f"{kind} {inputs} by {self._formula(via.factor)} -> {outputs}"
+            case Swizzle(kind=swizzle):
+                return f"{swizzle} swizzle {inputs} -> {outputs}"
             case Resize():
                 return (
                     f"resize {inputs} by {self._formula(via.left)}, {self._formula(via.right)} -> {outputs}"

@@ -10,7 +10,7 @@ from workbench.analysis.names import find_axis, find_tensor
 from workbench.api.slicing import is_element, slicing_steps
 from workbench.api.values import Owner, Scalar, Value, as_argument, define, expression, fusion_if_any, plain
 from workbench.arith.dtypes import DType
-from workbench.diagnostics import Error, Kind, refusal, shown
+from workbench.diagnostics import Error, Kind, one_of, refusal, shown
 from workbench.ids import AxisId, TensorId
 from workbench.ir import tensor as ir
 from workbench.ir.domain import IterDomain, parse_parallel_type
@@ -18,13 +18,15 @@ from workbench.ir.limits import fits
 from workbench.ir.op import Load, parse_policy, with_policy
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
-from workbench.ir.transforms import parse_tail
+from workbench.ir.transforms import parse_swizzle, parse_tail
 from workbench.ops.arguments import extent, flag, integer, integers, parse_memory, sequence
 from workbench.ops.compute import element, shallow
+from workbench.schedule.policies.allocation_order import BuildAllocationFromLoops
 from workbench.schedule.policies.inline import ComputeWith, InlineAt, ReplayAndInline
+from workbench.schedule.policies.loop_domains import CancelReshapes, PropagateResizeToInputs
 from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.policies.reverse_compute_at import ReverseComputeAt
-from workbench.schedule.primitives import loops
+from workbench.schedule.primitives import domains, loops
 from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt, StoreRoot
 from workbench.schedule.primitives.define import OutOfBounds, Rename
 from workbench.schedule.primitives.inline_position import Uninline
@@ -113,7 +115,7 @@ class Tensor(Value):
         >>> y.set_allocation_order([1, 0]).allocation_domain
         [iS3{64}, iS2{8}]
         """
-        return [Axis(self, axis) for axis in self._ir.in_memory]
+        return [Axis(self, axis) for axis in self._ir.allocation_domain]
 
     @property
     def definition(self) -> Definition | None:
@@ -302,6 +304,88 @@ class Tensor(Value):
         t[iS2{8}, iS8{4}, iS9{16}]
         """
         return self._take(Propagate(self._id, self._position(position), ids_if_given(self._fusion, selected)))
+
+    def swizzle(self, x: int, y: int, swizzle: str = "XOR", *, mode: str = "loop") -> Self:
+        """Give each row `x` its columns `y` in an order of its own: "XOR", "CyclicShift" or "ZShape".
+
+        In mode "loop" the loops are swizzled, and a buffer on chip follows them. In mode "data" the loops
+        stay, and only the allocation domain is swizzled.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 8)), name="y"))
+        >>> y.swizzle(0, 1)
+        y[iS4{8}, iS5{8}]
+        """
+        how = domains.SwizzleMode(one_of(mode, list(domains.SwizzleMode), "swizzle mode", Kind.BAD_ARGUMENT))
+        step = domains.SwizzleAxes(self._id, self._axis(x), self._axis(y), parse_swizzle(swizzle), how)
+        return self._take(step)
+
+    # Domains by hand. An axis is given as its handle, its name, or the number of a loop.
+
+    def split_id(
+        self, source: Id, factor: int | str | Scalar, inner: bool = True, *, like: Sequence[Id] = ()
+    ) -> tuple[Axis, ...]:
+        """Split any axis, and return the halves. No domain changes until one is set to them.
+
+        `like` names axes of other tensors that the halves stand for, so that the ID graphs map them.
+        """
+        size = extent(plain(factor), f"The factor that splits {self.name}", least=1)
+        step = domains.SplitId(self._id, self._id_of(source), size, flag(inner, "inner"), self._ids(like))
+        return self._axes_made_by(step)
+
+    def merge_ids(self, outer_id: Id, inner_id: Id, *, like: Sequence[Id] = ()) -> Axis:
+        """Merge any two axes, and return the result. No domain changes until one is set to it."""
+        step = domains.MergeIds(self._id, self._id_of(outer_id), self._id_of(inner_id), self._ids(like))
+        return self._axes_made_by(step)[0]
+
+    def resize_id(
+        self, source: Id, left: int | Scalar, right: int | Scalar, *, like: Sequence[Id] = ()
+    ) -> Axis:
+        """Grow any axis on each side, and return the result. No domain changes until one is set to it."""
+        widths = [extent(plain(x), f"Each width that resizes {self.name}", None) for x in (left, right)]
+        step = domains.ResizeId(self._id, self._id_of(source), widths[0], widths[1], self._ids(like))
+        return self._axes_made_by(step)[0]
+
+    def swizzle_ids(self, x_id: Id, y_id: Id, swizzle: str = "XOR") -> tuple[Axis, ...]:
+        """Swizzle any two axes, and return the results. No domain changes until one is set to them."""
+        step = domains.SwizzleIds(self._id, self._id_of(x_id), self._id_of(y_id), parse_swizzle(swizzle))
+        return self._axes_made_by(step)
+
+    def set_loop_domain(self, ids: Sequence[Id]) -> Self:
+        """Run this tensor over these of its axes, outermost first. They must cover each element once."""
+        return self._take(domains.SetLoopDomain(self._id, self._ids(ids)))
+
+    def set_allocation_domain(
+        self, ids: Sequence[Id] | None = None, contiguity: Sequence[bool] | None = None
+    ) -> Self:
+        """Lay this tensor out in memory by these of its axes, outermost first; by default by its loops.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> group, lane = y.split_id(1, 4)
+        >>> y.set_allocation_domain([group, 0, lane]).allocation_domain
+        [iS4{16}, iS2{8}, iS5{4}]
+        """
+        listed = None if contiguity is None else sequence(contiguity, "The contiguity")
+        flags = None if listed is None else tuple(x is None or flag(x, "contiguity") for x in listed)
+        axes = self._ir.loop if ids is None else self._ids(ids)
+        return self._take(domains.SetAllocationDomain(self._id, axes, flags))
+
+    def build_allocation_from_loops(self) -> Self:
+        """Lay this tensor out by its loops, in the order of the logical axes that they come from."""
+        return self._take(BuildAllocationFromLoops(self._id))
+
+    def propagate_resize_to_inputs(self) -> Self:
+        """Make all that this slice or pad is computed from run over its resized axes."""
+        return self._take(PropagateResizeToInputs(self._id))
+
+    def cancel_reshapes(self, skip_innermost: bool = False) -> Self:
+        """Undo, in the loops, the reshapes that are computed from this tensor, as far as later ops allow."""
+        return self._take(CancelReshapes(self._id, flag(skip_innermost, "skip_innermost")))
+
+    def commit_leaf_to_logical(self) -> Self:
+        """Make the loops the logical domain, so that the array takes their shape. Nothing may read it."""
+        return self._take(domains.CommitLeafToLogical(self._id))
 
     # Memory
 
@@ -552,6 +636,18 @@ class Tensor(Value):
         made: Tensor = self._fusion._made_by(*steps)[place]
         return made
 
+    def _axes_made_by(self, step: Step) -> tuple[Axis, ...]:
+        first = self._fusion._state.next_axis
+        return tuple(Axis(self, axis) for axis in self._take(step)._ir.axes if axis >= first)
+
+    def _id_of(self, axis: Id) -> AxisId:
+        if isinstance(axis, Axis | str):
+            return axis_id(self._fusion, axis)
+        return self._ir.loop[self._ir.loop_index(self._axis(axis))]
+
+    def _ids(self, axes: Sequence[Id]) -> tuple[AxisId, ...]:
+        return tuple(map(self._id_of, sequence(axes, f"The axes of {self.name}")))
+
     def _element(self, indices: Sequence[Any]) -> Load:
         return element(self._ir, [shallow(expression(index)) for index in indices])
 
@@ -650,6 +746,7 @@ class Axis:
         return node.id
 
 
+Id = Axis | str | int  # an axis by its handle, its name or its place among the loops
 Tensors = Iterable[Tensor | str]  # wherever a method takes a tensor, its name will do
 
 
@@ -686,6 +783,10 @@ def axis_id(fusion: Owner, axis: Axis | str) -> AxisId:
         return find_axis(fusion._state, axis)
     id_of(fusion, axis._tensor)  # which refuses a tensor of another fusion
     return axis._ir.id
+
+
+def axis_ids(fusion: Owner, axes: Sequence[Axis | str]) -> tuple[AxisId, ...]:
+    return tuple(axis_id(fusion, axis) for axis in sequence(axes, "The axes"))
 
 
 def _fill_value(value: Any, *dtypes: DType) -> float:

@@ -154,10 +154,25 @@ def _apply(function: str, a: Linear, b: Linear) -> Linear | None:
             return _mod(a, divisor)
         case "floordiv" | "mod" if b.terms and (parts := _divide_by_size(a, b)):
             return parts[function == "mod"]
+        case "xor":
+            return _xor(a, b)
         case "min" | "max":
             low, high = (a - b).bounds()
             if high <= 0 or low >= 0:
                 return a if (high <= 0) == (function == "min") else b
+    return None
+
+
+def _xor(a: Linear, b: Linear) -> Linear | None:
+    """A swizzle that is undone, `x ^ (x ^ y)`, is `y`."""
+    if not (a.terms or b.terms):
+        return Linear({}, a.constant ^ b.constant)
+    for one, other in ((a, b), (b, a)):
+        match other.expr():
+            case Const(0):
+                return one
+            case Call("xor", (x, y)) if one.expr() in (x, y):
+                return linear(y if one.expr() == x else x)
     return None
 
 

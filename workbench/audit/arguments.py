@@ -86,6 +86,12 @@ def _scalar(
 
 
 def _tensor(name: str, tensor: Tensor, binding: Binding, pair: Pair) -> TensorArgument:
+    if tensor.domains.is_allocation_transformed:
+        message = (
+            f"nvFuser's kernel takes {tensor.name} by a transformed allocation domain, which is not modelled "
+            "for its CUDA. Run the workbench's own kernel."
+        )
+        raise refusal(Kind.BAD_ALLOCATION, message, tensors=[tensor.id])
     role = Role.OUTPUT if tensor.id in pair.segment.outputs else Role.TEMPORARY
     role = role if tensor.id in pair.segment.tensors else Role.INPUT
     shape, stored = binding.shape(tensor), binding.stored_shape(tensor)

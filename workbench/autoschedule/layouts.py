@@ -42,7 +42,7 @@ def keep_orders(builder: ScheduleBuilder, hints: SizeHints) -> Layouts:
         if len(sizes[0]) != len(sizes[1]) or (trail.is_reshaped and sizes[0] != sizes[1]):
             continue
         assert source.allocation
-        stored = [tensor.visible[source.visible.index(axis)] for axis in source.allocation]
+        stored = [tensor.visible[source.visible.index(axis)] for axis in source.in_memory]
         layout = rearranged(tensor.logical, stored)
         if id_ not in state.output_ids:
             layouts |= {} if tensor.allocation else {id_: layout}

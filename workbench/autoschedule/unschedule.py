@@ -11,6 +11,7 @@ from workbench.ir.tensor import Tensor
 from workbench.ops.builder import aligned
 from workbench.schedule.builder import ScheduleBuilder, flattened
 from workbench.schedule.primitives.define import Rename
+from workbench.schedule.primitives.domains import CommitLeafToLogical, SetAllocationDomain, SwizzleAxes
 from workbench.schedule.primitives.loops import ClearSchedule, SetAllocationOrder
 from workbench.schedule.replay import Replay, replay
 from workbench.schedule.rewrites.supersede import Supersede
@@ -51,7 +52,17 @@ def unscheduled(history: History) -> tuple[Node, ScheduleBuilder]:
 
 def _defines(taken: Transition) -> bool:
     """An autoscheduler's steps, which have reasons, are all part of its schedule."""
-    return taken.reason is None and taken.step.defines
+    return taken.reason is None and (taken.step.defines or _lays_out_an_argument(taken))
+
+
+def _lays_out_an_argument(taken: Transition) -> bool:
+    """Whether it gives an input or an output an allocation domain, which callers see."""
+    if (id_ := taken.step.subject) is None or id_ not in taken.after or id_ not in taken.before:
+        return False
+    was, now = taken.before[id_], taken.after[id_]
+    is_set = any(isinstance(step, SetAllocationDomain | SwizzleAxes) for step in taken.primitives)
+    is_set &= was.allocation != now.allocation
+    return is_set and (now.is_input or id_ in taken.after.output_ids)
 
 
 class _DropSchedule:
@@ -66,6 +77,8 @@ class _DropSchedule:
         if not _defines(old) or self._is_about_a_copy(old.step):
             self._skip(new, old)
             return
+        if isinstance(old.step, CommitLeafToLogical) or _lays_out_an_argument(old):
+            raise _depends_on_schedule()
         step = new.carried(old)
         if isinstance(step, SetAllocationOrder) and isinstance(old.step, SetAllocationOrder):
             step = replace(step, order=_same_layout(old.after[old.step.tensor], new.state[step.tensor]))

@@ -117,7 +117,9 @@ class CpuRunner(_KernelRunner):
         return all(
             not isinstance(given, np.ndarray)
             if isinstance(item, Symbol)
-            else arrays[item] is given and 0 not in given.shape and item not in state.output_ids
+            else arrays[item] is given
+            and 0 not in given.shape
+            and not (item in state.output_ids or self._call.is_packed(item))
             for item, given in zip(state.inputs, arguments, strict=True)
         )
 
@@ -208,6 +210,8 @@ class GpuRunner(_KernelRunner):
         """An input that is on the GPU already, and aligned for any access that the kernel makes to it."""
         array = None if buffer.tensor is None else self._call.arrays.get(buffer.tensor)
         if buffer.role is not Role.INPUT or not isinstance(array, GpuArray) or 0 in array.shape:
+            return None
+        if buffer.tensor is not None and self._call.is_packed(buffer.tensor):
             return None
         copies = (x for kernel in self._program.kernels for x in find_statements(VectorCopy, kernel.body))
         widths = [copy.width for copy in copies if copy.source.buffer == buffer]

@@ -22,7 +22,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.lower import kernel_ir
-from workbench.lower.binding import Binding, dense_strides
+from workbench.lower.binding import Binding, dense_strides, offset
 from workbench.lower.kernel_ir import Cell, For, If, Kernel, Program, Repeat, Statement, Store, VectorCopy
 
 MOST_TRIED = 40_000_000  # accesses to the whole tensor, over all threads
@@ -163,6 +163,8 @@ def _element(access: Access, binding: Binding, tensor: Tensor) -> Expr:
     cell, shape = access.cell, access.cell.buffer.shape
     if cell.element is not None:
         return cell.element
+    if packing := binding.packing(tensor):
+        return offset(packing.element(cell.index), dense_strides(shape))
     axes = zip(shape, binding.strides(tensor), dense_strides(shape), strict=True)
     return sum(
         (cell.index // stride % size * dense for size, stride, dense in axes if size > 1 and stride), ZERO

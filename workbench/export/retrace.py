@@ -255,7 +255,7 @@ def _schedule_of(tensor: Tensor) -> tuple[object, ...]:
         [(axis.extent, axis.kind, axis.parallel) for axis in tensor.axes.values()],
         [(t.signature, [number[axis] for axis in t.inputs]) for t in tensor.transforms],
         [number[axis] for axis in tensor.loop],
-        [number[axis] for axis in tensor.in_memory],
+        [number[axis] for axis in tensor.allocation_domain],
         tensor.is_cut,
         (
             tensor.inline_position,

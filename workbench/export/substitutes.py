@@ -17,7 +17,7 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle
 from workbench.ops.formulas import FORMULAS
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.policies.inline import POLICIES, ComputeWith, InlineAt, InlineMost
@@ -75,7 +75,7 @@ def _transforms(state: State, step: SetLoops) -> list[Step]:
             case Merge():
                 second = None if places[1] == places[0] + 1 else places[1]
                 steps.append(MergeAxes(step.tensor, places[0], second))
-            case Resize() | Additional():
+            case Resize() | Swizzle() | Additional():
                 return []
             case _:
                 assert_never(transform)
@@ -91,7 +91,7 @@ def plain_copies(state: State, step: Step) -> Iterator[list[Step]]:
     """A cache is refused if its readers are left out of a selection, so it becomes a copy that none reads."""
     if isinstance(step, CacheAfter | CacheRead):
         source, copy = state[step.tensor], Define("set", (TensorRef(step.tensor),), names=step.names)
-        order = (source.visible.index(x) for x in source.allocation or () if x in source.visible)
+        order = (source.visible.index(x) for x in source.in_memory if x in source.visible)
         yield [copy]
         yield [copy, SetAllocationOrder(state.next_tensor, tuple(order))]
 

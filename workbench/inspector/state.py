@@ -219,7 +219,7 @@ def _signature(state: State, tensor: Tensor, numbers: dict[object, int]) -> tupl
     made = op and (op.name, op.reducer, [rewrite(expr, renumbered) for expr in op.expressions])
     domains = [
         [(made_as[axis.id], axis.size, axis.kind, axis.parallel) for axis in tensor.domain(domain)]
-        for domain in (tensor.logical, tensor.loop, tensor.in_memory)
+        for domain in (tensor.logical, tensor.loop, tensor.allocation_domain, tensor.domains.loose)
     ]
     places = tensor.placement, tensor.stored_at
     placed = [x and (x.position and state[x.consumer].name, x.position) for x in places]

@@ -1,14 +1,16 @@
 """A scratch pad on which a step transforms one tensor's axes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, assert_never
 
-from workbench.arith.expr import Expr
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ZERO, Expr, as_int
+from workbench.diagnostics import Kind, refusal
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Tail, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, SwizzleType, Tail, Transform
 
 
 class DomainEditor:
@@ -46,12 +48,66 @@ class DomainEditor:
     def resize(self, source: AxisId, left: Expr, right: Expr) -> AxisId:
         return self._add(Resize(source, self._fresh(), left, right))[0]
 
+    def swizzle(self, x: AxisId, y: AxisId, kind: SwizzleType) -> tuple[AxisId, ...]:
+        return self._add(Swizzle(x, y, self._fresh(), self._fresh(), kind))
+
+    def swizzle_obstacle(self, x: AxisId, y: AxisId, kind: SwizzleType) -> str | None:
+        """Why nvFuser would refuse that swizzle. Promotion may lengthen an axis with a broadcast in it."""
+        sources = {x, y}
+        for transform in reversed(self.transforms):
+            sources.update(() if sources.isdisjoint(transform.outputs) else transform.inputs)
+        if self.axes[x].is_reduction or self.axes[y].is_reduction:
+            return "a reduction cannot be swizzled. Swizzle the tensor that it reads"
+        if any(self.axes[axis].is_broadcast for axis in sources):
+            return "an axis with a broadcast in it cannot be swizzled. Swizzle before merging that in"
+        return kind.obstacle(as_int(self.axes[x].extent), as_int(self.axes[y].extent))
+
     def additional(self, extent: Expr) -> AxisId:
         return self._add(Additional(self._fresh(), extent))[0]
 
     def replay(self, transform: Transform, inputs: tuple[AxisId, ...]) -> tuple[AxisId, ...]:
         """Do to `inputs` what `transform` does to its own."""
         return self._add(transform.replayed(inputs, [self._fresh() for _ in transform.outputs]))
+
+    def undo(self, transform: Transform, outputs: Sequence[AxisId], inner: Expr) -> tuple[AxisId, ...]:
+        """Make axes like the inputs of `transform` from some like its outputs. The last has size `inner`."""
+        match transform:
+            case Split():
+                return (self.merge(*outputs),)
+            case Merge():
+                return self.split(outputs[0], inner)
+            case Resize(left=left, right=right):
+                return (self.resize(outputs[0], fold("sub", ZERO, left), fold("sub", ZERO, right)),)
+            case Swizzle(kind=SwizzleType.CYCLIC_SHIFT):
+                raise refusal(
+                    Kind.CANNOT_REPLAY, "A cyclic shift cannot be undone. Replay it forward instead."
+                )
+            case Swizzle(kind=kind):
+                return self.swizzle(outputs[0], outputs[1], kind)
+            case Additional():
+                return ()
+        assert_never(transform)
+
+    def allocation_like(self, model: Tensor, twins: Mapping[AxisId, AxisId]) -> tuple[AxisId, ...] | None:
+        """The allocation domain of `model`, made from the twins of its logical axes, if it has one.
+
+        Axes with no twin are left out. Where that breaks the path, the logical axes keep just their order.
+        """
+        if model.allocation is None:
+            return None
+        if not (model.domains.is_allocation_transformed and twins.keys() >= set(model.visible)):
+            return twins_of(model.in_memory, twins)
+        made = {axis: twins[axis] for axis in model.visible}
+        stored = [axis.id for axis in model.domain(model.allocation) if not axis.is_reduction]
+        back, onward = model.domains.route(stored)
+        for transform in (each for each in back if made.keys() >= set(each.outputs)):
+            inner = model.axes[transform.inputs[-1]].extent
+            undone = self.undo(transform, twins_of(transform.outputs, made), inner)
+            made.update(zip(transform.inputs, undone, strict=True))
+        for transform in onward:
+            outputs = self.replay(transform, twins_of(transform.inputs, made))
+            made.update(zip(transform.outputs, outputs, strict=True))
+        return twins_of(stored, made)
 
     def _fresh(self) -> AxisId:
         self.next_axis = AxisId(self.next_axis + 1)
@@ -69,7 +125,7 @@ class DomainEditor:
         Returns the twin of each axis that was reached. The twin of a loop gets the loop's parallel type.
         """
         made = dict(twins)
-        for transform in model.transforms:
+        for transform in model.history((*model.logical, *model.loop)):
             if all(axis in made for axis in transform.inputs) and transform.outputs[0] not in made:
                 outputs = self.replay(transform, twins_of(transform.inputs, made))
                 made.update(zip(transform.outputs, outputs, strict=True))

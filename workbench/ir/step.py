@@ -212,6 +212,8 @@ def _format_value(state: State, value: Any, type_: Any) -> str:
     """A tuple is written as a list, and one of pairs as a dictionary."""
     if value is not None and type_ is TensorId:
         return variable(state, value)
+    if value is not None and type_ is AxisId:
+        return repr(state.axes[value].name)
     if not isinstance(value, tuple):
         return format_argument(state, value)
     item_type = typing.get_args(type_)[0]

@@ -262,12 +262,16 @@ class Tensor:
 
     @property
     def in_memory(self) -> tuple[AxisId, ...]:
-        """The allocation domain, which by default is the logical one."""
+        return self.domains.in_memory
+
+    @property
+    def allocation_domain(self) -> tuple[AxisId, ...]:
+        """By default, it is the logical domain."""
         return self.allocation or self.logical
 
     @property
     def memory_order(self) -> tuple[int, ...]:
-        """The place among the logical axes of each allocation axis, if those are just a permutation."""
+        """The places of the logical axes, outermost in memory first."""
         return tuple(map(self.logical.index, self.in_memory))
 
     @property
@@ -282,14 +286,16 @@ class Tensor:
     @property
     def noncontiguous(self) -> tuple[int, ...]:
         """The places of the logical axes that an input does not declare contiguous."""
-        return tuple(place for place, axis in enumerate(self.logical) if axis in self.domains.noncontiguous)
+        gaps = self.domains.noncontiguous
+        gaps = gaps.union(*(transform.inputs for transform in self.history(gaps)))
+        return tuple(place for place, axis in enumerate(self.logical) if axis in gaps)
 
     @property
     def contiguity(self) -> tuple[bool | None, ...]:
         """As nvFuser lists it: for each allocation axis, with None for a broadcast or a reduction."""
         return tuple(
             None if axis.is_broadcast or axis.is_reduction else axis.id not in self.domains.noncontiguous
-            for axis in self.domain(self.in_memory)
+            for axis in self.domain(self.allocation_domain)
         )
 
     def example_layout(self, shape: tuple[int, ...]) -> ArrayLayout:

@@ -38,6 +38,7 @@ class TensorDomain:
     noncontiguous: frozenset[AxisId] = frozenset()  # the allocation axes whose strides may leave gaps
     is_allocation_chosen: bool = False  # rather than declared with an input, or copied from a cache's source
     needed_order: tuple[AxisId, ...] | None = None  # the array's axes as a scheduler needs them in memory
+    loose: tuple[AxisId, ...] = ()  # made by hand, and kept although no domain has taken them up yet
 
     @cached_property
     def visible(self) -> tuple[AxisId, ...]:
@@ -59,6 +60,33 @@ class TensorDomain:
                 wanted.update(axis for axis in transform.inputs if axis not in start)
         return tuple(reversed(found))
 
+    def route(self, axes: Iterable[AxisId]) -> tuple[tuple[Transform, ...], tuple[Transform, ...]]:
+        """From the logical domain to another: the transforms to undo, in turn, and then those to do."""
+        behind, ahead = self.history(self.logical), self.history(axes)
+        return tuple(t for t in reversed(behind) if t not in ahead), tuple(
+            t for t in ahead if t not in behind
+        )
+
+    @cached_property
+    def is_allocation_transformed(self) -> bool:
+        """Whether the allocation domain is anything but the logical axes in some order."""
+        return self.allocation is not None and set(self.allocation) != set(self.logical)
+
+    @cached_property
+    def in_memory(self) -> tuple[AxisId, ...]:
+        """The logical axes, outermost in memory first. One that lies in pieces goes by its innermost."""
+        if not self.is_allocation_transformed:
+            return self.allocation or self.logical
+        order = list(self.allocation or ())
+        back, onward = self.route(order)
+        moves = [(each.outputs, each.inputs) for each in reversed(onward)]
+        for old, new in [*moves, *((each.inputs, each.outputs) for each in reversed(back))]:
+            # A swizzle leaves each axis in its place.
+            for olds, news in zip(zip(old), zip(new), strict=True) if len(old) == len(new) else [(old, new)]:
+                at = max((order.index(axis) for axis in olds if axis in order), default=0)
+                order = [axis for axis in (*order[:at], *news, *order[at:]) if axis not in olds]
+        return (*(axis for axis in self.logical if axis not in order), *order)
+
     def is_domain(self, axes: Sequence[AxisId]) -> bool:
         """Whether these axes cover each element once: each axis on the way to them is used exactly once.
 
@@ -72,9 +100,14 @@ class TensorDomain:
 
     def pruned(self) -> TensorDomain:
         """Without the transforms and axes that lead to none of the domains."""
-        transforms = self.history((*self.logical, *self.loop, *(self.allocation or ())))
+        ends = (*self.logical, *self.loop, *(self.allocation or ()))
+        transforms, loose = self.history(ends), self.loose
+        if loose := tuple(axis for axis in loose if self.definitions[axis] not in transforms):
+            transforms = self.history((*ends, *loose))
         kept = (*self.root, *(axis for transform in transforms for axis in transform.outputs))
-        return replace(self, axes={axis: self.axes[axis] for axis in kept}, transforms=transforms)
+        return replace(
+            self, axes={axis: self.axes[axis] for axis in kept}, transforms=transforms, loose=loose
+        )
 
     def with_axes(self, *changed: IterDomain) -> TensorDomain:
         return replace(self, axes={**self.axes, **{axis.id: axis for axis in changed}})
@@ -82,4 +115,4 @@ class TensorDomain:
     def unscheduled(self) -> TensorDomain:
         """With one serial loop for each logical axis."""
         serial = (replace(axis, parallel=ParallelType.SERIAL) for axis in self.axes.values())
-        return replace(self.with_axes(*serial), loop=self.logical).pruned()
+        return replace(self.with_axes(*serial), loop=self.logical, loose=()).pruned()

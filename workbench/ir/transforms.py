@@ -1,4 +1,4 @@
-"""The transforms that make axes: split, merge, resize, and an additional axis from nothing.
+"""The transforms that make axes: split, merge, resize, swizzle, and an additional axis from nothing.
 
 Each one knows the axes that it makes, how an index goes through it in either direction, and the predicates
 that keep that index in range. To add a transform, write its class and add it to `Transform`. mypy then
@@ -15,7 +15,7 @@ from typing import ClassVar, Protocol, Self
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Expr, all_of, as_int, call
-from workbench.diagnostics import Kind, one_of
+from workbench.diagnostics import Kind, as_text, one_of
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain
 
@@ -261,6 +261,95 @@ class Resize(_Transform):
         return {self.source: all_of([inputs[0] >= 0, inputs[0] < sizes.extent(self.source)])}
 
 
+class SwizzleType(StrEnum):
+    """The order in which row `x` has its `n` columns. The values are spelled as in nvFuser."""
+
+    XOR = "XOR"  # place `y` has column `x ^ y`
+    CYCLIC_SHIFT = "CyclicShift"  # place `y` has column `(x + y) % n`
+    ZSHAPE = "ZShape"  # odd rows go backwards
+    NONE = "NoSwizzle"
+
+    def obstacle(self, rows: int | None, columns: int | None) -> str | None:
+        """Why nvFuser refuses it on axes of these extents, which are None where they are symbolic."""
+        if self in (SwizzleType.ZSHAPE, SwizzleType.NONE):
+            return None
+        if rows is None or columns is None:
+            return f"{self} needs constant extents. Split both axes, and swizzle the inner halves"
+        if rows != columns:
+            return f"{self} needs equal extents, not {rows} and {columns}. Split the longer axis"
+        if self is SwizzleType.XOR and (rows < 2 or rows.bit_count() > 1):
+            return f"XOR needs a power of two from 2 on, not {rows}. Split both axes, or use CyclicShift"
+        return None
+
+
+def parse_swizzle(spelling: object) -> SwizzleType:
+    """In any case, and with or without underscores."""
+    letters = as_text(spelling).replace("_", "").lower()
+    named = next((kind for kind in SwizzleType if kind.lower() == letters), spelling)
+    return SwizzleType(one_of(named, list(SwizzleType), "swizzle", Kind.BAD_ARGUMENT))
+
+
+@dataclass(frozen=True, slots=True)
+class Swizzle(_Transform):
+    """`x = out_x`, and `y` is the column that `kind` puts at place `out_y` of that row. It is a bijection.
+
+    >>> from workbench.arith.expr import Const
+    >>> from workbench.arith.simplify import simplify
+    >>> row = [Swizzle(0, 1, 2, 3).backward([Const(1), Const(y)], SymbolicSizes({}))[1] for y in range(4)]
+    >>> [simplify(column).value for column in row]
+    [1, 0, 3, 2]
+    """
+
+    stays_in_range = True
+    x: AxisId
+    y: AxisId
+    out_x: AxisId
+    out_y: AxisId
+    kind: SwizzleType = SwizzleType.XOR
+
+    @property
+    def inputs(self) -> tuple[AxisId, ...]:
+        return self.x, self.y
+
+    @property
+    def outputs(self) -> tuple[AxisId, ...]:
+        return self.out_x, self.out_y
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        return "swizzle", self.kind
+
+    def replayed(self, inputs: Sequence[AxisId], outputs: Sequence[AxisId]) -> Self:
+        return replace(self, x=inputs[0], y=inputs[1], out_x=outputs[0], out_y=outputs[1])
+
+    def extents(self, inputs: Sequence[Expr]) -> tuple[Expr, ...]:
+        return tuple(inputs)
+
+    def output_axes(self, inputs: Sequence[IterDomain]) -> tuple[IterDomain, ...]:
+        pairs = zip(self.outputs, inputs, strict=True)
+        return tuple(IterDomain(id_, axis.extent, axis.kind, axis.parallel) for id_, axis in pairs)
+
+    def forward(self, inputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        if self.kind is not SwizzleType.CYCLIC_SHIFT:
+            return self.backward(inputs, sizes)  # each of the others is its own inverse
+        (x, y), columns = inputs, sizes.extent(self.y)
+        return x, (y + columns - x) % columns
+
+    def backward(self, outputs: Sequence[Expr], sizes: Sizes) -> tuple[Expr, ...]:
+        x, y = outputs
+        match self.kind:
+            case SwizzleType.XOR:
+                return x, call("xor", x, y)
+            case SwizzleType.CYCLIC_SHIFT:
+                return x, (x + y) % sizes.extent(self.y)
+            case SwizzleType.ZSHAPE:
+                return x, call("where", call("eq", x % 2, 0), y, sizes.extent(self.y) - 1 - y)
+        return x, y
+
+    def predicates(self, inputs: Sequence[Expr], sizes: Sizes) -> Mapping[AxisId, Expr]:
+        return {}
+
+
 @dataclass(frozen=True, slots=True)
 class Additional(_Transform):
     """An axis that the tensor lacks, so that each of its iterations computes the same elements again.
@@ -305,7 +394,7 @@ class Additional(_Transform):
         return {}
 
 
-Transform = Split | Merge | Resize | Additional
+Transform = Split | Merge | Resize | Swizzle | Additional
 
 
 def _unflattened(index: Expr, width: Expr) -> tuple[Expr, Expr]:

@@ -18,7 +18,7 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir.numbering import PrintedTensor, as_input, read_view
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Tail, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, SwizzleType, Tail, Transform
 from workbench.ir_text import spellings
 from workbench.ir_text.scalars import Scalars
 from workbench.ir_text.statements import Statement, type_name
@@ -216,7 +216,7 @@ class _Kernel:
             parts += [listed("root", tensor.root), made(tensor.history(tensor.logical))]
         parts.append(listed("logical", tensor.logical))
         if tensor.allocation or (tensor.id in self.printed and self.printed[tensor.id].lists_allocation):
-            parts.append(listed("allocation", tensor.in_memory))
+            parts.append(listed("allocation", tensor.allocation_domain))
         letters = " ".join("n" if flag is None else "ft"[flag] for flag in tensor.contiguity)
         return "".join(
             [*parts, f"  contiguity: {letters}\n", made(tensor.transforms), listed("loop", tensor.loop)]
@@ -244,6 +244,9 @@ class _Kernel:
                 return f"Merge: {inputs} -> {outputs}"
             case Resize(left=left, right=right):
                 return f"Resize: {inputs} by {size(left)} and {size(right)} -> {outputs}"
+            case Swizzle(kind=kind):
+                sides = (self._axes(tensor, side, " , ") for side in (transform.inputs, transform.outputs))
+                return f"{'Xor' if kind is SwizzleType.XOR else kind}(2D): {' -> '.join(sides)}"
             case Additional():
                 return ""
         assert_never(transform)

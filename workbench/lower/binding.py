@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from workbench.analysis.sizes import size_symbols
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import ZERO, Expr, Number
+from workbench.arith.expr import ZERO, Const, Expr, Number, Var
 from workbench.arith.simplify import simplify
 from workbench.ids import TensorId
+from workbench.ir.addressing import Addressing
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 
@@ -55,6 +56,22 @@ class Binding:
                 return strides
         order = [tensor.visible.index(axis) for axis in tensor.in_memory if axis in tensor.visible]
         return dense_strides(self.stored_shape(tensor), order)
+
+    def addressing(self, tensor: Tensor, shape: Sequence[int] | None = None) -> Addressing:
+        """The tensor's allocation domain at these sizes, or that of a region of it which has this shape."""
+        extents = dict(zip(tensor.visible, map(Const, shape or ()), strict=False))
+        return Addressing(tensor, lambda size: Const(self.evaluate(size)), extents)
+
+    def packing(self, tensor: Tensor) -> Addressing | None:
+        """The allocation domain of a tensor in global memory, if no dense array lies as that says.
+
+        A caller's array then has `strides`, and is copied to or from a buffer that the kernel addresses.
+        """
+        if not tensor.domains.is_allocation_transformed or 0 in (shape := self.stored_shape(tensor)):
+            return None
+        element = [Var(f"axis{place}", size) for place, size in enumerate(shape)]
+        addressing, dense = self.addressing(tensor), replace(self, input_strides=()).strides(tensor)
+        return None if addressing.address(element) == offset(element, dense) else addressing
 
     def footprint(self, tensor: Tensor) -> int:
         """The number of cells from the tensor's first element to its last."""

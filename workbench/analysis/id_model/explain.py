@@ -22,7 +22,7 @@ from workbench.diagnostics import Diagnostic, Kind
 from workbench.ids import AxisId
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, Transform
 
 _ADVICE = {
     Mode.EXACT: "are exactly mapped, as when a tensor is added to its own transpose. Use two inputs instead",
@@ -144,6 +144,8 @@ def _action(state: State, transform: Transform) -> str:
             return "a merge"
         case Resize(left=left, right=right):
             return f"a resize by {shown_extent(state, left)} and {shown_extent(state, right)}"
+        case Swizzle(kind=kind):
+            return f"a swizzle by {kind}"
         case Additional():
             return "an additional axis"
     assert_never(transform)

@@ -25,7 +25,7 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir.op import Mapped, OpKind
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, Transform
 
 AxisPair = tuple[AxisId, AxisId]
 Grouping = Callable[[AxisId], AxisId]
@@ -69,7 +69,7 @@ def forwarded_merges(producer: Tensor, consumer: Tensor) -> list[Forwarded]:
     """The merges that the other side skips, in order: a broadcast's consumer's or a squeeze's producer's."""
     tensor, absent = absent_axes(producer, consumer)
     found = []
-    for transform in tensor.transforms if absent else ():
+    for transform in tensor.history((*tensor.logical, *tensor.loop)) if absent else ():
         if transform.inputs and absent.issuperset(transform.inputs):
             absent.update(transform.outputs)
         elif isinstance(transform, Merge) and transform.outer in absent:
@@ -147,7 +147,7 @@ def _unchanged(state: State, transform: Transform) -> list[AxisPair]:
         case Split(source):
             halves = () if axes[source].extent in (ZERO, ONE) else transform.outputs
             return [(source, half) for half in halves if axes[half].extent == axes[source].extent]
-        case Resize() | Additional():
+        case Resize() | Swizzle() | Additional():
             return []
     assert_never(transform)
 

@@ -36,7 +36,7 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Resize, Transform
+from workbench.ir.transforms import Resize, Swizzle, Transform
 
 
 class Toward(Enum):
@@ -214,6 +214,10 @@ class _Replayer:
         if not inputs:
             return
         absent = [axis for axis in transform.inputs if axis not in self.copies]
+        if isinstance(transform, Swizzle) and not self._can_swizzle(transform, inputs):
+            pairs = zip(transform.inputs, transform.outputs, strict=True)
+            self.copies |= {made: self.copies[axis] for axis, made in pairs if axis in self.copies}
+            return
         if absent or isinstance(transform, Resize):
             if all(self.model.axes[axis].is_broadcast for axis in absent):
                 self.copies[transform.outputs[0]] = inputs[0]
@@ -226,6 +230,10 @@ class _Replayer:
         for axis in inputs:
             del self.ends[axis]
         self.ends.update(dict.fromkeys(made))
+
+    def _can_swizzle(self, swizzle: Swizzle, inputs: Sequence[AxisId]) -> bool:
+        """A tensor that lacks one of the axes, or has it as a broadcast or a reduction, keeps plain loops."""
+        return len(inputs) == 2 and not self.editor.swizzle_obstacle(inputs[0], inputs[1], swizzle.kind)
 
     def _rest(self, outer: Sequence[AxisId], start: Sequence[AxisId]) -> dict[AxisId, None]:
         """The axes that the outer loops leave, with as many of their old transforms as still apply."""

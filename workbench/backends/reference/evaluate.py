@@ -21,7 +21,7 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.ir.op import BoundsCheck, Load, Mapped, OutOfBoundsMode, Position, Reduced, Reducer
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle
 
 Indices = range | Array  # sorted, along one axis
 Sample = Mapping[TensorId, Sequence[Array]]  # the indices that are wanted along each axis of each tensor
@@ -162,8 +162,8 @@ class Slab:
                     self._exists = self._exists & (at[step.source] < size(step.source))
                 case Resize():
                     at[step.source] = at[step.resized] - self._binding.evaluate(step.left)
-                case Additional():
-                    pass  # only loops have one
+                case Swizzle() | Additional():
+                    pass  # no logical domain is made by one
                 case _:
                     assert_never(step)
 

@@ -6,13 +6,14 @@ import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from workbench.analysis.sizes import check_sizes, example_sizes, propagate_sizes, size_symbols
-from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Expr, Number, Symbol, const, walk
+from workbench.arith.evaluate import evaluate, evaluate_at
+from workbench.arith.expr import Expr, Number, Symbol, Var, const, walk
 from workbench.arith.simplify import linear
 from workbench.backends.runtime.arrays import Array, GpuArray, as_array, corner, flat_view, on_host
 from workbench.backends.runtime.examples import example_layouts
@@ -20,6 +21,7 @@ from workbench.backends.runtime.fitting import check_fits
 from workbench.backends.runtime.memory import aligned_empty, require_memory
 from workbench.diagnostics import Kind, plural, refusal, shown
 from workbench.ids import TensorId
+from workbench.ir.addressing import Addressing
 from workbench.ir.limits import fits
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode
 from workbench.ir.state import State, per_state
@@ -31,9 +33,12 @@ from workbench.lower.pipeline import Lowered, lower
 from workbench.ops.arguments import format_shape
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Layout:
-    """How a tensor's array lies in global memory. `stored` is its shape with 1 along each expanded axis."""
+    """How a tensor's array lies in global memory. `stored` is its shape with 1 along each expanded axis.
+
+    With a `packing`, the kernel's buffer lies otherwise, and the elements are copied between the two.
+    """
 
     name: str
     dtype: np.dtype[Any]
@@ -41,9 +46,33 @@ class Layout:
     stored: tuple[int, ...]
     strides: tuple[int, ...] | None  # in bytes; None if nothing is stored
     nbytes: int
+    packing: Addressing | None = None
+
+    @cached_property
+    def addresses(self) -> Array:
+        """The cell of the kernel's buffer that holds each element."""
+        assert self.packing
+        require_memory(math.prod(self.stored) * 32, f"The addresses of {self.name}")
+        element = [Var(f"axis{place}", size) for place, size in enumerate(self.stored)]
+        points: dict[Expr, Any] = dict(zip(element, np.ix_(*map(np.arange, self.stored)), strict=True))
+        return np.broadcast_to(evaluate_at(self.packing.address(element), points), self.stored)
+
+    def packed(self, values: Array, size: int) -> Array:
+        """The kernel's buffer of `size` cells for an input."""
+        require_memory(size * self.dtype.itemsize, f"A copy of {self.name} in its allocation domain")
+        cells = aligned_empty(size, self.dtype)
+        cells[...] = 0
+        cells[self.addresses] = corner(values, self.stored)
+        return cells
 
     def view(self, memory: Array, offset: int = 0, is_copied: bool = False) -> Array:
-        """The array whose bytes start at `offset` in `memory`, or a copy of it."""
+        """The array whose buffer starts at `offset` in the bytes of `memory`, or a copy of it."""
+        if self.packing:
+            size = (memory.nbytes - offset) // self.dtype.itemsize
+            return self.copy_of(np.ndarray(size, self.dtype, memory, offset)[self.addresses])
+        return self._strided(memory, offset, is_copied)
+
+    def _strided(self, memory: Array, offset: int = 0, is_copied: bool = False) -> Array:
         array: Array = np.ndarray(self.stored, self.dtype, memory, offset, self.strides)
         array = array.copy("K") if is_copied else array
         if self.stored == self.shape:
@@ -60,7 +89,7 @@ class Layout:
         np.ndarray(self.stored, self.dtype, memory, 0, self.strides)[...] = corner(
             on_host(values), self.stored
         )
-        return self.view(memory)
+        return self._strided(memory)
 
 
 @per_state
@@ -68,7 +97,8 @@ def layout_of(state: State, id_: TensorId, binding: Binding) -> Layout:
     tensor = state[id_]
     dtype, nbytes = tensor.dtype.numpy, binding.footprint(tensor) * tensor.dtype.itemsize
     strides = tuple(stride * dtype.itemsize for stride in binding.strides(tensor)) if nbytes else None
-    return Layout(tensor.name, dtype, binding.shape(tensor), binding.stored_shape(tensor), strides, nbytes)
+    shapes = binding.shape(tensor), binding.stored_shape(tensor)
+    return Layout(tensor.name, dtype, *shapes, strides, nbytes, binding.packing(tensor))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +130,15 @@ class Call:
             for b in program.buffers
         ]
 
+    def is_packed(self, tensor: TensorId) -> bool:
+        """Whether the kernel cannot read an input's array in place, because of its allocation domain."""
+        return layout_of(self.state, tensor, self.binding).packing is not None
+
     def flat_input(self, buffer: Buffer) -> Array:
         assert buffer.tensor is not None
         array = on_host(self.arrays[buffer.tensor])
+        if self.is_packed(buffer.tensor):
+            return layout_of(self.state, buffer.tensor, self.binding).packed(array, buffer.size)
         # An axis expanded to 0 still has its one cell in the kernel, though the array has none.
         return flat_view(array, buffer.size) if array.size else np.zeros(buffer.size, array.dtype)
 

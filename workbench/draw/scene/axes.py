@@ -24,7 +24,7 @@ from workbench.ir.history import Node
 from workbench.ir.loop_names import LoopName
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Tail, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, Tail, Transform
 
 _MOST_FOLLOWED = 8
 _AT_EACH_END = 6  # of a large set's members, those nearest the inputs and the outputs are listed
@@ -52,6 +52,8 @@ def _describe(state: State, transform: Transform) -> tuple[str, str]:
             left, right = format_extent(transform.left), format_extent(transform.right)
             phrase = f"{first}, resized by {left} on the left and {right} on the right"
             return shortened(f"resize {left}, {right}", 28), phrase
+        case Swizzle(kind=kind):
+            return f"swizzle {kind}", f"{kind} swizzle of {first} (rows) and {others[0]} (columns)"
     assert_never(transform)
 
 
@@ -117,9 +119,8 @@ class Cells:
         group, ends = self.graph.group(axis.id), self._ends.get(axis.id, [])
         lines = [f"{name}{{{extent}}}{suffix}, in set #{group}", f"{axis.kind} axis of {tensor.name}"]
         if made := tensor.definitions.get(axis.id):
-            half = (
-                f"{'outer' if axis.id == made.outputs[0] else 'inner'} half of " if made.outputs[1:] else ""
-            )
+            halves = ("rows", "columns") if isinstance(made, Swizzle) else ("outer half", "inner half")
+            half = f"{halves[made.outputs.index(axis.id)]} of " if made.outputs[1:] else ""
             lines[1] = half + _describe(self.state, made)[1]
         if axis.id in self._regions:
             extent = f"{self._regions[axis.id]} of {extent}"

@@ -165,7 +165,7 @@ class Orders:
     def notes(self, tensor: Tensor) -> Iterator[Note]:
         choice = _choice(tensor)
         if tensor.allocation not in (None, tensor.logical) or choice:
-            yield Note(f"in memory: {_names(tensor, tensor.in_memory)}", "ink")
+            yield Note(f"in memory: {_names(tensor, tensor.allocation_domain)}", "ink")
         if tensor.needed_order and set(tensor.needed_order) <= tensor.axes.keys():
             yield Note(f"needs in memory: {_names(tensor, tensor.needed_order)}", "order")
         if choice:

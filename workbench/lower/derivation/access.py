@@ -38,6 +38,7 @@ from workbench.arith.prover import is_static
 from workbench.arith.simplify import simplify
 from workbench.arith.worst_case import WorstCase, worst_case
 from workbench.diagnostics import Error, Kind, plural, refusal
+from workbench.ir.addressing import Addressing
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, clamped
 from workbench.ir.state import State
@@ -51,7 +52,7 @@ from workbench.lower.derivation.windows import symbolic_setting
 from workbench.lower.emit.dependence import Read
 from workbench.lower.emit.sync_analysis import find_writer
 from workbench.lower.plan.allocation import holds_whole_region, spanned_loops
-from workbench.lower.plan.buffer_layout import buffer_layout, transposed_tile
+from workbench.lower.plan.buffer_layout import buffer_layout, has_own_path, transposed_tile
 from workbench.lower.plan.indexing import KnownIndices
 
 _VERSIONED = ParallelType.UNSWITCH, ParallelType.UNROLL
@@ -104,20 +105,38 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
     found.repeats = path.repeats
     if consumer:
         _add_read(found, path, consumer.loads_of(tensor.id)[read])
-    if setting.state.memory(tensor) is Memory.GLOBAL:
+    if setting.state.memory(tensor) is Memory.GLOBAL and setting.binding.packing(tensor):
+        found.address = Addressing(tensor, setting.value).address(found.element)
+    elif setting.state.memory(tensor) is Memory.GLOBAL:
         found.address = offset(found.element, setting.strides(tensor))
     elif setting.plan:
         writer = _proven_writer(found, path) if consumer else None
         found.address = setting.plan.storage[tensor.id].cell(found.element, writer).index
+    elif has_own_path(tensor, spanned_loops(setting.state, tensor, setting.nest)) or (
+        tensor.placement and tensor.domains.is_allocation_transformed
+    ):
+        raise NeedsSizesError(f"the part of its allocation domain that {tensor.name} holds is found at them")
     elif tensor.placement and holds_whole_region(setting.state, setting.nest.stage_of[tensor.id]):
         found.address = _in_window(setting.window(setting.nest.stage_of[tensor.id]), tensor, found.element)
     else:
         found.address = _written(setting, tensor)
         if consumer:
             found.address = simplify(substitute(found.address, _solved_writer(found, path)))
+    found.axes += _allocation_rows(found, Addressing(tensor, setting.value))
     found.tile = _tile(found)
     found.notes += _notes(found, path)
     return found
+
+
+def _allocation_rows(found: Derivation, addressing: Addressing) -> list[AxisIndex]:
+    """The way from the element to the allocation axes, as far as the loops' own way does not have it."""
+    tensor, listed = found.tensor, {row.axis.id for row in found.axes}
+    path = addressing.path(dict(zip(tensor.visible, found.element, strict=True)))
+    return [
+        AxisIndex(tensor.axes[axis], addressing.extent(axis), transform, sources, raw, value)
+        for axis, transform, sources, raw, value in path
+        if axis not in listed
+    ]
 
 
 def _add_read(found: Derivation, path: Walk, load: Load) -> None:
@@ -300,6 +319,10 @@ def _notes(found: Derivation, path: Walk) -> Iterator[str]:
         if case and case.ends and simplify(case.test) == FALSE:
             what = f"the test of {each.axis.name}" if each.axis else "one of the tests"
             yield f"No whole tile is sure to pass {what}, so a kernel leaves it inside and hoists the others."
+    if path.setting.state.memory(tensor) is Memory.GLOBAL and path.setting.binding.packing(tensor):
+        names = ", ".join(axis.name for axis in tensor.domain(tensor.allocation_domain))
+        yield f"The address is that of a dense buffer over the allocation domain of {tensor.name}: {names}."
+        return
     is_dense = tensor.id not in dict(path.setting.binding.input_strides)
     if tensor.is_input and tensor.noncontiguous and is_dense and found.address not in (ZERO, ONE):
         yield f"{tensor.name} is not declared contiguous. These are the strides of a dense array, as given."

@@ -137,7 +137,8 @@ def vector_accesses(
     for tensor, read in [*reads, (owner, None)] if places else ():
         if (memory := state.memory(tensor)) is Memory.LOCAL:
             continue
-        width, is_global = stage.loops[places[-1]].var.extent, memory is Memory.GLOBAL
+        width = stage.loops[places[-1]].var.extent
+        has_strides = memory is Memory.GLOBAL and not binding.packing(tensor)
         lanes = cache(partial(_lanes, setting, stage, places[-1], tensor, read))
         is_copied = read is None or stage.op.values == (owner.loads_of(tensor.id)[read],)
         if not (
@@ -145,9 +146,9 @@ def vector_accesses(
         ):
             continue  # all lanes share one element, such as the number of a row to gather
         widths = tuple(w for w in (16, 8, 4, 2) if w * tensor.dtype.itemsize <= WIDEST_ACCESS)
-        shape, strides = binding.stored_shape(tensor), binding.strides(tensor) if is_global else None
-        real = Placement(tensor, lanes, widths, shape, strides, starts.get(tensor.id, 0))
-        declared = replace(real, strides=_declared_strides(tensor, shape) if is_global else None, start=0)
+        shape, strides = binding.stored_shape(tensor), binding.strides(tensor) if has_strides else None
+        real = Placement(tensor, lanes, widths, shape, strides, starts.get(tensor.id, 0) * has_strides)
+        declared = replace(real, strides=_declared_strides(tensor, shape) if has_strides else None, start=0)
         found.append(VectorAccess(tensor, read is None, width, declared, real))
     return found
 
@@ -157,7 +158,7 @@ def _declared_strides(tensor: Tensor, shape: Sequence[int]) -> tuple[int, ...]:
     strides, span = [0] * len(shape), 1
     for axis in reversed([axis for axis in tensor.in_memory if axis in tensor.visible]):
         if shape[place := tensor.visible.index(axis)] > 1:
-            has_gap = tensor.is_input and axis in tensor.domains.noncontiguous
+            has_gap = tensor.is_input and tensor.logical.index(axis) in tensor.noncontiguous
             strides[place] = (span // WIDEST_ACCESS + 1) * WIDEST_ACCESS if has_gap else span
             span = strides[place] * shape[place]
     return tuple(strides)
@@ -194,7 +195,7 @@ def misaligned_loads(state: State, binding: Binding, starts: Mapping[TensorId, i
     """
     for id_ in dict.fromkeys([*dict(binding.input_strides), *(id_ for id_ in starts if starts[id_])]):
         tensor, strides = state[id_], binding.strides(state[id_])
-        if tensor.contradiction(ArrayLayout(binding.shape(tensor), strides)):
+        if binding.packing(tensor) or tensor.contradiction(ArrayLayout(binding.shape(tensor), strides)):
             continue
         for reader in filter(_is_copy, (state[x] for x in tensor.consumers if state[x] in state.live)):
             for load in (x for x in vector_accesses(state, binding, reader, starts) if x.tensor is tensor):

@@ -9,12 +9,14 @@ from workbench.arith.expr import ZERO, Expr, Var, substitute
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import AxisId
+from workbench.ir.addressing import Addressing
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.lower.binding import Binding, dense_strides, offset
 from workbench.lower.kernel_ir import Buffer, Cell, Role
 from workbench.lower.names import Names
-from workbench.lower.plan.buffer_layout import buffer_layout, transposed_tile
+from workbench.lower.plan.buffer_layout import allocated_layout, buffer_layout, has_own_path, transposed_tile
+from workbench.lower.plan.indexing import require_swizzles_fit
 from workbench.lower.plan.loop_nest import LoopNest, is_own_accumulator
 from workbench.lower.plan.stage import Stage
 from workbench.lower.regions.region import BufferDim, Region
@@ -25,8 +27,8 @@ from workbench.schedule.primitives.compute_at import StoreAt
 class Allocation:
     """A tensor's buffer, and how it is indexed.
 
-    Global memory and regions are indexed by element, through `dims` and `strides`. Any other buffer is
-    indexed by the iteration that wrote the cell, and `written` is its offset at an iteration.
+    Global memory and regions are indexed by element, through `dims` and then `strides` or `addressing`. Any
+    other buffer is indexed by the iteration that wrote the cell, and `written` is its offset at an iteration.
     """
 
     buffer: Buffer
@@ -35,6 +37,7 @@ class Allocation:
     strides: tuple[int, ...] = ()
     written: Expr | None = None
     notes: tuple[str, ...] = ()  # where its layout is not the one that the schedule asks for
+    addressing: Addressing | None = None  # for an allocation domain that strides cannot express
 
     def cell(self, element: Sequence[Expr], writer: Mapping[Var, Expr] | None = None) -> Cell:
         """The cell that holds an element, which the iteration `writer` computed, or else the present one."""
@@ -42,7 +45,8 @@ class Allocation:
         if self.written is not None:
             return Cell(self.buffer, simplify(substitute(self.written, writer or {})), number)
         places = [dim.place(index) for dim, index in zip(self.dims, element, strict=True)]
-        return Cell(self.buffer, offset(places, self.strides), number)
+        index = self.addressing.address(places) if self.addressing else offset(places, self.strides)
+        return Cell(self.buffer, index, number)
 
 
 def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, names: Names) -> Allocation:
@@ -65,17 +69,27 @@ def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, nam
 
     if memory is Memory.GLOBAL:
         dims = tuple(BufferDim(ZERO, size) for size in shape)
+        if packing := binding.packing(tensor):
+            notes = () if role is Role.TEMPORARY else (_is_copied(tensor),)
+            return Allocation(buffer(binding.evaluate(packing.size)), 0, dims, (), None, notes, packing)
         return Allocation(buffer(binding.footprint(tensor)), 0, dims, binding.strides(tensor))
     stage = nest.stage_of[tensor.id]
     depth = _allocation_depth(stage, nest)
     if stage.region and holds_whole_region(state, stage):
         _require_one_pass(stage, stage.region, nest)
         sizes = [dim.size for dim in stage.region.dims]
+        if tensor.domains.is_allocation_transformed and tensor.domains.is_allocation_chosen:
+            tile = binding.addressing(tensor, sizes)
+            require_swizzles_fit(tensor, tensor.history(tensor.allocation_domain), tile)
+            return Allocation(buffer(binding.evaluate(tile.size)), depth, stage.region.dims, addressing=tile)
         axes = [tensor.visible.index(x) for x in tensor.in_memory if x in tensor.visible]
         return Allocation(buffer(math.prod(sizes)), depth, stage.region.dims, dense_strides(sizes, axes))
     kept = spanned_loops(state, tensor, nest)
-    tile = transposed_tile(state, tensor) if memory is Memory.SHARED else None
-    layout, is_exact = buffer_layout(tensor, kept, stage.extents, tile)
+    transposed = transposed_tile(state, tensor) if memory is Memory.SHARED else None
+    layout, is_exact = buffer_layout(tensor, kept, stage.extents, transposed)
+    if has_own_path(tensor, kept):
+        exact = allocated_layout(stage, tensor, kept.values(), is_guarded=memory is Memory.SHARED)
+        layout, is_exact = (layout, False) if exact is None else (exact, True)
     sizes = [dimension.extent for dimension in layout]
     written = offset([dimension.index for dimension in layout], dense_strides(sizes))
     notes = () if is_exact or memory is Memory.LOCAL else (_order_not_kept(tensor),)
@@ -92,7 +106,18 @@ def spanned_loops(state: State, tensor: Tensor, nest: LoopNest) -> dict[AxisId, 
     return {axis: loop.var for loop, axis in zip(stage.loops, tensor.loop, strict=True) if loop in spanned}
 
 
+def _is_copied(tensor: Tensor) -> str:
+    copy = "its array into that layout first" if tensor.is_input else "it into a dense array afterwards"
+    return f"No array's strides give the allocation domain of {tensor.name}, so a call copies {copy}."
+
+
 def _order_not_kept(tensor: Tensor) -> str:
+    if tensor.domains.is_allocation_transformed:
+        return (
+            f"{tensor.name} cannot lie as its allocation domain says: the part of it that a block holds is "
+            "not a box of those axes, so that part lies by its loops. Make the allocation domain from the "
+            "loops that are inlined or bound to blocks, and transform only the others."
+        )
     return (
         f"{tensor.name} cannot lie in the order {list(tensor.memory_order)}: the part of it that a block "
         "holds is not a box of its logical axes, so that part lies in the order of its loops. "

@@ -12,12 +12,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.dataflow import reachable
-from workbench.arith.expr import ZERO, Expr
+from workbench.arith.expr import ZERO, Expr, as_int
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import AxisId
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Resize, Sizes, Transform
+from workbench.ir.transforms import Resize, Sizes, Swizzle, Transform
 from workbench.lower.plan.axis_space import AxisSpace, Extents
 
 
@@ -148,7 +148,18 @@ def index_map(tensor: Tensor, space: AxisSpace, extents: Extents) -> IndexMap:
         outputs = _depending_on(inputs, transform.outputs)
         search.steps.append(IndexStep(transform, inputs, outputs, is_backward=False))
         logical.update(zip(transform.outputs, outputs, strict=True))
+    require_swizzles_fit(tensor, (step.transform for step in search.steps), extents)
     return IndexMap(search.loops, logical, tuple(search.frontier), tuple(search.steps))
+
+
+def require_swizzles_fit(tensor: Tensor, transforms: Iterable[Transform], sizes: Sizes) -> None:
+    """A region or a promotion may give a swizzle's axes other extents than those that it was made for."""
+    for swizzle in (transform for transform in transforms if isinstance(transform, Swizzle)):
+        if reason := swizzle.kind.obstacle(*(as_int(sizes.extent(axis)) for axis in swizzle.inputs)):
+            message = (
+                f"The swizzle of {tensor.name} does not fit the part that is computed at a time: {reason}."
+            )
+            raise refusal(Kind.CANNOT_SWIZZLE, message, tensors=[tensor.id])
 
 
 def root_indices(tensor: Tensor, logical: Mapping[AxisId, Expr], sizes: Sizes) -> dict[AxisId, Expr]:

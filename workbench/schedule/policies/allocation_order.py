@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.analysis.allocation_order import follow_each_op, follow_inputs, needs_of, real_axes
+from workbench.analysis.inlining.best_effort_replay import descendants
 from workbench.diagnostics import Error, Kind, one_of, refusal
 from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import OrderChoice, Root, Tensor
+from workbench.ir.transforms import Merge, Split
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.define import require_order
+from workbench.schedule.primitives.domains import SetAllocationDomain
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.primitives.segment import Cut
 from workbench.schedule.rewrites.cache import CacheBefore
@@ -69,13 +72,43 @@ class ChooseOrder(Step):
     choice: OrderChoice
 
     def apply(self, state: State) -> State:
-        tensor = SetAllocationOrder(self.tensor, self.choice.order).apply(state)[self.tensor]
+        tensor = state[self.tensor]
+        if not (self.choice.is_given and tensor.domains.is_allocation_transformed):
+            tensor = SetAllocationOrder(self.tensor, self.choice.order).apply(state)[self.tensor]
         is_plain = tensor.allocation == tensor.logical and not self.choice.is_given
         tensor = tensor.with_domains(allocation=None) if is_plain else tensor
         return state.with_tensors(tensor.with_provenance(order_choice=self.choice))
 
     def summary(self, state: State) -> str:
         return SetAllocationOrder(self.tensor, self.choice.order).summary(state)
+
+
+class BuildAllocationFromLoops(Composite):
+    """Make the loops the allocation domain, in the order in memory of the logical axes that they come from.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y")).set_allocation_order([1, 0])
+    >>> y.split(1, 4).build_allocation_from_loops().allocation_domain, y
+    ([iS4{4}, iS5{4}, iS2{8}], y[iS2{8}, iS4{4}, iS5{4}])
+    """
+
+    kind = "build_allocation_from_loops"
+    tensor: TensorId
+
+    def expand(self, state: State) -> Sequence[Step]:
+        tensor = state[self.tensor]
+        back, onward = tensor.domains.route(tensor.loop)
+        reason = None
+        if tensor.domains.is_allocation_transformed:
+            reason = "it already has one that is more than an order"
+        elif back or not all(isinstance(transform, Split | Merge) for transform in onward):
+            reason = "they are not splits and merges of its logical axes"
+        if reason:
+            message = f"Cannot build an allocation domain from the loops of {tensor.name}: {reason}."
+            raise refusal(Kind.BAD_ALLOCATION, f"{message} Use set_allocation_domain.", tensors=[tensor.id])
+        parts = (descendants(tensor, [axis]) for axis in tensor.in_memory)
+        ids = dict.fromkeys(axis for part in parts for axis in tensor.loop if axis in part)
+        return [SetAllocationDomain(tensor.id, tuple(ids))]
 
 
 class InferAllocationOrder(Composite):

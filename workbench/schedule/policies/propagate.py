@@ -5,9 +5,10 @@ straight from the ID graph, so it also crosses reshapes, pads and slices.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, assert_never
+from itertools import compress
+from typing import NamedTuple
 
-from workbench.analysis.dataflow import in_use
+from workbench.analysis.dataflow import in_use, upstream
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.inlining import transform_replay
 from workbench.analysis.inlining.best_effort_replay import Match, Side, loop_likeness, pairing
@@ -21,8 +22,9 @@ from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Transform
+from workbench.ir.transforms import Resize, Swizzle, Transform
 from workbench.schedule.builder import ScheduleBuilder
+from workbench.schedule.primitives.domains import own_axes
 from workbench.schedule.primitives.loops import Parallelize, SetLoops
 
 
@@ -96,7 +98,9 @@ class ParallelizeLike(Composite):
 class ScheduleLoopDomainsLike(Composite):
     """Start each tensor's loops with the reference's first `position`, made from its own axes.
 
-    A broadcast stays a broadcast, and a loop for which a tensor has no axis is left out.
+    A broadcast stays a broadcast, and a loop for which a tensor has no axis is left out. `ids` are other
+    axes of the reference to take in place of its loops. With `update_only`, each tensor goes on from the
+    loops that it has, and may then lose elements to a slice.
 
     >>> f = wb.Fusion()
     >>> t = wb.neg(f.input("x", (4, 6)), name="t")
@@ -112,14 +116,17 @@ class ScheduleLoopDomainsLike(Composite):
     tensors: tuple[TensorId, ...]
     reference: TensorId
     position: int = -1
+    ids: tuple[AxisId, ...] | None = None
+    update_only: bool = False
 
     def expand(self, state: State) -> Sequence[Step]:
         reference, builder = state[self.reference], ScheduleBuilder(state)
         wanted = reference.loop[: reference.loop_boundary(self.position)]
+        wanted = wanted if self.ids is None else tuple(axis.id for axis in own_axes(reference, self.ids))
         routes = _Routes(state, reference, wanted)
         for tensor in (state[id_] for id_ in dict.fromkeys(self.tensors)):
             if not tensor.is_input and routes.groups(tensor.loop[: len(wanted)]) != routes.groups(wanted):
-                step = _RouteWalker(routes, tensor, builder.state.next_axis).loops()
+                step = _RouteWalker(routes, tensor, builder.state.next_axis, self.update_only).loops()
                 if step.loop != tensor.loop:
                     builder.do(step)
         return builder.primitives
@@ -168,6 +175,8 @@ class _Routes:
     def __init__(self, state: State, reference: Tensor, wanted: Sequence[AxisId]) -> None:
         self.reference, self.wanted, self.axes = reference, wanted, state.axes
         self.group = id_graph(state, Mode.BROADCAST).group
+        feeding = (state[id_] for id_ in sorted(upstream(state, reference.id)))
+        self._before = [made for each in feeding for made in each.history((*each.logical, *each.loop))]
         views = [(view, transform) for view in in_use(state) for transform in view.history(view.logical)]
         own = reference.history(wanted, since=reference.logical)
         own = tuple(transform for transform in own if self.axes[transform.outputs[0]].twin is None)
@@ -187,6 +196,24 @@ class _Routes:
     def groups(self, axes: Iterable[AxisId]) -> list[int]:
         return [self.group(axis) for axis in axes]
 
+    def shortest_from(self, loops: Iterable[AxisId]) -> list[Transform]:
+        """The fewest transforms that lead on from these loops. A rotation's slices and pads form a cycle."""
+        known, found = set(self.groups(loops)), dict[Transform, set[int]]()
+        while not known.issuperset(self.groups(self.wanted)):
+            new = [each for each in self._before if known.isdisjoint(self.groups(each.outputs))]
+            begun = [each for each in new if not known.isdisjoint(self.groups(each.inputs))]
+            if not (ready := [each for each in begun if known.issuperset(self.groups(each.inputs))] or begun):
+                break
+            for transform in ready:
+                found[transform] = set(self.groups(transform.outputs)) - known
+                known |= found[transform]
+        needed, route = set(self.groups(self.wanted)), list[Transform]()
+        for transform, made in reversed(found.items()):
+            if not needed.isdisjoint(made):
+                needed.update(self.groups(transform.inputs))
+                route.insert(0, transform)
+        return route
+
 
 class _End(NamedTuple):
     """An axis of the tensor. With `like`, it has yet to be resized into that one.
@@ -203,19 +230,20 @@ class _End(NamedTuple):
 class _RouteWalker:
     """Takes one tensor's axes along the routes. `ends` has the axis reached so far in each group."""
 
-    def __init__(self, routes: _Routes, tensor: Tensor, next_axis: AxisId) -> None:
-        self.routes, self.tensor = routes, tensor
+    def __init__(self, routes: _Routes, tensor: Tensor, next_axis: AxisId, from_loops: bool) -> None:
+        self.routes, self.tensor, self.from_loops = routes, tensor, from_loops
         self.editor = DomainEditor(next_axis, tensor)
         self.twins: list[tuple[AxisId, AxisId]] = []
         self.ends: dict[int, _End] = {}
         # An axis that the graph cannot tell from an earlier one goes with the rest.
-        self.spare = [x for x in tensor.logical if self.ends.setdefault(routes.group(x), _End(x)).axis != x]
+        start = tensor.loop if from_loops else tensor.logical
+        self.spare = [x for x in start if self.ends.setdefault(routes.group(x), _End(x)).axis != x]
 
     def loops(self) -> SetLoops:
         tensor, routes = self.tensor, self.routes
-        for transform in routes.back:
+        for transform in () if self.from_loops else routes.back:
             self._undo(transform)
-        for transform in routes.onward:
+        for transform in routes.shortest_from(tensor.loop) if self.from_loops else routes.onward:
             self._follow(transform)
         outer = self._take(routes.wanted)
         free = [*self.spare, *(end.axis for end in self.ends.values())]
@@ -228,20 +256,11 @@ class _RouteWalker:
         ends = [self.ends.get(group) for group in self.routes.groups(transform.outputs)]
         if not all(end and not self.editor.axes[end.axis].is_broadcast for end in ends):
             return
-        match transform:
-            case Resize(source, resized, left, right):
-                self._resize(resized, source, -left, -right)
-                return
-            case Split():
-                made: Sequence[AxisId] = [
-                    self.editor.merge(*self._of_one_kind(self._take(transform.outputs)))
-                ]
-            case Merge(inner=inner):
-                made = self.editor.split(self._take(transform.outputs)[0], self.routes.axes[inner].extent)
-            case Additional():
-                return
-            case _:
-                assert_never(transform)
+        if isinstance(transform, Resize):
+            self._resize(transform.resized, transform.source, -transform.left, -transform.right)
+            return
+        outputs = self._of_one_kind(self._take(transform.outputs))
+        made = self.editor.undo(transform, outputs, self.routes.axes[transform.inputs[-1]].extent)
         self.twins += zip(made, transform.inputs, strict=True)
         self._put(transform.inputs, made)
 
@@ -251,7 +270,14 @@ class _RouteWalker:
         if isinstance(transform, Resize):
             self._resize(transform.source, transform.resized, transform.left, transform.right)
             return
-        inputs = self._of_one_kind(self._take(transform.inputs))
+        present = [group in self.ends for group in self.routes.groups(transform.inputs)]
+        inputs = self._take(transform.inputs)
+        if isinstance(swizzle := transform, Swizzle) and (
+            not all(present) or self.editor.swizzle_obstacle(inputs[0], inputs[1], swizzle.kind)
+        ):
+            self._put(compress(swizzle.outputs, present), inputs)
+            return
+        inputs = self._of_one_kind(inputs)
         if len(inputs) < len(transform.inputs):  # a merge with a missing axis is forwarded, as in propagation
             self._put(transform.outputs, inputs)
             return
@@ -277,7 +303,7 @@ class _RouteWalker:
             return end.axis
         if axis.is_reduction:
             raise self._refusal(f"that would resize its reduction {axis.name}")
-        if bounds(end.left)[0] < 0 or bounds(end.right)[0] < 0:
+        if not self.from_loops and min(bounds(end.left)[0], bounds(end.right)[0]) < 0:
             raise self._refusal(f"they may not reach every element along {axis.name}")
         resized = self.editor.resize(end.axis, end.left, end.right)
         self.twins.append((resized, end.like))

@@ -24,7 +24,7 @@ from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, working
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.propagate import replay_along
 from workbench.schedule.primitives import inline_position, loops
@@ -234,8 +234,8 @@ def _follow(
                 if given[1:]:
                     builder.do(loops.MergeAxes(tensor.id, *places))
                 twins[merged] = builder.state[tensor.id].loop[min(places)]
-            case Resize() | Additional():
-                pass  # the tensor gets no counterpart of a resized loop
+            case Resize() | Swizzle() | Additional():
+                pass  # the tensor gets no counterpart of a resized or swizzled loop
             case _:
                 assert_never(transform)
     followed = [at for at, axis in enumerate(producer.loop[:position]) if axis in twins]

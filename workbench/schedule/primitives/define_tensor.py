@@ -17,7 +17,7 @@ from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Outcome, TensorStep
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Resize, Transform
+from workbench.ir.transforms import Resize, Swizzle, Transform
 from workbench.ops.arguments import extent, format_shape
 from workbench.ops.builder import Builder, array_domain, new_axis
 from workbench.ops.compute import element
@@ -137,7 +137,7 @@ class DefineTensor(TensorStep):
         for axis in transform.inputs if transform.only_regroups else ():
             if expanded := editor.axes[axis].expanded:  # as in any reshape, its copies become real
                 editor.update(axis, extent=expanded, expanded=None, kind=AxisKind.ITERATION)
-        if editor.replay(transform, transform.inputs) != transform.outputs:
+        if isinstance(transform, Swizzle) or editor.replay(transform, transform.inputs) != transform.outputs:
             raise self._malformed("a transform does not fit its axes")
         for axis in () if transform.only_regroups else transform.outputs:  # `N + (min(N, 2) - N)` is short
             editor.update(axis, extent=simplify(editor.axes[axis].extent))

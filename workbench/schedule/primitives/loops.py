@@ -23,7 +23,7 @@ from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Memory, Root, Storage, Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Tail, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, Tail, Transform
 from workbench.ops.arguments import extent
 from workbench.schedule.primitives.define import require_order
 from workbench.schedule.primitives.inline_position import Uninline, shared_loops
@@ -257,7 +257,7 @@ class SetLoops(Step):
             if made != transform.outputs:
                 raise _malformed(old, "a transform does not fit its axes")
         for axis, twin in self.twins:
-            if axis in old.axes or axis not in editor.axes or not _may_equal(state, editor.axes[axis], twin):
+            if axis in old.axes or axis not in editor.axes or not may_equal(state, editor.axes[axis], twin):
                 raise _malformed(old, "an axis does not have the extent of the one that it stands for")
             editor.update(axis, twin=twin)
         new = editor.finish(old, self.loop)
@@ -288,6 +288,8 @@ def _fits(editor: DomainEditor, transform: Transform) -> bool:
             return all(reductions) or not any(reductions)
         case Resize():
             return not any(reductions)
+        case Swizzle(x, y, kind=kind):
+            return editor.swizzle_obstacle(x, y, kind) is None
         case Additional(extent=size):
             extent(size, "The extent of an additional axis")
             return True
@@ -295,7 +297,7 @@ def _fits(editor: DomainEditor, transform: Transform) -> bool:
             assert_never(transform)
 
 
-def _may_equal(state: State, axis: IterDomain, twin: AxisId) -> bool:
+def may_equal(state: State, axis: IterDomain, twin: AxisId) -> bool:
     """Extents that only the sizes of a call can tell apart are compared then, by `check_sizes`."""
     if twin not in state.axes:
         return False
@@ -416,7 +418,11 @@ class SetAllocationOrder(Step):
         subject, nouns = f"The allocation order of {tensor.name}", ("logical axis", "logical axes")
         require_order(self.order, len(tensor.logical), subject, *nouns, tensors=[tensor.id])
         allocation = tuple(tensor.logical[axis] for axis in self.order)
-        tensor = tensor.with_domains(allocation=allocation, is_allocation_chosen=True)
+        gaps = frozenset(tensor.logical[axis] for axis in tensor.noncontiguous)
+        domains = replace(
+            tensor.domains, allocation=allocation, noncontiguous=gaps, is_allocation_chosen=True
+        )
+        tensor = replace(tensor, domains=domains.pruned())
         return state.with_tensors(tensor.with_provenance(order_choice=None))
 
 

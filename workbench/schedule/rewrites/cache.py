@@ -186,6 +186,7 @@ class CacheWrite(TensorStep):
         stage = copies.new_stage(state, tensor, self.memory, self.keep_loops).with_storage(memory=self.memory)
         if self.keep_loops:
             domains = TensorDomain(tensor.axes, tensor.root, tensor.logical, tensor.loop, tensor.transforms)
+            domains = domains.pruned()
             cache = stage.redefined(replace(tensor.op, outputs=(stage.id,)), domains)
             load = aligned(cache)
         else:

@@ -37,16 +37,19 @@ class DomainClone:
         twins = self.twins if starts is None else {axis: self.twins[axis] for axis in starts}
         return twins_of(model.loop, self.editor.follow(model, twins))
 
-    def finish(self, loop: Sequence[AxisId], allocation: tuple[AxisId, ...] | None = None) -> TensorDomain:
-        """`allocation` orders the original axes. Any new axis that it leaves out goes innermost."""
-        root, transforms = self.root, tuple(self.editor.transforms)
-        order = allocation and tuple(dict.fromkeys((*twins_of(allocation, self.twins), *root)))
-        return TensorDomain(self.editor.axes, root, root, tuple(loop), transforms, order).pruned()
+    def finish(self, loop: Sequence[AxisId], model: Tensor) -> TensorDomain:
+        """The new axes lie in memory as those of `model` do. Any that it leaves out goes innermost."""
+        root, stored = self.root, self.editor.allocation_like(model, self.twins)
+        domains = TensorDomain(self.editor.axes, root, root, tuple(loop), tuple(self.editor.transforms))
+        if stored is not None:
+            used = {axis for transform in domains.history(stored) for axis in transform.inputs}
+            stored = (*stored, *(axis for axis in root if axis not in used and axis not in stored))
+        return replace(domains, allocation=stored).pruned()
 
     def redefine(self, tensor: Tensor, op: Op, loop: Sequence[AxisId]) -> Tensor:
         """`tensor`, computed by `op` over the new axes, which keep the order in memory of the old ones."""
         domains = replace(
-            self.finish(loop, tensor.allocation),
+            self.finish(loop, tensor),
             is_allocation_chosen=tensor.domains.is_allocation_chosen,
             needed_order=tensor.needed_order and twins_of(tensor.needed_order, self.twins),
         )
@@ -63,7 +66,7 @@ def copy_of(state: State, source: Tensor, id_: TensorId | None = None) -> Tensor
     """A tensor that copies `source`, with its loops and its layout. By default it has the next id."""
     id_, clone = state.next_tensor if id_ is None else id_, clone_domain(state, source.domain(source.visible))
     op = Op(OpKind.SET, "set", (id_,), (aligned(source),))
-    copy = Tensor(id_, state.free_name(), source.dtype, op, clone.finish(clone.root, source.allocation))
+    copy = Tensor(id_, state.free_name(), source.dtype, op, clone.finish(clone.root, source))
     replay = replay_consumer(Pairing(source, copy), len(source.loop), clone.editor.next_axis)
     for transform in replay.transforms:
         clone.editor.replay(transform, transform.inputs)

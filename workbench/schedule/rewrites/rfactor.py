@@ -82,7 +82,7 @@ class _Stages:
         cuts = model.history(factored, since=model.logical)
         self.between = _transformed(model.logical, cuts)  # the logical domain of the first stage
         self.kept = [axis for axis in self.between if axis not in factored]  # the root of the second
-        self.allocation = model.allocation and _transformed(model.allocation, cuts)
+        self.allocation = model.allocation and _transformed(model.in_memory, cuts)
 
     def first(self, state: State, op: Op) -> Tensor:
         """The next output of the op that computes the partial results."""
@@ -117,8 +117,15 @@ class _Stages:
         clone, twins = self._cloned(state, self.kept)
         of_model = dict(zip(tensor.visible, self.model.visible, strict=True))
         needed = tensor.needed_order and twins_of(tensor.needed_order, of_model)
-        tensor = tensor.with_domains(allocation=self.allocation, needed_order=needed)
-        return clone.redefine(tensor, op, twins_of(self.model.loop, twins))
+        loop = twins_of(self.model.loop, twins)
+        if tensor.domains.is_allocation_transformed:
+            own = {axis: twins[like] for axis, like in of_model.items()}
+            reduced = {axis: twin for axis, twin in clone.twins.items() if twin not in own.values()}
+            by_twin = {twin: axis for axis, twin in (own | reduced).items()}
+            return DomainClone(clone.editor, {by_twin[x]: x for x in clone.root}).redefine(tensor, op, loop)
+        # The order is that of the first stage's logical axes, which are the root axes here.
+        order = {"logical": self.between, "allocation": self.allocation, "needed_order": needed}
+        return clone.redefine(tensor.with_domains(**order), op, loop)
 
     def moved(self, epilogue: Expr) -> Expr:
         """The epilogue over the root of the second stage."""

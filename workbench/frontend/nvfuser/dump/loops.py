@@ -10,11 +10,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import assert_never
 
 from workbench.analysis.dataflow import in_use
-from workbench.arith.evaluate import evaluate, fold
-from workbench.arith.expr import ZERO, Expr, Number
+from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import Expr, Number
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.nvfuser.dump.definition.views import translated
 from workbench.frontend.nvfuser.dump.draft import Draft
@@ -25,7 +24,7 @@ from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.state import State
 from workbench.ir.step import Transition, take_step
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Transform
+from workbench.ir.transforms import Merge, Split, Transform
 from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetLoops, SplitAxis
 
@@ -189,7 +188,7 @@ def _whole_domain(state: State, target: Target, model: Tensor | None = None) -> 
         for made in reversed(domains.between((), domains.root)):
             if pairs.keys() >= set(made.outputs) and pairs.keys().isdisjoint(made.inputs):
                 inner = aliases(printed[made.inputs[-1]].extent)
-                undone = _undone(editor, translated(made, aliases), pairs, inner)
+                undone = editor.undo(translated(made, aliases), [pairs[x] for x in made.outputs], inner)
                 pairs.update(zip(made.inputs, undone, strict=True))
 
     def ours(axis: AxisId) -> AxisId:
@@ -209,23 +208,6 @@ def _whole_domain(state: State, target: Target, model: Tensor | None = None) -> 
         if axis not in tensor.axes and editor.axes[axis].kind is other.kind
     ]
     return SetLoops(tensor.id, tuple(editor.transforms[len(tensor.transforms) :]), loop, tuple(twins))
-
-
-def _undone(
-    editor: DomainEditor, made: Transform, pairs: Mapping[AxisId, AxisId], inner: Expr
-) -> Sequence[AxisId]:
-    """The inputs of a transform, made from its outputs. `inner` is the extent of its last input."""
-    match made:
-        case Split():
-            return [editor.merge(pairs[made.outer], pairs[made.inner])]
-        case Merge():
-            return editor.split(pairs[made.merged], inner)
-        case Resize():
-            left, right = (fold("sub", ZERO, width) for width in (made.left, made.right))
-            return [editor.resize(pairs[made.resized], left, right)]
-        case Additional():
-            return []
-    assert_never(made)
 
 
 def transform(
