@@ -73,7 +73,7 @@ def _logged(state: State, log: Log, segment: Segment) -> Pair:
 
 def _by_name(state: State, segment: Segment, renamed: Mapping[str, str]) -> dict[str, Tensor]:
     own = {state[id_].name: state[id_] for id_ in (*segment.inputs, *segment.tensors)}
-    given = {state[id_].name: state[id_] for id_ in state.inputs if not isinstance(id_, Symbol)}
+    given = {tensor.name: tensor for tensor in state.input_tensors}
     return given | own | {printed: x for printed, name in renamed.items() if (x := state.named(name))}
 
 
@@ -98,7 +98,7 @@ def _quoted(state: State, source: Source) -> Pair:
 
 def _fitted(state: State, segment: Segment, kernel: QuotedKernel, is_printed: bool) -> dict[str, Tensor]:
     """nvFuser passes the inputs and then the outputs. A dump's tensors have the kernel's own names."""
-    inputs = [state[id_] for id_ in state.inputs if not isinstance(id_, Symbol)]
+    inputs = state.input_tensors
     passed = [parameter for parameter in kernel.parameters if parameter.rank is not None]
     outputs = [state[id_] for id_ in dict.fromkeys(state.outputs) if not state[id_].is_input]
     named = _by_name(state, segment, {}) if is_printed else {}

@@ -134,7 +134,7 @@ class Audit:
             if report.problems and pair is not self.pairs[-1]:
                 report.notes.append(f"The segments after {pair.title} were not run.")
                 break
-        shapes = (self.state[id_].shape for id_ in self.state.inputs if not isinstance(id_, Symbol))
+        shapes = (tensor.shape for tensor in self.state.input_tensors)
         if any(x.kind not in _UNREAD for x in report.problems) and any(find(Symbol, *x) for x in shapes):
             report.notes.append(_OTHER_SIZES)
         if all(id_ in self._arrays for id_ in self.state.outputs):

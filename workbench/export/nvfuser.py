@@ -13,7 +13,7 @@ import itertools
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn
 
 from workbench.analysis.sizes import example_sizes
@@ -281,15 +281,14 @@ class Writer(ABC):
         layout = tensor.example_layout(tuple(map(self.length, tensor.shape)))
         if contradiction := tensor.contradiction(layout):
             self.notes[f"nvFuser refuses this argument: {contradiction!a}"] = None
-        is_dense = layout.lies_as(ArrayLayout.dense(layout.shape))
+        shape, view = allocation_and_view(layout, self.argument)
         array = self.syntax["randn" if tensor.dtype.is_float else "randint"].format(
-            shape=self.argument(layout.shape if is_dense else [layout.storage_size]),
+            shape=shape,
             limit=2 if tensor.dtype is DType.BOOL else self._index_limit(),
             dtype=tensor.dtype,
             aten_type=TYPES[tensor.dtype].aten,
         )
-        view = [layout.shape, layout.strides, layout.offset][: 3 if layout.offset else 2]
-        return array if is_dense else f"{array}.as_strided({', '.join(map(self.argument, view))})"
+        return array + view
 
     def _index_limit(self) -> int:
         """Example integers stay below this, so that any of them can serve as an index."""
@@ -321,6 +320,14 @@ def _of_kind(expr: Expr, like: DType) -> Expr:
     if (expr.dtype.is_float, expr.dtype.is_integer) == (like.is_float, like.is_integer):
         return expr
     return cast(expr, DType.FLOAT64 if like.is_float else DType.INT64 if like.is_integer else like)
+
+
+def allocation_and_view(layout: ArrayLayout, spell: Callable[[Any], str]) -> tuple[str, str]:
+    """The shape that PyTorch is to allocate, and the call, if any, that then gives the array its layout."""
+    if layout.lies_as(ArrayLayout.dense(layout.shape)):
+        return spell(list(layout.shape)), ""
+    view = [list(layout.shape), list(layout.strides), layout.offset][: 3 if layout.offset else 2]
+    return spell([layout.storage_size]), f".as_strided({', '.join(map(spell, view))})"
 
 
 def stride_order(tensor: Tensor) -> list[int]:

@@ -6,7 +6,7 @@ These are only candidates: `retrace` takes each on trial, and keeps the first th
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, assert_never
+from typing import Any
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ZERO, Expr
@@ -17,7 +17,7 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle
+from workbench.ir.transforms import Resize
 from workbench.ops.formulas import FORMULAS
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.policies.inline import POLICIES, ComputeWith, InlineAt, InlineMost
@@ -28,7 +28,7 @@ from workbench.schedule.primitives.inline_position import (
     SetPromotion,
     Uninline,
 )
-from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SetLoops, SplitAxis
+from workbench.schedule.primitives.loops import SetAllocationOrder, SetLoops, splits_and_merges
 from workbench.schedule.primitives.segment import Cut, Segment
 from workbench.schedule.rewrites.cache import CacheAfter, CacheRead
 from workbench.schedule.rewrites.rfactor import RFactor
@@ -38,7 +38,7 @@ def public_steps(state: State, step: Step) -> Iterator[list[Step]]:
     """The calls that a person would make in the place of a primitive that a policy expanded into."""
     idle = SetSizes(()), SetPromotion(state.promotion), OrderInputs(tuple(range(len(state.inputs))))
     if isinstance(step, SetLoops) and not step.twins:
-        yield _transforms(state, step)
+        yield splits_and_merges(step.tensor, state[step.tensor].loop, step.transforms, step.loop) or []
     elif step in idle:
         yield []
     elif isinstance(step, ChooseOrder):
@@ -62,36 +62,11 @@ def public_steps(state: State, step: Step) -> Iterator[list[Step]]:
             yield [InlineMost(policy, tuple(id_ for id_, _ in step.positions))]
 
 
-def _transforms(state: State, step: SetLoops) -> list[Step]:
-    """The splits, merges and reordering that lead to the new loops, or none if they start elsewhere."""
-    loop, steps = list(state[step.tensor].loop), list[Step]()
-    for transform in step.transforms:
-        if not set(loop) >= set(transform.inputs):
-            return []
-        places = [loop.index(axis) for axis in transform.inputs]
-        match transform:
-            case Split(factor=factor, factor_is_inner=inner, tail=tail):
-                steps.append(SplitAxis(step.tensor, places[0], factor, inner, tail))
-            case Merge():
-                second = None if places[1] == places[0] + 1 else places[1]
-                steps.append(MergeAxes(step.tensor, places[0], second))
-            case Resize() | Swizzle() | Additional():
-                return []
-            case _:
-                assert_never(transform)
-        loop = [axis for axis in loop if axis not in transform.inputs]
-        loop[min(places) : min(places)] = transform.outputs
-    if set(loop) != set(step.loop):
-        return []
-    moves = tuple((old, new) for old, axis in enumerate(loop) if (new := step.loop.index(axis)) != old)
-    return [*steps, Reorder(step.tensor, moves)] if moves else steps
-
-
 def plain_copies(state: State, step: Step) -> Iterator[list[Step]]:
     """A cache is refused if its readers are left out of a selection, so it becomes a copy that none reads."""
     if isinstance(step, CacheAfter | CacheRead):
         source, copy = state[step.tensor], Define("set", (TensorRef(step.tensor),), names=step.names)
-        order = (source.visible.index(x) for x in source.in_memory if x in source.visible)
+        order = (source.visible.index(x) for x in source.allocation or () if x in source.visible)
         yield [copy]
         yield [copy, SetAllocationOrder(state.next_tensor, tuple(order))]
 

@@ -186,6 +186,11 @@ class State:
         """The tensors that are gone because their formulas went into others, in the order that they went."""
         return {id_: gone for id_, gone in self.gone.items() if isinstance(gone, InlinedTensor)}
 
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        """The inputs that are not scalars, in order."""
+        return [self[item] for item in self.inputs if not isinstance(item, Symbol)]
+
     @cached_property
     def output_ids(self) -> frozenset[TensorId]:
         return frozenset(self.outputs)

@@ -12,7 +12,7 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.compilers.nvfuser.question import Argument, ExampleArray, Question
-from workbench.export.nvfuser import format_float
+from workbench.export.nvfuser import allocation_and_view, format_float
 from workbench.frontend.nvfuser.python.library import LIBRARY
 from workbench.frontend.nvfuser.python.transcript import (
     INDEX,
@@ -23,7 +23,6 @@ from workbench.frontend.nvfuser.python.transcript import (
     FusionCall,
     Value,
 )
-from workbench.ir.strides import ArrayLayout
 
 LEGACY, DIRECT = "nvfuser", "nvfuser_direct"
 
@@ -273,10 +272,6 @@ def _call_code(call: FusionCall) -> str:
 def _input_code(argument: Argument, is_cpu: bool) -> str:
     if not isinstance(argument, ExampleArray):
         return _code(argument)
-    layout, dtype = argument.layout, argument.dtype
-    is_dense = layout.lies_as(ArrayLayout.dense(layout.shape))
-    shape = list(layout.shape) if is_dense else [layout.storage_size]
+    (shape, view), dtype = allocation_and_view(argument.layout, str), argument.dtype
     maker = "randn" if dtype.is_float else "ones" if dtype is DType.BOOL else "zeros"  # 0 is a valid index
-    array = f"torch.{maker}({shape}, dtype=torch.{dtype}, device={'cpu' if is_cpu else 'cuda'!r})"
-    view = [list(layout.shape), list(layout.strides), layout.offset][: 3 if layout.offset else 2]
-    return array if is_dense else f"{array}.as_strided({', '.join(map(str, view))})"
+    return f"torch.{maker}({shape}, dtype=torch.{dtype}, device={'cpu' if is_cpu else 'cuda'!r}){view}"

@@ -4,7 +4,7 @@ The examples show a loop domain as the extents of its loops, outermost first.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import assert_never
@@ -159,6 +159,32 @@ class Reorder(Step):
             if new != old:
                 require_free(state, tensor, new, "reorder")
         return state.with_tensors(tensor.with_domains(loop=tuple(tensor.loop[old] for old in order)))
+
+
+def splits_and_merges(
+    tensor: TensorId, start: Sequence[AxisId], transforms: Iterable[Transform], end: Sequence[AxisId]
+) -> list[Step] | None:
+    """The steps that take a tensor's loops from `start` to `end`, if these transforms can do it in turn.
+
+    >>> splits_and_merges(0, [5, 6], [Merge(6, 5, 7)], [7])
+    [MergeAxes(tensor=0, outer=1, inner=0)]
+    """
+    loop, steps = list(start), list[Step]()
+    for transform in transforms:
+        places = [loop.index(axis) for axis in dict.fromkeys(transform.inputs) if axis in loop]
+        match transform, places:
+            case Split(factor=factor, factor_is_inner=is_inner, tail=tail), [place]:
+                steps.append(SplitAxis(tensor, place, factor, is_inner, tail))
+            case Merge(), [outer, inner]:
+                steps.append(MergeAxes(tensor, outer, None if inner == outer + 1 else inner))
+            case _:
+                return None
+        loop = [axis for axis in loop if axis not in transform.inputs]
+        loop[min(places) : min(places)] = transform.outputs
+    if sorted(loop) != sorted(end):
+        return None
+    moves = tuple((old, new) for old, axis in enumerate(loop) if (new := end.index(axis)) != old)
+    return [*steps, Reorder(tensor, moves)] if moves else steps
 
 
 class Tile(Composite):

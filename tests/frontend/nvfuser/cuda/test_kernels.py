@@ -14,7 +14,8 @@ from support.paths import DATA
 from workbench.analysis.sizes import propagate_sizes
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Const
-from workbench.frontend.nvfuser.dump import Surroundings, launch_sizes, pad_fills, parse, read_dump
+from workbench.frontend.nvfuser.dump import Surroundings, launch_sizes, parse, read_dump
+from workbench.frontend.nvfuser.log.fills import pad_fills
 from workbench.ir.transforms import Resize
 from workbench.schedule.primitives.loops import SetLoops
 

@@ -129,15 +129,16 @@ class _Helper:
         return cells
 
     def reduce(
-        self,
-        outputs: list[Cell],
-        values: Sequence[Expr],
-        op: Syntax,
-        rest: Sequence[Syntax],
-        to_all: bool = False,
+        self, output: Syntax, value: Syntax, op: Syntax, rest: Sequence[Syntax], size: int | None = None
     ) -> None:
-        """`rest` has one predicate or two, and the initial value. The leader adds the total to its output."""
-        scope, dtype = self.scope, outputs[0].dtype
+        """`rest` has one predicate or two, and the initial value. The leader adds the total to its output.
+
+        A grouped reduction has `size` outputs. Within one warp there is no barrier, and all get the total.
+        """
+        scope, to_all = self.scope, not self.sync.is_barrier
+        outputs = [scope.cell(output)] if size is None else self.group(output, size)
+        values = [scope.number(value)] if size is None else self.group(value, size)
+        dtype = outputs[0].dtype
         reads, writes = scope.condition(rest[0]), scope.condition(rest[-2])
         combine, initial = self.operator(op, dtype), cast(scope.number(rest[-1]), dtype)
         totals = self.meet(values, [initial] * len(outputs), reads, combine)
@@ -168,9 +169,8 @@ def _barrier(helper: _Helper) -> None:
 
 def _block_reduce(helper: _Helper) -> None:
     output, value, op, workspace, *rest = helper.arguments
-    scope = helper.scope
-    helper.spoil(workspace, scope.cell(output).dtype)
-    helper.over(helper.axes(0), aligned_at=3).reduce([scope.cell(output)], [scope.number(value)], op, rest)
+    helper.spoil(workspace, helper.scope.cell(output).dtype)
+    helper.over(helper.axes(0), aligned_at=3).reduce(output, value, op, rest)
 
 
 def _grouped_block_reduce(helper: _Helper) -> None:
@@ -179,7 +179,7 @@ def _grouped_block_reduce(helper: _Helper) -> None:
     template = helper.called.template
     size, threads = helper.scope.constant(template[-1]), helper.axes(0) if len(template) > 2 else _Y
     met = helper.over(threads, aligned_at=len(template) - 2)
-    met.reduce(helper.group(output, size), helper.group(value, size), op, rest)
+    met.reduce(output, value, op, rest, size)
 
 
 def _warp_reduce(helper: _Helper) -> None:
@@ -196,7 +196,7 @@ def _warp_reduce(helper: _Helper) -> None:
     if not is_single:
         helper.spoil(workspace, scope.cell(output).dtype, WARP)
     met = helper.over(_X if is_flat else (True, True, False), is_barrier=not is_single)
-    met.reduce([scope.cell(output)], [scope.number(value)], op, rest, to_all=is_single)
+    met.reduce(output, value, op, rest)
 
 
 def _grid_reduce(helper: _Helper) -> None:
@@ -205,25 +205,22 @@ def _grid_reduce(helper: _Helper) -> None:
     if helper.called.name == "gridReduce":
         if any(met.sync.threads):
             met.spoil(workspace, scope.cell(output).dtype)
-        return met.reduce([scope.cell(output)], [scope.number(value)], op, rest[:3])
+        return met.reduce(output, value, op, rest[:3])
     size = scope.constant(helper.called.template[-1])
-    return met.reduce(helper.group(output, size), helper.group(value, size), op, rest[:3])
+    return met.reduce(output, value, op, rest[:3], size)
 
 
 def _grid_reduce_pair(helper: _Helper) -> None:
-    scope, arguments = helper.scope, helper.arguments
+    arguments = helper.arguments
     met = helper.over(helper.axes(3), helper.axes(0), 7, all_wait=helper.flag(6))
     for output, value, initial, op, _ in (arguments[:5], arguments[5:10]):
-        met.reduce([scope.cell(output)], [scope.number(value)], op, [*arguments[12:14], initial])
+        met.reduce(output, value, op, [*arguments[12:14], initial])
 
 
 def _broadcast(helper: _Helper) -> None:
     scope, is_grid = helper.scope, helper.called.name == "broadcast"
-    met = (
-        helper.over(helper.axes(3), helper.axes(0), 6)
-        if is_grid
-        else helper.over(helper.axes(0), aligned_at=3)
-    )
+    first = helper.axes(0)
+    met = helper.over(helper.axes(3), first, 6) if is_grid else helper.over(first, aligned_at=3)
     output, value = scope.cell(helper.arguments[0]), scope.number(helper.arguments[1])
     takes_part = scope.condition(helper.arguments[-1])
     nothing = scope.local(met.sync.line, f"the value that {met.sync.name} sends", output.dtype)
@@ -244,13 +241,10 @@ def _welford_step(helper: _Helper) -> None:
     scope = helper.scope
     mean, squares, _ = cells = list(map(scope.cell, helper.arguments[:3]))
     value, share, new_count, *guard = map(scope.number, helper.arguments[3:])
-    value = (
-        call("where", cast(guard[0], DType.BOOL), cast(value, mean.dtype), mean)
-        if guard
-        else cast(value, mean.dtype)
-    )
+    holds, value = cast(guard[0], DType.BOOL) if guard else TRUE, cast(value, mean.dtype)
+    value = call("where", holds, value, mean) if guard else value
     new_mean = mean + (value - mean) * cast(share, mean.dtype)
-    writes = cast(guard[0], DType.BOOL) if guard and helper.flag(1) else TRUE
+    writes = holds if helper.flag(1) else TRUE
     scope.assign(
         helper.sync.line, cells, [new_mean, squares + (value - mean) * (value - new_mean), new_count], writes
     )

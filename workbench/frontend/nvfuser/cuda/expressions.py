@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import count
 
 from workbench.arith.dtypes import DType
-from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import FALSE, TRUE, ZERO, Const, Expr, as_int, call, cast, find
+from workbench.arith.evaluate import evaluate, fold_all
+from workbench.arith.expr import FALSE, TRUE, ZERO, Const, Expr, all_of, as_int, call, cast, find
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.syntax import Syntax
 from workbench.frontend.nvfuser.cuda.functions import CONSTANTS, scalar_function, select
@@ -26,24 +27,14 @@ from workbench.frontend.nvfuser.cuda.values import (
     promoted,
 )
 from workbench.ir.tensor import Memory
+from workbench.ir_text.spellings import OPERATORS
 from workbench.lower import thread_ir as tir
 from workbench.lower.kernel_ir import Buffer, Cell, Launch
+from workbench.ops.formulas import FORMULAS
 
 _INTEGER = re.compile(r"(-?(?:0[xX][\da-fA-F]{1,16}|0|[1-9]\d{0,19}))([uUlL]*)")
 _LITERAL_TYPES = (DType.INT32, DType.UINT32, DType.INT64, DType.UINT64)  # the first that holds it
 _FLOAT = re.compile(r"(-?(?=\d*[.eE])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)([fF]?)")
-_ARITHMETIC = {
-    "+": "add",
-    "-": "sub",
-    "*": "mul",
-    "/": "div",
-    "%": "fmod",
-    "<": "lt",
-    "<=": "le",
-    "==": "eq",
-    "!=": "ne",
-}
-_BITWISE = {"&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,15 +68,13 @@ class Invocation:
 
 class Scope:
     def __init__(self, launch: Launch) -> None:
-        def point(values: list[Expr]) -> Value:
+        def point(values: Iterable[Expr]) -> Value:
             return {axis: cast(x, DType.UINT32) for axis, x in zip("xyz", values, strict=True)}
 
         self.launch, self.body = launch, list[tir.Statement]()
         self.names = ChainMap[str, Value](dict(CONSTANTS))
-        self.names["threadIdx"], self.names["blockIdx"] = (
-            point([*launch.thread_vars]),
-            point([*launch.block_vars]),
-        )
+        self.names["threadIdx"] = point(launch.thread_vars)
+        self.names["blockIdx"] = point(launch.block_vars)
         self.names["blockDim"] = point([Const(extent) for extent in launch.block])
         self.names["gridDim"] = point([Const(extent) for extent in launch.grid])
         self._places = {cast(x, DType.UINT32): x for x in (*launch.thread_vars, *launch.block_vars)}
@@ -250,21 +239,19 @@ class Scope:
         axes = [axis for axis, flag in zip("xyz", called.template, strict=True) if self.constant(flag)]
         points = [point for point in map(self.value, called.arguments) if isinstance(point, dict)]
         parts = [[part for point in points if isinstance(part := point.get(x), Expr)] for x in axes[::-1]]
-        results: dict[str, Expr] = {
-            "maskedOffset": ZERO,
-            "maskedSize": Const(1),
-            "maskedIsZero": TRUE,
-            "maskedIsLast": TRUE,
-        }
-        if called.name not in results or not all(parts):
+        if not all(parts):
             raise called.unknown
-        for along in parts:
-            index, extent = cast(along[0], INDEX), cast(along[-1], INDEX)
-            results["maskedOffset"] = results["maskedOffset"] * extent + index
-            results["maskedSize"] *= extent
-            results["maskedIsZero"] = call("and", results["maskedIsZero"], call("eq", index, 0))
-            results["maskedIsLast"] = call("and", results["maskedIsLast"], call("eq", index, extent - 1))
-        return results[called.name]
+        along = [(cast(part[0], INDEX), cast(part[-1], INDEX)) for part in parts]
+        match called.name:
+            case "maskedOffset":
+                return reduce(lambda offset, axis: offset * axis[1] + axis[0], along, ZERO)
+            case "maskedSize":
+                return fold_all("mul", (extent for _, extent in along))
+            case "maskedIsZero":
+                return all_of(call("eq", index, 0) for index, _ in along)
+            case "maskedIsLast":
+                return all_of(call("eq", index, extent - 1) for index, extent in along)
+        raise called.unknown
 
 
 def binary(node: Syntax, sign: str, a: Expr, b: Expr) -> Expr:
@@ -273,19 +260,15 @@ def binary(node: Syntax, sign: str, a: Expr, b: Expr) -> Expr:
         if any(x.buffer.memory is not Memory.LOCAL or x.buffer.label.startswith("T") for x in find(Cell, b)):
             return call("where", a, b, FALSE) if sign == "&&" else call("where", a, TRUE, b)
         return call("and" if sign == "&&" else "or", a, b)
-    if sign in (">", ">="):
-        return binary(node, sign.replace(">", "<"), b, a)
     x, y = promoted(a, b)
     if sign == "|" and a.dtype.is_half and a.dtype == b.dtype:
         return cast(x + y, a.dtype)  # how `cat` joins its padded parts, of which all but one are zero
     if sign in ("<<", ">>") and not x.dtype.is_float:
         [x] = promoted(a)  # the count has no say in the type
         y = cast(b, x.dtype)
-    if sign in _BITWISE and not x.dtype.is_float:
-        return call(_BITWISE[sign], x, y)
-    if sign not in _ARITHMETIC:
+    if sign not in OPERATORS or (x.dtype.is_float and OPERATORS[sign].startswith("bitwise")):
         raise not_modelled(node)
-    return call(_ARITHMETIC[sign], x, y)
+    return FORMULAS[OPERATORS[sign]].body(x, y)
 
 
 def _unary(node: Syntax, value: Expr) -> Expr:

@@ -10,7 +10,7 @@ from workbench.diagnostics import Kind, refusal
 from workbench.frontend.cpp.syntax import Syntax, syntax_error
 from workbench.frontend.nvfuser.cuda.collectives import COLLECTIVES
 from workbench.frontend.nvfuser.cuda.expressions import Invocation, Scope, binary
-from workbench.frontend.nvfuser.cuda.locating import QuotedKernel
+from workbench.frontend.nvfuser.cuda.kernels import QuotedKernel
 from workbench.frontend.nvfuser.cuda.transfers import TRANSFERS, assembly
 from workbench.frontend.nvfuser.cuda.values import (
     INDEX,
@@ -55,13 +55,8 @@ def _passed(name: str, argument: Argument) -> Value:
     sizes, strides = (
         lacking if x is None else tuple(map(Const, x)) for x in (argument.sizes, argument.strides)
     )
-    return {
-        "data": Pointer(argument.buffer),
-        "logical_size": sizes,
-        "size": sizes,
-        "alloc_stride": strides,
-        "stride": strides,
-    }
+    older = {"size": sizes, "stride": strides}
+    return {"data": Pointer(argument.buffer), "logical_size": sizes, "alloc_stride": strides, **older}
 
 
 def _block(scope: Scope, node: Syntax) -> tir.Body:
@@ -73,12 +68,8 @@ def _block(scope: Scope, node: Syntax) -> tir.Body:
 
 
 def _statement(scope: Scope, node: Syntax) -> None:
-    if (
-        node.is_broken
-        and node.kind != "compound_statement"
-        and "body" not in node.fields
-        and node.kind != "if_statement"
-    ):
+    has_parts = node.kind in ("compound_statement", "if_statement") or "body" in node.fields
+    if node.is_broken and not has_parts:
         raise syntax_error(node.text)
     match node.kind:
         case "compound_statement":
@@ -108,12 +99,9 @@ def _loop(scope: Scope, node: Syntax) -> None:
     var = Var(scope.unique(name), 0)
     with scope.block():
         scope.names[name] = var
-        if "".join(update.text.split()) in (f"++{name}", f"{name}++"):
+        if (text := "".join(update.text.split())) in (f"++{name}", f"{name}++"):
             step: Expr = ONE
-        elif update.kind == "assignment_expression" and (update["left"].text, update["operator"].text) == (
-            name,
-            "+=",
-        ):
+        elif update.kind == "assignment_expression" and text.startswith(f"{name}+="):
             step = cast(scope.number(update["right"]), INDEX)
         else:
             raise not_modelled(update)

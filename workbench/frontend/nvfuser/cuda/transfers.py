@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from workbench.arith.expr import ONE, TRUE, ZERO, Const, Expr, Var, call
 from workbench.frontend.cpp.syntax import Syntax
@@ -27,18 +28,10 @@ def _width(scope: Scope, called: Invocation) -> int:
     return width
 
 
-def _copy(
-    scope: Scope,
-    node: Syntax,
-    target: Pointer,
-    source: Pointer,
-    width: int,
-    is_async: bool = False,
-    reads: Expr = TRUE,
-) -> None:
+def _copy(scope: Scope, node: Syntax, target: Pointer, source: Pointer, width: int, **how: Any) -> None:
     if target.buffer.dtype != source.buffer.dtype:
         raise not_modelled(node, "A copy between two types")
-    scope.body.append(tir.Copy(node.line, target.cell, source.cell, width, is_async, reads))
+    scope.body.append(tir.Copy(node.line, target.cell, source.cell, width, **how))
 
 
 def _vector(scope: Scope, called: Invocation) -> None:

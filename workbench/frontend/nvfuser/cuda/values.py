@@ -11,16 +11,14 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Expr, cast
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.syntax import Syntax
+from workbench.ir_text.spellings import INDEX_TYPE, TYPE_NAMES
 from workbench.lower.kernel_ir import Buffer, Cell
 
 INDEX = DType.INT64
 _RANKS = (DType.FLOAT64, DType.FLOAT32, DType.UINT64, DType.INT64, DType.UINT32)
-_TYPES: Mapping[str, DType] = {
-    **{f"{dtype}_t": dtype for dtype in DType if dtype.is_integer},
-    **{"bool": DType.BOOL, "char": DType.INT8, "int": DType.INT32, "long long": DType.INT64},
-    **{"nvfuser_index_t": INDEX, "size_t": DType.UINT64},
-    **dict.fromkeys(("unsigned", "unsigned int"), DType.UINT32),
-    **{"__half": DType.FLOAT16, "__bfloat": DType.BFLOAT16, "float": DType.FLOAT32, "double": DType.FLOAT64},
+_TYPES: Mapping[str, DType] = {name: dtype for dtype, name in TYPE_NAMES.items()} | {
+    **{"char": DType.INT8, "int32_t": DType.INT32, "long long": DType.INT64, INDEX_TYPE: INDEX},
+    **{"unsigned": DType.UINT32, "unsigned int": DType.UINT32, "size_t": DType.UINT64},
 }
 
 

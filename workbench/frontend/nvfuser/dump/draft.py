@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
-from workbench.arith.expr import Expr
-from workbench.diagnostics import Diagnostic
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, Number
+from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.nvfuser.dump.printed import Domains
+from workbench.frontend.recording import Recording
 from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step, take_step
+from workbench.ir_text.spellings import DTYPES
 from workbench.schedule.builder import ScheduleBuilder
+from workbench.schedule.primitives.define import SetSizes
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,7 @@ class Surroundings:
 
     state: State = field(default_factory=State)
     inputs: Mapping[str, TensorId] = field(default_factory=dict)  # what stands for its source tensors
-    scalars: Mapping[str, Expr] = field(
-        default_factory=dict
-    )  # the scalars that it reads, but does not define
+    scalars: Mapping[str, Expr] = field(default_factory=dict)  # those that it reads, but does not define
     launch: Mapping[str, int] = field(default_factory=dict)  # such as {"blockDim.x": 128}
     rename: Callable[[str], str] = str  # from a tensor's printed name to the one that it gets
     is_unscheduled: bool = False  # as what a pass prints is known to be, so that no loop needs explaining
@@ -50,5 +52,44 @@ class Draft(ScheduleBuilder):
     def fail(self, why: Diagnostic) -> None:
         self.failure = replace(why, line=why.line or self.line)
 
+    def set_sizes(self, sizes: Mapping[str, Number]) -> None:
+        if sizes:
+            self.take(SetSizes(tuple(sizes.items())))
+
+    def absorb(self, later: Draft) -> None:
+        """Add the steps of a draft that went on from this one, and raise its failure, if it has one."""
+        self.append(*later.transitions)
+        self.assumptions += later.assumptions
+        if later.failure:
+            raise Error(later.failure)
+
+    def record(self, recording: Recording, **notes: Any) -> None:
+        """Keep its steps and its assumptions. `notes` are fields to set in each transition."""
+        recording.extend(replace(taken, **notes) for taken in self.transitions)
+        for line, subject, reason in self.assumptions:
+            recording.assume(subject, reason, line)
+
     def fork(self) -> Self:
         return replace(super().fork(), assumptions=list(self.assumptions))
+
+
+def dtype_of(spelling: str) -> DType:
+    if "complex" in spelling:
+        raise unmodelled("complex types")
+    if spelling not in DTYPES:
+        raise unmodelled(f"the type {spelling}")
+    return DTYPES[spelling]
+
+
+class NeedsTransforms(Error):
+    """A refusal that the dump's transforms would cure, and whose message asks for them."""
+
+    @classmethod
+    def of(cls, kind: Kind, message: str) -> NeedsTransforms:
+        return cls(Diagnostic(kind, message))
+
+
+def unmodelled(what: str, line: int | None = None) -> Error:
+    return refusal(
+        Kind.NOT_MODELLED, f"The workbench does not model {what}. Remove it to read on.", line=line
+    )

@@ -8,9 +8,8 @@ from typing import Any
 
 from workbench.arith.expr import Const, Expr, rewrite
 from workbench.diagnostics import Error, Kind, one_of, refusal
-from workbench.frontend.nvfuser.dump.draft import Draft
+from workbench.frontend.nvfuser.dump.draft import Draft, dtype_of, unmodelled
 from workbench.frontend.nvfuser.dump.printed import Domains, Statement, View
-from workbench.frontend.nvfuser.dump.refusals import dtype_of, unmodelled
 from workbench.ids import AxisId, TensorId
 from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, Position, Reduced, Reducer, with_policy
 from workbench.ir.tensor import Memory, Tensor
@@ -32,10 +31,8 @@ def formula_part(name: str, arguments: Sequence[Any], options: Mapping[str, Any]
             return Mapped(place) if name == "axis" else Position(place)
         case "total", [str(dtype)]:
             return Reduced(dtype_of(dtype))
-        case "load", [View(dtype=str(dtype)) as view, tuple(indices)] if all(
-            isinstance(x, Expr) for x in indices
-        ):
-            return with_policy(Load(TensorId(view.number), indices, dtype_of(dtype)), *policy)
+        case "load", [View(dtype=str(dtype)) as view, tuple(at)] if all(isinstance(x, Expr) for x in at):
+            return with_policy(Load(TensorId(view.number), at, dtype_of(dtype)), *policy)
         case "checked", [Expr() as value, Expr() as index, Expr() as size]:
             return with_policy(BoundsCheck(value, index, size, "an inlined tensor", 0), *policy)
     raise unmodelled(f"this use of `{name}`")

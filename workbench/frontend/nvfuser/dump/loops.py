@@ -24,9 +24,9 @@ from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.state import State
 from workbench.ir.step import Transition, take_step
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Merge, Split, Transform
+from workbench.ir.transforms import Transform
 from workbench.schedule.policies.propagate import Propagate
-from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetLoops, SplitAxis
+from workbench.schedule.primitives.loops import SetLoops, splits_and_merges
 
 _MOST_REFERENCES = 6
 
@@ -41,7 +41,7 @@ class Target:
     aliases: Aliases
     # Where the transforms are only inferred, any that give the same extents at these sizes will do.
     probes: Mapping[str, Number] | None = None
-    is_doubtful: bool = False
+    hides_broadcasts: bool = False
 
     @cached_property
     def transforms(self) -> list[Transform]:
@@ -54,7 +54,7 @@ class Target:
         return self._regroups(self.domains.logical)
 
     @cached_property
-    def is_borrowed(self) -> bool:
+    def has_foreign_axes(self) -> bool:
         """Whether they are made from more than the tensor's own axes, as the resize scheduler's are."""
         return self.probes is None and not (self.is_plain or self._regroups(self.domains.root))
 
@@ -100,7 +100,7 @@ class Target:
 
 def set_loops(draft: Draft, targets: Sequence[Target]) -> None:
     pending = [target for target in targets if not target.is_met(draft.state)]
-    if any(target.is_borrowed for target in pending):
+    if any(target.has_foreign_axes for target in pending):
         _share_loops(draft, pending)
         return
     for _ in range(_MOST_REFERENCES):
@@ -134,13 +134,18 @@ def _reference(state: State, pending: Sequence[Target]) -> Target | None:
         tensor = state[target.id]
         real = sum(not axis.is_broadcast for axis in tensor.domain(tensor.root))
         is_reduction = tensor.visible != tensor.logical
-        return not target.is_doubtful, not tensor.is_input, forms[target.form], real, is_reduction, tensor.id
+        return (
+            not target.hides_broadcasts,
+            not tensor.is_input,
+            forms[target.form],
+            real,
+            is_reduction,
+            tensor.id,
+        )
 
     forms = Counter(target.form for target in pending)
     used = {tensor.id for tensor in in_use(state)}
-    return max(
-        (target for target in pending if target.id in used and target.is_plain), key=worth, default=None
-    )
+    return max((x for x in pending if x.id in used and x.is_plain), key=worth, default=None)
 
 
 def _propagated(draft: Draft, reference: Target, pending: Sequence[Target]) -> Transition | None:
@@ -159,9 +164,7 @@ def _propagated(draft: Draft, reference: Target, pending: Sequence[Target]) -> T
         suited = tuple(id_ for id_ in changed if id_ in targets and targets[id_].is_met(taken.after))
         # Inferred loops are rather reached through a tensor that is mended later, than guessed one by one.
         is_fair = reference.probes is not None and targets.keys() >= set(changed)
-        if (
-            len(suited) == len(changed) or suited == selected or is_fair
-        ):  # siblings follow, whatever is selected
+        if len(suited) == len(changed) or suited == selected or is_fair:  # siblings ignore a selection
             return taken if suited and targets.keys() >= set(changed) else None
         selected = suited
     return None
@@ -170,7 +173,7 @@ def _propagated(draft: Draft, reference: Target, pending: Sequence[Target]) -> T
 def _share_loops(draft: Draft, targets: Sequence[Target]) -> None:
     """nvFuser records that these loops are those of its reference, and does not print that record."""
     models: dict[tuple[Expr, ...], Tensor] = {}
-    for target in sorted(targets, key=lambda target: (target.is_borrowed, -target.id)):
+    for target in sorted(targets, key=lambda target: (target.has_foreign_axes, -target.id)):
         draft.line, form = target.view.line, target.form
         if form in models:
             draft.take(_whole_domain(draft.state, target, models[form]))
@@ -214,37 +217,18 @@ def transform(
     draft: Draft, tensor: TensorId, domains: Domains, start: Axes, end: Axes, aliases: Aliases
 ) -> None:
     """The tensor's loops stand for the dump's axes `start`; make them stand for `end`, a step at a time."""
-    loop, name = ids(start), draft.state[tensor].name
-    if len(loop) != len(draft.state[tensor].loop):
-        raise unreachable(name)
-    for made in domains.between(start, end):
-        if not set(made.inputs) <= set(loop) or len(set(made.inputs)) < len(made.inputs):
-            raise unreachable(name)
-        at = loop.index(made.inputs[0])
-        if isinstance(made, Split):
-            draft.take(SplitAxis(tensor, at, aliases(made.factor), made.factor_is_inner, made.tail))
-        elif isinstance(made, Merge):
-            inner = loop.index(made.inner)
-            draft.take(MergeAxes(tensor, at, None if inner == at + 1 else inner))
-            at = min(at, inner)
-        else:
-            raise unreachable(name)
-        loop = [axis for axis in loop if axis not in made.inputs]
-        loop[at:at] = made.outputs
-    wanted = ids(end)
-    if sorted(loop) != sorted(wanted):
-        raise unreachable(name)
-    if moves := tuple((old, wanted.index(axis)) for old, axis in enumerate(loop) if wanted[old] != axis):
-        draft.take(Reorder(tensor, moves))
+    made = (translated(each, aliases) for each in domains.between(start, end))
+    steps = splits_and_merges(tensor, ids(start), made, ids(end))
+    if steps is None or len(start) != len(draft.state[tensor].loop):
+        raise unreachable(draft.state[tensor].name)
+    for step in steps:
+        draft.take(step)
 
 
 def without_reductions(domains: Domains) -> Domains:
     """An input that another segment reduced is printed with its reduction axes."""
-    root, logical, loop = (
-        tuple(axis for axis in axes if not axis.is_reduction)
-        for axes in (domains.root, domains.logical, domains.loop)
-    )
-    return replace(domains, root=root, logical=logical, loop=loop)
+    root, loop = (tuple(x for x in axes if not x.is_reduction) for axes in (domains.root, domains.loop))
+    return replace(domains, root=root, logical=domains.visible, loop=loop)
 
 
 def unreachable(name: str) -> Error:

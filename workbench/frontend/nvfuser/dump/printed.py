@@ -62,6 +62,11 @@ class Statement:
     call: Apply
 
     @property
+    def is_set(self) -> bool:
+        """Whether it is a plain copy, such as a scheduler's cache."""
+        return self.call.name == "Set"
+
+    @property
     def operands(self) -> list[View]:
         return [x for x in (*self.call.arguments, *self.call.options.values()) if isinstance(x, View)]
 
@@ -77,6 +82,11 @@ class Domains:
     allocation: Axes | None = None
     contiguity: str | None = None  # a letter for each axis in memory order: t, f, or n for a broadcast
     axes: Mapping[AxisId, IterDomain] = field(default_factory=dict)  # those of the listed transforms
+
+    @staticmethod
+    def plain(axes: Axes) -> Domains:
+        """Those of a tensor whose loops are its axes."""
+        return Domains(axes, axes, axes)
 
     @property
     def visible(self) -> Axes:
@@ -110,9 +120,7 @@ class Dump:
     outputs: list[View] | None = None
     statements: list[Statement] = field(default_factory=list)
     domains: dict[str, Domains] = field(default_factory=dict)
-    arguments: list[ArrayLayout] = field(
-        default_factory=list
-    )  # the arrays, if a log lists them; their strides may be empty
+    arguments: list[ArrayLayout] = field(default_factory=list)  # if a log lists them; strides may be empty
     scalars: dict[str, Expr] = field(default_factory=dict)  # those that its statements define
     sizes: dict[str, Number] = field(default_factory=dict)  # the example values that `Fusion.ir` lists
     passed_over: list[int] = field(default_factory=list)  # lines

@@ -8,38 +8,20 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain, count
-from typing import Any
-
-import numpy as np
 
 from workbench.analysis.sizes import are_usable, example_sizes, propagate_sizes, size_symbols
-from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate, fold, is_extent
-from workbench.arith.expr import Call, Const, Expr, Number, Symbol, as_int, call, cast, const, find
-from workbench.arith.primitives import PRIMITIVES
+from workbench.arith.expr import Call, Expr, Number, Symbol, as_int, call, cast, const, find
+from workbench.backends.runtime.fitting import scalar_value
 from workbench.frontend.nvfuser.dump.draft import Draft
 from workbench.frontend.nvfuser.dump.printed import Dump
 from workbench.frontend.recording import Recording
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory
-from workbench.ir_text import spellings
 from workbench.schedule.primitives.define import SetSizes
 
 _LAUNCH = {"blockDim_x": 32, "blockDim_y": 4, "blockDim_z": 2, "gridDim_x": 4, "gridDim_y": 3, "gridDim_z": 2}
-_SPECIAL = {
-    "NEG_INFINITY": -math.inf,
-    "POS_INFINITY": math.inf,
-    "NAN": math.nan,
-    "true": True,
-    "false": False,
-}
-_CHOSEN = re.compile(r"(T\d+)\[[^\]]{0,200}\]=(?!=)")
-_VECTOR_FILL = re.compile(r":(?:arraySet<[^>]{1,60}>\(&)?(T\d+)(?:\[[^\]]{0,200}\],|\.set\()(.{1,100})\)$")
-_FILL = re.compile(
-    r"(?:\(\w+\)|\w*\(){0,4}"  # its casts
-    rf"(?:(-?\d{{1,19}}(?:\.\d*)?(?:e[-+]?\d+)?)(?:f|LL)?|({'|'.join(_SPECIAL)})|([bdfi]\d+))\){{0,4}}"
-)
 
 
 class Aliases:
@@ -69,8 +51,8 @@ def _folded(expr: Expr) -> Expr:
     """Integer arithmetic on constants is done, and a choice between sizes is made fit to be an extent."""
     if not isinstance(expr, Call) or not expr.dtype.is_integer:
         return expr
-    if not find(Symbol, expr) and (value := _constant(expr)) is not None:
-        return const(int(value), expr.dtype)
+    if not find(Symbol, expr) and (value := scalar_value(expr, {})) is not None:
+        return const(value, expr.dtype)
     if expr.function != "where" or not isinstance(test := expr.args[0], Call):
         return expr
     if test.function not in ("lt", "le") or not all(map(is_extent, (*test.args, *expr.args[1:]))):
@@ -78,24 +60,6 @@ def _folded(expr: Expr) -> Expr:
     (a, b), (chosen, other) = (cast(x, expr.dtype) for x in test.args), expr.args[1:]
     gap = b - a if test.function == "lt" else b - a + 1
     return other + (chosen - other) * call("min", call("max", gap, 0), 1)
-
-
-def _constant(expr: Expr) -> Any:
-    """The value of an expression with no symbols, as in `(int64_t)(2.5f * 7)`, if NumPy can work it out."""
-    if isinstance(expr, Const):
-        return expr.dtype.numpy.type(expr.value)
-    if not isinstance(expr, Call):
-        return None
-    values = [_constant(arg) for arg in expr.args]
-    if any(value is None or not np.isfinite(value) for value in values):
-        return None
-    with np.errstate(all="ignore"):
-        if expr.function == "cast":
-            is_in_range = expr.dtype.is_float or not expr.args[0].dtype.is_float or abs(values[0]) < 2**31
-            return values[0].astype(expr.dtype.numpy) if is_in_range else None
-        primitive = PRIMITIVES[expr.function]
-        function = np.divide if expr.function == "div" and expr.dtype.is_float else primitive.numpy
-        return function and np.asarray(function(*values)).astype(expr.dtype.numpy)
 
 
 def distinct_sizes(state: State) -> Mapping[str, Number]:
@@ -116,32 +80,6 @@ def launch_sizes(text: str) -> dict[str, int]:
     """
     found = re.findall(r"(Block|Grid)Dim\.([xyz]) ?= ?(\d{1,10})\b", text)
     return {f"{level.lower()}Dim.{axis}": int(size) for level, axis, size in found if int(size)}
-
-
-def pad_fills(cuda: str) -> dict[str, Expr]:
-    """What a kernel's CUDA gives each tensor where a condition fails. Only this shows the value of a pad.
-
-    >>> pad_fills("T2[0] = (i1 >= 3) ? T1[i1] : (float) 2.5e+00f;")["T2"].value
-    2.5
-    """
-    fills: dict[str, Expr] = {}
-    for statement in cuda.split(";"):
-        text = "".join(statement.split())
-        chosen, otherwise = (
-            _CHOSEN.search(text.partition("?")[0]) if "?" in text else None,
-            text.rpartition(":")[2],
-        )
-        if vector := _VECTOR_FILL.search(text):
-            chosen, otherwise = vector, vector[2]
-        if chosen and (value := _FILL.fullmatch(otherwise)):
-            number, special, scalar = value.groups()
-            if scalar:
-                fills[chosen[1]] = Symbol(scalar, spellings.SCALAR_TYPES.get(scalar[0], DType.INT64))
-            elif special:
-                fills[chosen[1]] = const(_SPECIAL[special])
-            else:
-                fills[chosen[1]] = const(int(number) if number.lstrip("-").isdecimal() else float(number))
-    return fills
 
 
 def bind_launch(
@@ -172,23 +110,20 @@ def bind_launch(
             draft.assume(own, f"The dump gives it no value, so it is {value}. Set it with {own}=….")
         aliases.add(Symbol(name), Symbol(own))
         sizes[own] = value
-    if sizes:
-        draft.take(SetSizes(tuple(sizes.items())))
+    draft.set_sizes(sizes)
 
 
 def given_launch(recording: Recording, dump: Dump) -> dict[str, int]:
     """The launch sizes that the user gave, as in `blockDim_x=128`."""
     extents = {axis.extent for view in dump.views() for axis in view.loop}
     names = [symbol.name for symbol in find(Symbol, *extents) if symbol.name in _LAUNCH]
-    return {
-        name.replace("_", "."): int(size) for name in names if (size := recording.given(name)) is not None
-    }
+    return {x.replace("_", "."): int(size) for x in names if (size := recording.given(x)) is not None}
 
 
 def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
     """From the user, then from the arguments that the log lists. One that no input fixes is assumed."""
     state, draft.line = draft.state, dump.line
-    shapes = [state[item].shape for item in state.inputs if not isinstance(item, Symbol)]
+    shapes = [tensor.shape for tensor in state.input_tensors]
     scalars = [item.name for item in state.inputs if isinstance(item, Symbol)]
     names = [name for name in dict.fromkeys([*size_symbols(state), *scalars]) if name not in _LAUNCH]
     sizes: dict[str, Number] = {n: value for n in names if (value := recording.given(n)) is not None}
@@ -204,14 +139,13 @@ def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
         for name in open_names:
             sizes[name] = guesses[name]
             draft.assume(name, f"The dump gives it no value, so it is {guesses[name]}. Set it with {name}=….")
-    if sizes:
-        draft.take(SetSizes(tuple(sizes.items())))
+    draft.set_sizes(sizes)
     fit_vectors(draft)
 
 
 def set_layouts(dump: Dump, recording: Recording) -> None:
     """From the strides that the log lists. They also give an input's contiguity, if the dump does not."""
-    tensors = [recording.state[item] for item in recording.state.inputs if not isinstance(item, Symbol)]
+    tensors = recording.state.input_tensors
     logged = dump.arguments[: len(tensors)]
     if [len(layout.shape) for layout in logged] != [len(tensor.shape) for tensor in tensors]:
         return
@@ -232,9 +166,7 @@ def fit_vectors(draft: Draft) -> None:
     if (width := math.lcm(*(evaluate(axis.extent, {}) or 1 for axis in vectors))) == 1:
         return
     stored = (tensor for tensor in state.live if state.memory(tensor) is Memory.GLOBAL)
-    rows = [
-        [axis.extent for axis in x.domain(x.in_memory) if axis.kind is AxisKind.ITERATION] for x in stored
-    ]
+    rows = [[x.extent for x in t.domain(t.in_memory) if x.kind is AxisKind.ITERATION] for t in stored]
     fixed, sizes = propagate_sizes(state, state.sizes), dict(example_sizes(state))
     chosen: dict[str, Number] = {}
     for symbol in find(Symbol, *(row[-1] for row in rows if row)):
@@ -247,4 +179,4 @@ def fit_vectors(draft: Draft) -> None:
             f"The dump gives them no values, so the examples are multiples of its vectors' {width} elements."
         )
         draft.assume(", ".join(chosen), reason)
-        draft.take(SetSizes(tuple(chosen.items())))
+        draft.set_sizes(chosen)

@@ -89,7 +89,9 @@ class PrintedError:
     lines: range
     failure: Failure | None
     has_trace: bool
-    is_doubtful: bool = False  # nothing says whose it is, so it is nvFuser's only if it ends nvFuser's log
+    is_unattributed: bool = (
+        False  # nothing says whose it is, so it is nvFuser's only if it ends nvFuser's log
+    )
 
 
 def printed_errors(region: Region) -> Iterator[PrintedError]:
@@ -192,7 +194,7 @@ def _read(span: range, said: Sequence[str], trace: Sequence[str], before: Sequen
         next((kind for kind, words in _TOPICS.items() if re.search(words, message)), None),
         int(group) if group else None,
     )
-    return PrintedError(span, failure, bool(trace), is_doubtful=is_nvfusers is None)
+    return PrintedError(span, failure, bool(trace), is_unattributed=is_nvfusers is None)
 
 
 def _without_boilerplate(text: str) -> str:

@@ -101,9 +101,7 @@ def _runs(found: Iterable[Section]) -> Iterator[list[Section]]:
     reached, passes_done = -1.0, False
     for section in found:
         stage = _stage(section, reached)
-        is_repeated = stage == reached and (
-            section.part <= Part.GROUPS and section.part is not Part.AFTER_PASS
-        )
+        is_repeated = stage == reached and section.part <= Part.GROUPS and section.part != Part.AFTER_PASS
         if stage < reached or is_repeated or (passes_done and section.part is Part.AFTER_PASS):
             yield run
             run = []
@@ -167,9 +165,7 @@ def _is_near(kernel: Kernel, new: Print) -> bool:
 
 def _continues(present: Compilation, new: Print) -> bool:
     """Tensors are numbered without gaps, so the kernels of two fusions give one name to different tensors."""
-    if present.parts(Part.GROUPS):
-        return True
-    if not present.kernels:
+    if present.parts(Part.GROUPS) or not present.kernels:
         return True
     if not present.fusions and not _is_near(present.kernels[-1], new):
         return False
@@ -201,10 +197,9 @@ def _clash(old: Print, new: Print) -> bool:
     stored = old.stand_ins(new.sources.keys())
     if any(name in old.statements and name not in stored for name in new.sources):
         return True
-    known = {**old.sources, **{name: old.statements[own].outputs[0] for name, own in stored.items()}}
-    return any(
-        view.dtype != known[name].dtype for name, view in new.sources.items() if name in old.sources
-    ) or (not old.outputs or not new.outputs)
+    inputs = old.sources | {name: old.statements[own].outputs[0] for name, own in stored.items()}
+    is_retyped = any(x.dtype != inputs[name].dtype for name, x in new.sources.items() if name in old.sources)
+    return is_retyped or not old.outputs or not new.outputs
 
 
 def _is_part_of(new: Print, first: Print, present: Compilation) -> bool:

@@ -1,17 +1,56 @@
 """What pads fill with. The IR leaves that out, but the CUDA and the script have it."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 
-from workbench.arith.expr import Expr, Symbol, find, substitute
-from workbench.frontend.nvfuser.dump import pad_fills
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Expr, Symbol, const, find, substitute
 from workbench.frontend.nvfuser.dump.printed import Dump
 from workbench.frontend.nvfuser.log.segmenter import Segment
 from workbench.ir.op import OpKind
 from workbench.ir.state import State
+from workbench.ir_text import spellings
 
 _PARAMETERS = re.compile(r"__global__ [^{;]*")
 _SCALAR_PARAMETER = re.compile(r" ([bdfi]\d+)[,)]")
+_SPECIAL = {
+    "NEG_INFINITY": -math.inf,
+    "POS_INFINITY": math.inf,
+    "NAN": math.nan,
+    "true": True,
+    "false": False,
+}
+_CHOSEN = re.compile(r"(T\d+)\[[^\]]{0,200}\]=(?!=)")
+_VECTOR_FILL = re.compile(r":(?:arraySet<[^>]{1,60}>\(&)?(T\d+)(?:\[[^\]]{0,200}\],|\.set\()(.{1,100})\)$")
+_FILL = re.compile(
+    r"(?:\(\w+\)|\w*\(){0,4}"  # its casts
+    rf"(?:(-?\d{{1,19}}(?:\.\d*)?(?:e[-+]?\d+)?)(?:f|LL)?|({'|'.join(_SPECIAL)})|([bdfi]\d+))\){{0,4}}"
+)
+
+
+def pad_fills(cuda: str) -> dict[str, Expr]:
+    """What a kernel's CUDA gives each tensor where a condition fails. Only this shows the value of a pad.
+
+    >>> pad_fills("T2[0] = (i1 >= 3) ? T1[i1] : (float) 2.5e+00f;")["T2"].value
+    2.5
+    """
+    fills: dict[str, Expr] = {}
+    for statement in cuda.split(";"):
+        text = "".join(statement.split())
+        chosen = _CHOSEN.search(text.partition("?")[0]) if "?" in text else None
+        otherwise = text.rpartition(":")[2]
+        if vector := _VECTOR_FILL.search(text):
+            chosen, otherwise = vector, vector[2]
+        if chosen and (value := _FILL.fullmatch(otherwise)):
+            number, special, scalar = value.groups()
+            if scalar:
+                fills[chosen[1]] = Symbol(scalar, spellings.SCALAR_TYPES.get(scalar[0], DType.INT64))
+            elif special:
+                fills[chosen[1]] = const(_SPECIAL[special])
+            else:
+                fills[chosen[1]] = const(int(number) if number.lstrip("-").isdecimal() else float(number))
+    return fills
 
 
 def fills_in_cuda(segments: Sequence[Segment]) -> dict[str, Expr]:
@@ -28,9 +67,7 @@ def fills_in_cuda(segments: Sequence[Segment]) -> dict[str, Expr]:
         chains = ((name, kernel.copied_from(own)) for name, own in kernel.stand_ins(segment.stored).items())
         cached = {chain[1]: name for name, chain in chains if chain[1:] and name == chain[0]}
         found |= {cached.get(pad, pad): fills[pad] for pad in pads if pad in fills}
-        found |= {
-            pad: fills[pad] for pad in pads if pad in fills and segment.listing and pad in segment.members
-        }
+        found |= {x: fills[x] for x in pads if x in fills and segment.listing and x in segment.members}
     return found
 
 

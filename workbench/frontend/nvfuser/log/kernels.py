@@ -17,9 +17,9 @@ from workbench.frontend.nvfuser.dump import Reading, Surroundings, launch_sizes,
 from workbench.frontend.nvfuser.dump.draft import Draft
 from workbench.frontend.nvfuser.dump.printed import Domains, Dump
 from workbench.frontend.nvfuser.log.prints import Print
-from workbench.frontend.nvfuser.log.rewriting import WholeFusion
 from workbench.frontend.nvfuser.log.segmenter import Segment
-from workbench.frontend.nvfuser.log.timeline import absorb, free_names
+from workbench.frontend.nvfuser.log.timeline import free_names
+from workbench.frontend.nvfuser.log.whole_fusion import WholeFusion
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.state import Group
@@ -79,17 +79,13 @@ class Kernels:
         """Cut the whole fusion as `segmented_fusion` lists it. Each segment gets its own forwarded ops."""
         assert self._whole
         for place, segment in enumerate(self.segments):
-            if unknown := [
-                name for name in (*segment.inputs, *segment.outputs) if name not in self._whole.tensors
-            ]:
+            if unknown := [x for x in (*segment.inputs, *segment.outputs) if x not in self._whole.tensors]:
                 message = f"This segment has {listed(unknown)}, unlike the fusion above. Paste the whole log."
                 raise refusal(Kind.UNDEFINED_NAME, message, line=segment.line)
             if not self._shared.isdisjoint(segment.members):
                 dump = self._whole.segment(set(segment.members), set(segment.stored))
-                reading = self._read(draft, place, dump)
-                self._supersede(
-                    draft, {name: reading.tensors[name] for name in segment.stored}, "the segmenter"
-                )
+                made = self._read(draft, place, dump).tensors
+                self._supersede(draft, {name: made[name] for name in segment.stored}, "the segmenter")
         self.group(draft, [[self.tensors[name] for name in segment.stored] for segment in self.segments])
 
     def replace_ops(self, draft: Draft, place: int) -> None:
@@ -112,11 +108,10 @@ class Kernels:
         old, read = dict(self.tensors), {name for segment in self.segments for name in segment.inputs}
         stored = [self._define(draft, place, old.keys() | read, True) for place in range(len(self.segments))]
         made = {name: id_ for outputs in stored for name, id_ in outputs.items()}
-        heirs = {old[name]: id_ for name, id_ in made.items() if name in old}
+        replacements = {old[name]: id_ for name, id_ in made.items() if name in old}
         for name in (name for name in made if name not in old and name not in read):
-            heirs[_likest_output(draft, draft.state[made[name]], heirs)] = made[name]
-        outputs = tuple(heirs.get(id_, id_) for id_ in draft.state.outputs)
-        draft.take(Supersede(tuple(heirs.items()), outputs, "the kernels"))
+            replacements[_likest_output(draft, draft.state[made[name]], replacements)] = made[name]
+        _replace(draft, replacements, "the kernels")
         self.group(draft, [list(outputs.values()) for outputs in stored])
 
     def define_all(self, draft: Draft) -> list[list[TensorId]]:
@@ -208,7 +203,7 @@ class Kernels:
             fills=self._fills_of(place),
         )
         reading = read_dump(dump, around)
-        absorb(draft, reading.definition)
+        draft.absorb(reading.definition)
         if self._whole and (added := draft.state.inputs[len(inputs) :]):
             names = listed(x.name if isinstance(x, Symbol) else draft.state[x].name for x in added)
             message = f"This kernel reads {names}, which the fusion above does not compute. {_ADVICE}"
@@ -221,7 +216,7 @@ class Kernels:
             return {name: own for name, own in self._whole.domains.items() if self._is_kept(place, name)}
         if dump.domains or (unscheduled := self.segments[place].unscheduled) is None:
             return {}
-        return read_dump(unscheduled.dump, Surroundings(is_unscheduled=True)).domains
+        return read_dump(unscheduled.dump, Surroundings(is_unscheduled=True)).definer.domains
 
     def _is_kept(self, place: int, name: str) -> bool:
         """Whether a kernel means the whole fusion's tensor by a name, and not a cache of its own."""
@@ -241,10 +236,13 @@ class Kernels:
         return {**fills, **{chain[-1]: fills[chain[0]] for chain in chains if chain}}
 
     def _supersede(self, draft: Draft, stored: Mapping[str, TensorId], cause: str) -> None:
-        heirs = {self.tensors[name]: id_ for name, id_ in stored.items()}
-        outputs = tuple(heirs.get(id_, id_) for id_ in draft.state.outputs)
-        draft.take(Supersede(tuple(heirs.items()), outputs, cause))
+        _replace(draft, {self.tensors[name]: id_ for name, id_ in stored.items()}, cause)
         self.tensors |= stored
+
+
+def _replace(draft: Draft, new: Mapping[TensorId, TensorId], cause: str) -> None:
+    outputs = tuple(new.get(id_, id_) for id_ in draft.state.outputs)
+    draft.take(Supersede(tuple(new.items()), outputs, cause))
 
 
 def _with_lists(kernel: Print, unscheduled: Print | None) -> Dump:
@@ -280,14 +278,14 @@ def _stand_ins(kernel: Print, wanted: Sequence[str] | set[str], keeps_others: bo
     return found | ({missing[0]: others[0]} if len(missing) == len(others) == 1 else {})
 
 
-def _likest_output(draft: Draft, stored: Tensor, heirs: Mapping[TensorId, TensorId]) -> TensorId:
+def _likest_output(draft: Draft, stored: Tensor, replacements: Mapping[TensorId, TensorId]) -> TensorId:
     """A pass that the log does not print may have given an output another name."""
 
     def form(tensor: Tensor) -> object:
         return tensor.dtype, [evaluate(size, {}) for size in tensor.shape]
 
     state = draft.state
-    alike = [x for x in state.output_ids if x not in heirs and not state[x].is_input]
+    alike = [x for x in state.output_ids if x not in replacements and not state[x].is_input]
     if len(alike := [id_ for id_ in alike if form(state[id_]) == form(stored)]) != 1:
         message = f"A kernel stores {stored.name}, which the fusion above does not have. {_ADVICE}"
         raise refusal(Kind.UNDEFINED_NAME, message)
@@ -296,13 +294,10 @@ def _likest_output(draft: Draft, stored: Tensor, heirs: Mapping[TensorId, Tensor
 
 
 def _sort_inputs(draft: Draft) -> None:
-    def rank(place: int) -> tuple[bool, int]:
-        item = draft.state.inputs[place]
-        return isinstance(item, Symbol), _number(
-            (item if isinstance(item, Symbol) else draft.state[item]).name
-        )
-
-    if (order := sorted(range(len(draft.state.inputs)), key=rank)) != sorted(order):
+    """Tensors come before scalars, and each in order of number."""
+    inputs = [x if isinstance(x, Symbol) else draft.state[x] for x in draft.state.inputs]
+    ranks = [(isinstance(x, Symbol), _number(x.name)) for x in inputs]
+    if (order := sorted(range(len(ranks)), key=ranks.__getitem__)) != sorted(order):
         draft.take(OrderInputs(tuple(order)))
 
 

@@ -82,7 +82,7 @@ class Print:
         while name in self.statements and name not in chain:
             chain.append(name)
             statement = self.statements[name]
-            if statement.call.name == "Set" and statement.operands:
+            if statement.is_set and statement.operands:
                 name = statement.operands[0].name
         return chain
 
@@ -102,15 +102,11 @@ class Print:
         is_same_form = self._form == later._form and self.math != later.math
         return (
             not is_same_form
-            and self.sources.keys() <= later.sources.keys() | later._listed_alone(self)
+            and (later.dump.inputs is None or self.sources.keys() <= later.sources.keys())
             and len(self.outputs) == len(later.outputs)
             and self.origins <= later.statements.keys()
             and self.calls <= later.calls
         )
-
-    def _listed_alone(self, other: Print) -> set[str]:
-        """The inputs of `other` that this print cannot show, as it has no list of them."""
-        return set(other.sources) if self.dump.inputs is None else set()
 
     @property
     def _form(self) -> tuple[bool, bool, bool]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from workbench.frontend.nvfuser.dump.locating import unprefixed
+from workbench.frontend.nvfuser.dump.find import unprefixed
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.signs import may_hold_log
 

@@ -7,13 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from workbench.analysis.sizes import (
-    are_usable,
-    example_sizes,
-    fitted_sizes,
-    propagate_sizes,
-    size_symbols,
-)
+from workbench.analysis.sizes import are_usable, example_sizes, fitted_sizes, propagate_sizes, size_symbols
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Number, Symbol
 from workbench.frontend.nvfuser.dump import parse
@@ -25,7 +19,6 @@ from workbench.frontend.nvfuser.log.sections import Part
 from workbench.frontend.recording import Recording
 from workbench.ir.state import State
 from workbench.ir.strides import ArrayLayout
-from workbench.schedule.primitives.define import SetSizes
 
 _VECTOR = re.compile(r"[ib]V\d+\{(\d{1,2})\}")
 _MOST_ELEMENTS = 1 << 20  # of an example array, where smaller sizes would do
@@ -34,7 +27,7 @@ _MOST_ELEMENTS = 1 << 20  # of an example array, where smaller sizes would do
 def arguments(compilation: Compilation, script: State | None) -> list[ArrayLayout]:
     """The arrays that the fusion was called with, if the script or `fusion_args` gives them all."""
     if script:
-        inputs = [script[item] for item in script.inputs if not isinstance(item, Symbol)]
+        inputs = script.input_tensors
         known = propagate_sizes(script, script.sizes)
         shapes = [[evaluate(size, known) for size in tensor.shape] for tensor in inputs]
         if all(size is not None for shape in shapes for size in shape):
@@ -82,15 +75,12 @@ def choose_sizes(
             chosen |= {name: size for name, size in fitted.items() if name in chosen}
         reason = "The log gives them no values, so the examples have some that suit its ops and its vectors."
         draft.assume(", ".join(chosen), f"{reason} Set them with {next(iter(chosen))}=….")
-        draft.take(SetSizes(tuple(chosen.items())))
+        draft.set_sizes(chosen)
 
 
 def _replaced_sizes(first: State, last: State, sizes: Mapping[str, Number]) -> dict[str, Number]:
     """A pass may put a number or another size in the place of an input's. The two are then equal."""
-    before, after = (
-        [size for x in state.inputs if not isinstance(x, Symbol) for size in state[x].shape]
-        for state in (first, last)
-    )
+    before, after = ([size for x in state.input_tensors for size in x.shape] for state in (first, last))
     pairs = zip(before, after, strict=True) if len(before) == len(after) else ()
     values = ((old, evaluate(new, sizes)) for old, new in pairs)
     return {old.name: value for old, value in values if isinstance(old, Symbol) and value is not None}
@@ -112,7 +102,7 @@ def _fitting_sizes(state: State, width: int, is_least: bool = False) -> dict[str
     fixed, examples = propagate_sizes(state, state.sizes), example_sizes(state)
     names = [name for name in size_symbols(state) if name not in fixed]
     start = fixed | {name: math.ceil(examples[name] / width) * width for name in names}
-    shapes = (state[item].shape for item in state.inputs if not isinstance(item, Symbol))
+    shapes = (tensor.shape for tensor in state.input_tensors)
     counts = (math.prod(evaluate(size, start) or 1 for size in shape) for shape in shapes)
     if is_least or max(counts, default=0) > _MOST_ELEMENTS:
         start |= dict.fromkeys(names, max(width, 2))

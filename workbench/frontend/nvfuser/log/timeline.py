@@ -33,37 +33,22 @@ class Timeline:
 
     def keep(self, draft: Draft) -> None:
         """Keep each of its steps, and then raise its failure, if it has one."""
-        self._record(draft, draft.transitions)
+        if draft.transitions and self._opened:
+            self.stages.append(self._opened)
+            self._opened = None
+        draft.record(self.recording, stage=len(self.stages) - 1, reason=self._reason)
         if draft.failure:
             raise Error(draft.failure)
 
     def keep_as_one(self, draft: Draft, title: str, line: int) -> None:
         """Keep its steps as a single one, so that the fusion is never seen half rewritten."""
         step = InOrder(tuple(taken.step for taken in draft.transitions), title)
-        self._record(
-            draft, [Transition(step, tuple(draft.primitives), self.recording.state, draft.state, line=line)]
-        )
+        whole = Transition(step, tuple(draft.primitives), self.recording.state, draft.state, line=line)
+        self.keep(replace(draft, transitions=[whole]))
 
     def remark(self, title: str, line: int) -> None:
         """Take a step that changes nothing, for something that the log says."""
         self.keep_as_one(self.draft(line), title, line)
-
-    def _record(self, draft: Draft, transitions: list[Transition]) -> None:
-        if transitions and self._opened:
-            self.stages.append(self._opened)
-            self._opened = None
-        stage = len(self.stages) - 1
-        self.recording.extend(replace(taken, stage=stage, reason=self._reason) for taken in transitions)
-        for line, subject, reason in draft.assumptions:
-            self.recording.assume(subject, reason, line)
-
-
-def absorb(draft: Draft, later: Draft) -> None:
-    """Add the steps of a draft that went on from this one, and raise its failure, if it has one."""
-    draft.append(*later.transitions)
-    draft.assumptions += later.assumptions
-    if later.failure:
-        raise Error(later.failure)
 
 
 def free_names(draft: Draft, names: Iterable[str]) -> None:

@@ -151,10 +151,8 @@ def _layouts(listing: Section) -> Layouts:
     for name, text in _TRANSFORMS_OF.findall("\n".join(listing.lines)):
         if "allocation domain" in text:
             axes = {word: re.findall(r"[A-Za-z](\d+)\{", line) for word, line in _DOMAIN.findall(text)}
-            logical, layout = (
-                axes.get("logical") or axes.get("rfactor") or axes.get("root"),
-                axes["allocation"],
-            )
+            logical = axes.get("logical") or axes.get("rfactor") or axes.get("root")
+            layout = axes["allocation"]
             if logical and layout != logical and sorted(layout) == sorted(logical):
                 found[name] = tuple(map(logical.index, layout))
     return found

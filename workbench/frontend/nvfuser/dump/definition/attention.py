@@ -8,7 +8,7 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import FALSE, TRUE, Const, Expr, call, cast
 from workbench.frontend.nvfuser.dump.definition.calls import Translation, define
-from workbench.frontend.nvfuser.dump.refusals import unmodelled
+from workbench.frontend.nvfuser.dump.draft import unmodelled
 from workbench.ir.tensor import Tensor
 
 

@@ -10,26 +10,13 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import (
-    ONE,
-    TRUE,
-    ZERO,
-    Call,
-    Const,
-    Expr,
-    Symbol,
-    as_int,
-    call,
-    cast,
-    rewrite,
-)
+from workbench.arith.expr import ONE, TRUE, ZERO, Call, Const, Expr, Symbol, as_int, call, cast, rewrite
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.library.ops import is_neutral, stored
 from workbench.frontend.nvfuser.dump.definition.views import exact_view, renumbered
-from workbench.frontend.nvfuser.dump.draft import Draft
+from workbench.frontend.nvfuser.dump.draft import Draft, NeedsTransforms, dtype_of, unmodelled
 from workbench.frontend.nvfuser.dump.extensions import computed
 from workbench.frontend.nvfuser.dump.printed import Axes, Domains, Statement, View, ids
-from workbench.frontend.nvfuser.dump.refusals import NeedsTransforms, dtype_of, unmodelled
 from workbench.frontend.nvfuser.dump.sizes import Aliases
 from workbench.ids import TensorId
 from workbench.ir.domain import IterDomain
@@ -128,9 +115,7 @@ class Translation:
             if stretched := _stretched(arguments):
                 value = rewrite(in_one_op(operator, arguments), partial(_unmapped, stretched))
                 dtype = dtype_of(view.dtype) if view.dtype else value.dtype
-                return DefineTensor(
-                    operator, OpKind.POINTWISE, cast(value, dtype), (None,) * len(self.result.root)
-                )
+                return _pointwise(operator, cast(value, dtype), len(self.result.root))
             # A dump shows the cast that nvFuser's `neg` puts before a 16-bit float, if there is one.
             is_formula = operator != "neg" and all(isinstance(x, Tensor | Expr) for x in arguments)
             options = {"nvfuser": True} if is_formula and differs_in_nvfuser(operator, arguments) else {}
@@ -165,11 +150,10 @@ class Translation:
     def _view(self, x: Tensor, rest: list[Any]) -> Step | None:
         statement, result, draft = self.statement, self.result, self.draft
         source = self.domains[statement.operands[0].name]
+        root, logical = ids(result.root), ids(result.logical)
         match statement.call.name, rest:
-            case name, _ if spellings.is_copy(name) and sorted(ids(result.root)) == sorted(
-                ids(result.logical)
-            ):
-                order = [ids(result.root).index(axis) for axis in ids(result.logical)]
+            case name, _ if spellings.is_copy(name) and sorted(root) == sorted(logical):
+                order = list(map(root.index, logical))
                 return define("set", x) if order == sorted(order) else define("permute", x, order)
             case "broadcast", _:
                 return define("broadcast", x, _flags(statement, result.root, source.visible, draft))
@@ -185,7 +169,8 @@ class Translation:
                     reason = "A dump does not show what a pad fills with, so it is 0."
                     draft.assume(statement.outputs[0].name, reason)
                 pairs = list(zip(widths[::2], widths[1::2], strict=False))
-                value = [stored(self.fill, x.dtype)] if self.fill and not _is_zero(self.fill) else []
+                is_zero = isinstance(self.fill, Const) and self.fill.value == 0
+                value = [stored(self.fill, x.dtype)] if self.fill and not is_zero else []
                 return define("pad", x, [width for pair in reversed(pairs) for width in pair], *value)
             case "slice", [tuple() as ranges] if all(isinstance(r, tuple) and len(r) == 3 for r in ranges):
                 starts, stops, steps = ([bounds[k] for bounds in ranges] for k in range(3))
@@ -228,8 +213,7 @@ class Translation:
             dtype = dtype_of(view.dtype) if view.dtype else made[-1].dtype
             if len(made) == 1 and made[0].dtype is dtype:
                 return None
-            value, shape = cast(in_one_op(operator, arguments), dtype), (None,) * len(made[-1].visible)
-            return DefineTensor(operator, OpKind.POINTWISE, value, shape)
+            return _pointwise(operator, cast(in_one_op(operator, arguments), dtype), len(made[-1].visible))
         if name not in ("view", "reshape", "pad", "slice"):
             return None
         x, operator = arguments[0], "reshape" if name == "view" else name
@@ -237,8 +221,9 @@ class Translation:
         return exact_view(operator, x, self.result, made, first, self.aliases, fill)
 
 
-def _is_zero(value: Expr) -> bool:
-    return isinstance(value, Const) and value.value == 0
+def _pointwise(name: str, value: Expr, rank: int, **attributes: Any) -> Step:
+    """One tensor with this formula, whose sizes are those of what it reads."""
+    return DefineTensor(name, OpKind.POINTWISE, value, (None,) * rank, attributes=tuple(attributes.items()))
 
 
 def _unclamped(end: Any, size: Expr) -> Any:
@@ -249,11 +234,8 @@ def _unclamped(end: Any, size: Expr) -> Any:
         case Call("max", (start, stop)):
             first, last = (as_int(_unclamped(x, size)) for x in (start, stop))
             is_within = as_int(start) == 0 or not isinstance(start, Const)
-            return (
-                Const(last)
-                if is_within and first is not None and last is not None and 0 <= first <= last
-                else end
-            )
+            if is_within and first is not None and last is not None and 0 <= first <= last:
+                return Const(last)
     return end
 
 
@@ -287,13 +269,7 @@ def _sum_of_padded(parts: Sequence[Tensor], axis: int) -> Step:
     while len(terms) > 1:  # in pairs, so that the formula stays shallow
         pairs = (terms[k : k + 2] for k in range(0, len(terms), 2))
         terms = [Reducer.SUM.combine(pair[:1], pair[1:])[0] if pair[1:] else pair[0] for pair in pairs]
-    return DefineTensor(
-        "cat",
-        OpKind.POINTWISE,
-        cast(terms[0], dtype),
-        (None,) * len(parts[0].visible),
-        attributes=(("axis", axis),),
-    )
+    return _pointwise("cat", cast(terms[0], dtype), len(parts[0].visible), axis=axis)
 
 
 def _scan(x: Tensor, axis: int, operation: str) -> Step:

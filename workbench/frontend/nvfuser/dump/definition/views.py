@@ -5,13 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.arith.evaluate import evaluate, fold
-from workbench.arith.expr import (
-    ZERO,
-    Expr,
-    all_of,
-    call,
-    cast,
-)
+from workbench.arith.expr import ZERO, Expr, all_of, call, cast
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.nvfuser.dump.printed import Domains, ids
 from workbench.frontend.nvfuser.dump.sizes import Aliases
@@ -44,7 +38,19 @@ def exact_view(
         return None
     if listed and len(x.visible) != len(printed.root):
         raise refusal(Kind.SHAPE_MISMATCH, f"The root domain of this {name} does not fit {x.name}.")
-    return _definition(name, x, first, transforms, logical, units, fill)
+    resizes = {t.source - first: (t.left, t.right) for t in transforms if isinstance(t, Resize)}
+    widths = [resizes.get(place, (ZERO, ZERO)) for place in range(len(x.visible))]
+    value: Expr = aligned(x)
+    attributes: dict[str, Any] = {}
+    if name == "pad":
+        tests = (test for at in resizes for test in (Position(at) >= 0, Position(at) < x.shape[at]))
+        value = call("where", all_of(tests), value, fill := cast(fill, x.dtype))
+        attributes = {"widths": tuple(width for pair in reversed(widths) for width in pair), "value": fill}
+    elif name == "slice":
+        stops = tuple(fold("add", size, right) for size, (_, right) in zip(x.shape, widths, strict=True))
+        attributes = {"starts": tuple(fold("sub", ZERO, left) for left, _ in widths), "stops": stops}
+    shape = (None,) * len(widths)
+    return DefineTensor(name, OpKind(name), value, shape, transforms, logical, units, (*attributes.items(),))
 
 
 def renumbered(
@@ -88,27 +94,3 @@ def _are_alike(tensor: Tensor, transforms: Sequence[Transform], logical: Sequenc
 def _are_broadcasts(tensor: Tensor, places: Sequence[int]) -> bool:
     axes = tensor.domain(tensor.logical)
     return all(axis.is_broadcast for place, axis in enumerate(axes) if place in places)
-
-
-def _definition(
-    name: str,
-    x: Tensor,
-    first: int,
-    transforms: tuple[Transform, ...],
-    logical: tuple[AxisId, ...],
-    units: tuple[int, ...],
-    fill: Expr,
-) -> Step:
-    resizes = {t.source - first: (t.left, t.right) for t in transforms if isinstance(t, Resize)}
-    widths = [resizes.get(place, (ZERO, ZERO)) for place in range(len(x.visible))]
-    value: Expr = aligned(x)
-    attributes: dict[str, Any] = {}
-    if name == "pad":
-        tests = (test for at in resizes for test in (Position(at) >= 0, Position(at) < x.shape[at]))
-        value = call("where", all_of(tests), value, fill := cast(fill, x.dtype))
-        attributes = {"widths": tuple(width for pair in reversed(widths) for width in pair), "value": fill}
-    elif name == "slice":
-        stops = tuple(fold("add", size, right) for size, (_, right) in zip(x.shape, widths, strict=True))
-        attributes = {"starts": tuple(fold("sub", ZERO, left) for left, _ in widths), "stops": stops}
-    shape = (None,) * len(widths)
-    return DefineTensor(name, OpKind(name), value, shape, transforms, logical, units, (*attributes.items(),))

@@ -12,23 +12,11 @@ from workbench.arith.expr import Expr, Symbol, as_int, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.nvfuser.dump.definition.calls import printed_flags, reducer_of
-from workbench.frontend.nvfuser.dump.draft import Draft
-from workbench.frontend.nvfuser.dump.inference.inputs import (
-    HiddenBroadcasts,
-    hidden_places,
-    unravelled,
-    with_broadcasts,
-)
-from workbench.frontend.nvfuser.dump.inference.shapes import (
-    after_cuts,
-    keeps_shape,
-    reducing,
-    squeezes,
-    stated,
-)
-from workbench.frontend.nvfuser.dump.inference.unravelling import Fit, Unraveller
+from workbench.frontend.nvfuser.dump.draft import Draft, NeedsTransforms
+from workbench.frontend.nvfuser.dump.inference import shapes
+from workbench.frontend.nvfuser.dump.inference.shapes import keeps_shape, with_broadcasts
+from workbench.frontend.nvfuser.dump.inference.transforms import Fit, TransformSearch
 from workbench.frontend.nvfuser.dump.printed import Axes, Domains, Dump, Statement, View, ids
-from workbench.frontend.nvfuser.dump.refusals import NeedsTransforms
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain
 from workbench.ir_text.spellings import is_permutation
@@ -49,16 +37,17 @@ class Inference:
     ) -> None:
         self.domains = dict(dump.domains)
         self.is_guessing = False
-        self.doubtful: set[str] = set()  # tensors with a broadcast of which their loops show no trace
+        self.hiding: set[str] = set()  # tensors with a broadcast of which their loops show no trace
         self._hidden, self._earlier = hidden, earlier
         self._maker = dump.makers
         self._dump, self._draft, self._is_literal = dump, draft, is_literal
         self._is_scheduled = any(view.is_scheduled for view in dump.views())
+        self._is_unscheduled = is_literal and not self._is_scheduled
         self._probes: dict[str, int] = {}
         self._ids = map(AxisId, count(-(10**9), -1))
-        self._unraveller = Unraveller(self._value, self._ids)
+        self._search = TransformSearch(self._value, self._ids)
         self._reader = {view.name: s for s in reversed(dump.statements) for view in s.operands}
-        copies = (s for s in dump.statements if s.call.name == "Set" and s.operands)
+        copies = (s for s in dump.statements if s.is_set and s.operands)
         # Each leads to a later statement, so that following them ends.
         self._copies = {
             s.operands[0].name: s.outputs[0].name
@@ -93,15 +82,11 @@ class Inference:
     def _of_input(self, view: View) -> Domains:
         if earlier := self._earlier.get(view.name):
             return self._as_before(view, replace(earlier, root=earlier.visible, logical=earlier.visible))
-        domains = (
-            Domains(view.loop, view.loop, view.loop)
-            if self._is_literal
-            else unravelled(view, self._unraveller)
-        )
+        domains = Domains.plain(view.loop) if self._is_literal else shapes.of_input(view, self._search)
         if flags := self._hidden.get(view.name):
-            widened = self._unraveller.fit(self._fresh(with_broadcasts(domains.root, flags)), view.loop)
+            widened = self._search.fit(self._fresh(with_broadcasts(domains.root, flags)), view.loop)
             domains = widened.domains if widened else domains
-            self.doubtful.add(view.name)
+            self.hiding.add(view.name)
         axes = domains.root
         has_constants = any(as_int(axis.extent) not in (None, 1) for axis in axes)
         is_renumbered = view.number == 0 and max(ids(axes), default=0) > len(axes)
@@ -117,17 +102,21 @@ class Inference:
     def _look_for_hidden(self, statement: Statement) -> None:
         """`1 * i0` is printed as `i0`, so only an op's rank shows that an input has a broadcast axis."""
         flags, name = printed_flags(statement), statement.call.name
-        shapes = {view.name: self.domains[view.name].visible for view in statement.operands}
-        short, axes = min(((n, s) for n, s in shapes.items() if s), key=lambda p: len(p[1]), default=("", ()))
-        widest = max(shapes.values(), key=len)
+        operands = {view.name: self.domains[view.name].visible for view in statement.operands}
+        short, axes = min(
+            ((n, s) for n, s in operands.items() if s), key=lambda p: len(p[1]), default=("", ())
+        )
+        widest = max(operands.values(), key=len)
         if name == "squeeze" and flags:
             wanted = flags if flags.count(False) == len(axes) else []
         elif name == "broadcast" and flags:
             wanted = [True] * (flags.count(False) - len(axes)) + [False] * len(axes)
         elif keeps_shape(statement) and len(axes) < len(widest):
-            shown = self._unraveller.by_form(statement.outputs[0].loop).axes
+            shown = self._search.by_form(statement.outputs[0].loop).axes
             values = [[self._value(axis.extent) for axis in each] for each in (axes, widest, shown)]
-            wanted = hidden_places(values[0], *(each for each in values[1:] if len(each) == len(widest)))
+            wanted = shapes.hidden_places(
+                values[0], *(each for each in values[1:] if len(each) == len(widest))
+            )
         else:
             return
         while (maker := self._maker.get(short)) and keeps_shape(maker) and maker.operands:
@@ -135,27 +124,23 @@ class Inference:
             if maker.line >= statement.line:
                 return
             statement = maker
-        if (
-            any(wanted)
-            and short not in self._maker
-            and short not in {*self._hidden, *self._earlier}
-            and not self._is_literal
-        ):
-            raise HiddenBroadcasts(short, wanted)
+        is_known = short in self._maker or short in self._hidden or short in self._earlier
+        if any(wanted) and not is_known and not self._is_literal:
+            raise shapes.HiddenBroadcasts(short, wanted)
 
     def _of_result(self, statement: Statement, view: View) -> Domains:
         if missing := [x.name for x in statement.operands if x.name not in self.domains]:
             raise refusal(
                 Kind.UNDEFINED_NAME, f"{missing[0]} is not computed before here. Paste the whole dump."
             )
-        if self._unraveller.work > _MOST_WORK:
+        if self._search.work > _MOST_WORK:
             message = "The loops of this dump take too long to work out. Paste it with its transforms."
             raise NeedsTransforms.of(Kind.TOO_LARGE, message)
         sources = [self.domains[operand.name].visible for operand in statement.operands]
         name = statement.call.name
         if earlier := self._before_scheduling(statement, view, sources):
             return self._as_before(view, earlier)
-        if (own := stated(statement, sources[0] if sources else ())) is not None:
+        if (own := shapes.stated(statement, sources[0] if sources else ())) is not None:
             return self._best(view, [own])
         if not sources:
             return self._as_shown(view)
@@ -167,10 +152,10 @@ class Inference:
         if name == "broadcast":
             return self._best(view, self._broadcasts(statement, sources[0]), statement)
         if name == "squeeze":
-            return self._best(view, squeezes(printed_flags(statement), sources[0]))
+            return self._best(view, shapes.squeezes(printed_flags(statement), sources[0]))
         if keeps_shape(statement) or name == "cat":  # its parts are padded to the whole already
             return self._like_operands(view, self._joined(sources))
-        if name == "expand" and not any(axis.expanded for axis in self._unraveller.by_form(view.loop).axes):
+        if name == "expand" and not any(axis.expanded for axis in self._search.by_form(view.loop).axes):
             return self._best(view, [sources[0]])
         return self._as_shown(view, None if name in ("view", "reshape") else len(sources[0]))
 
@@ -179,7 +164,7 @@ class Inference:
         earlier = self._earlier.get(view.name)
         if earlier and _may_be_same(earlier.visible, joined):
             earlier = replace(earlier, root=earlier.visible, logical=earlier.visible)
-            if self._unraveller.fit(self._fresh(earlier.logical), view.loop):
+            if self._search.fit(self._fresh(earlier.logical), view.loop):
                 return self._as_before(view, earlier)
         return self._best(view, [joined])
 
@@ -226,78 +211,69 @@ class Inference:
         """The loops are fitted to the known axes of the tensor, in memory order as a scheduler takes them."""
         is_laid_out = sorted(ids(earlier.allocation or ())) == sorted(ids(earlier.logical))
         known = earlier.allocation if earlier.allocation and is_laid_out else earlier.logical
-        fit = self._unraveller.fit(axes := self._fresh(known), view.loop)
+        fit = self._search.fit(axes := self._fresh(known), view.loop)
         self.is_guessing |= fit is None
         domains = self._chosen(view, fit) if fit else Domains(axes, axes, view.loop)
         ours = dict(zip(ids(known), domains.logical, strict=True))
         is_permuted = sorted(ours) == sorted(ids(earlier.root))
         root = earlier.root if is_permuted else earlier.logical
-        domains = replace(
-            domains,
-            root=tuple(ours[x] for x in ids(root)),
-            logical=tuple(ours[x] for x in ids(earlier.logical)),
-        )
+        root, logical = (tuple(ours[x.id] for x in axes) for axes in (root, earlier.logical))
         allocation = tuple(ours[axis] for axis in ids(earlier.allocation or ()) if axis in ours)
+        domains = replace(domains, root=root, logical=logical)
         return replace(domains, allocation=allocation or None, contiguity=earlier.contiguity)
 
     def _as_shown(self, view: View, rank: int | None = None) -> Domains:
         """For ops whose result has a shape of its own, which only its loops show."""
         if self._is_literal and not view.is_scheduled:
-            return Domains(view.loop, view.loop, view.loop)
-        now = self._unraveller.by_form(view.loop, lambda axis: axis.is_rfactor)
+            return Domains.plain(view.loop)
+        now = self._search.by_form(view.loop, lambda axis: axis.is_rfactor)
         if len(view.loop) == rank and not now.transforms:
-            return Domains(view.loop, view.loop, view.loop)
+            return Domains.plain(view.loop)
         self._assume_shape(view, now.axes)
         return Domains(now.axes, now.axes, view.loop, now.transforms)
 
     def _best(self, view: View, roots: Iterable[Axes], broadcast: Statement | None = None) -> Domains:
         candidates = [self._fresh(root) for root in islice(roots, _MOST_CANDIDATES)]
-        fits = [fit for root in candidates if (fit := self._unraveller.fit(root, view.loop))]
+        fits = [fit for root in candidates if (fit := self._search.fit(root, view.loop))]
         if not fits and len(candidates) == 1:
             return self._unfitted(view, candidates[0])
         if not fits:
             return self._as_shown(view)
         wanted = self._resolved_shape(broadcast) if broadcast and len(fits) > 1 else ()
-        return self._chosen(
-            view, sorted(fits, key=lambda fit: (self._misfit(fit.domains.root, wanted), self._cost(fit)))[0]
-        )
+        best = min(fits, key=lambda fit: (self._misfit(fit.domains.root, wanted), self._cost(fit)))
+        return self._chosen(view, best)
 
     def _unfitted(self, view: View, root: Axes) -> Domains:
         """The op alone gives its shape. Where the loops look like it, they only name its sizes otherwise."""
-        is_split = view.is_scheduled and self._unraveller.by_form(view.loop).transforms
+        is_split = view.is_scheduled and self._search.by_form(view.loop).transforms
         if _may_be_same(root, view.loop) and not is_split:
-            return Domains(view.loop, view.loop, view.loop)
+            return Domains.plain(view.loop)
         self.is_guessing = True
         return Domains(root, root, view.loop)
 
     def _cost(self, fit: Fit) -> tuple[int, ...]:
         """In a fusion that is not scheduled, nvFuser may have renumbered some axes."""
         gaps, splits, merges, offsets, swaps, outer = fit.cost
-        return (
-            (gaps, splits, merges, swaps, offsets, outer)
-            if self._is_literal and not self._is_scheduled
-            else fit.cost
-        )
+        return (gaps, splits, merges, swaps, offsets, outer) if self._is_unscheduled else fit.cost
 
     def _chosen(self, view: View, fit: Fit) -> Domains:
         self.is_guessing |= ids(fit.domains.root) != ids(view.loop)
-        self.doubtful |= {view.name} if fit.hides_broadcasts else set()
+        self.hiding |= {view.name} if fit.hides_broadcasts else set()
         self._guessed += [view] if fit.is_guess else []
         return fit.domains
 
     def _permuted(self, statement: Statement, source: Axes) -> Domains:
         """The root's axes are numbered in order, and the loops are taken to follow the logical domain."""
         view = statement.outputs[0]
-        if (fit := self._unraveller.fit(self._fresh(source), view.loop)) is None:
+        if (fit := self._search.fit(self._fresh(source), view.loop)) is None:
             raise NeedsTransforms.of(
                 Kind.NOT_UNDERSTOOD, "Cannot tell this permutation. Paste the dump's transforms too."
             )
-        fits = [fit]
         if set(ids(fit.domains.root)) == set(ids(view.loop)):
             by_number = tuple(sorted(view.loop, key=lambda axis: axis.id))
             if [self._value(a.extent) for a in by_number] == [self._value(a.extent) for a in source]:
-                fits = [replace(fit, domains=Domains(by_number, by_number, view.loop))]
-        domains = self._chosen(view, fits[0])
+                fit = replace(fit, domains=Domains(by_number, by_number, view.loop))
+        domains = self._chosen(view, fit)
         first = {
             a.id: min(k for k, x in enumerate(view.loop) if a.id in domains.ancestors([x]))
             for a in domains.root
@@ -315,7 +291,7 @@ class Inference:
 
         def cost(order: Axes) -> tuple[int, ...]:
             loop = reader.outputs[0].loop if reader and keeps_shape(reader) else ()
-            fit = self._unraveller.fit(self._fresh(order), loop) if loop else None
+            fit = self._search.fit(self._fresh(order), loop) if loop else None
             return order == root, self._misfit(order, wanted), fit.cost[3] if fit else len(order)
 
         return min(islice(permutations(likeliest), _MOST_CANDIDATES), key=cost)
@@ -329,17 +305,13 @@ class Inference:
         while first.operands and (maker := self._maker.get(first.operands[0].name)):
             if first.operands[0].name in self._unreduced:
                 return self._unreduced[first.operands[0].name]
-            if maker.call.name != "Set" or maker.line >= first.line:
+            if not maker.is_set or maker.line >= first.line:
                 break
             first = maker
         last = statement
         while not (earlier := self._earlier.get(last.outputs[0].name)):
             reader = self._reader.get(last.outputs[0].name)
-            if (
-                not reader
-                or reader.line <= last.line
-                or not (reducer_of(reader) or reader.call.name == "Set")
-            ):
+            if not reader or reader.line <= last.line or not (reducer_of(reader) or reader.is_set):
                 return None
             last = reader
         places = {place for place, axis in enumerate(earlier.root) if axis.is_reduction}
@@ -348,18 +320,18 @@ class Inference:
     def _reduced(self, view: View, source: Axes, known: set[int] | None) -> Domains:
         is_partial = any(axis.is_rfactor for axis in view.loop)
         reducible = known or range(len(source))
-        fit = self._unraveller.fit(self._fresh(source), view.loop, reducible) if is_partial else None
+        fit = self._search.fit(self._fresh(source), view.loop, reducible) if is_partial else None
         if fit is None and known:
-            return self._best(view, [reducing(source, known)])
+            return self._best(view, [shapes.reducing(source, known)])
         if fit is None:
             most = sum(not axis.is_broadcast for axis in source) or len(source)
-            least = min(most, sum(axis.is_reduction for axis in self._unraveller.by_form(view.loop).axes))
+            least = min(most, sum(axis.is_reduction for axis in self._search.by_form(view.loop).axes))
             counts = sorted(range(1, most + 1), key=lambda number: abs(number - least))
             chosen = (set(group) for number in counts for group in combinations(range(len(source)), number))
-            return self._best(view, (reducing(source, places) for places in chosen))
+            return self._best(view, (shapes.reducing(source, places) for places in chosen))
         domains = self._chosen(view, fit)
         factored = [axis for axis in view.loop if axis.is_reduction]
-        domains = replace(domains, logical=after_cuts(domains, factored))
+        domains = replace(domains, logical=shapes.after_cuts(domains, factored))
         if known:
             reduced = {domains.root[place].id for place in known}
             self._unreduced[view.name] = {
@@ -370,16 +342,13 @@ class Inference:
     def _broadcasts(self, statement: Statement, source: Axes) -> Iterator[Axes]:
         flags = printed_flags(statement)
         if flags is not None and flags.count(False) == len(source):
-            choices: Iterable[Sequence[int]] = [[place for place, flag in enumerate(flags) if flag]]
-            ranks = [len(flags)]
-        else:
-            shown = self._unraveller.by_form(statement.outputs[0].loop).axes
-            added = sum(a.is_broadcast for a in shown) - sum(a.is_broadcast for a in source)
-            later = len(self._resolved_shape(statement)) - len(source) if not self._is_literal else 0
-            ranks = [len(source) + n for n in dict.fromkeys([added, later, 1]) if n > 0]
-            choices = []
-        for rank in ranks:
-            for places in choices or combinations(range(rank), rank - len(source)):
+            yield with_broadcasts(source, flags)
+            return
+        shown = self._search.by_form(statement.outputs[0].loop).axes
+        added = sum(a.is_broadcast for a in shown) - sum(a.is_broadcast for a in source)
+        later = len(self._resolved_shape(statement)) - len(source) if not self._is_literal else 0
+        for rank in (len(source) + n for n in dict.fromkeys([added, later, 1]) if n > 0):
+            for places in combinations(range(rank), rank - len(source)):
                 yield with_broadcasts(source, [place in places for place in range(rank)])
 
     def _resolved_shape(self, statement: Statement) -> Axes:
@@ -390,12 +359,12 @@ class Inference:
                 break
             if len({view.name for view in reader.operands}) > 1:
                 others = [self.domains[x.name].visible for x in reader.operands if x.name in self.domains]
-                return others[0] if others else self._unraveller.by_form(reader.outputs[0].loop).axes
+                return others[0] if others else self._search.by_form(reader.outputs[0].loop).axes
             statement = reader
         return ()
 
     def _misfit(self, root: Axes, wanted: Axes) -> int:
-        if not wanted or (self._is_literal and not self._is_scheduled):
+        if not wanted or self._is_unscheduled:
             return 0
         if len(root) != len(wanted):
             return len(root) + 1

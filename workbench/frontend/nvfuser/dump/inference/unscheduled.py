@@ -18,7 +18,7 @@ _MOST_ORDERS = 6  # a few are enough to show that there is a choice
 
 
 def plain_domains(dump: Dump, draft: Draft) -> dict[str, Domains]:
-    domains = {view.name: Domains(view.loop, view.loop, view.loop) for view in dump.views()} | dump.domains
+    domains = {view.name: Domains.plain(view.loop) for view in dump.views()} | dump.domains
     numbers = {axis.id for view in dump.views() for axis in view.loop}
     for statement in dump.statements:
         view = statement.outputs[0]

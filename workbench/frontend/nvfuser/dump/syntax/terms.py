@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Symbol, call, cast, const
 from workbench.diagnostics import Kind, refusal
+from workbench.frontend.nvfuser.dump.draft import dtype_of, unmodelled
 from workbench.frontend.nvfuser.dump.extensions import FORMULA_PARTS, formula_part
 from workbench.frontend.nvfuser.dump.printed import Apply, Axes, View
-from workbench.frontend.nvfuser.dump.refusals import dtype_of, unmodelled
-from workbench.frontend.nvfuser.dump.syntax.scanning import Scanner
+from workbench.frontend.nvfuser.dump.syntax.scanner import Scanner
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir_text import spellings
@@ -38,9 +37,9 @@ def size_symbol(tensor: str, axis: int | str) -> Symbol:
 class Terms:
     """Scalars that a statement defines are replaced by their values as they are read."""
 
-    def __init__(self, scanner: Scanner, fresh_ids: Iterator[int]) -> None:
+    def __init__(self, scanner: Scanner) -> None:
         self.scan = scanner
-        self._fresh_ids = fresh_ids
+        self._fresh_ids = count(-1, -1)
         self._scalars: dict[str, tuple[Any, int]] = {}
         self._unmodelled: str | None = None
         self._depth = self._weight = 0
@@ -83,15 +82,9 @@ class Terms:
             self._unmodelled = "tensor memory or symmetric memory"
         inlined = positions.get("ca_pos", positions.get("compute_at", 0))
         beside, produced = positions.get("compute_with", 0), positions.get("produce_pos", 0)
-        view = View(name, line, memory, dtype, loop, inlined, beside, self._unmodelled, produced, self._marks)
-        if is_at_root or points:
-            return replace(
-                view,
-                is_at_root=is_at_root,
-                placed_at=points.get("placed_at"),
-                stored_at=points.get("stored_at"),
-            )
-        return view
+        head = name, line, memory, dtype, loop, inlined, beside
+        placed, stored = points.get("placed_at"), points.get("stored_at")
+        return View(*head, self._unmodelled, produced, self._marks, is_at_root, placed, stored)
 
     def axes(self, closing: str) -> Axes:
         found = []
@@ -120,14 +113,8 @@ class Terms:
             self._marks[id_] = mark
         if parallel not in spellings.PARALLEL_TYPES:
             self._unmodelled = f"the parallel type {parallel}"
-        return IterDomain(
-            id_,
-            extent,
-            _KINDS.get(kind, AxisKind.ITERATION),
-            spellings.PARALLEL_TYPES.get(parallel, ParallelType.SERIAL),
-            expanded,
-            bool(marks[1]),
-        )
+        spread = spellings.PARALLEL_TYPES.get(parallel, ParallelType.SERIAL)
+        return IterDomain(id_, extent, _KINDS.get(kind, AxisKind.ITERATION), spread, expanded, bool(marks[1]))
 
     def size(self) -> Expr:
         self._weight = 0
@@ -203,13 +190,11 @@ class Terms:
 
     def _fields(self, value: Any) -> Any:
         """`getMetaData(T0).logical_size[1]`, which may be spread over three statements."""
-        if (
-            isinstance(value, Apply)
-            and value.name == "getMetaData"
-            and self.scan.take(r"\.(?:logical_)?size")
-        ):
+        if not isinstance(value, Apply):
+            return value
+        if value.name == "getMetaData" and self.scan.take(r"\.(?:logical_)?size"):
             value = Apply("sizes", value.arguments)
-        if isinstance(value, Apply) and value.name == "sizes" and (found := self.scan.take(r"\[(\d{1,2})\]")):
+        if value.name == "sizes" and (found := self.scan.take(r"\[(\d{1,2})\]")):
             tensor = value.arguments[0] if value.arguments else None
             return size_symbol(tensor.name if isinstance(tensor, View) else str(tensor), found[1])
         return value

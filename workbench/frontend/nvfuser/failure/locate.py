@@ -69,18 +69,18 @@ def _reported(source: Source, parts: Sequence[Region], logs: dict[Choice, range]
     """The exceptions and crashes of the text, but for those of its other logs and other tests."""
     own = next((span for log, span in logs.items() if log.is_picked), range(0))
     for part in parts:
-        errors = [(x.failure, x.is_doubtful) for x in printed_errors(part) if x.failure]
+        errors = [(x.failure, x.is_unattributed) for x in printed_errors(part) if x.failure]
         if not errors:  # an uncaught exception ends in a crash too
             lines = enumerate(part.lines, part.line)
             errors = [(Failure(at, line.strip()), True) for at, line in lines if CRASH.match(line, 0, 400)]
-        for failure, is_doubtful in errors:
+        for failure, is_unattributed in errors:
             is_logged = failure.line in own
             pick = None if is_logged else next((x.pick for x in logs if failure.line in logs[x]), None)
             if (own and pick is not None) or _is_of_another_test(failure, part, source.programs):
                 continue
             yield replace(
                 failure,
-                is_nvfusers=source.is_nvfusers and (failure.is_nvfusers or (is_doubtful and is_logged)),
+                is_nvfusers=source.is_nvfusers and (failure.is_nvfusers or (is_unattributed and is_logged)),
                 is_logged=is_logged,
                 pick=pick,
                 last_pass=_last_pass(failure, part) if is_logged and failure.phase is Phase.PASS else "",

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from workbench.arith.expr import Call, Expr, Symbol, find
 from workbench.diagnostics import Diagnostic, Error, Kind
-from workbench.frontend.nvfuser.dump.definition.defining import Definer
-from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings
+from workbench.frontend.nvfuser.dump.definition.definer import Definer
+from workbench.frontend.nvfuser.dump.draft import Draft, NeedsTransforms, Surroundings
 from workbench.frontend.nvfuser.dump.inference.domains import Inference
-from workbench.frontend.nvfuser.dump.inference.inputs import HiddenBroadcasts
+from workbench.frontend.nvfuser.dump.inference.shapes import HiddenBroadcasts
 from workbench.frontend.nvfuser.dump.inference.unscheduled import plain_domains
 from workbench.frontend.nvfuser.dump.numbers import keep_numbers
-from workbench.frontend.nvfuser.dump.printed import Domains, Dump, View
-from workbench.frontend.nvfuser.dump.refusals import NeedsTransforms
-from workbench.frontend.nvfuser.dump.scheduling import Scheduler
+from workbench.frontend.nvfuser.dump.printed import Dump, View
+from workbench.frontend.nvfuser.dump.schedule import Scheduler
 from workbench.ids import TensorId
 from workbench.ir.state import State
+from workbench.schedule.primitives.define import AddOutput
 
 _MOST_HIDING = 8  # inputs whose broadcasts no loop shows
 _ADVICE = "Loops alone may not fix the sizes: paste the dump with its transforms (NVFUSER_DUMP=fusion_ir)."
@@ -29,48 +28,43 @@ class Reading:
     """A dump as steps. `definition` makes its tensors, but no outputs. Its `failure` says where it stopped.
 
     >>> from workbench.frontend.nvfuser.dump import parse
-    >>> from workbench.schedule.primitives.define import AddOutput
     >>> text = "%kernel { T1_g_float[ithreadIdx.x1{8}] = -T0_g_float[iS0{8}]; }"
     >>> reading = read_dump(parse([text], first_line=1))
     >>> [taken.summary for taken in reading.definition.transitions[1:]]
     ["T0 = f.input('T0', [8])", 'T1 = wb.neg(T0)']
-    >>> state = AddOutput(*reading.outputs).apply(reading.definition.state)
-    >>> [taken.summary for taken in reading.schedule(state).transitions]
+    >>> reading.add_outputs()
+    >>> [taken.summary for taken in reading.schedule(reading.definition.state).transitions]
     ["T1.parallelize(0, 'TIDx')"]
     """
 
     definition: Draft
-    _defined: Definer
+    definer: Definer
     output_views: list[View] = field(default_factory=list)
     tensors: dict[str, TensorId] = field(default_factory=dict)  # by printed name; `schedule` adds its own
+    _hidden: frozenset[str] = frozenset()  # tensors with a broadcast of which their loops show no trace
     _is_guess: bool = False  # some of its domains were inferred, and might have been others
-    _doubtful: frozenset[str] = frozenset()  # tensors with a broadcast of which their loops show no trace
 
     @property
     def outputs(self) -> list[TensorId]:
         return [self.tensors[view.name] for view in self.output_views]
 
     @property
-    def domains(self) -> Mapping[str, Domains]:
-        """Those of each printed tensor, whether listed or inferred."""
-        return self._defined.domains
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The symbolic sizes for which the dump prints a number somewhere, as concretization leaves them."""
-        return self._defined.sizes
-
-    @property
     def scalars(self) -> dict[str, Expr]:
         """The value of each scalar that the dump defines or takes, by its printed name."""
-        aliases = self._defined.aliases
+        aliases = self.definer.aliases
         taken = {name.name: value for name, value in aliases.known.items() if isinstance(name, Symbol)}
-        return taken | {name: aliases(value) for name, value in self._defined.dump.scalars.items()}
+        return taken | {name: aliases(value) for name, value in self.definer.dump.scalars.items()}
+
+    def add_outputs(self) -> None:
+        """Make the dump's outputs those of the fusion."""
+        for view, tensor in zip(self.output_views, self.outputs, strict=True):
+            self.definition.line = view.line
+            self.definition.take(AddOutput(tensor))
 
     def schedule(self, state: State) -> Draft:
         """The steps that schedule the tensors, from a later state in which the outputs need them."""
         draft, is_whole = self._schedule(state)
-        numbers = keep_numbers(self._defined.dump, self.domains, self._defined.around)
+        numbers = keep_numbers(self.definer.dump, self.definer.domains, self.definer.around)
         own = ((each, draft.state.named(each.name)) for each in numbers.tensors if not each.read_by)
         # Loops that were made in another way than the printed one get their numbers by their places.
         if is_whole and any(tensor and not each.is_current(tensor) for each, tensor in own):
@@ -79,18 +73,18 @@ class Reading:
 
     def _schedule(self, state: State) -> tuple[Draft, bool]:
         """And whether they give the dump's schedule."""
-        draft = Draft(state=state, line=self._defined.dump.line)
+        draft = Draft(state=state, line=self.definer.dump.line)
         if self.definition.failure:
             return draft, False
-        scheduler = Scheduler(self._defined, trial := draft.fork())
+        scheduler = Scheduler(self.definer, trial := draft.fork())
         try:
-            scheduler.schedule(self._doubtful)
+            scheduler.schedule(self._hidden)
         except Error as error:
             trial.fail(error.diagnostic)
         if not trial.failure or not self._is_guess or trial.failure.kind == Kind.NOT_MODELLED:
             self.tensors = scheduler.tensors
             return trial, not trial.failure
-        draft.line, self.tensors = trial.line, dict(self._defined.tensors)
+        draft.line, self.tensors = trial.line, dict(self.definer.tensors)
         reason = f"The extents do not tell how these loops were made, so all is left unscheduled. {_ADVICE}"
         draft.assume("the schedule", reason)
         return draft, False
@@ -101,7 +95,7 @@ class _Way(Enum):
 
     PLAIN = auto()  # every tensor's loops are its axes
     LITERAL = auto()  # those of the inputs are
-    UNRAVELLED = auto()  # the inputs were split and merged too
+    TRANSFORMED = auto()  # the inputs were split and merged too
 
 
 def read_dump(dump: Dump, around: Surroundings | None = None) -> Reading:
@@ -118,7 +112,7 @@ def read_dump(dump: Dump, around: Surroundings | None = None) -> Reading:
         if len(ways) == 1:
             return reading
         draft, is_whole = reading._schedule(replace(reading.definition.state, outputs=tuple(reading.outputs)))
-        reading.tensors = dict(reading._defined.tensors)
+        reading.tensors = dict(reading.definer.tensors)
         if is_whole:
             return reading
         is_read = not (reading.definition.failure or draft.failure)
@@ -131,13 +125,13 @@ def _ways(dump: Dump, around: Surroundings) -> list[_Way]:
     if around.is_unscheduled or all(view.name in dump.domains for view in dump.views()):
         return [_Way.PLAIN]
     if any(view.is_scheduled for view in dump.views()):
-        return [_Way.UNRAVELLED, _Way.LITERAL]
+        return [_Way.TRANSFORMED, _Way.LITERAL]
     if dump.is_segment:
         return [_Way.PLAIN]
     extents = [axis.extent for view in dump.sources() for axis in view.loop]
     if any(isinstance(extent, Call) and find(Symbol, extent) for extent in extents):
-        return [_Way.UNRAVELLED, _Way.LITERAL, _Way.PLAIN]
-    return [_Way.LITERAL, _Way.UNRAVELLED, _Way.PLAIN]
+        return [_Way.TRANSFORMED, _Way.LITERAL, _Way.PLAIN]
+    return [_Way.LITERAL, _Way.TRANSFORMED, _Way.PLAIN]
 
 
 def _read(dump: Dump, around: Surroundings, way: _Way) -> Reading:
@@ -153,7 +147,7 @@ def _read(dump: Dump, around: Surroundings, way: _Way) -> Reading:
     definer = Definer(dump, domains, draft, around)
     reading = Reading(draft, definer, tensors=definer.tensors)
     if inference:
-        reading._is_guess, reading._doubtful = inference.is_guessing, frozenset(inference.doubtful)
+        reading._is_guess, reading._hidden = inference.is_guessing, frozenset(inference.hiding)
     try:
         definer.define()
         reading.output_views = definer.outputs()
@@ -172,9 +166,8 @@ def _inferred(
 ) -> tuple[Draft, Inference, int, Error | None]:
     hidden: dict[str, list[bool]] = {}
     for _ in range(_MOST_HIDING):
-        inference = Inference(
-            dump, draft := Draft(state=around.state, line=dump.line), is_literal, hidden, around.earlier
-        )
+        draft = Draft(state=around.state, line=dump.line)
+        inference = Inference(dump, draft, is_literal, hidden, around.earlier)
         try:
             return draft, inference, *inference.complete()
         except HiddenBroadcasts as found:

@@ -9,12 +9,11 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ONE, ZERO, Call, Const, Expr, Symbol, find
 from workbench.arith.printer import format_extent
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Kind, refusal
 from workbench.frontend.nvfuser.dump.definition.attention import attention
 from workbench.frontend.nvfuser.dump.definition.calls import Translation, define, reducer_of
-from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings
+from workbench.frontend.nvfuser.dump.draft import Draft, NeedsTransforms, Surroundings, dtype_of, unmodelled
 from workbench.frontend.nvfuser.dump.printed import Domains, Dump, Statement, View, ids
-from workbench.frontend.nvfuser.dump.refusals import NeedsTransforms, dtype_of, unmodelled
 from workbench.frontend.nvfuser.dump.sizes import Aliases
 from workbench.frontend.nvfuser.dump.syntax.terms import size_symbol
 from workbench.ids import AxisId, TensorId
@@ -86,7 +85,8 @@ class Definer:
         listed = dump.inputs or []
         sources = dump.sources()
         for view in (view for view in sources if view.name in given):
-            self._stand_in(view, draft.state[given[view.name]])
+            draft.line, self.tensors[view.name] = view.line, given[view.name]
+            self._require_shape(view)
         values = [
             x for s in dump.statements for x in _scalars_in((*s.call.arguments, *s.call.options.values()))
         ]
@@ -118,10 +118,6 @@ class Definer:
             elif isinstance(item, Symbol) and item not in meant:
                 draft.take(AddScalar(item.name, item.dtype))
                 self.aliases.add(item, item)
-
-    def _stand_in(self, view: View, tensor: Tensor) -> None:
-        self.draft.line, self.tensors[view.name] = view.line, tensor.id
-        self._require_shape(view)
 
     def _input(self, view: View) -> None:
         self.draft.line, domains = view.line, self.domains[view.name]
@@ -158,12 +154,8 @@ class Definer:
 
     def _input_type(self, view: View) -> DType:
         readers = self._readers[view.name]
-        copies = [
-            reader.outputs[0].name
-            for reader in readers
-            if spellings.is_copy(reader.call.name) or reader.call.name == "broadcast"
-        ]
-        readers = [*readers, *(reader for name in copies for reader in self._readers[name])]
+        copies = [x for x in readers if spellings.is_copy(x.call.name) or x.call.name == "broadcast"]
+        readers = [*readers, *(reader for x in copies for reader in self._readers[x.outputs[0].name])]
         casts = (spellings.cast_types(reader.call.name) for reader in readers)
         if spelling := view.dtype or next((types[0] for types in casts if types and types[0]), None):
             return dtype_of(spelling)
@@ -305,7 +297,12 @@ class Definer:
         if len(printed) != len(tensor.shape) or any(
             a != b and None not in (a, b) for a, b in zip(*sizes, strict=True)
         ):
-            raise mismatch(view, format_shape(tensor), printed)
+            message = (
+                f"The op makes {view.name} {format_shape(tensor)}, but the dump shows "
+                f"[{', '.join(map(format_extent, printed))}]. "
+                "Paste the whole dump, with its transforms (NVFUSER_DUMP=fusion_ir)."
+            )
+            raise NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)
         for place, (theirs, ours) in enumerate(zip(printed, tensor.shape, strict=True)):
             if not self.aliases.is_known(theirs):
                 self.aliases.add(theirs, ours)
@@ -344,11 +341,3 @@ def _scalars_in(value: object) -> list[Expr]:
     if isinstance(value, tuple):
         return [scalar for item in value for scalar in _scalars_in(item)]
     return [value] if isinstance(value, Expr) else []
-
-
-def mismatch(view: View, shape: str, printed: Sequence[Expr]) -> Error:
-    message = (
-        f"The op makes {view.name} {shape}, but the dump shows [{', '.join(map(format_extent, printed))}]. "
-        "Paste the whole dump, with its transforms (NVFUSER_DUMP=fusion_ir)."
-    )
-    return NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)

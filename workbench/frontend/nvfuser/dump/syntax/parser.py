@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count, takewhile
+from itertools import takewhile
 
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.nvfuser.dump.draft import unmodelled
 from workbench.frontend.nvfuser.dump.printed import Apply, Axes, Domains, Dump, Statement, View, ids
-from workbench.frontend.nvfuser.dump.refusals import unmodelled
-from workbench.frontend.nvfuser.dump.syntax.scanning import Scanner
+from workbench.frontend.nvfuser.dump.syntax.scanner import Scanner
 from workbench.frontend.nvfuser.dump.syntax.terms import SCALAR, VIEW, Terms
 from workbench.frontend.text.sentences import is_elision
 from workbench.ids import AxisId
@@ -41,7 +41,7 @@ _ARGUMENT = re.compile(
 def parse(lines: Sequence[str], first_line: int) -> Dump:
     """The lines run from the start of a dump to the start of the next, whatever else lies between."""
     scan = Scanner(lines, first_line)
-    dump, terms = Dump(first_line), Terms(scan, count(-1, -1))
+    dump, terms = Dump(first_line), Terms(scan)
     try:
         if len(_ASSIGNMENT.findall(scan.text)) > MOST_STATEMENTS:
             raise refusal(Kind.TOO_LARGE, f"The dump has over {MOST_STATEMENTS:,} ops. Paste one segment.")
@@ -124,8 +124,7 @@ def _goes_on(dump: Dump, scan: Scanner) -> bool:
     """With no brace to end them, the statements go on if another tensor is computed just below."""
     lines = [line[:2000] for line in scan.lines_ahead(_LONGEST_INTERRUPTION)]
     ahead = list(takewhile(lambda line: not re.search(r"domain:\(|TransformPrinter|ALLOCATE", line), lines))
-    computed = {view.name for statement in dump.statements for view in statement.outputs}
-    known = computed | {view.name for view in dump.sources()}
+    known = {view.name for view in dump.views()}
     if ahead and (
         (any(map(is_elision, ahead[:2])) and not scan.follows_blank_line)
         or any(re.match(r"[^A-Za-z_=]*=[^=]", line) for line in ahead[:2])
@@ -211,15 +210,8 @@ def _domains(view: View, terms: Terms) -> Domains | None:
     logical = listed.get("logical", listed.get("rfactor", listed.get("root")))
     if logical is None:
         return None
-    return Domains(
-        listed.get("root", logical),
-        logical,
-        view.loop,
-        tuple(transforms),
-        listed.get("allocation"),
-        contiguity,
-        axes,
-    )
+    root, allocation = listed.get("root", logical), listed.get("allocation")
+    return Domains(root, logical, view.loop, tuple(transforms), allocation, contiguity, axes)
 
 
 def _transform(terms: Terms, axes: dict[AxisId, IterDomain]) -> Transform | None:

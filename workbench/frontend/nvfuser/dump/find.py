@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, pairwise, takewhile
 
 from workbench.arith.expr import Symbol
-from workbench.diagnostics import Diagnostic, Kind
+from workbench.diagnostics import Diagnostic, Error, Kind
+from workbench.frontend.nvfuser.dump.draft import Surroundings
 from workbench.frontend.nvfuser.dump.printed import Dump, View
-from workbench.frontend.nvfuser.dump.replaying import replay
-from workbench.frontend.nvfuser.dump.syntax.parsing import parse
+from workbench.frontend.nvfuser.dump.reader import read_dump
+from workbench.frontend.nvfuser.dump.sizes import given_launch, set_layouts, set_sizes
+from workbench.frontend.nvfuser.dump.syntax.parser import parse
+from workbench.frontend.nvfuser.dump.syntax.scanner import excerpt
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
@@ -85,7 +88,7 @@ def _lost_heading(lines: Sequence[str], line: int) -> Diagnostic | None:
 
 
 def _read(span: tuple[list[str], int], recording: Recording) -> None:
-    replay(parse(*span), recording, dict(enumerate(span[0], span[1])))
+    _record(parse(*span), recording, dict(enumerate(span[0], span[1])))
 
 
 def _read_joined(spans: Sequence[tuple[list[str], int]], recording: Recording) -> None:
@@ -102,7 +105,7 @@ def _read_joined(spans: Sequence[tuple[list[str], int]], recording: Recording) -
     whole.outputs = sorted(outputs.values(), key=lambda view: view.number)
     reason = "The inputs are what no segment makes, and the outputs what none reads, each in order of number."
     recording.assume(f"{len(parts)} segments", reason, whole.line)
-    replay(whole, recording, {})
+    _record(whole, recording, {})
 
 
 def _starts(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
@@ -166,3 +169,22 @@ def _is_whole(dump: Dump) -> bool:
     """Whether statements with no heading lead from global tensors to global tensors."""
     ends: list[View] = [*dump.sources(), *dump.sinks()]
     return len(dump.statements) > 1 and not dump.failure and all(view.memory == "g" for view in ends)
+
+
+def _record(dump: Dump, recording: Recording, lines: Mapping[int, str]) -> None:
+    """Read a dump that stands alone as a whole fusion, with its outputs, schedule and example sizes."""
+    reading = read_dump(dump, Surroundings(recording.state, launch=given_launch(recording, dump)))
+    definition = reading.definition
+    reading.add_outputs()
+    schedule = reading.schedule(definition.state)
+    try:
+        set_sizes(schedule, dump, recording)
+    except Error as error:
+        schedule.fail(error.diagnostic)
+    definition.record(recording)
+    schedule.record(recording)
+    set_layouts(dump, recording)
+    for line in dump.passed_over:
+        recording.skip(excerpt(lines.get(line, "")), "It is no part of this dump.", line)
+    if failure := definition.failure or schedule.failure:
+        recording.stop(failure)

@@ -12,10 +12,9 @@ from workbench.frontend.nvfuser.dump import Surroundings, read_dump
 from workbench.frontend.nvfuser.dump.draft import Draft
 from workbench.frontend.nvfuser.dump.printed import Domains, Dump, Statement, View
 from workbench.frontend.nvfuser.log.prints import meanings
-from workbench.frontend.nvfuser.log.timeline import absorb, free_names
+from workbench.frontend.nvfuser.log.timeline import free_names
 from workbench.ids import TensorId
 from workbench.ir.state import State
-from workbench.schedule.primitives.define import AddOutput, SetSizes
 from workbench.schedule.rewrites.supersede import Supersede
 
 
@@ -31,37 +30,35 @@ class WholeFusion:
 
     def define(self, state: State) -> Draft:
         """The steps that define it, as far as it can be read."""
-        reading = read_dump(self.dump, replace(self.around, state=state))
+        reading = read_dump(self.dump, replace(self.around, state=state, is_unscheduled=True))
         draft = reading.definition
-        for view, tensor in zip(reading.output_views, reading.outputs, strict=True):
-            draft.line = view.line
-            draft.take(AddOutput(tensor))
-        self.tensors, self.scalars, self.domains = {**reading.tensors}, reading.scalars, {**reading.domains}
-        if sizes := reading.sizes:
-            draft.line = self.dump.line
-            draft.take(SetSizes(tuple(sizes.items())))
+        reading.add_outputs()
+        self.tensors, self.scalars = dict(reading.tensors), reading.scalars
+        self.domains, draft.line = dict(reading.definer.domains), self.dump.line
+        draft.set_sizes(reading.definer.sizes)
         return draft
 
     def rewrite(self, draft: Draft, dump: Dump, cause: str) -> None:
         """Take the steps that turn it into a later print. Tensors whose ops are printed as before stay."""
         if dump.failure:
             raise Error(dump.failure)
-        heirs = self._input_heirs(dump)
+        renamed = self._input_names(dump)
         changed = _changed(self.dump, dump)
         kept = {view.name: self.tensors[view.name] for view in dump.views() if view.name not in changed}
         tensors, domains = dict(kept), {name: self.domains[name] for name in kept}
-        self.scalars |= self._lost_sizes(dump, heirs)
+        self.scalars |= self._lost_sizes(dump, renamed)
         if changed:
             free_names(draft, changed)
             part = replace(_part(dump, changed), domains={**dump.domains, **domains})
-            reading = read_dump(
-                part, replace(self.around, state=draft.state, inputs=kept, scalars=self.scalars)
-            )
-            absorb(draft, reading.definition)
-            tensors, domains = tensors | reading.tensors, {**domains, **reading.domains}
+            around = replace(self.around, state=draft.state, inputs=kept, scalars=self.scalars)
+            reading = read_dump(part, replace(around, is_unscheduled=True))
+            draft.absorb(reading.definition)
+            tensors, domains = tensors | reading.tensors, {**domains, **reading.definer.domains}
             self.scalars |= reading.scalars
         same_names = {name: name for name in changed & self.tensors.keys()}
-        pairs = [(self.tensors[old], _id(tensors, new)) for old, new in sorted((same_names | heirs).items())]
+        pairs = [
+            (self.tensors[old], _id(tensors, new)) for old, new in sorted((same_names | renamed).items())
+        ]
         outputs = tuple(_id(tensors, view.name) for view in dump.outputs or ())
         draft.take(Supersede(tuple(pair for pair in pairs if pair[0] != pair[1]), outputs, cause))
         self.dump, self.tensors, self.domains = dump, tensors, domains
@@ -82,7 +79,7 @@ class WholeFusion:
         listed = [view for view in part.outputs or () if view.name in outputs]
         return replace(part, outputs=listed, domains=self.domains)
 
-    def _input_heirs(self, dump: Dump) -> dict[str, str]:
+    def _input_names(self, dump: Dump) -> dict[str, str]:
         """The new name of each input. No pass adds one, removes one or changes their order."""
         old, new = self.dump.inputs or [], dump.inputs or []
         is_alike = [isinstance(item, View) for item in old] == [isinstance(item, View) for item in new]
@@ -94,13 +91,13 @@ class WholeFusion:
             raise refusal(Kind.NOT_UNDERSTOOD, message, line=dump.line)
         return {was.name: now.name for was, now in zip(old, new, strict=True) if isinstance(was, View)}
 
-    def _lost_sizes(self, dump: Dump, heirs: Mapping[str, str]) -> dict[str, Expr]:
+    def _lost_sizes(self, dump: Dump, renamed: Mapping[str, str]) -> dict[str, Expr]:
         """A pass gives equal sizes one name, but a scalar that it does not rewrite may still use another."""
         new = {item.name: item for item in dump.inputs or () if isinstance(item, View)}
         remaining = set(find(Symbol, *(axis.size for view in new.values() for axis in view.loop)))
         lost: dict[str, Expr] = {}
         for view in (item for item in self.dump.inputs or () if isinstance(item, View)):
-            for was, now in zip(view.loop, new[heirs[view.name]].loop, strict=False):
+            for was, now in zip(view.loop, new[renamed[view.name]].loop, strict=False):
                 if isinstance(was.size, Symbol) and was.size not in remaining:
                     lost[was.size.name] = now.size
         return lost

@@ -10,7 +10,7 @@ from itertools import chain
 from workbench.arith.expr import Symbol, as_int
 from workbench.diagnostics import Kind, listed, refusal
 from workbench.frontend.nvfuser.log.compilations import Compilation, compilations
-from workbench.frontend.nvfuser.log.reading import LogReader
+from workbench.frontend.nvfuser.log.reader import LogReader
 from workbench.frontend.nvfuser.log.sections import Part
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.markup import Region

@@ -31,7 +31,9 @@ class Piece:
 
 
 @dataclass(frozen=True, slots=True)
-class Unravelled:
+class Candidate:
+    """Axes that the loops may have been made from, and the transforms that would have made them."""
+
     pieces: tuple[Piece, ...]
     transforms: tuple[Transform, ...] = ()  # from the pieces to the loops
     numbers: frozenset[int] = frozenset()  # those that axes are known to have
@@ -52,26 +54,24 @@ class Fit:
     hides_broadcasts: bool
 
 
-class Unraveller:
+class TransformSearch:
     """`value` gives each symbolic size a large number of its own, so that extents can be compared."""
 
     def __init__(self, value: Valuer, fresh_ids: Iterator[AxisId]) -> None:
         self.value, self.fresh_ids = value, fresh_ids
         self.work = 0
 
-    def as_printed(self, loop: Axes) -> Unravelled:
-        return Unravelled(tuple(map(self._piece, loop)), numbers=frozenset(axis.id for axis in loop))
-
-    def by_form(self, loop: Axes, keeps: Callable[[IterDomain], bool] = lambda axis: False) -> Unravelled:
+    def by_form(self, loop: Axes, keeps: Callable[[IterDomain], bool] = lambda axis: False) -> Candidate:
         """`ceilDiv(x, 4)` beside a 4 was split from `x`, and `x * y` merged."""
-        return self._as_far_as_form_goes(self.as_printed(loop), keeps)
+        printed = Candidate(tuple(map(self._piece, loop)), numbers=frozenset(axis.id for axis in loop))
+        return self._as_far_as_form_goes(printed, keeps)
 
-    def _as_far_as_form_goes(self, now: Unravelled, keeps: Callable[[IterDomain], bool]) -> Unravelled:
+    def _as_far_as_form_goes(self, now: Candidate, keeps: Callable[[IterDomain], bool]) -> Candidate:
         while earlier := next(chain(self._splits_by_one(now), self._undone_by_form(now, keeps)), None):
             now = earlier
         return now
 
-    def _splits_by_one(self, now: Unravelled) -> Iterator[Unravelled]:
+    def _splits_by_one(self, now: Candidate) -> Iterator[Candidate]:
         """`ceilDiv(x, 1)` is printed as `x`, so only the numbers show such a split. The latest is first."""
         units = (p for p in now.pieces if p.axis.extent == ONE and p.axis.id >= 0 and not p.axis.is_broadcast)
         for unit, rest in product(sorted(units, key=lambda p: -p.axis.id), now.pieces):
@@ -82,22 +82,15 @@ class Unraveller:
             is_plain = not isinstance(rest.axis.extent, Const) or (is_unswitched and is_inner)
             is_free = number == rest.axis.id or number not in now.numbers
             is_pair = number >= 0 and abs(unit.axis.id - number) == 1 and is_free
-            if (
-                is_plain
-                and is_pair
-                and _are_alike(unit.axis, rest.axis)
-                and not _is_half_of_another(now, unit, rest)
-            ):
-                source = self._whole(rest, rest.axis.kind)
-                yield _unsplit(now, rest, unit, source, ONE, is_inner)
+            are_halves = is_plain and is_pair and _are_alike(unit.axis, rest.axis)
+            if are_halves and not _is_half_of_another(now, unit, rest):
+                yield _unsplit(now, rest, unit, self._whole(rest, rest.axis.kind), ONE, is_inner)
 
-    def _undone_by_form(self, now: Unravelled, keeps: Callable[[IterDomain], bool]) -> Iterator[Unravelled]:
+    def _undone_by_form(self, now: Candidate, keeps: Callable[[IterDomain], bool]) -> Iterator[Candidate]:
         computed = [(p, p.axis.extent) for p in now.pieces if not keeps(p.axis)]
         for piece, extent in computed:
             if isinstance(extent, Call) and extent.function == "mul":
-                outer, inner = (self._piece(self._made(piece.axis, part)) for part in extent.args)
-                merge = Merge(outer.axis.id, inner.axis.id, piece.axis.id)
-                yield _with(now, [piece], [outer, inner], merge)
+                yield self._unmerge(now, piece, *extent.args)
         # An inner half may have been split again, and must be put together before it can be found.
         rests = [
             (p, x.args[0], x.args[1]) for p, x in computed if isinstance(x, Call) and x.function == "ceildiv"
@@ -112,20 +105,19 @@ class Unraveller:
                         source = self._piece(self._made(piece.axis, whole))
                         yield _unsplit(earlier, piece, half, source, factor, _is_inner(earlier, piece, half))
 
-    def _with_halves_unfolded(self, now: Unravelled, factors: Sequence[Expr]) -> Iterator[Unravelled]:
+    def _with_halves_unfolded(self, now: Candidate, factors: Sequence[Expr]) -> Iterator[Candidate]:
         """A factor that no loop shows was merged with another constant, or split, and the numbers folded."""
         level = [now] if factors else []
         for _ in range(_MOST_FOLDED_SPLITS):
             for earlier, (a, b) in product(level, permutations(factors[:6], 2)):
                 for piece in (p for p in earlier.pieces if p.low <= (self.value(a * b) or 0) <= p.high):
-                    outer, inner = (self._piece(self._made(piece.axis, factor)) for factor in (a, b))
-                    yield _with(
-                        earlier, [piece], [outer, inner], Merge(outer.axis.id, inner.axis.id, piece.axis.id)
-                    )
-            level = list(
-                islice((earlier for each in level for earlier in self.by_numbers(each)), _MOST_TRIES)
-            )
+                    yield self._unmerge(earlier, piece, a, b)
+            level = list(islice(chain.from_iterable(map(self.by_numbers, level)), _MOST_TRIES))
             yield from level
+
+    def _unmerge(self, now: Candidate, merged: Piece, *extents: Expr) -> Candidate:
+        outer, inner = (self._piece(self._made(merged.axis, extent)) for extent in extents)
+        return _with(now, [merged], [outer, inner], Merge(outer.axis.id, inner.axis.id, merged.axis.id))
 
     def _is_half(self, half: Piece, rest: Piece, factor: Expr) -> bool:
         a = half.axis
@@ -133,7 +125,7 @@ class Unraveller:
             a.extent == factor or half.low <= (self.value(factor) or 0) <= half.high < math.inf
         )
 
-    def by_numbers(self, now: Unravelled) -> Iterator[Unravelled]:
+    def by_numbers(self, now: Candidate) -> Iterator[Candidate]:
         """Each way to undo a split whose extents were folded. Its halves have consecutive numbers."""
         self.work += len(now.pieces)
         for outer, inner in permutations(now.pieces, 2):
@@ -203,7 +195,7 @@ class Unraveller:
         return extend(0, list(range(len(root))))
 
     def _joined(
-        self, root: Axes, loop: Axes, now: Unravelled, groups: list[list[int]], depth: int
+        self, root: Axes, loop: Axes, now: Candidate, groups: list[list[int]], depth: int
     ) -> Fit | None:
         hidden = [place for place in range(len(root)) if not any(place in group for group in groups)]
         for place in hidden:
@@ -276,35 +268,31 @@ def _age(axis: IterDomain) -> float:
     return -axis.id if axis.id >= 0 else -math.inf
 
 
-def _distance(now: Unravelled, rest: Piece, half: Piece) -> tuple[bool, bool, int]:
+def _distance(now: Candidate, rest: Piece, half: Piece) -> tuple[bool, bool, int]:
     gap = now.pieces.index(half) - now.pieces.index(rest)
     return rest.axis.id < 0 or abs(half.axis.id - rest.axis.id) != 1, gap < 0, abs(gap)
 
 
-def _is_inner(now: Unravelled, rest: Piece, half: Piece) -> bool:
+def _is_inner(now: Candidate, rest: Piece, half: Piece) -> bool:
     if min(rest.axis.id, half.axis.id) >= 0 and abs(half.axis.id - rest.axis.id) == 1:
         return half.axis.id > rest.axis.id
     return now.pieces.index(half) > now.pieces.index(rest)
 
 
 def _unsplit(
-    now: Unravelled, rest: Piece, half: Piece, source: Piece, factor: Expr, is_inner: bool
-) -> Unravelled:
+    now: Candidate, rest: Piece, half: Piece, source: Piece, factor: Expr, is_inner: bool
+) -> Candidate:
     outer, inner = (rest, half) if is_inner else (half, rest)
     split = Split(source.axis.id, outer.axis.id, inner.axis.id, factor, is_inner)
     known = [axis.id for axis in (outer.axis, inner.axis) if axis.id >= 0]
-    first = (
-        (outer.axis.id if outer.axis.id >= 0 else inner.axis.id - 1)
-        if known
-        else min(outer.before, inner.before) - 2
-    )
+    first = known[0] - (outer.axis.id < 0) if known else min(outer.before, inner.before) - 2
     earlier = _with(now, [outer, inner], [replace(source, before=first)], split)
     gap = _gap(now, outer, inner)
     numbers = now.numbers | {int(first), int(first) + 1} if known else now.numbers
     return replace(earlier, numbers=numbers, gaps=now.gaps + (_FAR if gap is None else gap))
 
 
-def _gap(now: Unravelled, outer: Piece, inner: Piece) -> int | None:
+def _gap(now: Candidate, outer: Piece, inner: Piece) -> int | None:
     """0 if two pieces may well be the halves of a split, more if that is odd, and None if they cannot be."""
     a, b = outer.axis.id, inner.axis.id
     if min(a, b) >= 0:
@@ -317,7 +305,7 @@ def _gap(now: Unravelled, outer: Piece, inner: Piece) -> int | None:
     return int(math.inf > unnumbered.before > number + _LONGEST_REPLAY)
 
 
-def _is_half_of_another(now: Unravelled, unit: Piece, rest: Piece) -> bool:
+def _is_half_of_another(now: Candidate, unit: Piece, rest: Piece) -> bool:
     """Whether `rest` is rather the half of a split by more than 1, whose other half is numbered beside it."""
     beyond = 2 * rest.axis.id - unit.axis.id
     other = next((piece.axis for piece in now.pieces if piece.axis.id == beyond), None)
@@ -330,9 +318,7 @@ def _are_alike(a: IterDomain, b: IterDomain) -> bool:
     return a.kind is b.kind or (a.is_rfactor and b.is_rfactor)
 
 
-def _with(
-    now: Unravelled, gone: Sequence[Piece], earlier: Sequence[Piece], transform: Transform
-) -> Unravelled:
+def _with(now: Candidate, gone: Sequence[Piece], earlier: Sequence[Piece], transform: Transform) -> Candidate:
     pieces = [new for piece in now.pieces for new in (earlier if piece is gone[0] else [piece])]
     kept = tuple(piece for piece in pieces if piece is not gone[-1])
     return replace(now, pieces=kept, transforms=(transform, *now.transforms))

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 
 from workbench.diagnostics import Error
 from workbench.frontend.nvfuser.dump.definition.calls import reducer_of
-from workbench.frontend.nvfuser.dump.definition.defining import Definer, lay_out
-from workbench.frontend.nvfuser.dump.draft import Draft
+from workbench.frontend.nvfuser.dump.definition.definer import Definer, lay_out
+from workbench.frontend.nvfuser.dump.draft import Draft, unmodelled
 from workbench.frontend.nvfuser.dump.extensions import attach
 from workbench.frontend.nvfuser.dump.loops import (
     Target,
@@ -18,12 +18,10 @@ from workbench.frontend.nvfuser.dump.loops import (
     without_reductions,
 )
 from workbench.frontend.nvfuser.dump.printed import Statement, ids
-from workbench.frontend.nvfuser.dump.refusals import unmodelled
 from workbench.frontend.nvfuser.dump.sizes import Aliases, bind_launch, distinct_sizes
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
-from workbench.schedule.primitives.define import SetSizes
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
 from workbench.schedule.primitives.loops import Parallelize, ParallelizeEach, SetMemory
 from workbench.schedule.rewrites.cache import CacheAfter
@@ -39,14 +37,13 @@ class Scheduler:
         self.defined, self.draft = defined, draft
         self.tensors, self.aliases = dict(defined.tensors), Aliases(defined.aliases.known)
 
-    def schedule(self, doubtful: Collection[str] = ()) -> None:
-        """The `doubtful` tensors have inferred transforms that others should not be modelled on."""
+    def schedule(self, hiding: Collection[str] = ()) -> None:
+        """The tensors in `hiding` have broadcasts that their loops do not show, so none is a reference."""
         dump, draft = self.defined.dump, self.draft
         views = [*dump.sources(), *(view for statement in dump.statements for view in statement.outputs)]
         for view in (view for view in views if view.unmodelled):
             raise unmodelled(str(view.unmodelled), view.line)
-        if sizes := [pair for pair in self.defined.sizes.items() if pair[0] not in draft.state.sizes]:
-            draft.take(SetSizes(tuple(sizes)))
+        draft.set_sizes({name: n for name, n in self.defined.sizes.items() if name not in draft.state.sizes})
         bind_launch(draft, (x for view in views for x in view.loop), self.defined.around.launch, self.aliases)
         for stages in self.defined.factored:
             self._factor(stages)
@@ -58,13 +55,10 @@ class Scheduler:
                 if not tensor.is_input or tensor.loop != tensor.logical:
                     continue  # its loops are another kernel's
                 domains = without_reductions(domains)
-            if (
-                view.is_scheduled
-                or ids(domains.logical) != ids(domains.loop)
-                or tensor.loop != tensor.logical
-            ):
+            is_transformed = ids(domains.logical) != ids(domains.loop) or tensor.loop != tensor.logical
+            if view.is_scheduled or is_transformed:
                 own = None if view.name in dump.domains else probes
-                targets.append(Target(tensor.id, view, domains, self.aliases, own, view.name in doubtful))
+                targets.append(Target(tensor.id, view, domains, self.aliases, own, view.name in hiding))
             if not (view.is_at_root or view.placed_at):
                 self._store(view.line, tensor.id, view.memory)
         set_loops(draft, targets)
@@ -107,12 +101,8 @@ class Scheduler:
                     alike[place, axis.parallel].append(target)
         for (place, parallel), group in sorted(alike.items()):
             self.draft.line, tensors = group[0].view.line, tuple(target.id for target in group)
-            is_alone = len(tensors) == 1
-            self.draft.take(
-                Parallelize(tensors[0], place, parallel)
-                if is_alone
-                else ParallelizeEach(tensors, place, parallel)
-            )
+            each = ParallelizeEach(tensors, place, parallel)
+            self.draft.take(each if tensors[1:] else Parallelize(tensors[0], place, parallel))
 
     def _inline(self, targets: Sequence[Target]) -> None:
         """nvFuser inlines a kernel's outputs too. One that a later kernel reads has no position here."""

@@ -10,16 +10,16 @@ from workbench.diagnostics import Error, Kind, listed, plural, refusal
 from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings
 from workbench.frontend.nvfuser.dump.printed import Dump
 from workbench.frontend.nvfuser.dump.sizes import given_launch, set_layouts
-from workbench.frontend.nvfuser.dump.syntax.scanning import excerpt
+from workbench.frontend.nvfuser.dump.syntax.scanner import excerpt
 from workbench.frontend.nvfuser.log.compilations import Compilation
 from workbench.frontend.nvfuser.log.fills import fills_in_cuda, fills_in_script
 from workbench.frontend.nvfuser.log.kernels import Kernels
-from workbench.frontend.nvfuser.log.rewriting import WholeFusion
 from workbench.frontend.nvfuser.log.sections import Part, Section
 from workbench.frontend.nvfuser.log.segmenter import WITHOUT_KERNEL, Segment, attempts, segments
 from workbench.frontend.nvfuser.log.sizes import arguments, choose_sizes, is_usable, scalar_arguments
 from workbench.frontend.nvfuser.log.timeline import Timeline
 from workbench.frontend.nvfuser.log.versions import Version, Versions
+from workbench.frontend.nvfuser.log.whole_fusion import WholeFusion
 from workbench.frontend.recording import Recording
 from workbench.ir.log import Excerpt, Log, LoggedSegment, LogStage, StageKind
 from workbench.ir.state import State
@@ -59,20 +59,13 @@ class LogReader:
             self._note_unscheduled()
         except Error as error:
             self._recording.stop(error.diagnostic)
-        logged = tuple(
-            LoggedSegment(
-                x.group,
-                x.scheduler,
-                x.parameters,
-                _code(x.cuda),
-                self._kernels.renamed(place),
-                self._kernels.scalars(place),
-                x.launch,
-            )
-            for place, x in enumerate(self._segments)
-        )
+        logged = tuple(map(self._logged, range(len(self._segments))))
         stages, unchanged = tuple(self._timeline.stages), tuple(self._versions.unchanged)
         self._recording.log = Log(stages, self._attempts, logged, unchanged)
+
+    def _logged(self, place: int) -> LoggedSegment:
+        x, names = self._segments[place], (self._kernels.renamed(place), self._kernels.scalars(place))
+        return LoggedSegment(x.group, x.scheduler, x.parameters, _code(x.cuda), *names, x.launch)
 
     def read_definition(self) -> None:
         """Read only as far as it takes to know the fusion's inputs and outputs."""
@@ -109,7 +102,7 @@ class LogReader:
         if self._script:
             fills = fills_in_script(self._script, dump)
             self._around = replace(self._around, fills={**fills, **self._around.fills})
-        whole = WholeFusion(dump, replace(self._around, is_unscheduled=True))
+        whole = WholeFusion(dump, self._around)
         draft = whole.define(self._recording.state)
         is_dynamic = any(re.search(r"[\[ ]\?S\d", line) for line in first.print.math)
         if later and is_dynamic and (draft.failure or not is_usable(draft.state)):
@@ -128,12 +121,8 @@ class LogReader:
 
     def _keep_definition(self, draft: Draft, dump: Dump, last: Version | None = None) -> None:
         def final() -> State:
-            around = replace(self._around, is_unscheduled=True)
-            return (
-                WholeFusion(self._versions.dump_of(last), around).define(State()).state
-                if last
-                else draft.state
-            )
+            whole = last and WholeFusion(self._versions.dump_of(last), self._around)
+            return whole.define(State()).state if whole else draft.state
 
         dump.arguments = arguments(self._compilation, self._script)
         dump.sizes |= scalar_arguments(draft.state, self._script)
@@ -190,11 +179,7 @@ class LogReader:
 
     def _open_segmenter(self, rewritten: Version | None) -> None:
         sections = self._compilation.parts(Part.ATTEMPT, Part.GROUPS)
-        lines = [
-            *(x.heading_line for x in sections[:1]),
-            *(x.line for x in self._segments),
-            self._recording.line,
-        ]
+        lines = [*(x.heading_line for x in sections), *(x.line for x in self._segments), self._recording.line]
         change = rewritten.change if rewritten else ""
         self._timeline.open(LogStage(StageKind.SEGMENTER, "the segmenter", lines[0], change), _SEGMENTER)
         if self._attempts:
@@ -221,11 +206,7 @@ class LogReader:
             f"{title}: {_summary(segment)}", segment.parameters.line if segment.parameters else line
         )
         if segment.kernel is None or (not segment.kernel.dump.statements and not segment.kernel.dump.failure):
-            if (
-                segment.kernel is None
-                and segment.stored
-                and segment.scheduler not in (*WITHOUT_KERNEL, "no_op")
-            ):
+            if not segment.kernel and segment.stored and segment.scheduler not in (*WITHOUT_KERNEL, "no_op"):
                 advice = "The log has no IR for it, so it is unscheduled. Add fusion_ir to NVFUSER_DUMP."
                 self._recording.assume(title, advice, line)
             return
