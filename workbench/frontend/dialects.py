@@ -42,7 +42,7 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
 
         yield from halide_cpp.programs(regions)
     if has_sign(regions, signs.HALIDE_PYTHON):
-        from workbench.frontend.halide import python as halide_python
+        from workbench.frontend.halide.python import locating as halide_python
 
         yield from halide_python.programs(regions)
     if has_sign(regions, signs.TVM):

@@ -1,5 +1,5 @@
 """Halide pipelines, in C++ or Python: one model of Halide under two front ends.
 
 A front end follows the text and calls `library`, which adds the things of the `language` to the `model`.
-Then `emitting` infers bounds and defines the tensors, and `scheduling` takes the directives.
+Then `steps` infers bounds, defines the tensors and takes the directives.
 """

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from workbench.analysis.dataflow import reachable
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, all_of, call, find, rewrite, substitute
-from workbench.diagnostics import Kind, refusal
 from workbench.frontend.halide import operands
 from workbench.frontend.halide.arithmetic import binary, cast, clamp, constant, limits, select
-from workbench.frontend.halide.intervals import is_small
 from workbench.frontend.halide.language import (
     Access,
     Definition,
@@ -25,14 +24,16 @@ from workbench.frontend.halide.language import (
     Var,
     checked_rank,
     invalid,
+    is_small,
 )
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import access, expression, implicit_vars
 from workbench.frontend.halide.updates import domain_of, update
+from workbench.frontend.interp.values import too_large
+from workbench.frontend.limits import LIMITS
 from workbench.ir.op import OutOfBoundsMode
 from workbench.ops.compute import shallow
 
-MOST_TERMS, MOST_DEFINITIONS = 20_000, 1500
 REDUCTIONS = {"sum": "+", "product": "*", "maximum": "max", "minimum": "min"}
 
 
@@ -62,10 +63,8 @@ def assign(m: Model, element: Element, given: Any, symbol: str = "") -> Definiti
 def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom | None = None) -> Definition:
     m.change()
     value = within_limits(value)
-    if len(m.definitions) >= MOST_DEFINITIONS:
-        raise refusal(
-            Kind.TOO_LARGE, f"The text has over {MOST_DEFINITIONS:,} definitions. Paste a smaller one."
-        )
+    if len(m.definitions) >= (most := LIMITS.halide_definitions):
+        raise too_large(f"The text has over {most:,} definitions. Paste a smaller one.")
     if func.rank not in (None, checked_rank(len(args))):
         raise operands.wrong_rank(func, len(args))
     if func.dtype not in (None, value.dtype):
@@ -91,9 +90,10 @@ def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom
 
 def within_limits(value: Expr) -> Expr:
     """Shared parts count each time, since what doubles at each line can be neither compared nor printed."""
-    if not is_small(value, MOST_TERMS):
-        message = f"This expression has over {MOST_TERMS:,} terms. Compute parts of it in Funcs of their own."
-        raise refusal(Kind.TOO_LARGE, message)
+    if not is_small(value, most := LIMITS.formula_terms):
+        raise too_large(
+            f"This expression has over {most:,} terms. Compute parts of it in Funcs of their own."
+        )
     return shallow(value)
 
 
@@ -103,9 +103,8 @@ def _pure(m: Model, func: Func, args: Sequence[Expr], value: Expr) -> Definition
         message = f"The first definition of {func.name} takes distinct Vars, and no RDom. Define it first."
         raise invalid(message)
     if free := [var for var in find(Var, value) if var not in pure]:
-        raise invalid(
-            f"The definition of {func.name} uses {m.label(free[0].name)}, which is not on its left."
-        )
+        name = m.label(free[0].name)
+        raise invalid(f"The definition of {func.name} uses {name}, which is not on its left.")
     if find(Undefined, value):
         m.assume(f"{func.name} is taken to start at 0 where it is undef.")
         value = rewrite(value, lambda e: constant(0, e.dtype) if isinstance(e, Undefined) else e)
@@ -141,25 +140,15 @@ def _args_of(m: Model, source: Func | Image) -> list[Var]:
     return source.args if isinstance(source, Func) else implicit_vars(rank)
 
 
-def _repeated(at: Expr, extent: Expr) -> Expr:
-    return call("mod", at, extent)
-
-
-def _mirrored(at: Expr, extent: Expr) -> Expr:
-    turn = call("mod", at, binary("*", extent, 2))
-    return binary("min", turn, binary("*", extent, 2) - 1 - turn)
-
-
-def _mirrored_inside(at: Expr, extent: Expr) -> Expr:
-    period = binary("*", binary("-", extent, 1), 2)
+def _mirrored(at: Expr, period: Expr, gap: int) -> Expr:
     turn = call("mod", at, period)
-    return binary("min", turn, period - turn)
+    return binary("min", turn, (period - gap if gap else period) - turn)
 
 
 _FOLDS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "repeat_image": _repeated,
-    "mirror_image": _mirrored,
-    "mirror_interior": _mirrored_inside,
+    "repeat_image": lambda at, extent: call("mod", at, extent),
+    "mirror_image": lambda at, extent: _mirrored(at, binary("*", extent, 2), 1),
+    "mirror_interior": lambda at, extent: _mirrored(at, binary("*", binary("-", extent, 1), 2), 0),
 }
 BOUNDARIES = (*_FOLDS, "repeat_edge", "constant_exterior")
 
@@ -177,11 +166,8 @@ def boundary(
         if edges is not None:
             first, end = edges.min, binary("+", *edges)
             inside += [binary("<=", first, var), binary("<", var, end)]
-            place = (
-                binary("+", _FOLDS[name](binary("-", var, first), edges.extent), first)
-                if name in _FOLDS
-                else var
-            )
+            fold = _FOLDS.get(name)
+            place = binary("+", fold(binary("-", var, first), edges.extent), first) if fold else var
             places[at] = clamp(place, first, binary("-", end, 1))
     value: Expr = access(m, source, places)
     if outside is not None:
@@ -220,14 +206,14 @@ def wrapped(m: Model, source: Func | Image, readers: Sequence[Func], is_clone: b
 
 def _callers(source: Func | Image, readers: Sequence[Func]) -> list[Func]:
     """The Funcs that read `source` themselves: the readers, or those through which they do."""
-    found, pending = [], list(readers)
-    for func in pending:
-        read = dict.fromkeys(a.source for d in func.definitions for a in find(Access, d.formula))
-        if source in read:
-            found.append(func)
-        else:
-            pending += [other for other in read if isinstance(other, Func) and other not in pending]
-    return found
+
+    def sources(func: Func) -> list[Func | Image | Definition]:
+        return [read.source for stage in func.definitions for read in find(Access, stage.formula)]
+
+    through = reachable(
+        readers, lambda f: () if source in sources(f) else (x for x in sources(f) if isinstance(x, Func))
+    )
+    return [func for func in through if source in sources(func)]
 
 
 def _clone(m: Model, source: Any, name: str) -> Func:

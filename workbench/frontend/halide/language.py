@@ -7,16 +7,18 @@ Halide's order, innermost first.
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Const, Expr, Number
+from workbench.arith.expr import ONE, Const, Expr, Number, find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.cpp.values import OfFusion
 from workbench.frontend.interp.values import Unknown
+from workbench.frontend.limits import LIMITS
 from workbench.ir.op import OutOfBoundsMode, Reducer
 
-MOST_DIMENSIONS = 16
+MOST_INDEX_TERMS = 600
 
 
 class Origin(NamedTuple):
@@ -37,6 +39,9 @@ class Var(Expr):
 
     name: str
     dtype: DType = DType.INT32
+
+
+OUTERMOST = Var("__outermost")
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +166,23 @@ class Definition(OfFusion):
         return f"{self.func!r}.{self.index}"
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Directive:
+    """A change to a stage's loops, which it names in the order of Halide's own method.
+
+    The `kind` is split, fuse, reorder, rename or rfactor. Or it says how one loop runs: serial, parallel,
+    vectorize, unroll, block, thread or lane.
+    """
+
+    stage: Definition
+    origin: Origin
+    kind: str
+    loops: tuple[str, ...]
+    factor: Expr = ONE
+    tail: str = "Auto"
+    made: Func | None = None  # by rfactor
+
+
 @dataclass(frozen=True, slots=True)
 class Access(Expr):
     """An element. An update reads the definition before it."""
@@ -268,9 +290,21 @@ def dimension_letter(dimension: int) -> str:
     return "xyzw"[dimension] if dimension < 4 else str(dimension)
 
 
+def is_small(expr: Expr, most: int = MOST_INDEX_TERMS) -> bool:
+    """Shared parts count each time."""
+    pending = [expr]
+    for part in islice(pending, most):
+        pending += part.children
+    return len(pending) <= most
+
+
+def is_static(expr: Expr) -> bool:
+    return not find(Access, expr)
+
+
 def checked_rank(rank: int | None) -> int | None:
-    if rank is not None and not 0 <= rank <= MOST_DIMENSIONS:
-        raise invalid(f"A Func or a buffer has 0 to {MOST_DIMENSIONS} dimensions, not {rank}.")
+    if rank is not None and not 0 <= rank <= LIMITS.halide_dimensions:
+        raise invalid(f"A Func or a buffer has 0 to {LIMITS.halide_dimensions} dimensions, not {rank}.")
     return rank
 
 

@@ -7,10 +7,10 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from workbench.arith.dtypes import DType
-from workbench.diagnostics import Kind, refusal
 from workbench.frontend.halide.language import (
     Buffered,
     Definition,
+    Directive,
     Func,
     Image,
     Origin,
@@ -22,10 +22,9 @@ from workbench.frontend.halide.language import (
     checked_rank,
     invalid,
 )
-from workbench.frontend.interp.values import Reachability, Unknown, not_understood
+from workbench.frontend.interp.values import Reachability, Unknown, too_large
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.recording import Recording
-
-MOST_FUNCS, MOST_PIPELINES = 1000, 30
 
 
 class Settings(NamedTuple):
@@ -47,7 +46,7 @@ class Model:
         self.origin = Origin(1, "")
         self.funcs: list[Func] = []
         self.definitions: list[Definition] = []
-        self.directives: list[Any] = []  # those that change loops, in the text's order
+        self.directives: list[Directive] = []  # in the text's order
         self.inputs: list[Image | Param] = []
         self.declared: list[Image | Param] | None = None  # a generator's inputs
         self.pipelines: dict[tuple[Func, ...], Pipeline] = {}
@@ -63,11 +62,7 @@ class Model:
 
     def change(self) -> None:
         """Each statement that bears on a pipeline says so first."""
-        if self.unknown_condition:
-            raise not_understood(
-                f"Cannot tell whether this statement runs: {self.unknown_condition.why}.",
-                self.unknown_condition.wanted,
-            )
+        self.reader.require_certain()
         self.changes += 1
 
     def fresh(self, stem: str) -> str:
@@ -79,8 +74,8 @@ class Model:
         return self.labels.get(name, name.partition("$")[0]) + dot + letter
 
     def func(self, name: str, **fields: Any) -> Func:
-        if len(self.funcs) >= MOST_FUNCS:
-            raise refusal(Kind.TOO_LARGE, f"The text makes over {MOST_FUNCS:,} Funcs. Paste a smaller one.")
+        if len(self.funcs) >= LIMITS.halide_funcs:
+            raise too_large(f"The text makes over {LIMITS.halide_funcs:,} Funcs. Paste a smaller one.")
         self.funcs.append(made := Func(next(self.numbers), self.origin, name, **fields))
         return made
 
@@ -97,7 +92,7 @@ class Model:
         """The text realizes, compiles or prints these Funcs."""
         if undefined := [func.name for func in outputs if not func.definitions]:
             raise invalid(f"The output {undefined[0]} has no definition. Define it first.")
-        if outputs not in self.pipelines and len(self.pipelines) >= MOST_PIPELINES:
+        if outputs not in self.pipelines and len(self.pipelines) >= LIMITS.halide_pipelines:
             raise Enough
         pipeline = self.pipelines.setdefault(outputs, Pipeline(outputs))
         pipeline.origin, pipeline.funcs_before = pipeline.origin or self.origin, len(self.funcs)

@@ -10,10 +10,10 @@ from functools import partial
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import find
 from workbench.diagnostics import Diagnostic, Error, Kind
-from workbench.frontend.halide.emitting import Emission
 from workbench.frontend.halide.language import Access, Pipeline
 from workbench.frontend.halide.model import Enough, Model, Settings
-from workbench.frontend.halide.scheduling import Scheduler
+from workbench.frontend.halide.steps.schedule import Scheduler
+from workbench.frontend.halide.steps.tensors import Emission
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
@@ -49,9 +49,8 @@ def offers(
         label = title or f"the Halide pipeline {names}".rstrip()
         own_line = pipeline.outputs[0].origin.line if found[1:] and pipeline.outputs else line
         line = max(line, own_line)
-        yield Program(
-            dialect, label, line, partial(_read, interpret, settings, number), is_excerpt or not found
-        )
+        read = partial(_read, interpret, settings, number)
+        yield Program(dialect, label, line, read, is_excerpt or not found)
 
 
 def _survey(interpret: Interpret, settings: Settings) -> list[Pipeline]:
@@ -79,10 +78,9 @@ def _pipelines(m: Model, stop: Diagnostic | None) -> list[Pipeline]:
     if used and (not stop or any(map(m.is_last, used))):
         return used
     read = {each.source for stage in m.definitions for each in find(Access, stage.formula)}
-    ends = [
-        func for func in m.funcs[since:] if func.definitions and func not in read and not func.is_factored
+    outputs = tuple(x for x in m.funcs[since:] if x.definitions and not (x in read or x.is_helper))[
+        -_MOST_OUTPUTS:
     ]
-    outputs = tuple(func for func in ends if not func.is_helper)[-_MOST_OUTPUTS:]
     return [*used, Pipeline(outputs, inputs=m.declared, funcs_before=len(m.funcs))] if outputs or stop else []
 
 
@@ -100,10 +98,8 @@ def _read(interpret: Interpret, settings: Settings, number: int, recording: Reco
         stop = None
     if not m.pipelines and pipeline.outputs and not stop:
         names = ", ".join(func.name for func in pipeline.outputs)
-        m.assume(
-            f"The text realizes nothing, so what nothing reads is the output: {names}.",
-            pipeline.outputs[0].definitions[-1].origin,
-        )
+        reason = f"The text realizes nothing, so what nothing reads is the output: {names}."
+        m.assume(reason, pipeline.outputs[0].definitions[-1].origin)
     failure = _emitted(m, pipeline)
     if stop and failure:  # a schedule that was cut short may not make sense as it stands
         recording.skip("", failure.message, failure.line)
@@ -114,9 +110,8 @@ def _read(interpret: Interpret, settings: Settings, number: int, recording: Reco
 def _emitted(m: Model, pipeline: Pipeline) -> Diagnostic | None:
     try:
         (emission := Emission(m, pipeline)).define()
-        (scheduler := Scheduler(emission)).schedule()
+        return Scheduler(emission).schedule()
     except RecursionError:
         return Diagnostic(Kind.TOO_LARGE, "This pipeline nests too deeply.", line=m.recording.line)
     except Error as error:
         return replace(error.diagnostic, line=error.diagnostic.line or m.recording.line)
-    return scheduler.failure

@@ -6,12 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.diagnostics import Error
+from workbench.diagnostics import Error, plural
 from workbench.frontend.halide.language import Datum, Func
 from workbench.frontend.halide.library import buffers, expressions, funcs, pipelines, targets
-from workbench.frontend.halide.library.table import FUNCTIONS, called, method_of
+from workbench.frontend.halide.library.table import LIBRARY
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import is_host_number, is_symbolic, is_undeclared, tuples
+from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 
 __all__ = ["buffers", "expressions", "funcs", "pipelines", "targets"]
@@ -27,7 +28,7 @@ _OUT_OF_SCOPE = {
 
 
 def has_function(name: str) -> bool:
-    return name in FUNCTIONS
+    return name in LIBRARY
 
 
 def makes_expression(symbol: str, left: Any, right: Any) -> bool:
@@ -46,19 +47,25 @@ def makes_expression(symbol: str, left: Any, right: Any) -> bool:
 
 
 def has_method(kind: type, name: str) -> bool:
-    return method_of(kind, name) is not None
+    return LIBRARY.method_name(kind, name) is not None
 
 
 def call_function(m: Model, name: str, arguments: Sequence[Any]) -> Any:
-    if name not in FUNCTIONS:
-        raise unknown_call(name)
-    return called(FUNCTIONS[name], name, [m, *arguments], 1)
+    return _called(m, name, name, [], arguments)
 
 
 def call_method(m: Model, owner: Any, name: str, arguments: Sequence[Any]) -> Any:
-    if (found := method_of(type(owner), name)) is None:
+    return _called(m, LIBRARY.method_name(type(owner), name) or "", name, [owner], arguments)
+
+
+def _called(m: Model, entry: str, name: str, owner: list[Any], arguments: Sequence[Any]) -> Any:
+    if entry not in LIBRARY:
         raise unknown_call(name)
-    return called(found, name, [m, owner, *arguments], 2)
+    try:
+        return LIBRARY.call(m, entry, [*owner, *arguments])
+    except Mismatch:
+        count = plural(len(arguments), "argument")
+        raise not_understood(f"The reader does not know {name} with {count}. Check the call.") from None
 
 
 def not_modelled(name: str) -> Error | None:

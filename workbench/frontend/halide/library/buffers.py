@@ -11,7 +11,7 @@ from workbench.frontend.halide import defining, operands
 from workbench.frontend.halide.arithmetic import binary
 from workbench.frontend.halide.language import Buffered, Datum, Dimension, Element, Func, Image, invalid
 from workbench.frontend.halide.library.expressions import as_type, given_name
-from workbench.frontend.halide.library.table import function, method
+from workbench.frontend.halide.library.table import entries, function, method, skipped, unknown
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import (
     integer,
@@ -32,10 +32,8 @@ _EXTENTS = {"width": 0, "height": 1, "channels": 2}
 def element(source: Func | Image, arguments: Sequence[Any]) -> Element | Datum:
     """A Buffer at plain numbers is the program's own read or write."""
     found = Element(source, tuple(arguments))
-    is_halide = any(
-        is_undeclared(x) or (is_symbolic(x) and not operands.is_host_number(x))
-        for x in operands.flat(arguments)
-    )
+    given = operands.flat(arguments)
+    is_halide = any(is_undeclared(x) or (is_symbolic(x) and not operands.is_host_number(x)) for x in given)
     if isinstance(source, Image) and source.is_buffer and not is_halide:
         return Datum("it depends on the data", element=found)
     return found
@@ -78,27 +76,11 @@ def bind(m: Model, image: Image, buffer: Any) -> None:
         image.bound_to.rank = image.rank
 
 
-@method(Image, "get")
-def bound_buffer(m: Model, image: Image) -> Any:
-    return image if image.is_buffer else image.bound_to or Unknown(f"{image.name} is not set")
-
-
 @method(Buffered, *_EXTENTS)
 def named_extent(m: Model, owner: Buffered, *, name: str) -> Any:
     if owner.rank is not None and _EXTENTS[name] >= owner.rank and getattr(owner, "is_buffer", False):
         return 1
     return ask(m, Dimension(owner, _EXTENTS[name]), name="extent")
-
-
-@method(Buffered, "left", "right", "top", "bottom")
-def edge(m: Model, owner: Buffered, *, name: str) -> Any:
-    dimension = Dimension(owner, int(name in ("top", "bottom")))
-    return ask(m, dimension, name="min" if name in ("left", "top") else "max")
-
-
-@method(Image, "min", "extent")
-def along(m: Model, owner: Image, index: Any, *, name: str) -> Any:
-    return ask(m, dimension(m, owner, index), name=name)
 
 
 @method((Buffered, Dimension), "dim")
@@ -115,21 +97,14 @@ def ask(m: Model, of: Dimension, *, name: str) -> Any:
     return plain(value)
 
 
-@method((Dimension, Image), "stride")
-def stride(m: Model, of: Any, *index: Any) -> Unknown:
-    return Unknown("strides are those of the arrays of each run")
-
-
-@method(Dimension, "set_min", "set_extent")
-def constrain(m: Model, of: Dimension, value: Any, *, name: str) -> Dimension:
-    m.change()
-    (of.owner.mins if name == "set_min" else of.owner.extents)[of.index] = size(m, value)
-    return of
-
-
 @method(Dimension, "set_bounds")
 def set_bounds(m: Model, of: Dimension, first: Any, extent: Any) -> Dimension:
-    return constrain(m, constrain(m, of, first, name="set_min"), extent, name="set_extent")
+    """None leaves that one as it is."""
+    m.change()
+    for stated, value in ((of.owner.mins, first), (of.owner.extents, extent)):
+        if value is not None:
+            stated[of.index] = size(m, value)
+    return of
 
 
 @method(Dimension, "set_estimate", "set_bounds_estimate")
@@ -145,28 +120,6 @@ def set_estimates(m: Model, owner: Buffered, *ranges: Any) -> Buffered:
         raise invalid(f"{owner.name} has {owner.rank} dimensions, but {len(given)} estimates.")
     owner.estimates.update(enumerate(given))
     return owner
-
-
-@method((Dimension, Buffered), "set_stride", "set_host_alignment")
-@method(Image, "store_in", "trace_loads", "add_trace_tag")
-def layout(m: Model, owner: Any, *given: Any) -> Any:
-    m.skip("A run takes arrays of any layout, and gives dense ones.")
-    return owner
-
-
-@method(Buffered, "dimensions")
-def rank(m: Model, owner: Buffered) -> int:
-    return operands.rank_of(m, owner)
-
-
-@method(Buffered, "type", "output_type")
-def element_type(m: Model, owner: Buffered) -> DType:
-    return operands.type_of(m, owner)
-
-
-@method(Buffered, "types", "output_types")
-def element_types(m: Model, owner: Buffered) -> list[DType]:
-    return [operands.type_of(m, owner)]
 
 
 @method(Image, "set_min")
@@ -195,22 +148,8 @@ def crop(m: Model, buffer: Image, index: Any, first: Any, extent: Any, *, name: 
 def translate(m: Model, buffer: Image, index: Any, shift: Any, *, name: str) -> Image:
     made = buffer if name == "translate" else copy(m, buffer)
     moved = dimension(m, made, index)
-    constrain(m, moved, binary("+", ask(m, moved, name="min"), size(m, shift)), name="set_min")
+    set_bounds(m, moved, binary("+", ask(m, moved, name="min"), size(m, shift)), None)
     return made
-
-
-@method(Image, "fill", "for_each_value", "for_each_element", "copy_from", "set_name", "allocate", "reset")
-@method(Image, "copy_to_host", "copy_to_device", "device_sync", "device_free", "device_deallocate")
-@method(Image, "set_host_dirty", "set_device_dirty")
-def on_data(m: Model, buffer: Image, *arguments: Any) -> Image:
-    m.skip(ON_DATA)
-    return buffer
-
-
-@method(Image, "data", "raw_buffer", "begin", "end", "size_in_bytes", "number_of_elements", "all_equal")
-@method(Image, "host_dirty", "device_dirty", "has_device_allocation", "defined", "contains")
-def about_data(m: Model, buffer: Image, *arguments: Any, name: str) -> Unknown:
-    return Unknown(POINTER if name == "data" else "it depends on the data")
 
 
 @function(*defining.BOUNDARIES)
@@ -255,3 +194,35 @@ def undeclared_image(m: Model, name: str) -> Any:
     if isinstance(m.undeclared[name], Expr):
         raise not_understood(f"The text uses {name} both as a number and as an image. Declare it.")
     return m.undeclared[name]
+
+
+_ON_DEVICES = "copy_to_host copy_to_device device_sync device_free device_deallocate set_device_dirty"
+_ABOUT_DATA = "raw_buffer begin end size_in_bytes number_of_elements all_equal defined contains"
+_ANY_LAYOUT = "A run takes arrays of any layout, and gives dense ones."
+
+skipped(Image, "fill for_each_value for_each_element copy_from set_name allocate reset", ON_DATA)
+skipped(Image, f"set_host_dirty {_ON_DEVICES}", ON_DATA)
+skipped(Image, "store_in trace_loads add_trace_tag", _ANY_LAYOUT)
+skipped((Dimension, Buffered), "set_stride set_host_alignment", _ANY_LAYOUT)
+entries((Dimension, Image), {"stride": unknown("strides are those of the arrays of each run")})
+entries(
+    Buffered,
+    {
+        "left top": lambda m, owner, *, name: ask(m, Dimension(owner, int(name == "top")), name="min"),
+        "right bottom": lambda m, owner, *, name: ask(m, Dimension(owner, int(name != "right")), name="max"),
+        "dimensions": operands.rank_of,
+        "type output_type": operands.type_of,
+        "types output_types": lambda m, owner: [operands.type_of(m, owner)],
+    },
+)
+entries(
+    Image,
+    {
+        "get": lambda m, x: x if x.is_buffer else x.bound_to or Unknown(f"{x.name} is not set"),
+        "min extent": lambda m, owner, index, *, name: ask(m, dimension(m, owner, index), name=name),
+        "data": unknown(POINTER),
+        f"host_dirty device_dirty has_device_allocation {_ABOUT_DATA}": unknown("it depends on the data"),
+    },
+)
+method(Dimension, "set_min")(lambda m, of, first: set_bounds(m, of, first, None))
+method(Dimension, "set_extent")(lambda m, of, extent: set_bounds(m, of, None, extent))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cache
+from inspect import signature
 from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, conjuncts, find
 from workbench.frontend.halide import arithmetic, defining, operands
-from workbench.frontend.halide.directives import OUTERMOST
-from workbench.frontend.halide.fixed_point import saturating_cast
-from workbench.frontend.halide.intrinsics import INTRINSICS
+from workbench.frontend.halide.intrinsics import INTRINSICS, saturating_cast
 from workbench.frontend.halide.language import (
+    OUTERMOST,
     Buffered,
     Element,
     Func,
@@ -21,13 +22,15 @@ from workbench.frontend.halide.language import (
     Var,
     invalid,
 )
-from workbench.frontend.halide.library.table import called, function, method
+from workbench.frontend.halide.library.table import entries, function, method, skipped
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import expression, integer, is_symbolic, unfit
+from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.values import Unknown
 
-_SYMBOLIC = (Expr, Element, RDom)
 _CODES = {"Int": "int", "UInt": "uint", "Float": "float", "BFloat": "bfloat"}
+_BITS = "a number of bits"
+_signature = cache(signature)
 
 
 def operate(m: Model, symbol: str, left: Any, right: Any) -> Expr:
@@ -51,38 +54,24 @@ def intrinsic(m: Model, *arguments: Any, name: str) -> Any:
     given = list(operands.flat(arguments) if name == "mux" else arguments)
     if name == "unsafe_promise_clamped":  # `Expr()` promises nothing on its side
         given = [arguments[0] if value is None else value for value in arguments]
-    return called(INTRINSICS[name], name, [expression(m, value) for value in given], 0)
+    values = [expression(m, value) for value in given]
+    try:
+        _signature(INTRINSICS[name]).bind(*values)
+    except TypeError:
+        raise Mismatch from None
+    return INTRINSICS[name](*values)
+
+
+@function("make_const", "Internal::make_const")
+def typed_constant(m: Model, dtype: Any, value: Any) -> Expr:
+    if isinstance(value, int | float):
+        return arithmetic.constant(value, as_type(dtype))
+    return arithmetic.cast(expression(m, value), as_type(dtype))
 
 
 @function("min", "max")
 def extreme(m: Model, first: Any, second: Any, *others: Any, name: str) -> Expr:
     return arithmetic.fold(name, [operands.operand(m, value) for value in (first, second, *others)])
-
-
-@function("cast", "saturating_cast")
-def cast(m: Model, dtype: Any, value: Any, *, name: str) -> Expr:
-    if name == "cast":
-        return arithmetic.cast(expression(m, value), as_type(dtype))
-    return saturating_cast(as_type(dtype), expression(m, value))
-
-
-@function("make_const", "Internal::make_const")
-def typed_constant(m: Model, dtype: Any, value: Any) -> Expr:
-    return (
-        arithmetic.constant(value, as_type(dtype))
-        if isinstance(value, int | float)
-        else cast(m, dtype, value, name="cast")
-    )
-
-
-@function("undef")
-def undefined(m: Model, dtype: Any) -> Expr:
-    return Undefined(as_type(dtype))
-
-
-@function("Expr", "Tuple")
-def wrap(m: Model, *values: Any) -> Expr | None:
-    return expression(m, list(operands.flat(values))) if values else None
 
 
 @function("print", "print_when", "require")
@@ -100,83 +89,12 @@ def reduction(m: Model, *arguments: Any, name: str) -> Expr:
     return defining.inline_reduction(m, name, expression(m, given[-1]), given[0] if given[1:] else None, func)
 
 
-@function(*_CODES)
-def sized_type(m: Model, width: Any, *, name: str) -> DType:
-    return arithmetic.dtype_of(_CODES[name], integer(width, "a number of bits"))
-
-
-@function("Bool")
-def bool_type(m: Model) -> DType:
-    return DType.BOOL
-
-
-@function("type_of", "halide_type_of", "Type")
-def same_type(m: Model, dtype: Any) -> DType:
-    return as_type(dtype)
-
-
-@method(DType, "bits", "bytes", "lanes")
-def width_of(m: Model, dtype: DType, *, name: str) -> int:
-    return {"bits": arithmetic.bits(dtype), "bytes": dtype.itemsize, "lanes": 1}[name]
-
-
-@method(DType, "is_float", "is_int", "is_uint", "is_bool", "is_bfloat", "is_int_or_uint")
-def is_kind(m: Model, dtype: DType, *, name: str) -> bool:
-    kinds = {"is_float": dtype.is_float, "is_bool": dtype is DType.BOOL, "is_int_or_uint": not dtype.is_float}
-    return kinds.get(name, name == f"is_{arithmetic.code_of(dtype)}")
-
-
-@method(DType, "min", "max")
-def limit(m: Model, dtype: DType, *, name: str) -> Expr:
-    return arithmetic.constant(arithmetic.limits(dtype)[name == "max"], dtype)
-
-
-@method(DType, "with_bits")
-def with_bits(m: Model, dtype: DType, width: Any) -> DType:
-    return arithmetic.with_bits(dtype, integer(width, "a number of bits"))
-
-
-@method(DType, "widen", "narrow")
-def resized(m: Model, dtype: DType, *, name: str) -> DType:
-    return arithmetic.with_bits(dtype, dtype.itemsize * (16 if name == "widen" else 4))
-
-
-@method(_SYMBOLIC, "type")
-def type_of(m: Model, value: Any) -> DType:
-    return expression(m, value).dtype
-
-
-@method((Expr, RDom), "defined")
-def is_defined(m: Model, value: Any) -> bool:
-    return True
-
-
-@method((Var, RVar, Param, Buffered), "name")
-def name_of(m: Model, value: Any) -> str:
-    return str(value.name)
-
-
 @function("Var", "RVar", "VarOrRVar")
 def variable(m: Model, given: Any = None, *, name: str) -> Any:
     if isinstance(given, Var | RVar | RDom):
         return given
     label = given if isinstance(given, str) and given else m.fresh("v")
     return RVar(label) if name == "RVar" else Var(label)
-
-
-@function("Var::outermost")
-def outermost(m: Model) -> Var:
-    return OUTERMOST
-
-
-@function("Var::implicit")
-def implicit(m: Model, number: Any) -> Var:
-    return Var(f"_{integer(number, 'a number')}")
-
-
-@function("Range")
-def range_(m: Model, *ends: Any) -> list[Any]:
-    return list(ends)
 
 
 @function("RDom")
@@ -206,11 +124,6 @@ def rvar(m: Model, domain: RDom, dimension: int) -> RVar:
     return domain.vars[dimension]
 
 
-@method(RDom, "dimensions")
-def dimensions(m: Model, domain: RDom) -> int:
-    return len(domain.ranges)
-
-
 @method(RVar, "min", "extent")
 def end_of(m: Model, var: RVar, *, name: str) -> Expr:
     operands.operand(m, var)
@@ -233,11 +146,41 @@ def set_value(m: Model, param: Param, value: Any, *, name: str) -> None:
     setattr(param, "value" if name == "set" else "estimate", number)
 
 
-@method(Param, "get")
-def value_of(m: Model, param: Param) -> Any:
-    return Unknown(f"{param.name} is not set") if param.value is None else param.value
-
-
-@method(Param, "set_range", "set_min_value", "set_max_value")
-def set_range(m: Model, param: Param, *ends: Any) -> None:
-    m.skip("A Param's range is not checked.")
+entries(
+    None,
+    {
+        "cast": lambda m, dtype, value: arithmetic.cast(expression(m, value), as_type(dtype)),
+        "saturating_cast": lambda m, dtype, value: saturating_cast(as_type(dtype), expression(m, value)),
+        "undef": lambda m, dtype: Undefined(as_type(dtype)),
+        "Expr Tuple": lambda m, *values: expression(m, list(operands.flat(values))) if values else None,
+        " ".join(_CODES): lambda m, n, *, name: arithmetic.dtype_of(_CODES[name], integer(n, _BITS)),
+        "Bool": lambda m: DType.BOOL,
+        "type_of halide_type_of Type": lambda m, dtype: as_type(dtype),
+        "Var::outermost": lambda m: OUTERMOST,
+        "Var::implicit": lambda m, number: Var(f"_{integer(number, 'a number')}"),
+        "Range": lambda m, *ends: list(ends),
+    },
+)
+entries(
+    DType,
+    {
+        "bits": lambda m, dtype: arithmetic.bits(dtype),
+        "bytes": lambda m, dtype: dtype.itemsize,
+        "lanes": lambda m, dtype: 1,
+        "is_int is_uint is_bfloat": lambda m, dtype, *, name: name == f"is_{arithmetic.code_of(dtype)}",
+        "is_float is_int_or_uint": lambda m, dtype, *, name: dtype.is_float == (name == "is_float"),
+        "is_bool": lambda m, dtype: dtype is DType.BOOL,
+        "min max": lambda m, dtype, *, name: arithmetic.constant(
+            arithmetic.limits(dtype)[name == "max"], dtype
+        ),
+        "with_bits": lambda m, dtype, width: arithmetic.with_bits(dtype, integer(width, _BITS)),
+        "widen": lambda m, dtype: arithmetic.with_bits(dtype, dtype.itemsize * 16),
+        "narrow": lambda m, dtype: arithmetic.with_bits(dtype, dtype.itemsize * 4),
+    },
+)
+method((Expr, Element, RDom), "type")(lambda m, value: expression(m, value).dtype)
+method((Expr, RDom), "defined")(lambda m, value: True)
+method((Var, RVar, Param, Buffered), "name")(lambda m, value: value.name)
+method(RDom, "dimensions")(lambda m, domain: len(domain.ranges))
+method(Param, "get")(lambda m, x: Unknown(f"{x.name} is not set") if x.value is None else x.value)
+skipped(Param, "set_range set_min_value set_max_value", "A Param's range is not checked.")

@@ -7,27 +7,14 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.frontend.cpp.values import Enumerator, OfFusion
-from workbench.frontend.halide import defining, directives, operands
-from workbench.frontend.halide.language import Definition, Dimension, Func, Image, Level, RVar, Var, invalid
-from workbench.frontend.halide.library import buffers
+from workbench.frontend.halide import defining, operands
+from workbench.frontend.halide.language import Definition, Dimension, Func, Image, Level, RVar, invalid
+from workbench.frontend.halide.library import buffers, directives
 from workbench.frontend.halide.library.expressions import given_name
-from workbench.frontend.halide.library.table import function, method
+from workbench.frontend.halide.library.table import entries, function, method, skipped
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import integer, unfit, variable
 
-_NO_EFFECT = {
-    "It only prints.": "trace_stores trace_loads trace_realizations add_trace_tag debug_to_file no_profiling",
-    "The workbench sizes each buffer itself.": (
-        "fold_storage align_storage bound_storage align_bounds align_extent ring_buffer "
-        "hoist_storage hoist_storage_root"
-    ),
-    "The workbench does not model this directive. The values are the same without it.": (
-        "async async_ memoize prefetch compute_with hexagon atomic allow_race_conditions partition host "
-        "never_partition never_partition_all always_partition always_partition_all gpu_single_thread "
-        "copy_to_device copy_to_host specialize_fail unscheduled stream_loads stream_stores"
-    ),
-}
-_REASONS = {name: reason for reason, names in _NO_EFFECT.items() for name in names.split()}
 _STAGES = (Func, Definition)
 
 
@@ -67,21 +54,12 @@ def as_func(m: Model, value: Any) -> Func:
     return defining.as_func(m, value)
 
 
-def _stage(owner: Func | Definition) -> Definition:
-    if isinstance(owner, Func) and not owner.definitions:
-        raise invalid(f"{owner.name} has no definition yet. Define it before scheduling its loops.")
-    return owner.definitions[0] if isinstance(owner, Func) else owner
-
-
 @method(_STAGES, *directives.ON_LOOPS)
 def on_loops(m: Model, owner: Func | Definition, *arguments: Any, name: str) -> Func | Definition:
-    return directives.ON_LOOPS[name](directives.Call(m, _stage(owner), name, arguments)) or owner
-
-
-@method((*_STAGES, Specialization), *_REASONS)
-def no_effect(m: Model, owner: Any, *arguments: Any, name: str) -> Any:
-    m.skip(_REASONS[name])
-    return owner
+    if isinstance(owner, Func) and not owner.definitions:
+        raise invalid(f"{owner.name} has no definition yet. Define it before scheduling its loops.")
+    stage = owner.definitions[0] if isinstance(owner, Func) else owner
+    return directives.ON_LOOPS[name](directives.Call(m, stage, name, arguments)) or owner
 
 
 @method((*_STAGES, Specialization), "specialize")
@@ -112,11 +90,6 @@ def set_level(m: Model, owner: Level, *arguments: Any) -> None:
     vars(owner).update(vars(level(m, *arguments)))
 
 
-@function("LoopLevel::root", "LoopLevel::inlined")
-def special_level(m: Model, *, name: str) -> Level:
-    return Level(is_inline=name.endswith("inlined"))
-
-
 @method(Func, "compute_at", "store_at")
 def place(m: Model, owner: Func, host: Any, loop: Any = None, *, name: str) -> Func:
     m.change()
@@ -124,9 +97,9 @@ def place(m: Model, owner: Func, host: Any, loop: Any = None, *, name: str) -> F
     return owner
 
 
-@method(Func, "compute_root", "store_root", "compute_inline")
-def place_outside(m: Model, owner: Func, *, name: str) -> Func:
-    return place(m, owner, Level(is_inline=name == "compute_inline"), name=f"{name.partition('_')[0]}_at")
+@method((Func, Image), "in", "in_", "clone_in")
+def wrapper(m: Model, owner: Func | Image, *readers: Any, name: str) -> Func:
+    return defining.wrapped(m, owner, [as_func(m, x) for x in operands.flat(readers)], name == "clone_in")
 
 
 @method(Func, "store_in")
@@ -156,23 +129,19 @@ def _dimension(m: Model, owner: Func, given: Any) -> Dimension:
     return Dimension(owner, [arg.name for arg in owner.args].index(var.name))
 
 
-@method(Func, "bound")
-def bound(m: Model, owner: Func, var: Any, first: Any, extent: Any) -> Func:
-    for value, name in [(first, "set_min"), (extent, "set_extent")]:
-        if value is not None:
-            buffers.constrain(m, _dimension(m, owner, var), value, name=name)
+@method(Func, "bound", "set_estimate", "estimate")
+def bound(m: Model, owner: Func, var: Any, first: Any, extent: Any, *, name: str) -> Func:
+    (buffers.set_bounds if name == "bound" else buffers.set_estimate)(
+        m, _dimension(m, owner, var), first, extent
+    )
     return owner
 
 
 @method(Func, "bound_extent")
 def bound_extent(m: Model, owner: Func, var: Any, extent: Any) -> Func:
     """It sizes an output. For another Func it is the size of a tile, which is inferred anyway."""
-    return owner if _dimension(m, owner, var).index in owner.estimates else estimate(m, owner, var, 0, extent)
-
-
-@method(Func, "set_estimate", "estimate")
-def estimate(m: Model, owner: Func, var: Any, first: Any, extent: Any) -> Func:
-    buffers.set_estimate(m, _dimension(m, owner, var), first, extent)
+    if (dimension := _dimension(m, owner, var)).index not in owner.estimates:
+        buffers.set_estimate(m, dimension, 0, extent)
     return owner
 
 
@@ -183,34 +152,40 @@ def input_estimate(m: Model, owner: Image, var: Any, first: Any, extent: Any) ->
     return owner
 
 
-@method((Func, Image), "in", "in_", "clone_in")
-def wrapper(m: Model, owner: Func | Image, *readers: Any, name: str) -> Func:
-    return defining.wrapped(m, owner, [as_func(m, x) for x in operands.flat(readers)], name == "clone_in")
-
-
-@method(Func, "args")
-def args(m: Model, owner: Func) -> list[Var]:
-    return list(owner.args)
-
-
-@method(Image, "args")
-def implicit_args(m: Model, owner: Image) -> list[Var]:
-    return operands.implicit_vars(operands.rank_of(m, owner))
-
-
 @method(Func, "rvars")
 def rvars(m: Model, owner: Func, index: Any = 0) -> list[RVar]:
     pure = {var.name for var in owner.args}
     return [RVar(name) for name in update(m, owner, index).order if name not in pure]
 
 
-@method(Func, "defined", "has_update_definition", "num_update_definitions", "outputs", "is_extern")
-def about(m: Model, owner: Func, *, name: str) -> int:
-    updates = max(len(owner.definitions) - 1, 0)
-    answers = {"defined": bool(owner.definitions), "has_update_definition": updates > 0, "is_extern": False}
-    return {**answers, "num_update_definitions": updates, "outputs": 1}[name]
+_ANY_STAGE = (*_STAGES, Specialization)
+_TRACES = "trace_stores trace_loads trace_realizations add_trace_tag debug_to_file no_profiling"
+_SIZES = "fold_storage align_storage bound_storage align_bounds align_extent ring_buffer"
+_OTHERS = (
+    "async async_ memoize prefetch compute_with hexagon atomic allow_race_conditions partition host "
+    "never_partition never_partition_all always_partition always_partition_all gpu_single_thread "
+    "copy_to_device copy_to_host specialize_fail unscheduled stream_loads stream_stores"
+)
 
-
-@method(Func, "output_buffer")
-def output_buffer(m: Model, owner: Func) -> Func:
-    return owner
+skipped(_ANY_STAGE, _TRACES, "It only prints.")
+skipped(_ANY_STAGE, f"{_SIZES} hoist_storage hoist_storage_root", "The workbench sizes each buffer itself.")
+skipped(
+    _ANY_STAGE, _OTHERS, "The workbench does not model this directive. The values are the same without it."
+)
+entries(
+    Func,
+    {
+        "compute_root": lambda m, owner: place(m, owner, Level(), name="compute_at"),
+        "compute_inline": lambda m, owner: place(m, owner, Level(is_inline=True), name="compute_at"),
+        "store_root": lambda m, owner: place(m, owner, Level(), name="store_at"),
+        "args": lambda m, owner: list(owner.args),
+        "defined": lambda m, owner: bool(owner.definitions),
+        "has_update_definition": lambda m, owner: len(owner.definitions) > 1,
+        "num_update_definitions": lambda m, owner: len(owner.definitions[1:]),
+        "outputs": lambda m, owner: 1,
+        "is_extern": lambda m, owner: False,
+        "output_buffer": lambda m, owner: owner,
+    },
+)
+method(Image, "args")(lambda m, owner: operands.implicit_vars(operands.rank_of(m, owner)))
+function("LoopLevel::root", "LoopLevel::inlined")(lambda m, *, name: Level(is_inline="inlined" in name))

@@ -8,8 +8,7 @@ from typing import Any
 from workbench.diagnostics import plural
 from workbench.frontend.cpp.values import Enumerator, OfFusion
 from workbench.frontend.halide import operands
-from workbench.frontend.halide.arithmetic import literal
-from workbench.frontend.halide.language import Func, Image, Param, Pipeline, Range, invalid
+from workbench.frontend.halide.language import Func, Image, Param, Pipeline, invalid
 from workbench.frontend.halide.library import buffers
 from workbench.frontend.halide.library.funcs import as_func, lambda_
 from workbench.frontend.halide.library.table import function, method
@@ -17,10 +16,10 @@ from workbench.frontend.halide.library.targets import Target
 from workbench.frontend.halide.model import Model
 from workbench.frontend.interp.values import Unknown
 
-_FORMS = (
-    "assembly bitcode c file header llvm_assembly lowered_stmt conceptual_stmt module object static_library"
-)
-_COMPILES = [f"compile_to_{form}" for form in _FORMS.split()]
+_FORMS = "assembly bitcode c file header llvm_assembly lowered_stmt conceptual_stmt module object"
+_COMPILES = [
+    f"compile_to_{form}" for form in (*_FORMS.split(), "static_library", "multitarget_static_library")
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +44,6 @@ def pipeline(m: Model, *outputs: Any) -> Outputs | None:
     return Outputs(tuple(as_func(m, func) for func in operands.flat(outputs))) if outputs else None
 
 
-@method(Outputs, "outputs")
-def outputs_of(m: Model, owner: Outputs) -> list[Func]:
-    return list(owner.funcs)
-
-
 @method(_OWNERS, "realize", "infer_input_bounds")
 def realize(m: Model, owner: Func | Outputs, *arguments: Any) -> Any:
     used = m.use(_funcs(owner))
@@ -60,18 +54,11 @@ def realize(m: Model, owner: Func | Outputs, *arguments: Any) -> Any:
     if not targets:
         is_open |= len(given) == 1 and isinstance(given[0], Unknown) and used.outputs[0].rank != 1
         is_open |= not given and bool(used.outputs[0].rank)
-        sizes = [
-            None if is_open else given[: func.rank if used.outputs[1:] else None] for func in used.outputs
-        ]
+        sizes = [None if is_open else given[: x.rank if used.outputs[1:] else None] for x in used.outputs]
         targets = [buffers.new_buffer(m, func.dtype, n) for func, n in zip(used.outputs, sizes, strict=True)]
     if not is_open:
         _take_sizes(m, used, targets)
     return targets[0] if len(targets) == 1 else targets
-
-
-@function("Argument")
-def argument(m: Model, given: Any) -> Any:
-    return given
 
 
 @function("evaluate", "evaluate_may_gpu")
@@ -87,25 +74,20 @@ def _take_sizes(m: Model, used: Pipeline, targets: list[Image]) -> None:
         if target.rank not in (None, func.rank):
             raise operands.wrong_rank(func, target.rank or 0)
         target.rank = func.rank
-    used.regions = [_region(m, target) for target in targets]
+    used.regions = [operands.region_of(m, target) for target in targets]
     used.origin = m.origin
     used.values = {given: given.value for given in m.inputs if isinstance(given, Param)}
     used.buffers = {given: given.bound_to for given in m.inputs if isinstance(given, Image)}
 
 
-def _region(m: Model, buffer: Image) -> list[Range]:
-    return [Range(literal(first), extent) for first, extent in operands.region_of(m, buffer)]
-
-
 @method(_OWNERS, *_COMPILES, "compile_to", "compile_jit", "compile_to_callable", "print_loop_nest")
-@method(_OWNERS, "compile_to_multitarget_static_library", "infer_arguments")
+@method(_OWNERS, "infer_arguments")
 def compile_(m: Model, owner: Func | Outputs, *arguments: Any, name: str) -> Any:
     used = m.use(_funcs(owner))
     listed = [x for x in operands.flat(arguments) if isinstance(x, Image | Param)]
     used.inputs = listed or used.inputs
-    return (
-        Outputs(used.outputs, tuple(listed)) if name == "compile_to_callable" else Unknown("it is compiled")
-    )
+    is_callable = name == "compile_to_callable"
+    return Outputs(used.outputs, tuple(listed)) if is_callable else Unknown("it is compiled")
 
 
 def run(m: Model, compiled: Outputs, arguments: list[Any]) -> Unknown:
@@ -134,3 +116,7 @@ def autoschedule(m: Model, owner: Func | Outputs, *arguments: Any) -> Unknown:
 def hook(m: Model, owner: Func | Outputs, *arguments: Any) -> Unknown:
     m.skip("It does not change the pipeline.")
     return Unknown("it belongs to Halide's compiler")
+
+
+method(Outputs, "outputs")(lambda m, owner: list(owner.funcs))
+function("Argument")(lambda m, given: given)

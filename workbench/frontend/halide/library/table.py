@@ -1,52 +1,36 @@
-"""The tables of Halide's functions and methods, which C++ and Python share."""
+"""The table of Halide's functions and methods, which C++ and Python share. Each takes the model first."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
-from workbench.diagnostics import plural
-from workbench.frontend.interp.values import not_understood
+from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.binder import Library
+from workbench.frontend.interp.values import Unknown
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {}  # each takes the model first
-METHODS: dict[tuple[type, str], Callable[..., Any]] = {}  # and then the object
-
-_signature = cache(inspect.signature)
+LIBRARY = Library()
+function, method = LIBRARY.entry, LIBRARY.method
+Owners = type | tuple[type, ...] | None
 
 
-def function(*names: str) -> Callable[[F], F]:
-    def register(call: F) -> F:
-        FUNCTIONS.update(dict.fromkeys(names, call))
-        return call
-
-    return register
+def entries(owners: Owners, rows: Mapping[str, Callable[..., Any]]) -> None:
+    """List short methods of these classes, or with None functions. A key may hold several names."""
+    for names, entry in rows.items():
+        (partial(method, owners) if owners else function)(*names.split())(entry)
 
 
-def method(owners: type | tuple[type, ...], *names: str) -> Callable[[F], F]:
-    def register(call: F) -> F:
-        for owner in owners if isinstance(owners, tuple) else (owners,):
-            METHODS.update({(owner, name): call for name in names})
-        return call
+def skipped(owners: Owners, names: str, reason: str) -> None:
+    """List methods that change nothing here. Each gives its object back, so that calls can be chained."""
 
-    return register
+    def skip(m: Model, owner: Any, *arguments: Any) -> Any:
+        m.skip(reason)
+        return owner
 
-
-def method_of(owner: type, name: str) -> Callable[..., Any] | None:
-    return next((METHODS[kind, name] for kind in owner.__mro__ if (kind, name) in METHODS), None)
+    entries(owners, {names: skip})
 
 
-def called(call: Callable[..., Any], name: str, arguments: Sequence[Any], hidden: int) -> Any:
-    """The text did not write the first `hidden` arguments. An entry may ask for its `name` by keyword."""
-    signature = _signature(call)
-    wanted = signature.parameters.get("name")
-    options = {"name": name} if wanted and wanted.kind is wanted.KEYWORD_ONLY else {}
-    try:
-        signature.bind(*arguments, **options)
-    except TypeError:
-        count = plural(len(arguments) - hidden, "argument")
-        raise not_understood(f"The reader does not know {name} with {count}. Check the call.") from None
-    return call(*arguments, **options)
+def unknown(why: str) -> Callable[..., Unknown]:
+    """An entry that takes any arguments, and whose result the reader cannot know."""
+    return lambda m, *arguments: Unknown(why)

@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.frontend.cpp.values import Enumerator
 from workbench.frontend.halide.library.expressions import as_type
-from workbench.frontend.halide.library.table import function, method
+from workbench.frontend.halide.library.table import entries, function, method, unknown
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import flat
 from workbench.frontend.interp.values import Unknown
@@ -32,11 +32,6 @@ def _setting(m: Model, name: str, yes: str, no: str) -> bool:
     value: bool = getattr(m.settings, name)
     m.assume(f"{yes if value else no}. Paste with {name}={int(not value)} for the other way.")
     return value
-
-
-@function("get_target", "get_jit_target_from_environment", "get_target_from_environment")
-def open_target(m: Model) -> Target:
-    return Target(is_open=True)
 
 
 @function("get_host_target", "Target")
@@ -67,27 +62,14 @@ def with_feature(m: Model, owner: Target, feature: Any, *, name: str) -> Target:
 
 @method(Target, "has_gpu_feature")
 def has_gpu(m: Model, owner: Target) -> bool:
-    return bool(owner.features & _GPUS) or (
-        owner.is_open
-        and _setting(m, "gpu", "The target is taken to have CUDA", "The target is taken to be a CPU")
-    )
+    yes, no = "The target is taken to have CUDA", "The target is taken to be a CPU"
+    return bool(owner.features & _GPUS) or (owner.is_open and _setting(m, "gpu", yes, no))
 
 
 @method(Target, "has_feature", "features_any_of")
 def has_feature(m: Model, owner: Target, *features: Any) -> bool:
     names = _names(features)
     return bool(names & owner.features) or ("cuda" in names and owner.is_open and has_gpu(m, owner))
-
-
-@function("host_supports_target_device")
-@method(Target, "supports_type", "supported")
-def is_supported(m: Model, *given: Any) -> bool:
-    return True
-
-
-@method(Target, "to_string", "get_required_device_api")
-def spelled(m: Model, owner: Target) -> Unknown:
-    return Unknown("it depends on the machine")
 
 
 @function("natural_vector_size")
@@ -106,3 +88,9 @@ def is_autoscheduled(m: Model) -> bool:
 def field_of(name: str) -> Any:
     fields = {"arch": Enumerator("Target", "X86"), "os": Enumerator("Target", "Linux"), "bits": 64}
     return fields.get(name, Unknown("it depends on the machine"))
+
+
+_OPEN = "get_target get_jit_target_from_environment get_target_from_environment"
+entries(None, {_OPEN: lambda m: Target(is_open=True), "host_supports_target_device": lambda m, *given: True})
+method(Target, "supports_type", "supported")(lambda m, *given: True)
+method(Target, "to_string", "get_required_device_api")(unknown("it depends on the machine"))

@@ -52,9 +52,7 @@ def made(m: Model, name: str, arguments: list[Any], options: dict[str, Any]) -> 
         return _array(m, dtype or (DType.INT64 if "int" in name else DType.FLOAT64), shape)
     if name == "arange":
         is_counted = len(arguments) == 1 and isinstance(first, int)
-        return _array(
-            m, dtype or (DType.INT64 if is_counted else None), [first if is_counted else Unknown("")]
-        )
+        return _array(m, dtype or DType.INT64, [first]) if is_counted else _array(m, dtype, [Unknown("")])
     if name in _SAME and isinstance(first, Image):
         return _array(m, dtype or first.dtype, shape_of(m, first))
     if name in _SAME and isinstance(first, list | tuple):
@@ -74,12 +72,20 @@ def called(m: Model, array: Image, name: str, arguments: list[Any]) -> Any:
     if name in ("reshape", "flatten", "ravel"):
         sizes = list(operands.flat(arguments)) if name == "reshape" else [-1]
         known = [as_int(extent) for extent in array.extents.values()]
-        if (
-            -1 in sizes
-            and None not in known
-            and known
-            and all(isinstance(size, int) and size for size in sizes)
-        ):
+        if -1 in sizes and known and None not in known and all(isinstance(n, int) and n for n in sizes):
             sizes[sizes.index(-1)] = math.prod(filter(None, known)) // -math.prod(sizes)
         return _array(m, array.dtype, [Unknown("") if size == -1 else size for size in sizes])
     return Unknown("it depends on the data")
+
+
+def buffer(m: Model, name: str, given: list[Any]) -> Image:
+    """`hl.Buffer(…)`, or one of its `make_` functions. A False among the arguments is `reverse_axes`."""
+    dtype = given.pop(0) if given and isinstance(given[0], DType) else None
+    if name != "Buffer":
+        return buffers.shaped_like(m, name.partition("::")[2], dtype, given)
+    if dtype and given:
+        return buffers.new_buffer(m, dtype, given[0] if isinstance(given[0], list | tuple) else None)
+    if not given or not isinstance(array := given[0], Image):
+        return buffers.new_buffer(m, None, None)
+    shape, step = shape_of(m, array), 1 if any(x is False for x in given) else -1
+    return buffers.new_buffer(m, array.dtype, shape[::step] if isinstance(shape, tuple) else None)

@@ -14,19 +14,17 @@ from operator import attrgetter
 from workbench.frontend.halide.language import Func, Origin
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.offering import offers, settings_of
-from workbench.frontend.halide.python.operations import Declaration
-from workbench.frontend.halide.python.reader import Reader
+from workbench.frontend.halide.python.dialect import Declaration, HalideDialect
+from workbench.frontend.interp.python.calls import call_test
 from workbench.frontend.interp.python.nesting import Statement, titled
 from workbench.frontend.interp.python.parsing import parse
-from workbench.frontend.interp.python.values import Bound, Class, Function, Instance, Jump
+from workbench.frontend.interp.python.values import Bound, Function, Instance, Jump
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
 from workbench.frontend.text.sentences import excerpt
+from workbench.frontend.text.signs import HALIDE_PYTHON
 
 _MOST_SCRIPTS = 20
-_USES = re.compile(
-    r"\b(?:hl|halide)\.(?:Func|Var|RDom|vars|funcs|generator|OutputBuffer)\b|from halide import"
-)
 _BUILDS = re.compile(r"\b(?:Func|funcs|lambda_func)\(")
 _CONTINUES = re.compile(r"\.(?:compute_(?:at|root)|vectorize|parallel|split|tile|gpu_tile|realize)\(")
 _SCHEDULED = re.compile(r"(\w++)\.(?:compute_(?:at|root)|vectorize|parallel|split|tile|gpu_tile)\(")
@@ -52,14 +50,10 @@ class _Script:
         self.is_run |= self.is_built and ".realize(" in code
 
     def successor(self) -> _Script:
-        return _Script(
-            [each for each in self.statements if isinstance(each.node, ast.Import | ast.ImportFrom)]
-        )
+        return _Script([x for x in self.statements if isinstance(x.node, ast.Import | ast.ImportFrom)])
 
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
-    if not any(_USES.search(region.text) for region in regions):
-        return
     settings = settings_of(regions)
     for found in list(_scripts(regions))[:_MOST_SCRIPTS]:
         script = found.statements
@@ -69,9 +63,8 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
             follow = partial(_follow_generator, script, statement)
             yield from offers("halide-python", title, statement.line, follow, settings)
         if not classes and (first := next((s for s in script if _mentions(s, _BUILDS)), None)):
-            for program in offers(
-                "halide-python", None, first.line, partial(_follow_script, found), settings
-            ):
+            follow = partial(_follow_script, found)
+            for program in offers("halide-python", None, first.line, follow, settings):
                 yield replace(program, title=titled(program.title, script, [program.line]))
 
 
@@ -97,7 +90,7 @@ def _scripts(regions: Sequence[Region]) -> Iterator[_Script]:
     found = {line: list(run) for line, run in groupby(parse(*regions), attrgetter("region"))}
     for region in regions:
         statements, text = found.get(region.line, []), region.text
-        if not script.statements and not _USES.search(text) and not _IMPORTS.search(text):
+        if not script.statements and not HALIDE_PYTHON.search(text) and not _IMPORTS.search(text):
             continue
         if script.is_built and _MAKES.search(text):
             if script.is_run or _OUTPUT.search(script.text + text) or _funcs(script.text) & _funcs(text):
@@ -133,43 +126,34 @@ def _goes_on(script: _Script, statements: Sequence[Statement]) -> bool:
 
 def _follow_script(script: _Script, m: Model) -> None:
     """A function that builds a pipeline, and that nothing calls, is called."""
-    reader = Reader(m)
+    py = HalideDialect(m).py
     for statement in script.apart:
         reason = "This code stands apart from the program. Move it there if it belongs."
         m.skip(reason, Origin(statement.line, excerpt(statement.text)))
-    with reader.reading(script.statements[0]):
+    with py.reading(script.statements[0]):
         with suppress(Jump):
-            reader.follow(script.statements)
-        for function in list(reader.declared) if not m.definitions else ():
-            if (
-                isinstance(function, Function)
-                and not function.was_called
-                and _mentions(function.source, _BUILDS)
-            ):
-                result = reader.call_unbidden(function, [])
-                if isinstance(result, Func) and result.definitions and (result,) not in m.pipelines:
-                    m.use((result,))
+            py.follow(script.statements)
+        functions = [] if m.definitions else [x for x in py.declared if isinstance(x, Function)]
+        for function in (x for x in functions if not x.was_called and _mentions(x.source, _BUILDS)):
+            result = call_test(py, function, [])
+            if isinstance(result, Func) and result.definitions and (result,) not in m.pipelines:
+                m.use((result,))
 
 
 def _follow_generator(script: Sequence[Statement], own: Statement, m: Model) -> None:
-    reader = Reader(m)
+    dialect = HalideDialect(m)
     definitions = ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef | ast.Assign | ast.AnnAssign
-    with reader.reading(own):
+    with dialect.py.reading(own):
         for statement in _nested(script):
             is_before = statement.line <= own.line and isinstance(statement.node, definitions)
             if is_before or isinstance(statement.node, ast.FunctionDef):
-                reader.follow([statement])
-        for made in reader.generators:
-            if made.source is own:
-                _generate(reader, made)
-
-
-def _generate(reader: Reader, made: Class) -> None:
-    reader.generator = instance = Instance(members=made.members)
-    for name, member in made.members.items():
-        if isinstance(member, Declaration):
-            instance.attributes[name] = reader.declare(name, member)
-    for name in ("configure", "generate", "schedule"):
-        if isinstance(method := reader.attribute(instance, name), Bound):
-            reader.apply(method, [], {})
-    reader.interface.finish()
+                dialect.py.follow([statement])
+        for made in (made for made in dialect.generators if made.source is own):
+            dialect.generator = instance = Instance(members=made.members)
+            for name, member in made.members.items():
+                if isinstance(member, Declaration):
+                    instance.attributes[name] = dialect.declare(name, member)
+            for name in ("configure", "generate", "schedule"):
+                if isinstance(method := dialect.attribute(instance, name), Bound):
+                    dialect.apply(method, [], {})
+            dialect.interface.finish()

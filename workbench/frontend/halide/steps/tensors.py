@@ -10,8 +10,6 @@ from workbench.arith.expr import ZERO, Expr, call, find, rewrite, substitute
 from workbench.arith.interval import at_most
 from workbench.arith.printer import format_extent
 from workbench.arith.simplify import simplify
-from workbench.frontend.halide import choosing
-from workbench.frontend.halide.bounds import blaming, tidy
 from workbench.frontend.halide.defining import within_limits
 from workbench.frontend.halide.language import (
     Access,
@@ -26,9 +24,9 @@ from workbench.frontend.halide.language import (
 )
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import rank_of, type_of
-from workbench.frontend.halide.sizes import Names, with_symbols
-from workbench.frontend.halide.stages import needed
-from workbench.frontend.halide.unsharing import unshared
+from workbench.frontend.halide.steps import defaults
+from workbench.frontend.halide.steps.bounds import Names, blaming, tidy, with_symbols
+from workbench.frontend.halide.steps.stages import needed
 from workbench.ids import TensorId
 from workbench.ir.op import OutOfBoundsMode, Position, Reduce, ReduceIndex
 from workbench.ir.step import Step
@@ -42,21 +40,16 @@ class Emission:
     def __init__(self, m: Model, pipeline: Pipeline) -> None:
         self.m, self.pipeline, self.names = m, pipeline, Names()
         self.tensors: dict[Definition | Image, TensorId] = {}
-        self.stages = unshared(m, needed(m, pipeline.outputs))
+        self.stages = needed(m, pipeline.outputs)
         self._unbounded: dict[Definition, Expr] = {}
         self._numbers = count()
-        self._reserve_names()
-        read = {each.source for each in find(Access, *self.stages.values())}
-        self.images = [
-            x for x in m.inputs if isinstance(x, Image) and (x in read or x in (pipeline.inputs or ()))
-        ]
-        self.first_guess, self.bounds = choosing.settled(m, pipeline, self.names, self.stages, self.images)
+        funcs = [*pipeline.outputs, *(stage.func for stage in self.stages)]
+        for thing in [*(pipeline.inputs or ()), *sorted(funcs, key=lambda func: not func.is_named)]:
+            self.names.of(thing, thing.name)  # these have the first choice
+        used = {*(each.source for each in find(Access, *self.stages.values())), *(pipeline.inputs or ())}
+        self.images = [x for x in m.inputs if isinstance(x, Image) and x in used]
+        self.first_guess, self.bounds = defaults.settled(m, pipeline, self.names, self.stages, self.images)
         self.sizes = self.bounds.sizes
-
-    def _reserve_names(self) -> None:
-        funcs = [*self.pipeline.outputs, *(stage.func for stage in self.stages)]
-        for thing in [*(self.pipeline.inputs or ()), *sorted(funcs, key=lambda func: not func.is_named)]:
-            self.names.of(thing, thing.name)
 
     def take(self, step: Step, origin: Origin) -> tuple[TensorId, ...]:
         self.m.recording.line = origin.line
@@ -79,8 +72,8 @@ class Emission:
     def _declare_inputs(self) -> None:
         shapes = {image: self._region(image) for image in self.images}
         for directive in self.m.directives:  # a Param may be no more than a factor
-            if directive.stage in self.stages and (factor := getattr(directive, "factor", None)):
-                self.sizes.widener.index(factor)
+            if directive.stage in self.stages:
+                self.sizes.widener.index(directive.factor)
         used = [x for x in self.m.inputs if x in shapes or x in self.sizes.symbols.values()]
         inputs = list(dict.fromkeys([*(self.pipeline.inputs or ()), *used]))
         for given in inputs:
@@ -92,7 +85,7 @@ class Emission:
             elif not given.is_size and given not in self.pipeline.fixed:
                 self.sizes.symbols[name] = given
                 self.take(AddScalar(name, given.dtype), given.origin)
-        if examples := choosing.examples(self.first_guess, self.bounds):
+        if examples := defaults.examples(self.first_guess, self.bounds):
             self.m.recording.take(SetSizes(tuple(examples.items())))
 
     def _region(self, source: Definition | Image) -> list[Range]:
@@ -128,11 +121,9 @@ class Emission:
     def _written_out(self, part: Expr) -> Expr:
         if isinstance(part, Reduction):
             return self._reduce(part)
-        if (
-            not isinstance(part, Access)
-            or not isinstance(part.source, Definition)
-            or part.source not in self._unbounded
-        ):
+        if not isinstance(part, Access) or not isinstance(part.source, Definition):
+            return part
+        if part.source not in self._unbounded:
             return part
         args = map(self.sizes.widener.index, part.source.func.args)
         return substitute(self._unbounded[part.source], dict(zip(args, part.args, strict=True)))
@@ -140,30 +131,22 @@ class Emission:
     def _reduce(self, reduction: Reduction) -> Expr:
         indices = {}
         for var in reversed(reduction.over):
-            first, extent = (with_symbols(size) for size in self._range(var.range))
+            start, length = map(self.sizes.number, var.range)
+            first, extent = with_symbols(start), with_symbols(_natural(length))
             name = self.m.label(var.name).replace(".", "")
             indices[self.sizes.widener.index(var)] = ReduceIndex(name, first, extent, next(self._numbers))
         return Reduce(reduction.reducer, substitute(reduction.term, indices), tuple(indices.values()))
-
-    def _range(self, given: Range) -> Range:
-        return Range(self.sizes.number(given.min), _natural(self.sizes.number(given.extent)))
 
     def _load(self, part: Expr) -> Expr:
         if not isinstance(part, Access):
             return part
         assert not isinstance(part.source, Func)
         region = self._region(part.source)
-        indices = [
-            tidy(rewrite(index, _unpromised) - first) if first != ZERO else tidy(rewrite(index, _unpromised))
-            for index, (first, _) in zip(part.args, region, strict=True)
-        ]
+        pairs = zip((rewrite(index, _unpromised) for index in part.args), region, strict=True)
+        indices = [tidy(index if first == ZERO else index - first) for index, (first, _) in pairs]
         load = element(self.m.recording.state[self.tensors[part.source]], indices[::-1])
-        policy = (
-            OutOfBoundsMode.PROMISE
-            if part.policy is OutOfBoundsMode.ERROR and _is_promised(part.args, region)
-            else part.policy
-        )
-        return replace(load, policy=policy, fill=part.fill)
+        is_promised = part.policy is OutOfBoundsMode.ERROR and _is_promised(part.args, region)
+        return replace(load, policy=OutOfBoundsMode.PROMISE if is_promised else part.policy, fill=part.fill)
 
 
 def _natural(size: Expr) -> Expr:

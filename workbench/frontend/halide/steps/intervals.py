@@ -1,63 +1,51 @@
-"""The intervals of Halide's expressions: its leaves and types, and the floats that an index is cast from."""
+"""Halide's coordinates as the core's 64-bit indices, and the intervals of its leaves and types."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from itertools import islice, product
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
+from itertools import product
 from typing import Self
 
 import numpy as np
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import COMPARISONS, ONE, ZERO, Call, Const, Expr, call
+from workbench.arith.expr import COMPARISONS, ONE, ZERO, Call, Const, Expr, call, cast
 from workbench.arith.interval import Interval, Intervals
 from workbench.arith.primitives import PRIMITIVES, UNBOUNDED, Bounds, hull
 from workbench.arith.simplify import simplify
-from workbench.diagnostics import Kind, refusal
-from workbench.frontend.halide.language import Access, Promise, RVar, Var
+from workbench.frontend.halide.arithmetic import UNWRAPPED
+from workbench.frontend.halide.language import Access, Measure, Param, Promise, RVar, Var, is_small, is_static
+from workbench.frontend.interp.values import too_large
 
-MOST_TERMS = 600
+_ON_INDICES = {"add", "sub", "mul", "neg", "abs", "floordiv", "ceildiv", "mod", "div", "fmod", "min", "max"}
 _LARGEST = 2**30  # a limit that is further out than this is as good as none
 _RISING = ("floor", "ceil", "trunc", "round", "sqrt")
 
 
-def is_small(expr: Expr, most: int = MOST_TERMS) -> bool:
-    """Shared parts count each time."""
-    pending = [expr]
-    for part in islice(pending, most):
-        pending += part.children
-    return len(pending) <= most
-
-
 def require_small(interval: Interval) -> Interval:
     if not all(is_small(end) for end in interval if end):
-        message = "The bounds of this stage grow too intricate. Give the output's sizes to paste as numbers."
-        raise refusal(Kind.TOO_LARGE, message)
+        raise too_large(
+            "The bounds of this stage grow too intricate. Give the output's sizes to paste as numbers."
+        )
     return interval
 
 
 def _near(low: float, high: float) -> Interval:
-    return Interval.between(
-        low if abs(low) < _LARGEST else -math.inf, high if abs(high) < _LARGEST else math.inf
-    )
+    low, high = low if abs(low) < _LARGEST else -math.inf, high if abs(high) < _LARGEST else math.inf
+    return Interval.between(low, high)
 
 
-def _absd_operands(difference: Call) -> tuple[Expr, ...]:
-    """The operands of `absd`, if it is one."""
-    match [
-        side.args[0] if isinstance(side, Call) and side.function == "cast" else side
-        for side in difference.args
-    ]:
-        case [Call("max", ends), Call("min", others)] if ends == others:
-            return ends
-    return ()
+def _uncast(value: Expr) -> Expr:
+    return value.args[0] if isinstance(value, Call) and value.function == "cast" else value
 
 
 class FuncIntervals(Intervals):
     """`scope` has the interval of each Var, and `held` the values that each stage may hold."""
 
-    exact_types = (DType.INT32, DType.INT64)  # as in Halide, where their overflow is undefined
+    exact_types = UNWRAPPED
 
     def __init__(self, scope: Mapping[Expr, Interval], held: Mapping[object, Interval]) -> None:
         super().__init__(scope)
@@ -75,16 +63,16 @@ class FuncIntervals(Intervals):
                 return self.of(leaf.value).intersection(promised)
             case Const(value) if value >= 2**63:
                 return Interval()
-            case Var() | RVar():
-                return Interval()
         return super().of_leaf(leaf)
 
     def of_call(self, expr: Call) -> Interval:
         match expr:
             case Call("cast", (x,)) if x.dtype.is_float and expr.dtype.is_integer:
                 return _near(*self._numbers(x, {}))
-            case Call("sub") if ends := _absd_operands(expr):
-                return Interval(ZERO, self.of(ends[0]).minus(self.of(ends[1])).magnitude)
+            case Call("sub", sides):
+                match list(map(_uncast, sides)):
+                    case [Call("max", (a, b)), Call("min", others)] if others == (a, b):  # absd
+                        return Interval(ZERO, self.of(a).minus(self.of(b)).magnitude)
             case Call("where", (test, chosen, other)):
                 if is_small(test) and isinstance(known := simplify(test), Const):
                     return self.of(chosen if known.value else other)
@@ -139,3 +127,50 @@ class FuncIntervals(Intervals):
             corners = np.array([a / b for a, b in product(*sides)])
             return corners.min(), corners.max()
         return (-1, 1) if function in ("sin", "cos", "tanh") else UNBOUNDED
+
+
+class Widener:
+    """Halide's coordinates are int32. Indices and tests on them go to int64, for the simplifier."""
+
+    def __init__(self, resolve: Callable[[Measure | Param], Expr]) -> None:
+        self._resolve = resolve
+        self.value = cache(self._value)
+        self.index = cache(self._index)
+
+    def _value(self, expr: Expr) -> Expr:
+        match expr:
+            case Var() | RVar() | Measure():
+                return cast(self.index(expr), expr.dtype)
+            case Param():
+                return cast(self._resolve(expr), expr.dtype)
+            case Access():
+                return expr.with_children(tuple(map(self.index, expr.args)))
+            case Call(function, (a, b)) if (
+                function in COMPARISONS and a.dtype in UNWRAPPED and is_static(expr)
+            ):
+                return call(function, self.index(a), self.index(b))
+        return expr.with_children(tuple(map(self.value, expr.children)))
+
+    def _index(self, expr: Expr) -> Expr:
+        match expr:
+            case Var() | RVar():
+                return replace(expr, dtype=DType.INT64)
+            case Measure() | Param():
+                return cast(self._resolve(expr), DType.INT64)
+            case Promise() if expr.dtype in UNWRAPPED:
+                return expr.with_children(tuple(map(self.index, expr.children)))
+            case Call() if expr.dtype in UNWRAPPED:
+                return self._arithmetic(expr)
+        return cast(self.value(expr), DType.INT64)
+
+    def _arithmetic(self, expr: Call) -> Expr:
+        match expr.function, expr.args:
+            case function, args if function in _ON_INDICES:
+                return call(function, *map(self.index, args))
+            case "where", (test, chosen, other):
+                return call("where", self.value(test), self.index(chosen), self.index(other))
+            case "cast", (Call("cast", (Call("abs", (x,), DType.INT32),), DType.UINT32),):
+                return call("max", self.index(x), -self.index(x))
+            case "cast", (x,) if x.dtype is DType.INT32 or (isinstance(x, Param) and x.dtype is DType.INT64):
+                return self.index(x)
+        return cast(self.value(expr), DType.INT64)

@@ -11,11 +11,9 @@ from workbench.arith.printer import format_extent
 from workbench.arith.simplify import linear, simplify
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.halide.arithmetic import constant
-from workbench.frontend.halide.bounds import Bounds
-from workbench.frontend.halide.directives import Split
 from workbench.frontend.halide.language import Definition, Func, Image, Measure, Param, Pipeline, Reduction
 from workbench.frontend.halide.model import Model
-from workbench.frontend.halide.sizes import Names, Sizes, size_named, with_symbols
+from workbench.frontend.halide.steps.bounds import Bounds, Names, Sizes, size_named, with_symbols
 from workbench.ops.arguments import extent
 
 _USUAL_EXTENTS, _OTHER_EXTENT, _USUAL_PARAM = (60, 44, 3), 4, 4
@@ -63,35 +61,25 @@ def _fixed(sizes: Sizes) -> dict[Measure, Expr]:
         if isinstance(measure, Measure):
             given = _given(sizes, name, measure, {})
             chosen[measure] = const(value := _usual(sizes, measure) if given is None else given)
-            sizes.m.assume(
-                f"{name} is fixed at {value}. Paste with {name}=… for another.", measure.owner.origin
-            )
+            reason = f"{name} is fixed at {value}. Paste with {name}=… for another."
+            sizes.m.assume(reason, measure.owner.origin)
     return chosen
 
 
 def _shifted_inputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr]:
     """An input that is surely read before 0, and whose bounds the text leaves open, starts there."""
     sizes, chosen = bounds.sizes, {}
-    for image in images:
-        for at, needed in enumerate(bounds.boxes.get(image, ())):
+    for image in (x for x in images if not (x.is_buffer or sizes.bound_buffer(x) or x in bounds.edged)):
+        for at, (low, _) in enumerate(bounds.boxes.get(image, ())):
             is_asked = any(Measure(image, at, is_extent) in sizes.asked for is_extent in (False, True))
-            is_stated = (
-                image.is_buffer or sizes.bound_buffer(image) or at in image.mins or image in bounds.edged
-            )
-            if (
-                needed.low is None
-                or is_asked
-                or is_stated
-                or (image, at) in bounds.loose
-                or sizes.along(image, at).min != ZERO
-            ):
+            if low is None or is_asked or at in image.mins or (image, at) in bounds.loose:
                 continue
-            if (first := simplify(call("min", needed.low, 0))) != ZERO and as_int(first) is not None:
-                chosen[Measure(image, at, False)] = first
-                where = f"{as_int(first)} in dimension {at}"
-                sizes.m.assume(
-                    f"{image.name} is taken to start at {where}, since it is read there.", image.origin
+            if sizes.along(image, at).min == ZERO and (first := as_int(simplify(call("min", low, 0)))):
+                chosen[Measure(image, at, False)] = const(first)
+                reason = (
+                    f"{image.name} is taken to start at {first} in dimension {at}, since it is read there."
                 )
+                sizes.m.assume(reason, image.origin)
     return chosen
 
 
@@ -103,10 +91,8 @@ def _open_outputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr
             if (derived := _from_inputs(bounds, images, measure, size_named(name))) is not None:
                 chosen[measure] = derived
             taken = f"is taken to be {format_extent(with_symbols(derived))}" if derived else "is a free size"
-            reason = (
-                f"The text gives no size for {func.name}, so {name} {taken}. Paste with {name}=… to fix it."
-            )
-            sizes.m.assume(reason, func.origin)
+            reason = f"The text gives no size for {func.name}, so {name} {taken}."
+            sizes.m.assume(f"{reason} Paste with {name}=… to fix it.", func.origin)
     return chosen
 
 
@@ -156,8 +142,12 @@ def _multiple(m: Model, measure: Measure, tails: Sequence[str] | None = None) ->
     func = measure.owner
     if not isinstance(func, Func):
         return 1
-    splits = [d for d in m.directives if isinstance(d, Split) and d.stage.func is func]
-    own = [d for d in splits if d.old == func.args[measure.dimension].name and (not tails or d.tail in tails)]
+    splits = [d for d in m.directives if d.kind == "split" and d.stage.func is func]
+    own = [
+        d
+        for d in splits
+        if d.loops[0] == func.args[measure.dimension].name and (not tails or d.tail in tails)
+    ]
     return min(math.lcm(*(max(as_int(split.factor) or 1, 1) for split in own)), 2**20)
 
 
@@ -170,19 +160,18 @@ def examples(first: Bounds, bounds: Bounds) -> dict[str, Number]:
     sizes, values = bounds.sizes, dict[str, Number]()
     symbols = dict(sizes.symbols)
     for name, owner in sorted(symbols.items(), key=lambda item: isinstance(item[1], Measure)):
-        if isinstance(owner, Measure):
-            value: Number | None = _given(sizes, name, owner, values)
-        else:
-            value = _of_param(sizes, name, owner)
+        value = (
+            _given(sizes, name, owner, values)
+            if isinstance(owner, Measure)
+            else _of_param(sizes, name, owner)
+        )
         if value is not None:
             values[name] = value
     known = {name: _usual(sizes, owner) for name, owner in (first.sizes.symbols | symbols).items()} | values
     rest = {name: owner for name, owner in symbols.items() if name not in values and owner.dtype.is_integer}
     for _ in range(2):  # one input may set the output's size, which the others must then suffice for
         known |= {
-            name: _enough(first, bounds, owner, known)
-            for name, owner in rest.items()
-            if isinstance(owner, Measure)
+            name: _enough(first, bounds, x, known) for name, x in rest.items() if isinstance(x, Measure)
         }
     return values | {name: known[name] for name in rest}
 
@@ -223,21 +212,14 @@ def _usual(sizes: Sizes, owner: Measure | Param) -> int:
 
 def _enough(first: Bounds, bounds: Bounds, measure: Measure, known: Mapping[str, Number]) -> int:
     image, at, name = measure.owner, measure.dimension, bounds.sizes.name_of(measure)
-    usual = int(known[name])
-    if (
-        not isinstance(image, Image)
-        or image in bounds.edged
-        or image not in bounds.boxes.keys() & first.boxes
-    ):
+    usual, is_read = int(known[name]), image in bounds.boxes.keys() & first.boxes
+    if not isinstance(image, Image) or image in bounds.edged or not is_read:
         return usual
     high, earlier = bounds.boxes[image][at].high, first.boxes[image][at].high
     if high is None or earlier is None or size_named(name) in walk(earlier):
         return usual
     sets_output = size_named(name) in walk(high)
     last = evaluate(earlier if sets_output else high, known)
-    needed = (
-        usual
-        if last is None
-        else max(last - (evaluate(bounds.sizes.along(image, at).min, known) or 0) + 1, 0)
-    )
+    start = evaluate(bounds.sizes.along(image, at).min, known) or 0
+    needed = usual if last is None else max(last - start + 1, 0)
     return (usual if sets_output else max(usual, needed)) if at in image.estimates else needed

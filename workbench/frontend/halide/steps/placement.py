@@ -1,0 +1,177 @@
+"""Where each Func is computed and stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from workbench.analysis.dataflow import reachable
+from workbench.arith.expr import find
+from workbench.diagnostics import Error
+from workbench.frontend import stage_schedule
+from workbench.frontend.halide.language import OUTERMOST, Definition, Directive, Func, Level, Origin, invalid
+from workbench.frontend.halide.model import Model
+from workbench.ids import TensorId
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import Load
+from workbench.ir.tensor import AttachPoint, Memory
+from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt, StoreRoot
+from workbench.schedule.primitives.loops import Parallelize, SetAllocationOrder, SetMemory
+
+Name = str | int  # a loop that Halide does not have goes by a number
+_MEMORIES = {"GPUShared": Memory.SHARED, "Register": Memory.LOCAL, "Stack": Memory.LOCAL}
+
+
+@dataclass(eq=False)
+class Nest(stage_schedule.Stage[Name]):
+    """The loops of one definition, with what `parallel`, `vectorize` and their kin said of each."""
+
+    update: int = -1  # its number among the Func's updates
+    marks: dict[Name, Directive | None] = field(default_factory=dict)
+    is_marked: bool = False  # once the marks are steps
+
+    def require(self, m: Model, *names: str) -> None:
+        for name in (name for name in names if name not in self.loops):
+            known = ", ".join(m.label(x) for x in reversed(self.loops) if isinstance(x, str)) or "none"
+            which = f"update {self.update} of " if self.update >= 0 else ""
+            raise invalid(f"There is no loop {m.label(name)} in {which}{self.name}. It has {known}.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Deferred(stage_schedule.Directive):
+    action: Callable[[], None] = field(kw_only=True)
+
+    def take(self, schedule: Any, stage: Any) -> None:
+        self.action()
+
+
+@dataclass
+class Placer:
+    """All the stages of a Func go to one place, once the Funcs that read it have been placed."""
+
+    s: stage_schedule.StageSchedule[Nest]
+    m: Model
+    nests: Mapping[Definition, Nest]
+    outputs: Collection[Func]
+    moved_out: set[TensorId]  # left at root, though the text has them inside a loop
+
+    def place(self) -> dict[int, str]:
+        """Returns the text of each line that places something."""
+        texts, last = {}, self.s.stopped and self.s.stopped.line
+        for func in dict.fromkeys(stage.func for stage in self.nests):
+            stages = self._stages(func)
+            tensors = [id_ for id_ in reversed(stages) if id_ not in self.moved_out]
+            for origin, action in self._placements(func, tensors) if tensors else ():
+                if not last or origin.line <= last:
+                    texts[origin.line] = origin.text
+                    self.s.defer(stages[tensors[0]], _Deferred(origin.line, action=action))
+        self.s.resolve()
+        return texts
+
+    def _stages(self, func: Func) -> dict[TensorId, Nest]:
+        nests = (self.nests.get(stage) for stage in func.definitions)
+        return {nest.tensor: nest for nest in nests if nest and nest.tensor is not None}
+
+    def _placements(self, func: Func, tensors: list[TensorId]) -> Iterator[tuple[Origin, Callable[[], None]]]:
+        if func in self.outputs:
+            placed = filter(None, (func.computed, func.stored))
+            yield from ((origin, partial(_refuse_output, func)) for level, origin in placed if level.func)
+        elif func.computed and not func.is_inline:
+            yield func.computed[1], partial(self._compute, func, tensors, *func.computed)
+            if func.stored:
+                yield func.stored[1], partial(self._store, func, tensors[0], *func.stored)
+        else:
+            yield func.definitions[-1].origin, partial(self._at_each_use, func, tensors)
+        if func.memory:
+            yield func.memory[1], partial(self._keep_in, func, tensors, *func.memory)
+        if func.layout:
+            yield func.layout[1], partial(self._lay_out, func, tensors[0], *func.layout)
+
+    def _compute(self, func: Func, tensors: list[TensorId], level: Level, origin: Origin) -> None:
+        point, vector = self._point(func, tensors[0], level, origin), ParallelType.VECTORIZE
+        is_in_vector = any(axis.parallel is vector for axis in self.s.state.enclosing_axes(point))
+        for tensor in (self.s.state[id_] for id_ in tensors):
+            self.s.do(
+                ComputeAt(tensor.id, point.consumer, point.position) if point else ComputeRoot(tensor.id)
+            )
+            for at, axis in enumerate(tensor.domain(tensor.loop)):
+                if is_in_vector and axis.parallel is vector:
+                    self.s.do(Parallelize(tensor.id, at, ParallelType.UNROLL))
+                    self.m.skip(f"{tensor.name} is inside a vector loop, so its own is unrolled.", origin)
+
+    def _point(self, func: Func, tensor: TensorId, level: Level, origin: Origin) -> AttachPoint | None:
+        if level.func is None:
+            return None
+        stages, state, host = self._stages(level.func), self.s.state, level.func.name
+        readers = reachable(
+            state[tensor].consumers, lambda id_: () if id_ in stages else state[id_].consumers
+        )
+        hosts = [nest for id_, nest in stages.items() if id_ in readers]
+        if hosts[1:] or any(id_ in self.moved_out for id_ in readers if id_ not in stages):
+            why = f"several stages of {host} read it" if hosts[1:] else "a Func that reads it is there"
+            self.m.skip(f"{func.name} is computed at root, since {why}.", origin)
+            self.moved_out.add(tensor)
+            return None
+        if not hosts:
+            why = f"{host} does not use it" if stages or not level.func.is_inline else f"{host} is inlined"
+            raise invalid(f"Cannot place {func.name} there: {why}. Name a Func that has loops and reads it.")
+        if level.var == OUTERMOST.name and level.var not in hosts[0].loops:
+            return next(state[id_].placement for id_ in stages if id_ in readers)
+        hosts[0].require(self.m, level.var)
+        return self.s.attach_point(hosts[0], level.var)
+
+    def _store(self, func: Func, tensor: TensorId, level: Level, origin: Origin) -> None:
+        if (placement := self.s.state[tensor].placement) is None:
+            if level.func and func.computed and not func.computed[0].func:
+                raise invalid(f"{func.name} is computed at root, so it cannot be stored inside a loop.")
+        elif (point := self._point(func, tensor, level, origin)) != placement:
+            self.s.do(StoreAt(tensor, point.consumer, point.position) if point else StoreRoot(tensor))
+
+    def _at_each_use(self, func: Func, tensors: list[TensorId]) -> None:
+        """Halide computes an inlined Func that has updates in the innermost loop that uses it."""
+        for host, position in self._innermost(tensors[0]):
+            with suppress(Error):
+                for tensor in tensors:
+                    self.s.do(ComputeAt(tensor, host, position))
+                return
+        if self.s.state[tensors[0]].placement is None and func.args:
+            self.m.assume(f"{func.name} is computed at root, not at each use.", func.definitions[-1].origin)
+        self.moved_out.update(id_ for id_ in tensors if self.s.state[id_].placement is None)
+
+    def _innermost(self, tensor: TensorId) -> Iterator[tuple[TensorId, int]]:
+        readers = [self.s.state[id_] for id_ in self.s.state[tensor].consumers]
+        if any(find(Load, *load.indices) for reader in readers for load in reader.loads_of(tensor)):
+            return  # all of it might be needed at each use
+        for reader in reversed(readers):
+            kinds = [*(axis.parallel for axis in reader.domain(reader.loop)), ParallelType.VECTORIZE]
+            yield from (
+                (reader.id, position) for position in range(kinds.index(ParallelType.VECTORIZE), 0, -1)
+            )
+        points = dict.fromkeys(reader.placement for reader in readers)
+        yield from ((point.consumer, point.position) for point in points if point)
+
+    def _keep_in(self, func: Func, tensors: list[TensorId], memory: str, origin: Origin) -> None:
+        marks = (mark for nest in self._stages(func).values() for mark in nest.marks.values())
+        if memory == "Register" and any(mark and mark.kind == "lane" for mark in marks):
+            self.m.skip(f"The lanes pass {func.name} through shared memory, not by warp shuffles.", origin)
+        elif memory in _MEMORIES and self.s.state[tensors[0]].placement:
+            for tensor in tensors:
+                self.s.do(SetMemory(tensor, _MEMORIES[memory]))
+        elif memory != "Auto":
+            self.m.skip(f"The workbench chooses this buffer's memory itself, in place of {memory}.", origin)
+
+    def _lay_out(self, func: Func, tensor: TensorId, order: list[str], origin: Origin) -> None:
+        if func.is_factored or func in self.outputs:
+            self.m.skip("This Func keeps the order of its dimensions in memory.", origin)
+            return
+        axes = [var.name for var in reversed(func.args)]
+        reductions = range(len(axes), len(self.s.state[tensor].logical))
+        self.s.do(SetAllocationOrder(tensor, (*map(axes.index, reversed(order)), *reductions)))
+
+
+def _refuse_output(func: Func) -> None:
+    advice = "Schedule a Func that it reads."
+    raise invalid(f"{func.name} is an output, so it is computed and stored at root. {advice}")

@@ -1,0 +1,240 @@
+"""A pipeline's schedule as steps: what is inlined, then each stage's loops, then where it is computed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from workbench.arith.expr import ONE, find
+from workbench.diagnostics import Diagnostic, Error
+from workbench.frontend.halide.language import (
+    OUTERMOST,
+    Definition,
+    Directive,
+    Func,
+    Origin,
+    Reduction,
+    invalid,
+)
+from workbench.frontend.halide.steps.bounds import blaming, with_symbols
+from workbench.frontend.halide.steps.placement import Name, Nest, Placer
+from workbench.frontend.halide.steps.tensors import Emission
+from workbench.frontend.interp.values import out_of_scope
+from workbench.frontend.limits import LIMITS
+from workbench.frontend.stage_schedule import StageSchedule
+from workbench.ids import TensorId
+from workbench.ir.domain import ParallelType
+from workbench.ir.transforms import Tail
+from workbench.schedule.builder import ScheduleBuilder
+from workbench.schedule.primitives.loops import Parallelize
+from workbench.schedule.rewrites.compute_inline import ComputeInline
+from workbench.schedule.rewrites.rfactor import FactorStage
+
+MOST_INLINED_LOADS = 300
+_TAILS = {"ShiftInwards": Tail.SHIFT_INWARDS, "RoundUp": Tail.ROUND_UP, "RoundUpAndBlend": Tail.ROUND_UP}
+_BLOCKS = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
+_THREADS = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
+_SPELLED_OUT = {"vectorize": ParallelType.VECTORIZE, "unroll": ParallelType.UNROLL}
+
+
+class Scheduler:
+    """Halide's rules for each directive. After a refusal, only the directives on earlier lines are taken."""
+
+    def __init__(self, emission: Emission) -> None:
+        self.emission, self.m, self.outputs = emission, emission.m, emission.pipeline.outputs
+        self.s = StageSchedule[Nest](ScheduleBuilder(self.m.recording.state))
+        self.nests: dict[Definition, Nest] = {}
+        self._last = {directive.stage: directive for directive in self.m.directives}
+
+    def schedule(self) -> Diagnostic | None:
+        """Returns why the schedule stops, if it does."""
+        s, funcs = self.s, {stage.func for stage in self.emission.stages}
+        kept = {tensor for stage in self.emission.stages if (tensor := self._inline(stage)) is not None}
+        for stage in self.emission.stages:
+            self._nest(stage)
+        for directive in self.m.directives:
+            if directive.stage.func in funcs and not s.stopped:
+                with self._attempt(directive.origin):
+                    self._direct(directive)
+                    funcs.update(filter(None, [directive.made]))
+                    if directive is self._last[directive.stage]:
+                        self._parallelize(directive.stage)
+        for stage in self.nests:
+            with self._attempt(stage.origin):
+                self._parallelize(stage)
+        texts = Placer(s, self.m, self.nests, self.outputs, kept).place()
+        s.write(
+            self.m.recording, texts.__getitem__, lambda x: self.m.label(x) if isinstance(x, str) else None
+        )
+        return s.stopped
+
+    @contextmanager
+    def _attempt(self, origin: Origin) -> Iterator[None]:
+        self.s.line = origin.line
+        try:
+            with blaming(origin):
+                yield
+        except Error as error:
+            self.s.stop(error.diagnostic)
+
+    def _is_inline(self, func: Func) -> bool:
+        return func.is_inline and func not in self.outputs
+
+    def _inline(self, stage: Definition) -> TensorId | None:
+        """Returns the stage's tensor if it stays at root, as it would make its consumers too large."""
+        func, tensor, state = stage.func, self.emission.tensors.get(stage), self.s.state
+        if tensor is None and not func.is_inline and func.computed:
+            reason = f"Nothing bounds where {func.name} is read, so it is inlined. Clamp its coordinates."
+            self.m.skip(reason, func.computed[1])
+        if tensor is None or not self._is_inline(func) or (func.definitions[1:] and stage in self._last):
+            return None
+        if (op := state[tensor].op) is None or op.reducer:
+            return None
+        uses = max((len(state[id_].loads_of(tensor)) for id_ in state[tensor].consumers), default=1)
+        reason = ": inlined, it would be computed too many times over."
+        if (uses - 1) * len(op.loads) <= MOST_INLINED_LOADS:
+            self.s.line = (func.computed[1] if func.computed else stage.origin).line
+            try:
+                with blaming(stage.origin):
+                    self.s.do(ComputeInline(tensor))
+                return None
+            except Error as error:
+                reason = f". {error.diagnostic.message}"
+        self.m.assume(f"{state[tensor].name} is left at root{reason}", stage.origin)
+        return tensor
+
+    def _nest(self, stage: Definition) -> Nest:
+        """The first time, the tensor's loops are put in the order that Halide starts with."""
+        if stage not in self.nests:
+            tensor, names = self.emission.tensors.get(stage), list[Name]()
+            if tensor is not None and tensor in self.s.state:
+                reduced = [var.name for each in find(Reduction, stage.formula) for var in reversed(each.over)]
+                given = dict(enumerate([*reversed(stage.loops), *reduced]))
+                for at in range(len(self.s.state[tensor].loop)):
+                    names.append(at if (name := given.get(at)) is None or name in names else name)
+            else:
+                tensor = None
+            absent = [name for name in stage.order if name not in names]
+            self.nests[stage] = self.s.add(
+                Nest(stage.func.name, tensor, [*names, *absent], frozenset(absent))
+            )
+            fixed = [name for name in names[: len(stage.loops)] if isinstance(name, int)]
+            self.s.line, self.nests[stage].update = stage.origin.line, stage.index - 1
+            self.s.reorder(self.nests[stage], list(dict.fromkeys([*fixed, *reversed(stage.order), *names])))
+        return self.nests[stage]
+
+    def _direct(self, directive: Directive) -> None:
+        func, nest = directive.stage.func, self._nest(directive.stage)
+        follow = {"split": self._split, "fuse": self._fuse, "rfactor": self._factor}
+        follow |= {"reorder": self._reorder, "rename": self._rename}
+        self.s.line = directive.origin.line
+        if self._is_inline(func) and len(func.definitions) == 1:
+            if directive.kind not in (*follow, "serial"):
+                advice = "Give it compute_root or compute_at."
+                raise invalid(f"{func.name} is inlined, so it has no loops. {advice}")
+            self.m.skip(f"{func.name} is inlined, so it has no loops.", directive.origin)
+        elif nest.tensor is None:
+            reason = f"This stage of {func.name} is folded into the next, and has no loops."
+            self.m.skip(reason, directive.origin)
+            if func.is_factored:
+                return
+        follow.get(directive.kind, self._mark)(nest, directive)
+
+    def _require_unused(self, nest: Nest, names: Sequence[str], replaced: Sequence[str]) -> None:
+        for at, name in enumerate(names):
+            if name in names[:at] or (name in nest.loops and name not in replaced):
+                raise invalid(
+                    f"{nest.name} would have two loops named {self.m.label(name)}. Use another Var."
+                )
+
+    def _split(self, nest: Nest, split: Directive) -> None:
+        (old, outer, inner), is_update = split.loops, split.stage.index > 0
+        if old == OUTERMOST.name and old not in nest.loops:
+            nest.loops, nest.absent = [old, *nest.loops], nest.absent | {old}
+        nest.require(self.m, old)
+        self._require_unused(nest, [outer, inner], [old])
+        if len(nest.loops) >= LIMITS.halide_stage_loops:
+            raise invalid(f"{nest.name} has over {LIMITS.halide_stage_loops} loops. Split it less.")
+        if is_update and split.tail == "ShiftInwards":
+            raise invalid("An update cannot shift inwards, which would apply it twice. Use GuardWithIf.")
+        tail = _TAILS.get(
+            "ShiftInwards" if split.tail == "Auto" and not is_update else split.tail, Tail.GUARD
+        )
+        factor = with_symbols(self.emission.sizes.number(split.factor)) if old in nest.axes else ONE
+        self.s.split(nest, old, factor, (outer, inner), tail=tail)
+        nest.marks[outer] = nest.marks[inner] = nest.marks.pop(old, None)
+
+    def _fuse(self, nest: Nest, fuse: Directive) -> None:
+        inner, outer, fused = fuse.loops
+        nest.require(self.m, outer, inner)
+        self._require_unused(nest, [outer, inner], [outer, inner])
+        self._require_unused(nest, [fused], [outer, inner])
+        order = [name for name in nest.loops if name != outer]
+        order.insert(order.index(inner), outer)
+        self.s.reorder(nest, order)
+        self.s.merge(nest, outer, inner, fused)
+        nest.marks.pop(outer, None)
+        nest.marks[fused] = nest.marks.pop(inner, None)
+
+    def _reorder(self, nest: Nest, reorder: Directive) -> None:
+        self._require_unused(nest, reorder.loops, reorder.loops)
+        nest.require(self.m, *reversed(reorder.loops))
+        self.s.reorder(nest, reorder.loops[::-1])
+
+    def _rename(self, nest: Nest, rename: Directive) -> None:
+        old, new = rename.loops
+        nest.require(self.m, old)
+        self._require_unused(nest, [new], [old])
+        self.s.rename(nest, old, new)
+        nest.marks[new] = nest.marks.pop(old, None)
+
+    def _mark(self, nest: Nest, mark: Directive) -> None:
+        if (loop := mark.loops[0]) != OUTERMOST.name:
+            nest.require(self.m, loop)
+            nest.marks[loop] = None if mark.kind == "serial" else mark
+
+    def _factor(self, nest: Nest, factor: Directive) -> None:
+        """The new Func's update gets the loops, with a Var in place of each RVar that is kept."""
+        made, kept = factor.made, dict[Name, str](zip(factor.loops[::2], factor.loops[1::2], strict=True))
+        nest.require(self.m, *factor.loops[::2])
+        self._require_unused(nest, list(kept.values()), [])
+        if nest.tensor is None or made is None or not kept or not set(kept) <= set(nest.axes):
+            raise out_of_scope("an rfactor that keeps no loop of several trips")
+        tensor = self.s.state[nest.tensor]
+        reduced = {
+            x for x, axis in zip(nest.axes, tensor.domain(tensor.loop), strict=True) if axis.is_reduction
+        }
+        name = self.emission.names.of(made, made.name)
+        self.s.do(FactorStage(tensor.id, tuple(map(nest.axes.index, reversed(kept))), names=(name,)))
+        first = Nest(made.name, self.s.builder.results[0], [kept.get(x, x) for x in nest.loops], nest.absent)
+        first.update, first.marks = 0, {kept.get(x, x): mark for x, mark in nest.marks.items()}
+        self.nests[made.definitions[-1]] = self.s.add(first)
+        nest.loops = [x for x in nest.loops if x in kept or x not in reduced]
+        self.s.keep_names(first)
+        self.s.keep_names(nest)
+
+    def _parallelize(self, stage: Definition) -> None:
+        """Halide numbers a GPU's loops from the inside, so this waits until they are in their last order."""
+        nest, func = self.nests[stage], stage.func
+        is_root = func in self.outputs or not (func.is_inline or (func.computed and func.computed[0].func))
+        blocks, threads, has_vector = list(_BLOCKS if is_root else ()), list(_THREADS), False
+        for at, name in reversed(list(enumerate(nest.axes))):
+            if (mark := nest.marks.get(name)) is None or nest.tensor is None or nest.is_marked:
+                continue
+            if is_second := mark.kind == "vectorize" and has_vector:
+                reason = "A stage has one vector loop, the innermost. Those outside it are unrolled."
+                self.m.skip(reason, mark.origin)
+            has_vector |= mark.kind == "vectorize"
+            free = threads if mark.kind in ("thread", "lane") else blocks
+            if mark.kind in _SPELLED_OUT or free:
+                self.s.line, kind = mark.origin.line, "unroll" if is_second else mark.kind
+                with blaming(mark.origin):
+                    self.s.do(Parallelize(nest.tensor, at, _SPELLED_OUT.get(kind) or free.pop(0)))
+            else:
+                limit = (
+                    "three loops of a stage" if is_root or free is threads else "the loops of a stage at root"
+                )
+                self.m.skip(
+                    f"Its parallel loop stays serial: the workbench spreads only {limit}.", mark.origin
+                )
+        nest.is_marked = True

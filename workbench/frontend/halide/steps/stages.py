@@ -1,0 +1,123 @@
+"""The stages that a pipeline's outputs need, each with a formula that reads only images and other stages.
+
+Halide computes a Func anew in each stage of the consumer that it is placed in. A tensor has one place, so
+each later stage gets copies of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from workbench.analysis.dataflow import reachable
+from workbench.arith.expr import Const, Expr, find, rewrite
+from workbench.frontend.halide.language import Access, Definition, Func, Image
+from workbench.frontend.halide.model import Model
+
+_MOST_STAGES = 300  # beyond that, what is shared stays at root
+
+Stages = dict[Definition, Expr]
+
+
+def needed(m: Model, outputs: Sequence[Func]) -> Stages:
+    """Each stage comes after those that it reads."""
+    linked, ordered = cache(_linked), Stages()
+    found = reachable([func.definitions[-1] for func in outputs], lambda stage: producers(linked(stage)))
+    pending = [stage for stage in reversed(m.definitions) if stage in found]
+    while pending:
+        if waiting := [stage for stage in producers(linked(pending[-1])) if stage not in ordered]:
+            pending += waiting
+        else:
+            stage = pending.pop()
+            ordered[stage] = linked(stage)
+    return _unshared(m, ordered)
+
+
+def producers(formula: Expr) -> list[Definition]:
+    return [read.source for read in find(Access, formula) if isinstance(read.source, Definition)]
+
+
+def _linked(stage: Definition) -> Expr:
+    def rule(part: Expr) -> Expr:
+        if not isinstance(part, Access):
+            return part
+        if isinstance(part.source, Definition):  # a constant start is no stage of its own
+            return part.source.formula if isinstance(part.source.formula, Const) else part
+        source = _stand_in(part.source, stage.func)
+        return replace(part, source=source.definitions[-1] if isinstance(source, Func) else source)
+
+    load = stage.func.as_load
+    is_direct = load and isinstance(load.source, Image) and _stand_in(load.source, stage.func) is load.source
+    return load if load and is_direct and not stage.index else rewrite(stage.formula, rule)
+
+
+def _stand_in(source: Func | Image, reader: Func) -> Func | Image:
+    while reader not in source.wrappers.values():
+        if (wrapper := source.wrappers.get(reader) or source.wrappers.get(None)) is None:
+            break
+        source = wrapper
+    return source
+
+
+def _unshared(m: Model, stages: Stages) -> Stages:
+    """Consumers go first, since their copies may be hosts too."""
+    seen: set[Func] = set()
+    while host := next((s.func for s in reversed(stages) if s.index and s.func not in seen), None):
+        seen.add(host)
+        inside, taken = _inside(host, stages), set[Func]()
+        for stage in (each for each in host.definitions if each in stages):
+            used = _used(stage, inside, stages)
+            is_factored = any(d.made and d.stage.func in used for d in m.directives)
+            if not taken.intersection(used):
+                taken.update(used)
+            elif not is_factored and len(stages) < _MOST_STAGES:
+                stages = _with_copies(m, stage, used, stages)
+    return stages
+
+
+def _inside(host: Func, stages: Stages) -> set[Func]:
+    """The Funcs that are computed in the host's loops, and the inlined ones through which it reads them."""
+    found = set[Func]()
+    for stage, formula in stages.items():
+        func: Func | None = stage.func
+        if stage.func.is_inline and any(read.func in found for read in producers(formula)):
+            found.add(stage.func)
+        for _ in stages:  # a text may place two Funcs in each other
+            if (func := func.computed[0].func if func and func.computed else None) in (host, None):
+                break
+        if func is host:
+            found.add(stage.func)
+    return found - {host}
+
+
+def _used(stage: Definition, inside: set[Func], stages: Stages) -> list[Func]:
+    read = reachable([stage], lambda reader: (x for x in producers(stages[reader]) if x.func in inside))
+    return list(dict.fromkeys(each.func for each in read))[1:]
+
+
+def _with_copies(m: Model, user: Definition, funcs: list[Func], stages: Stages) -> Stages:
+    suffix = f"_at_{user.func.name}_s{user.index}"
+    copies = {func: replace(func, name=func.name + suffix, number=next(m.numbers)) for func in funcs}
+    twins = {stage: replace(stage, func=copy) for func, copy in copies.items() for stage in func.definitions}
+    for func, copy in copies.items():
+        copy.definitions = [twins[stage] for stage in func.definitions]
+        copy.computed, copy.stored = (
+            (replace(place[0], func=copies[place[0].func]), place[1])
+            if place and place[0].func in copies
+            else place
+            for place in (func.computed, func.stored)
+        )
+    m.directives += [replace(each, stage=twins[each.stage]) for each in m.directives if each.stage in twins]
+
+    def relinked(part: Expr) -> Expr:
+        if isinstance(part, Access) and isinstance(part.source, Definition):
+            return replace(part, source=twins.get(part.source, part.source))
+        return part
+
+    result: Stages = {}
+    for stage, formula in stages.items():
+        if stage is user:
+            result |= {twins[s]: rewrite(f, relinked) for s, f in stages.items() if s in twins}
+        result[stage] = rewrite(formula, relinked) if stage is user else formula
+    return result
