@@ -68,7 +68,7 @@ def _fixed(sizes: Sizes) -> dict[Measure, Expr]:
 
 def _shifted_inputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr]:
     """An input that is surely read before 0, and whose bounds the text leaves open, starts there."""
-    sizes, chosen = bounds.sizes, {}
+    sizes, chosen = bounds.sizes, dict[Measure, Expr]()
     for image in (x for x in images if not (x.is_buffer or sizes.bound_buffer(x) or x in bounds.edged)):
         for at, (low, _) in enumerate(bounds.boxes.get(image, ())):
             is_asked = any(Measure(image, at, is_extent) in sizes.asked for is_extent in (False, True))
@@ -84,7 +84,7 @@ def _shifted_inputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Ex
 
 
 def _open_outputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr]:
-    sizes, chosen = bounds.sizes, {}
+    sizes, chosen = bounds.sizes, dict[Measure, Expr]()
     for measure in _extents(sizes):
         func, name = measure.owner, sizes.name_of(measure)
         if sizes.measured(measure) == size_named(name):
