@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import textwrap
 import warnings
+from dataclasses import asdict
 
 from workbench.diagnostics import Diagnostic, Kind, refusal
 from workbench.ir.history import History
@@ -12,6 +13,17 @@ from workbench.ir.history import History
 
 class PasteStoppedWarning(UserWarning):
     """A result is that of the lines before the one at which a paste stopped."""
+
+
+def paste_limits() -> dict[str, int]:
+    """The most of each thing that a pasted text may have.
+
+    >>> wb.paste_limits()["loop_trips"]
+    10000
+    """
+    from workbench.frontend.limits import LIMITS
+
+    return asdict(LIMITS)
 
 
 def stop_problem(history: History) -> Diagnostic | None:

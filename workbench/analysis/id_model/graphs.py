@@ -17,7 +17,7 @@ from itertools import pairwise
 
 from workbench.analysis.dataflow import shortest_path
 from workbench.analysis.id_model import mapping_rules
-from workbench.analysis.id_model.congruence import Congruence, Link, Scope, scopes
+from workbench.analysis.id_model.congruence import Congruence, Link, Rule, Scope, scopes
 from workbench.diagnostics import Kind, as_text, refusal, shown
 from workbench.ids import AxisId
 from workbench.ir.state import State, per_state
@@ -83,6 +83,15 @@ class IdGraph:
 def id_graph(state: State, mode: Mode | str) -> IdGraph:
     """The graph of one mode. Dead tensors get groups too, but never join two groups of live axes."""
     return _id_graph(state, mode if isinstance(mode, Mode) else parse_mode(mode))
+
+
+def id_graph_with(state: State, mode: Mode, pairs: Sequence[tuple[AxisId, AxisId]]) -> IdGraph:
+    """The graph after nvFuser's `mapVals` on each pair. The loop and IEL graphs take none."""
+    if not pairs:
+        return id_graph(state, mode)
+    sets = _all_sets(state, mode).copy()
+    sets.join(Link(a, b, Rule.TWIN) for a, b in pairs)
+    return IdGraph(sets.members.values(), sets.links)
 
 
 @per_state

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
+from dataclasses import replace
 from typing import Any
 
 from workbench.arith.expr import Expr
-from workbench.frontend.cpp.values import AxisRef
 from workbench.frontend.interp.python import standard
 from workbench.frontend.interp.python.dialect import Dialect
 from workbench.frontend.interp.python.nesting import Statement
@@ -29,11 +29,15 @@ from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.standard import CONSTANTS, device_answer
 from workbench.frontend.nvfuser.python.transcript import INDEX
 from workbench.frontend.nvfuser.python.values import (
+    READ_ONLY_NAMES,
     Array,
     Definition,
-    Operands,
+    IrClass,
+    OfAnotherFusion,
     Site,
+    ir_class,
     is_of_fusion,
+    method_name,
     takes_definition,
 )
 from workbench.frontend.nvfuser.views import IN_PLACE
@@ -54,7 +58,6 @@ _CHANGES = re.compile(
     r"|set_(?:memory_type|allocation_domain)|add_(?:in|out)put|define_(?:tensor|scalar)"
 )
 _MODULE_CALL = re.compile(r"(?:nvf\w*\.(?:\w+\.)*)?(?:(ops)|sched|schedule)\.(\w+)")
-_KINDS = {TensorRef: "Tensor", AxisRef: "IterDomain", Operands: "Expr"}
 _OTHER_MODULES = ("torch.", "np.", "numpy.", "os.", "re.")
 
 
@@ -67,6 +70,7 @@ class Script(Dialect):
     def __init__(self, building: Building | None = None, site: Site = ()) -> None:
         self.building, self.site = building, site
         self.target: Definition | None = None
+        self.is_over = False  # the test that builds the target has returned
         self.definitions: list[Definition] = []
         self.instances: list[Definition] = []  # of the text's own classes
         self.made_arrays: list[Array] = []
@@ -78,7 +82,8 @@ class Script(Dialect):
 
     @property
     def is_building(self) -> bool:
-        return self.target is not None and self.target.arguments is None and not self._is_apart()
+        is_open = self.target is not None and self.target.arguments is None
+        return is_open and not self.is_over and not self._is_apart()
 
     @property
     def _is_beside_target(self) -> bool:
@@ -100,7 +105,7 @@ class Script(Dialect):
             self.building.recording.line, self.building.text = statement.line, statement.text
 
     def note(self, reason: str) -> None:
-        if self.building and self._is_beside_target:
+        if self.building and self._is_beside_target and not self.is_over:
             self.building.note(reason)
 
     def assume(self, reason: str) -> None:
@@ -111,7 +116,8 @@ class Script(Dialect):
         match statement.node:
             case ast.Assert(test):
                 was_building, holds = self.is_building, self.py.truth(test)
-                if self.building and self.target and (was_building or statement.region == self.target.region):
+                is_beside = self.target and statement.region == self.target.region and not self.is_over
+                if self.building and (was_building or is_beside):
                     record_assertion(self.py, holds)
                 return
             case ast.Assign([target, *_]) | ast.AnnAssign(target) | ast.AugAssign(target) if self.building:
@@ -122,6 +128,8 @@ class Script(Dialect):
         key = ".".join(path.split(".")[-2:])
         if key == INDEX.path and self.building and self.building.transcript:
             return INDEX
+        if (name := key.rpartition(".")[2]) in IrClass.__members__:
+            return IrClass[name]
         return CONSTANTS[key] if key in CONSTANTS else super().named(path)
 
     def assigned(self, value: Any) -> None:
@@ -150,6 +158,8 @@ class Script(Dialect):
                 return super().attribute(owner, name)
             case Member(owner=Definition(), name="ops" | "Ops" | "sched" | "fusion"):
                 return Member(owner.owner, f"{owner.name.lower()}.{name}")
+            case OfAnotherFusion():
+                return replace(owner, name=f"….{name}")
             case TensorRef() if name == "ndim" and self.building:
                 return len(self.building[owner].visible)
             case Array() if (value := arrays.attribute(owner, name)) is not None:
@@ -159,6 +169,8 @@ class Script(Dialect):
         return super().attribute(owner, name)
 
     def item(self, owner: Any, key: Any) -> Any:
+        if isinstance(owner, OfAnotherFusion):
+            return replace(owner, name=None)
         return (
             self.py.attempt(arrays.indexed, owner, key)
             if isinstance(owner, Array)
@@ -179,6 +191,17 @@ class Script(Dialect):
 
     def is_same(self, left: Any, right: Any) -> bool:
         return left is right or (is_of_fusion(left) and left == right)
+
+    def is_instance(self, value: Any, kinds: Any) -> bool | Unknown:
+        listed = kinds if isinstance(kinds, tuple) else (kinds,)
+        if not any(isinstance(kind, IrClass) for kind in listed):
+            return super().is_instance(value, kinds)
+        own = ir_class(value, self.building.state) if self.building else None
+        if own in listed or (
+            (own or isinstance(value, Expr)) and all(isinstance(x, IrClass) for x in listed)
+        ):
+            return own in listed
+        return self.py.unknown_here()
 
     def new_instance(self, made: Class) -> Instance:
         if not any("FusionDefinition" in last_name(base) for base in made.bases):
@@ -202,14 +225,26 @@ class Script(Dialect):
             case Member(Array() as array, name):
                 return self.py.attempt(arrays.called, array, name, arguments, options)
             case Member(owner, name) if self.target and is_of_fusion(owner):
-                method = f"{_KINDS.get(type(owner), 'Scalar')}.{name}"
+                method = method_name(owner, name)
+                if type(owner) in READ_ONLY_NAMES and method not in library.LIBRARY:
+                    return self.py.passed_over(method)
                 return self._on_definition(self.target, method, [owner, *arguments], options)
+            case OfAnotherFusion() if not any(map(is_of_fusion, contents((arguments, options)))):
+                self.note("It does not bear on the fusion.")
+                return replace(callee, name=None)
         return super().apply(callee, arguments, options)
 
     def call_named(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         name = path.rpartition(".")[2]
         if name in ("FusionDefinition", "Fusion"):
             return next((x for x in arguments if isinstance(x, Definition)), None) or Definition()
+        match name, *arguments:
+            case "IdModel", Member(Definition() as definition, "fusion"), *others:
+                return self._build(definition, name, others, options)
+            case "compile", Member(Definition() as definition, "fusion"), *others:  # a KernelExecutor's
+                return self._run(definition, others[0] if others else options.get("args"))
+            case "type", value if self.building and (found_class := ir_class(value, self.building.state)):
+                return found_class
         if (found := _MODULE_CALL.fullmatch(path)) and self._latest:
             return self._build(self._latest, f"{found[1] or 'sched'}.{found[2]}", arguments, options)
         if name.startswith("torch_dtype_to_nvfuser") and len(arguments) == 1:
@@ -250,6 +285,7 @@ class Script(Dialect):
         is_change = _CHANGES.fullmatch(path.rpartition(".")[2]) and not path.startswith(_OTHER_MODULES)
         is_on_text = any(isinstance(x, str) for x in arguments)  # as in text.split(",")
         is_reached = any(is_of_fusion(x) or x is self.target for x in owners)
+        self.is_over &= not is_reached
         # One that is given a complete fusion and arrays, but none of its tensors, can only run it.
         is_complete = self.building and self.building.state.outputs
         is_run = (
@@ -272,6 +308,11 @@ class Script(Dialect):
             return self._run(owner, arguments[0] if arguments else options.get("inputs"))
         if name not in library.LIBRARY and _INERT.fullmatch(name) and not name.startswith("ops."):
             return self.py.passed_over(name)
+        if name.startswith("sched.") and arguments and not owner.members:
+            # In the direct bindings `fd.sched` is a module, which works on the fusion of the tensor.
+            if isinstance(arguments[0], OfAnotherFusion) and owner is self.target:
+                return arguments[0]
+            owner = self.target if self.target and isinstance(arguments[0], TensorRef) else owner
         if _BUILDS.fullmatch(name) or owner is self.target:
             return self._build(owner, name, arguments, options)
         return self.py.unknown_here()
@@ -309,10 +350,11 @@ class Script(Dialect):
             raise too_large(f"The text makes over {most:,} calls on its fusions. Paste a smaller one.")
         self._build_on(definition)
         if definition is not self.target or self.building is None:
-            return Unknown(f"`{excerpt(self.py.here.text, 60)}` belongs to another fusion")
+            return OfAnotherFusion(f"`{excerpt(self.py.here.text, 60)}` belongs to another fusion")
         if self._is_apart():
             self.building.note("This code stands apart from the program. Move it there if it belongs.")
             return Unknown("it stands apart from the program")
+        self.is_over = False
         self.building.unknown_condition = self.py.unknown_condition
         self._built_by.setdefault(self.py.here.text, self.py.stack[0].region)
         return library.call(self.building, name, arguments, options)

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
+from workbench.analysis.id_model.graphs import Mode
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.frontend.cpp.values import AxisRef
 from workbench.frontend.interp.python.values import Function, Instance, Opaque
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.views import View
+from workbench.ids import AxisId, TensorId
+from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir.state import State
+from workbench.ir.transforms import Merge, Split, Transform
 
 Site = tuple[int, ...]  # the lines of a statement and of the calls that led to it, outermost first
 
@@ -27,9 +33,7 @@ class Definition(Instance):
     has_output: bool = False
     is_defined: bool = False  # its class's own methods have been called
     arguments: Any = None  # of its first run
-    options: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # nvFuser's own, that this run turns on or off
+    options: dict[str, list[str]] = field(default_factory=dict)  # nvFuser's, which that run turns on or off
 
     @property
     def is_program(self) -> bool:
@@ -45,6 +49,44 @@ class Operands:
 
 
 @dataclass(frozen=True, slots=True)
+class TransformRef:
+    """The split, merge or other transform that makes or uses an axis."""
+
+    tensor: TensorId
+    transform: Transform
+
+
+@dataclass(eq=False)
+class ValGraph:
+    """One graph of an IdModel. It knows the fusion as it was when built, and what the script has mapped."""
+
+    state: State
+    mode: Mode
+    mapped: list[tuple[AxisId, AxisId]] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class IdModel:
+    graphs: dict[Mode, ValGraph] = field(default_factory=dict)
+
+
+class IrClass(Enum):
+    """nvFuser's classes that `type` and `isinstance` can tell, by the reader's own class or op kind."""
+
+    TensorView = TensorRef
+    IterDomain = AxisRef
+    Split = Split
+    Merge = Merge
+    BroadcastOp = OpKind.BROADCAST
+    SqueezeOp = OpKind.SQUEEZE
+    ReshapeOp = OpKind.RESHAPE
+
+
+class OfAnotherFusion(Unknown):
+    """A value of a fusion other than the one being read. Nothing done to it alone can change this one."""
+
+
+@dataclass(frozen=True, slots=True)
 class Array(View, Opaque):
     """A PyTorch tensor, less its data."""
 
@@ -52,8 +94,27 @@ class Array(View, Opaque):
     is_on_gpu: bool = False  # moving an array to the GPU copies it, unless it is there already
 
 
+# The class under which the library lists the methods of each value of the fusion.
+CLASS_NAMES = {TensorRef: "Tensor", AxisRef: "IterDomain", Operands: "Expr", Expr: "Scalar"}
+# The same for those whose other methods, which the library lacks, cannot change the fusion.
+READ_ONLY_NAMES = {TransformRef: "Transform", IdModel: "IdModel", ValGraph: "ValGraph"}
+_OF_FUSION = (*CLASS_NAMES, *READ_ONLY_NAMES)
+
+
 def is_of_fusion(value: Any) -> bool:
-    return isinstance(value, TensorRef | Expr | AxisRef | Operands)
+    return isinstance(value, _OF_FUSION)
+
+
+def method_name(owner: Any, name: str) -> str:
+    names = CLASS_NAMES | READ_ONLY_NAMES
+    return next(f"{names[kind]}.{name}" for kind in names if isinstance(owner, kind))
+
+
+def ir_class(value: Any, state: State) -> IrClass | None:
+    kind: object = type(value.transform if isinstance(value, TransformRef) else value)
+    if isinstance(value, Operands) and (op := state[value.tensor.id].op):
+        kind = op.kind
+    return next((each for each in IrClass if each.value is kind), None)
 
 
 def takes_definition(function: Function) -> bool:

@@ -33,6 +33,7 @@ def read_whole(script: Script, statements: Sequence[Statement]) -> None:
                 if not declared.was_called and declared.source.mentions(pattern, py.spend):
                     py.at(declared.source)
                     _call_unused(script, declared)
+        script.is_over = False
         for definition in script.instances:
             script.define(definition)
 
@@ -75,7 +76,7 @@ def _reads_earlier_tensor(before: Sequence[Statement], following: Sequence[State
 def _call_unused(script: Script, declared: Function | Class) -> None:
     py = script.py
     if isinstance(declared, Function):
-        call_test(py, declared, [Definition()] if takes_definition(declared) else [])
+        _call_test(script, declared, [Definition()] if takes_definition(declared) else [])
     elif isinstance(instance := instantiate(py, declared, [], {}), Definition):
         script.define(instance)
     else:
@@ -83,4 +84,11 @@ def _call_unused(script: Script, declared: Function | Class) -> None:
             if isinstance(member, Function) and not member.was_called:
                 py.at(member.source)
                 if member.source.mentions(FUSION_DEFINITION, py.spend):
-                    call_test(py, member, [instance])
+                    _call_test(script, member, [instance])
+
+
+def _call_test(script: Script, function: Function, arguments: list[Any]) -> None:
+    """Once the test that builds the fusion has returned, what other tests do and assert is not about it."""
+    earlier = script.target
+    call_test(script.py, function, arguments)
+    script.is_over |= script.target is not earlier

@@ -1,28 +1,25 @@
-"""The calls that schedule, as `fd.sched.split(t, …)` or `t.split(…)`, and the questions that guide them."""
+"""The calls that schedule, as `fd.sched.split(t, …)` or `t.split(…)`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from workbench.arith.dtypes import DType
-from workbench.arith.expr import Expr
+from workbench.analysis.dataflow import reachable
 from workbench.frontend.cpp.library import scheduling
 from workbench.frontend.cpp.values import AxisRef
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.python.values import last_name
-from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
-from workbench.frontend.nvfuser.python.values import Operands
+from workbench.frontend.nvfuser.python.library.queries import domain, loop_axis
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir_text.rows import Size
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
-from workbench.schedule.policies.propagate import Propagate
+from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
 
 _CACHES: dict[str, Callable[[TensorId], Step]] = {
@@ -95,6 +92,23 @@ def transform_like(c: Building, arg: TensorRef, selected_tensors: list[TensorRef
     c.take(Propagate(arg.id, -1, _ids(selected_tensors)))
 
 
+@entry("sched.bounded_transform_backward")
+def transform_backward(
+    c: Building, arg: TensorRef, pos: int, to: list[TensorRef], propagate_parallel_type: bool = False
+) -> None:
+    """Propagate to the tensors between `to` and `arg`. One of `to` is changed only if it is between, too."""
+    bounds = _ids(to) or [tensor.id for tensor in c.state if tensor.is_input]
+    sources = set(reachable([arg.id], lambda id_: () if id_ in bounds else c.state[id_].producers))
+    starts = sources.intersection(bounds)
+    between = set(reachable(starts, lambda id_: sources.intersection(c.state[id_].consumers)))
+    ends = {bound for bound in starts if between.isdisjoint(c.state[bound].producers)}
+    selected = tuple(sorted(between - ends))
+    c.take(Propagate(arg.id, pos, selected))
+    if propagate_parallel_type:
+        types = tuple(each for each in ParallelType if each.value not in ("Vectorize", "Mma"))
+        c.take(ParallelizeLike(arg.id, -1, selected or None, types))
+
+
 @entry("sched.parallelize_like")
 def parallelize_like(
     c: Building,
@@ -121,67 +135,3 @@ def inline_at(
     selected_tensors: list[TensorRef] | None = None,
 ) -> None:
     c.take(InlineAllAt(arg.id, pos, best_effort, _ids(selected_tensors), c.recording.inlining))
-
-
-@entry("sched.tensors", "fusion.vals")
-def tensors(c: Building) -> list[TensorRef]:
-    return [TensorRef(tensor.id) for tensor in c.state]
-
-
-@entry("fusion.inputs", "fusion.outputs")
-def ends(c: Building, *, name: str) -> list[Any]:
-    return [TensorRef(TensorId(x)) if isinstance(x, int) else x for x in getattr(c.state, name)]
-
-
-@entry("sched.is_reduction")
-def has_reduction(c: Building, arg: TensorRef) -> bool:
-    return not c[arg].is_input and len(c[arg].visible) < len(c[arg].logical)
-
-
-@entry("Tensor.axis")
-def loop_axis(c: Building, arg: TensorRef, index: int) -> AxisRef:
-    return AxisRef(arg.id, c[arg].loop[c[arg].loop_index(index)])
-
-
-@entry(*(f"Tensor.get_{kind}_domain" for kind in ("root", "logical", "loop")))
-def domain(c: Building, arg: TensorRef, *, name: str) -> list[AxisRef]:
-    return [AxisRef(arg.id, axis) for axis in getattr(c[arg], name.split("_")[1])]
-
-
-@entry("Tensor.dtype")
-def dtype_of(c: Building, arg: TensorRef) -> DType:
-    return c[arg].dtype
-
-
-@entry("Tensor.is_tensor", "Scalar.is_tensor")
-def is_tensor(c: Building, arg: TensorRef | Expr) -> bool:
-    return isinstance(arg, TensorRef)
-
-
-@entry("Tensor.has_root")
-def has_root(c: Building, arg: TensorRef) -> bool:
-    return c[arg].root != c[arg].logical
-
-
-@entry("Tensor.definition")
-def definition(c: Building, arg: TensorRef) -> Operands | None:
-    return None if c[arg].is_input else Operands(arg)
-
-
-@entry("Expr.input")
-def operand(c: Building, arg: Operands, index: int) -> TensorRef | Unknown:
-    """An op here does not keep the places of its scalars."""
-    tensor = c[arg.tensor]
-    if tensor.op and tensor.op.kind is not OpKind.POINTWISE and 0 <= index < len(tensor.producers):
-        return TensorRef(tensor.producers[index])
-    return Unknown(f"operand {index} of {tensor.name} is not known")
-
-
-@entry("IterDomain.extent")
-def extent(c: Building, arg: AxisRef) -> Expr:
-    return c.domain(arg).extent
-
-
-@entry("IterDomain.is_reduction", "IterDomain.is_broadcast")
-def is_of_kind(c: Building, arg: AxisRef, *, name: str) -> bool:
-    return bool(getattr(c.domain(arg), name))
