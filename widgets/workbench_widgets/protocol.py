@@ -423,6 +423,10 @@ class Derivation(TypedDict):
     notes: list[str]
 
 
+class AddressMap(TypedDict):
+    svg: str
+
+
 class KernelForms(TypedDict, total=False):
     ir: Code
     loop_nest: Passes
@@ -432,11 +436,13 @@ class KernelForms(TypedDict, total=False):
     nvfuser: NvfuserCode
     nvfuser_check: NvfuserVerdict
     threads: Touches
+    addresses: AddressMap
 
 
 class Kernel(TypedDict):
     step: int
     map: list[int] | None  # what the map of threads was made for
+    addressed: int | None  # the tensor that the map of addresses was made for
     made: KernelForms
     missing: dict[str, str]  # why a form cannot be had
 

@@ -63,6 +63,7 @@ from workbench.schedule.primitives.segment import Cut, Segment
 if TYPE_CHECKING:
     import pandas as pd
 
+    from workbench.api.addresses import Addresses
     from workbench.api.indices import Indices
     from workbench.autoschedule.report import AutoSchedule, Knobs
     from workbench.backends.check import Report
@@ -676,6 +677,18 @@ class Fusion:
         reader, read = None if consumer is None else state[id_of(self, consumer)], integer(read, "The read")
         binding, starts = (call.binding, call.starts) if call else (self._binding(()), None)
         return Indices(state, binding, state[id_of(self, tensor)], reader, read, starts)
+
+    def addresses(self, tensor: Tensor | str, *inputs: Any) -> Addresses:
+        """Map a tensor's elements to their addresses, and in shared memory to their banks."""
+        from workbench.api.addresses import Addresses
+
+        return Addresses(self._state, self._binding(inputs), self._state[id_of(self, tensor)])
+
+    def bank_conflicts(self, *inputs: Any) -> pd.DataFrame:
+        """For each access to shared memory, the most words that one request wants of one bank, as `ways`."""
+        from workbench.api.addresses import bank_conflicts
+
+        return bank_conflicts(self._state, self._binding(inputs), self._state.live)
 
     def time(self, *inputs: Any, backend: str = "auto", registers: bool = False) -> pd.DataFrame:
         """One row of `wb.compare`."""

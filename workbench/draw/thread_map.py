@@ -112,7 +112,7 @@ def touches_of(
     shape = binding.stored_shape(tensor)
     whole = [
         access
-        for access in _accesses_of(program, tensor.id)
+        for access in accesses_to(program, tensor.id)
         if access.writes == writes and access.cell.buffer.shape == shape and _holds_elements(access)
     ]
     accesses = [a for a in whole if all(map(is_static, (_element(a, binding, tensor), *a.place.predicates)))]
@@ -218,7 +218,7 @@ def _narrowed(window: Window, events: NDArray[np.int64], tensor: Tensor) -> tupl
     return window, events
 
 
-def _accesses_of(program: Program, tensor: TensorId) -> list[Access]:
+def accesses_to(program: Program, tensor: TensorId) -> list[Access]:
     """A reduction's updates are writes. Clearing its total, and reading that to add to it, are left out."""
     stores = [s for k in program.kernels for s in kernel_ir.statements(k.body) if isinstance(s, Store)]
     totals = {cell.buffer for s in stores for cell in s.cells if cell in kernel_ir.read(s)}

@@ -28,7 +28,7 @@ _NOT_CONTENTS = ("tensors", "cache")  # of a state, whose `name_of` shows a new 
 
 
 class LoopView(NamedTuple):
-    """One loop of a tensor."""
+    """One loop of a tensor, or another of its axes."""
 
     id: int
     name: str
@@ -47,7 +47,7 @@ class TensorView(NamedTuple):
 
     id: int
     name: str
-    axes: frozenset[int]
+    axes: dict[int, LoopView]  # all of them, in the order that they were made
     loops: list[LoopView]
     rank: int
     memory_order: list[int]  # its logical axes, outermost in memory first
@@ -107,7 +107,7 @@ class StateView:
         return TensorView(
             tensor.id,
             tensor.name,
-            frozenset(tensor.axes),
+            {id_: _loop_view(axis) for id_, axis in tensor.axes.items()},
             list(map(_loop_view, loops)),
             len(tensor.visible),
             list(tensor.memory_order),

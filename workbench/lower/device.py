@@ -19,6 +19,7 @@ class Device:
     max_grid: tuple[int, int, int] = (2**31 - 1, 65535, 65535)
     vector_bytes: int = 16  # the widest access of one thread
     sector_bytes: int = 32  # the unit in which global memory is fetched
+    banks: int = 32
     bank_bytes: int = 4  # the width of a bank of shared memory
 
     @property

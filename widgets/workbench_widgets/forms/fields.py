@@ -42,7 +42,7 @@ _RARE: tuple[str, ...] = (
     "tail",
     "alone",
 )
-_RARE += ("selected", "readers", "types", "load", "factor_axis")
+_RARE += ("selected", "readers", "types", "load", "factor_axis", "update_only")
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +93,7 @@ class Field:
             case "one" if isinstance(value, int):
                 return value
             case "words":
-                return ", ".join(word or "" for word in value)
+                return ", ".join(word or "" for word in value or ())
         return "" if value is None else format_value(value)
 
     def read(self, fusion: Fusion, entry: Any, rank: int = 0) -> Any:

@@ -25,8 +25,12 @@ _GROUPS = {
     "Inline": "inline_most inline_at inline_all_at inline_selected_at uninline uninline_all compute_with "
     "replay_and_inline",
     "Memory": "cache_before cache_after cache_fork set_memory segment out_of_bounds",
-    "Layout": "set_allocation_order infer_allocation_order require_order",
+    "Layout": "set_allocation_order set_allocation_domain build_allocation_from_loops swizzle "
+    "infer_allocation_order require_order commit_leaf_to_logical",
+    "Domains by hand": "split_id merge_ids resize_id swizzle_ids set_loop_domain schedule_loop_domains_by "
+    "propagate_resize_to_inputs cancel_reshapes",
 }
+_ANY_AXIS = ("source", "outer_id", "inner_id", "x_id", "y_id")  # fields that name an axis, loop or not
 _ALL_LOOPS = -1
 _SLICE_SECONDS = 0.015
 
@@ -77,9 +81,17 @@ _VARIANTS: dict[str, Callable[..., None]] = {
 def _form(name: str) -> Form:
     """The selection supplies `tensor` and `reference`. A number that counts loops is chosen from a menu."""
     function = _VARIANTS.get(name) or getattr(Tensor, name, None) or getattr(Fusion, name)
-    hidden = ["tensor", "reference", "promotion", "uninlinable", *([] if name == "rename" else ["name"])]
+    hidden = [
+        "tensor",
+        "reference",
+        "promotion",
+        "uninlinable",
+        "like",
+        *([] if name == "rename" else ["name"]),
+    ]
     form = Form.of(name, function, hidden)
     kinds = dict.fromkeys(("axis", "outer", "inner", "move", "to"), "one") | {"axes": "many", "keep": "many"}
+    kinds |= dict.fromkeys(("x", "y", *_ANY_AXIS), "one") | {"ids": "words"}
     kinds["position"] = "position" if _host(form) else "one"
     fields = (x if x.kind == "flag" else replace(x, kind=kinds.get(x.name, x.kind)) for x in form.fields)
     return replace(form, fields=tuple(fields))
@@ -97,7 +109,12 @@ FORMS = {name: _form(name) for group in (*GROUPS.values(), _VARIANTS) for name i
 
 def pane(at: Selection) -> dict[str, Any]:
     """Every form, in groups. The steps of the other tradition, and the rare ones, are folded away."""
-    folded = {"Layout", "Other", *(("Spread", "Inline") if at.state.has_stages() else ("Stages",))}
+    folded = {
+        "Layout",
+        "Domains by hand",
+        "Other",
+        *(("Spread", "Inline") if at.state.has_stages() else ("Stages",)),
+    }
     groups = [
         {"title": title, "folded": title in folded, "forms": [offer(FORMS[name], at) for name in names]}
         for title, names in GROUPS.items()
@@ -130,8 +147,8 @@ def _loop_menu(form: Form, field: Field, at: Selection) -> dict[str, Any]:
             value = next((n for n, loop in enumerate(loops) if not loop.runs_as), 0)
         case "axis" | "move", "one":
             value = here
-        case "outer" | "inner", "one":
-            value = first if field.name == "outer" else max(pair, default=0)
+        case "outer" | "inner" | "x" | "y", "one":
+            value = first if field.name in ("outer", "x") else max(pair, default=0)
         case "to", _:
             options, value = [(n, f"place {n}") for n in range(count)], (here + 1) % max(count, 1)
         case "axes" | "keep", _ if form.name.startswith("rfactor"):
@@ -154,10 +171,23 @@ def _suggestion(form: Form, field: Field, at: Selection) -> dict[str, Any]:
             blank = [("", "every tensor")] if field.name == "of" else []
             options = [*blank, *((name, name) for name in tensor.producers)] or [("", "none")]
             return {"kind": "one", "options": options, "value": options[0][0]}
+        case _, name if name in _ANY_AXIS:
+            axes = [*tensor.axes.values()]
+            chosen = tensor.axes.get(-1 if at.axis is None else at.axis)
+            first = [*([chosen] if chosen else []), *(loop for loop in tensor.loops if loop != chosen)]
+            start = first[name in ("inner_id", "y_id") :] or axes
+            options = [(axis.name, f"{axis.name}{{{axis.extent}}}") for axis in axes] or [("", "none")]
+            return {"options": options, "value": start[0].name if start else ""}
+        case "set_loop_domain" | "set_allocation_domain" | "schedule_loop_domains_by", "ids":
+            named = [loop.name for loop in tensor.loops]
+            return {"value": ", ".join(named[-1:] if form.name == "schedule_loop_domains_by" else named)}
         case _, "readers":
             return {"options": [(name, name) for name in tensor.consumers]}
     suggested = {
         "split.factor": "4",
+        "split_id.factor": "4",
+        "resize_id.left": "0",
+        "resize_id.right": "1",
         "parallelize.parallel": "TIDx",
         "bind.index": "threadIdx.x",
         "cache_read.memory": "shared",

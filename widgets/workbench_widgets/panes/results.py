@@ -43,6 +43,7 @@ _FORMS = {
     "nvfuser": "Reading nvFuser's CUDA",
     "nvfuser_check": "Checking nvFuser's CUDA",
     "threads": "Following the threads",
+    "addresses": "Mapping the addresses",
 }
 
 
@@ -54,7 +55,13 @@ class Listings:
     """
 
     def __init__(self, fusion: Fusion) -> None:
-        self.pane: dict[str, Any] = {"step": fusion.step, "map": None, "made": {}, "missing": {}}
+        self.pane: dict[str, Any] = {
+            "step": fusion.step,
+            "map": None,
+            "addressed": None,
+            "made": {},
+            "missing": {},
+        }
         self._fusion = fusion.copy()
 
     def make(self, form: str, details: list[int]) -> Iterator[str]:
@@ -67,7 +74,8 @@ class Listings:
             raise_if_cancelled()
             missing[form] = str(as_diagnostic(error))
         window = details if form == "threads" else self.pane["map"]
-        self.pane = self.pane | {"made": made, "missing": missing, "map": window}
+        addressed = details[0] if form == "addresses" else self.pane["addressed"]
+        self.pane = self.pane | {"made": made, "missing": missing, "map": window, "addressed": addressed}
 
     @cached_property
     def _kernel(self) -> KernelView:
@@ -76,6 +84,8 @@ class Listings:
     def _form(self, form: str, details: list[int]) -> dict[str, Any]:
         if form == "ir":  # it needs no kernel, so a schedule that cannot be lowered has it too
             return {"lines": highlighted(self._fusion.ir(transforms=True).rstrip(), "text")}
+        if form == "addresses":
+            return {"svg": self._fusion.addresses(StateView(self._fusion)[details[0]].name).svg()}
         if form == "nvfuser":
             listing = NvfuserCudaView(self._fusion).listing()
             return {"lines": highlighted(listing.pop("text"), "cuda"), **listing}

@@ -14,8 +14,7 @@ from workbench.backends.runtime.memory import require_memory
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
 from workbench.lower.device import H100
-
-_BANKS = 32
+from workbench.lower.requests import bank_ways, by_request, units_touched
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,31 +69,19 @@ class _Access:
         is_global = self.buffer.memory is Memory.GLOBAL
         return int(self.record[Word.EXECUTED]) * self.buffer.dtype.itemsize * is_global
 
-    def requests(self, lanes: int, unit: int) -> Array:
-        """A row for each `lanes` threads that came here together: the distinct units touched, and -1s."""
-        assert self.trace is not None
-        itemsize, reach = self.buffer.dtype.itemsize, self.buffer.dtype.itemsize * self.site.width
-        starts = np.pad(self.trace, [(0, 0), (0, -self.trace.shape[1] % lanes)]).reshape(-1, lanes) - 1
-        starts = starts[(starts >= 0).any(axis=1)]
-        steps = [*range(0, reach, unit), reach - 1]
-        units = np.hstack([np.where(starts < 0, -1, (starts * itemsize + step) // unit) for step in steps])
-        units.sort(axis=1)
-        units[:, 1:][units[:, 1:] == units[:, :-1]] = -1
-        return units
-
     def sectors(self) -> Array:
         """For each request of a warp, the number of sectors of global memory that it touches."""
-        counts: Array = (self.requests(kir.WARP, H100.sector_bytes) >= 0).sum(axis=1)
+        assert self.trace is not None
+        requests, itemsize = by_request(self.trace - 1, kir.WARP), self.buffer.dtype.itemsize
+        counts: Array = (units_touched(requests, itemsize, self.site.width, H100.sector_bytes) >= 0).sum(
+            axis=1
+        )
         return counts
 
     def extra_passes(self) -> Array:
-        """Each request's bank conflicts. A wide access is served a half or a quarter warp at a time."""
-        words = max(self.buffer.dtype.itemsize * self.site.width // H100.bank_bytes, 1)
-        units = self.requests(max(kir.WARP // words, 1), H100.bank_bytes)
-        rows, columns = np.nonzero(units >= 0)
-        load = np.bincount(rows * _BANKS + units[rows, columns] % _BANKS, minlength=len(units) * _BANKS)
-        passes: Array = load.reshape(-1, _BANKS).max(axis=1) - 1
-        return passes
+        """Each request's bank conflicts."""
+        assert self.trace is not None
+        return bank_ways(self.trace - 1, self.buffer.dtype.itemsize, self.site.width)[1] - 1
 
 
 class _Tally:

@@ -265,6 +265,7 @@ def _roles(tensor: Tensor, axis: AxisId, runs_as: Sequence[str]) -> str:
         "loop": tensor.loop,
     }
     roles = [f"{name} {domain.index(axis)}" for name, domain in domains.items() if axis in domain]
+    roles += ["in no domain yet"] * (axis in tensor.domains.loose)
     if axis in tensor.loop:
         position, parallel = tensor.loop.index(axis), tensor.axes[axis].parallel
         roles += ["inlined"] * (position < tensor.inline_position)

@@ -115,7 +115,7 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
     elif has_own_path(tensor, spanned_loops(setting.state, tensor, setting.nest)) or (
         tensor.placement and tensor.domains.is_allocation_transformed
     ):
-        raise NeedsSizesError(f"the part of its allocation domain that {tensor.name} holds is found at them")
+        raise NeedsSizesError(f"they decide which part of its allocation domain {tensor.name} holds")
     elif tensor.placement and holds_whole_region(setting.state, setting.nest.stage_of[tensor.id]):
         found.address = _in_window(setting.window(setting.nest.stage_of[tensor.id]), tensor, found.element)
     else:

@@ -16,6 +16,7 @@ const RESULT_TABS = {
   nvfuser: "nvFuser",
   indices: "Indices",
   threads: "Threads",
+  addresses: "Addresses",
   result: "Result",
   timings: "Timings",
   trials: "Trials",
@@ -27,6 +28,7 @@ const FORMS_OF_TAB = {
   ptx: ["ptx", "resources"],
   nvfuser: ["nvfuser", "source", "nvfuser_check"],
   threads: ["threads"],
+  addresses: ["addresses"],
 };
 const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
 const FAULTY = "This schedule is faulty. Run says why.";
@@ -88,7 +90,7 @@ export class Results {
       this.bench.stage("take", { number: results.number, unasked: true });
     const staysOnTimings = this.tab === "timings" && ["check", "race"].includes(results.kind) && !hasFailed;
     if (isNew || hasFailed) this.#show(staysOnTimings ? "timings" : "result", true);
-    else if (!isSame || ["threads", "indices"].includes(this.tab)) this.#show(this.tab, this.isOpen);
+    else if (!isSame || ["threads", "indices", "addresses"].includes(this.tab)) this.#show(this.tab, this.isOpen);
   }
 
   /** Opens the map of a tensor that one thread reads from another with no sync, on that element. */
@@ -126,10 +128,11 @@ export class Results {
     this.isOpen = isOpen;
     if (isOpen && tab === "threads") this.map.select(this.selection, this.inputs);
     if (isOpen && tab === "indices") this.indices.show(this.step, this.selection.tensor);
-    const lacking = isOpen && FORMS_OF_TAB[tab]?.find((form) => !this.#has(form));
+    const isUnselected = tab === "addresses" && this.selection.tensor == null;
+    const lacking = isOpen && !isUnselected && FORMS_OF_TAB[tab]?.find((form) => !this.#has(form));
     clearTimeout(this.timer);
     if (lacking && !this.data.busy) {
-      const details = lacking === "threads" ? this.map.wanted : [];
+      const details = lacking === "threads" ? this.map.wanted : lacking === "addresses" ? [this.selection.tensor] : [];
       this.timer = setTimeout(() => this.bench.stage("make", { form: lacking, details }), isAnother ? 0 : SETTLING_MS);
     }
     this.#showBar(lacking);
@@ -145,7 +148,8 @@ export class Results {
   }
 
   #has(form) {
-    const { made, missing, map } = this.data.kernel ?? {};
+    const { made, missing, map, addressed } = this.data.kernel ?? {};
+    if (form === "addresses" && addressed !== this.selection.tensor) return false;
     if (!this.#isCurrent || (form === "threads" && String(map) !== String(this.map.wanted))) return false;
     return form in made || form in missing;
   }
@@ -214,7 +218,10 @@ export class Results {
       if (made.threads) this.#lookForCrossing(made.threads);
       return this.map.element;
     }
+    if (tab === "addresses" && this.selection.tensor == null) return hint("Select a tensor to see where it lies.");
     if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");
+    // The markup comes from workbench.draw, which escapes all text.
+    if (tab === "addresses") return Object.assign(h(".addresses"), { innerHTML: made.addresses.svg });
     this.listing =
       tab === "nvfuser"
         ? new SideBySide(made, missing, this.bench.picture, this.#showAccess)

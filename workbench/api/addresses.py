@@ -1,0 +1,95 @@
+"""What `Fusion.addresses` and `Fusion.bank_conflicts` give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from workbench.backends.runtime.memory import require_memory
+from workbench.diagnostics import Kind, plural, refusal
+from workbench.draw.address_map import conflicts_of, tile_of, without_swizzles
+from workbench.draw.svg.addresses import addresses_svg
+from workbench.ir.state import State
+from workbench.ir.tensor import Memory, Tensor
+from workbench.lower.binding import Binding
+from workbench.lower.requests import Integers
+
+
+class Addresses:
+    """The address of each element of a tensor, counted in elements from the start of its buffer.
+
+    A buffer on chip holds a tile at a time, and this is the first block's first. A notebook draws it.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", (2, 4))
+    >>> pair, lane = x.split_id(1, 2)
+    >>> f.addresses(x.set_allocation_domain([pair, 0, lane]))
+    x has 8 cells of global memory:
+    [[0 1 4 5]
+     [2 3 6 7]]
+    """
+
+    def __init__(self, state: State, binding: Binding, tensor: Tensor) -> None:
+        self._state, self._binding, self._tile = state, binding, tile_of(state, binding, tensor)
+
+    @property
+    def size(self) -> int:
+        """The number of cells in the buffer, padding included."""
+        return self._tile.size
+
+    @property
+    def indices(self) -> list[Integers]:
+        """For each axis of `array`, the tensor's indices that its places stand for."""
+        return [np.asarray(indices) for indices in self._tile.indices]
+
+    @cached_property
+    def array(self) -> Integers:
+        """The addresses, with -1 for an element that the tile lacks."""
+        shape = self._tile.shape
+        require_memory(math.prod(shape) * 32, f"The addresses of {self._tile.tensor.name}")
+        return np.array(np.broadcast_to(self._tile.lookup(np.ix_(*map(np.arange, shape))), shape))
+
+    @property
+    def banks(self) -> Integers:
+        """The bank of shared memory that each element starts in, in the shape of `array`."""
+        if (tile := self._tile).memory is not Memory.SHARED:
+            message = f"{tile.tensor.name} is in {tile.memory} memory, and only shared memory has banks."
+            raise refusal(Kind.BAD_ARGUMENT, f"{message} Use .array.", tensors=[tile.tensor.id])
+        return tile.banks(self.array)
+
+    @property
+    def conflicts(self) -> pd.DataFrame:
+        """The tensor's rows of `Fusion.bank_conflicts`."""
+        return bank_conflicts(self._state, self._binding, [self._tile.tensor])
+
+    @cached_property
+    def before(self) -> Addresses | None:
+        """The same map with the swizzles taken out, if the tensor has one."""
+        plain = without_swizzles(self._state, self._tile.tensor)
+        return plain and Addresses(plain, self._binding, plain[self._tile.tensor.id])
+
+    def svg(self) -> str:
+        """The picture, with `before` beside it."""
+        return addresses_svg(self._state, self._tile, self.before._tile if self.before else None)
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+    def __repr__(self) -> str:
+        tile = self._tile
+        heading = f"{tile.tensor.name} has {plural(tile.size, 'cell')} of {tile.memory} memory"
+        return f"{heading}:\n{self.array}" if math.prod(tile.shape) <= 1 << 20 else f"{heading}."
+
+
+def bank_conflicts(state: State, binding: Binding, tensors: Iterable[Tensor]) -> pd.DataFrame:
+    rows = [
+        (tensor.name, "write" if each.writes else "read", state[each.computing].name, each.width, each.ways)
+        for tensor in tensors
+        if state.memory(tensor) is Memory.SHARED
+        for each in conflicts_of(state, binding, tensor.id)
+    ]
+    return pd.DataFrame(rows, columns=["tensor", "access", "by", "vector", "ways"]).astype({"ways": "Int64"})
