@@ -56,7 +56,8 @@ def _contents(scene: Scene) -> dict[int, dict[str, Any]]:
 
     def of(card: Card) -> dict[str, Any]:
         vertices = card.history.vertices if card.history else ()
-        axes = [cell.axis for cell in (*card.cells, *(vertex.cell for vertex in vertices if vertex.cell))]
+        cells = (*card.cells, *(card.beside.cells if card.beside else ()))
+        axes = [cell.axis for cell in (*cells, *(vertex.cell for vertex in vertices if vertex.cell))]
         found = {"label": card.name, "tensors": card.members or [card.tensor], "axes": axes}
         return found | {"kernel": card.kernel, "is_closed": bool(card.kernel)}
 

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import assert_never
 
 from workbench.analysis.id_model.explain import axis_label
@@ -108,6 +108,14 @@ class Cells:
             for axis in tensor.root
             if axis in self.concretises
         ]
+
+    def by_hand(self, tensor: Tensor) -> Iterator[str]:
+        """The transforms whose axes no domain has taken up yet."""
+        for made in dict.fromkeys(tensor.definitions[axis] for axis in tensor.domains.loose):
+            outputs = ", ".join(
+                f"{x.name}{{{axis_extent(self.state, x)}}}" for x in tensor.domain(made.outputs)
+            )
+            yield f"in no domain yet: {outputs}, from {_describe(self.state, made)[1]}"
 
     def _names(self, axes: list[AxisId]) -> str:
         state = self.state

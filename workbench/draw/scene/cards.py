@@ -15,7 +15,7 @@ from workbench.diagnostics import plural
 from workbench.draw.look import Detail
 from workbench.draw.scene.axes import Cells, history_of
 from workbench.draw.scene.formulas import equation, formula, wrap_formula
-from workbench.draw.scene.grid import grid_of, row_of
+from workbench.draw.scene.grid import allocation_grid, grid_of, row_of
 from workbench.draw.scene.model import Card, Cell, Entry, Frame, Loop, Mark, Note
 from workbench.draw.scene.notes import Orders, Placements
 from workbench.draw.scene.promotion import target_text
@@ -134,7 +134,13 @@ class CardMaker:
             sites=self.placements.sites(tensor),
             notes=_wrapped(self._all_notes(tensor)),
             history=history_of(tensor, self.cells, runs_as) if self.has_history else None,
+            beside=self._allocation(tensor) if tensor.domains.is_allocation_transformed else None,
         )
+
+    def _allocation(self, tensor: Tensor) -> Card:
+        grid = allocation_grid(tensor)
+        cells = tuple(self.cells.of(tensor, tensor.axes[span.axis]) for span in grid.spans)
+        return Card(tensor.id, "", grid, cells=cells, loops=(Loop("", ""),) * len(grid.loop))
 
     def _brief(self, tensor: Tensor, is_run: bool) -> Card:
         return self._head(tensor)._replace(
@@ -227,6 +233,7 @@ class CardMaker:
         yield from _tensor_notes(self.state, tensor)
         yield from self.placements.notes(tensor)
         yield from self.orders.notes(tensor)
+        yield from map(Note, self.cells.by_hand(tensor))
         for side, ids in {"producer": tensor.producers, "consumer": tensor.consumers}.items():
             if count := sum(id_ not in self.shown for id_ in ids):
                 yield Note(f"out of focus: {plural(count, side)}")

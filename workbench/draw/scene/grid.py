@@ -28,7 +28,7 @@ class Span(NamedTuple):
 
 
 class Row(NamedTuple):
-    change: str  # what leads here from the row above: split, merge, resize or reorder
+    change: str  # what leads here from the row above: split, merge, resize, swizzle or reorder
     domain: str = ""  # the name of the domain that the axes across this row form, if it has one
     is_fresh: bool = False  # its cells do not line up with those above
 
@@ -61,6 +61,13 @@ def grid_of(tensor: Tensor) -> Grid:
     builder.name_row("logical")
     builder.reach(tensor.loop, tensor.history(tensor.loop, since=tensor.logical))
     return Grid(tuple(builder.rows), tuple(builder.spans), tuple(builder.front))
+
+
+@lru_cache(maxsize=256)
+def allocation_grid(tensor: Tensor) -> Grid:
+    """The rows that lead to the allocation domain instead."""
+    grid = grid_of(tensor.with_domains(loop=tensor.allocation_domain))
+    return grid._replace(rows=(*grid.rows[:-1], grid.rows[-1]._replace(domain="memory")))
 
 
 def row_of(loops: Sequence[AxisId]) -> Grid:

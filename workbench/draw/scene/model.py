@@ -8,7 +8,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.analysis.id_model.graphs import Mode
 from workbench.draw.look import Detail
@@ -187,6 +187,7 @@ class Card(NamedTuple):
     members: tuple[TensorId, ...] = ()  # of a fold
     entries: tuple[Entry, ...] = ()  # of a run, they stand in place of the name and the formula
     kernel: int = 0  # its number, if the fold is a closed kernel
+    beside: Any = None  # a `Card` with the path to the allocation domain, where that has transforms
 
     @property
     def has_loop_row(self) -> bool:

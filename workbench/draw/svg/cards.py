@@ -52,14 +52,17 @@ def draw_card(card: Card) -> DrawnCard:
     if card.detail is Detail.NAMES:
         return _name_card(card)
     layout = lay_out_card(card)
-    width = round(layout.right) + _MARGIN
+    beside = lay_out_card(card.beside) if card.beside else None
+    width = round(layout.right + (beside.right if beside else 0)) + _MARGIN
     title, top = _title(card, width)
-    tops = list(
-        accumulate((_ROW + (_WIRES if x.is_fresh else _GAP) for x in card.grid.rows[1:]), initial=top)
-    )
+    tops = _row_tops(card, top)
     bottom, gaps = tops[-1] + _ROW, (layout.left, *(box.right for box in layout.loops))
     parts = [title, *_grid(card, layout, tops), *_loop_domain(card, layout, tops[-1])]
     y = bottom + _LINE * card.has_loop_row
+    if beside:
+        rows = _row_tops(card.beside, top)
+        parts.append(shapes.moved(round(layout.right), 0, "".join(_grid(card.beside, beside, rows))))
+        y = max(y, rows[-1] + _ROW)
     # The outermost comes first, and each has its words on its left, so that no stem crosses them.
     for site in card.sites:
         x, y = min(gaps[site.position], width - 8), y + _LINE
@@ -69,6 +72,12 @@ def draw_card(card: Card) -> DrawnCard:
     height = y + _LINE * len(card.notes) + (7 if card.detail is Detail.FULL else 5)
     svg = _frame(card.tooltip, width, height, bool(card.members)) + "".join(parts)
     return DrawnCard(svg, width, height, tops[-1] + _ROW / 2, () if card.members else gaps)
+
+
+def _row_tops(card: Card, top: int) -> list[int]:
+    return list(
+        accumulate((_ROW + (_WIRES if x.is_fresh else _GAP) for x in card.grid.rows[1:]), initial=top)
+    )
 
 
 def _name_card(card: Card) -> DrawnCard:
