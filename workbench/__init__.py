@@ -10,6 +10,7 @@ from workbench.api.fusion import paste as paste
 from workbench.api.measuring import plot as plot
 from workbench.api.measuring import sweep as sweep
 from workbench.api.ops import *  # noqa: F403
+from workbench.api.ordered import *  # noqa: F403
 from workbench.api.pointwise import *  # noqa: F403
 from workbench.api.stopping import PasteStoppedWarning as PasteStoppedWarning
 from workbench.api.stopping import paste_limits as paste_limits

@@ -93,6 +93,7 @@ class Kind(StrEnum):
     NOTHING_TO_REDO = "nothing-to-redo"
     NOTHING_TO_UNDO = "nothing-to-undo"
     NOTHING_TUNED = "nothing-tuned"
+    ORDERED_AXIS = "ordered-axis"
     PLACED = "placed"
     SEVERAL_REDUCTIONS = "several-reductions"
 
@@ -126,6 +127,7 @@ class Kind(StrEnum):
 
     # An explanation: why inlining stops, or what the widget says of a selection.
     COMPUTED_INDEX = "computed-index"
+    CONSTRAINED = "constrained"
     CUT = "cut"
     EXCLUDED = "excluded"
     FACT = "fact"

@@ -14,16 +14,17 @@ MOST_ELEMENTS = 40_000
 class Definition:
     """`features` names the ops that it uses. `rng` is a `random.Random`."""
 
-    def __init__(self, rng, most_ops=10):
+    def __init__(self, rng, most_ops=10, ops=None):
+        ops = ops or OPS
         self.rng, self.fusion, self.features = rng, wb.Fusion(), set()
         self._is_symbolic = rng.random() < 0.7
         self._symbols = {}
         shape = [self.size() for _ in range(rng.choice([0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4]))]
         self.made = [self.input(shape)]
         for _ in range(rng.randint(1, most_ops)):
-            name = rng.choice(list(OPS))
+            name = rng.choice(list(ops))
             with contextlib.suppress(wb.Error):
-                result = OPS[name](self, self.made[-1] if rng.random() < 0.75 else rng.choice(self.made))
+                result = ops[name](self, self.made[-1] if rng.random() < 0.75 else rng.choice(self.made))
                 if result is not None and len(result.shape) <= 4:
                     self.made.append(result)
                     self.features.add(name.split(" #")[0])

@@ -16,8 +16,8 @@ MOST_ELEMENTS = 3000
 class Draw:
     """`features` names what the fusion and its accepted steps use."""
 
-    def __init__(self, rng):
-        self.rng = rng
+    def __init__(self, rng, ops=None):
+        self.rng, self.ops = rng, ops or OPS
         self.features = set()
         self.fusion = wb.Fusion()
         self._define()
@@ -43,9 +43,9 @@ class Draw:
         made = [self._input(shape)]
         for _ in range(rng.randint(1, 6)):
             operand = made[-1] if self._chance(0.75) else rng.choice(made)
-            name = rng.choice(list(OPS))
+            name = rng.choice(list(self.ops))
             with contextlib.suppress(wb.Error):
-                result = OPS[name](self, operand, made)
+                result = self.ops[name](self, operand, made)
                 if result is not None and math.prod(result.shape) <= MOST_ELEMENTS:
                     made.append(result)
                     self.features.add(name.split(" #")[0])

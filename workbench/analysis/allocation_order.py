@@ -116,7 +116,7 @@ def is_product(tensor: Tensor) -> bool:
 
 def is_epilogue(tensor: Tensor) -> bool:
     """Whether it works element by element, as an op or as a stage."""
-    if (op := tensor.op) is None or op.reducer or tensor.history(tensor.logical):
+    if (op := tensor.op) is None or not op.is_elementwise or tensor.history(tensor.logical):
         return False
     return op.kind in _EPILOGUE or (op.kind is OpKind.COMPUTE and not any(x.is_computed for x in op.loads))
 

@@ -17,7 +17,7 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Call, Expr, Symbol, find, rewrite, walk
 from workbench.arith.interval import Interval, Intervals
 from workbench.ids import TensorId
-from workbench.ir.op import BoundsCheck, Load, Mapped, Op, OpKind, OutOfBoundsMode, Position
+from workbench.ir.op import BoundsCheck, Current, Load, Mapped, Op, OpKind, OutOfBoundsMode, Position, Sort
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 
@@ -33,9 +33,11 @@ class Ranges:
         self.tensors = {id_: Interval.between(*ends) for id_, ends in (assumed or {}).items()}
         self._reads: dict[TensorId, Mapping[tuple[Expr, int], Range]] = {}
         for tensor in state.live:
-            if tensor.op and not tensor.op.reducer and not tensor.dtype.is_float:
+            if tensor.op and tensor.op.is_elementwise and not tensor.dtype.is_float:
                 value = tensor.op.values[tensor.op.outputs.index(tensor.id)]
                 self.tensors[tensor.id] = self.within(tensor).of(value)
+            elif tensor.op and isinstance(sort := tensor.op.ordered, Sort):
+                self.tensors[tensor.op.outputs[-1]] = self.within(tensor).of(Position(sort.axis))
 
     def within(self, tensor: Tensor) -> OpIntervals:
         return OpIntervals(self, tensor)
@@ -96,7 +98,7 @@ class OpIntervals(Intervals):
         """The range of each index of each read, under the conditions that guard the read."""
         for expr in reachable(roots, lambda part: part.children[:1] if _is_where(part) else part.children):
             match expr:
-                case Load(indices=indices):
+                case Load(indices=indices) | Current(indices=indices):
                     yield from (((expr, axis), self.range_of(index)) for axis, index in enumerate(indices))
                 case BoundsCheck():
                     yield (expr, expr.axis), self.range_of(expr.index)
@@ -112,7 +114,7 @@ def index_sources(state: State, index: Expr) -> list[TensorId]:
     """The inputs and reductions whose values an index is computed from."""
 
     def formulas(tensor: TensorId) -> tuple[Expr, ...]:
-        return op.values if (op := state[tensor].op) and not op.reducer else ()
+        return op.values if (op := state[tensor].op) and op.is_elementwise else ()
 
     feeding = reachable(_loaded(index), lambda tensor: _loaded(*formulas(tensor)))
     return [tensor for tensor in feeding if not formulas(tensor)]
@@ -128,7 +130,7 @@ def _loaded(*roots: Expr) -> list[TensorId]:
 class Site:
     """One index of a read of the tensor called `label`, which must be below `size`."""
 
-    read: Load | BoundsCheck
+    read: Load | BoundsCheck | Current
     index: Expr
     label: str
     axis: int
@@ -141,8 +143,9 @@ def data_sites(state: State, op: Op, sizes: Mapping[str, int]) -> Iterator[Site]
     for read in walk(*op.expressions):
         if isinstance(read, BoundsCheck) and find(Load, read.index):
             yield Site(read, read.index, read.label, read.axis, evaluate(read.size, sizes) or 0, read.policy)
-        elif isinstance(read, Load):
-            tensor = state[read.tensor]
+        elif isinstance(read, Load | Current):
+            tensor = state[read.tensor if isinstance(read, Load) else op.outputs[read.output]]
+            policy = read.policy if isinstance(read, Load) else OutOfBoundsMode.ERROR
             for axis, (index, size) in enumerate(zip(read.indices, tensor.shape, strict=True)):
                 if find(Load, index):
-                    yield Site(read, index, tensor.name, axis, evaluate(size, sizes) or 0, read.policy)
+                    yield Site(read, index, tensor.name, axis, evaluate(size, sizes) or 0, policy)

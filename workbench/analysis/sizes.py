@@ -20,7 +20,7 @@ from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
 from workbench.ir.limits import MOST_AXES, MOST_POINTS
-from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, Position
+from workbench.ir.op import BoundsCheck, Current, Load, Mapped, OpKind, Position
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Merge, Split
@@ -85,6 +85,7 @@ def size_symbols(state: State) -> tuple[str, ...]:
     extents = [size for axis in axes for size in (axis.extent, axis.size)]
     values = [value for tensor in state.live if tensor.op for value in tensor.op.expressions]
     indices = [index for load in find(Load, *values) for index in load.indices]
+    indices += [index for read in find(Current, *values) for index in read.indices]
     indices += [part for read in find(BoundsCheck, *values) for part in (read.index, read.size)]
     sizes = [symbol for symbol in find(Symbol, *values) if symbol not in state.inputs]
     return tuple(
@@ -186,11 +187,19 @@ def _needs(state: State) -> list[_Need]:
 
 
 def _gather_limits(state: State) -> Iterator[_Need]:
-    """Along its other axes, a gather's index is no longer than what it picks from."""
+    """Along its other axes, the index of a gather or a scatter is no longer than what it indexes."""
     for tensor in state.live:
-        for load in tensor.op.loads if tensor.op and tensor.op.name == "gather" else ():
-            for index, limit in zip(load.indices, state[load.tensor].shape, strict=True):
-                if isinstance(index, Position) and (size := tensor.shape[index.axis]) != limit:
+        if tensor.op is None or tensor.op.name not in ("gather", "scatter"):
+            continue
+        reads = [(load.indices, state[load.tensor].shape) for load in tensor.op.loads]
+        for indices, shape in (
+            [(update.target.indices, tensor.shape)] if (update := tensor.op.update) else reads
+        ):
+            for index, limit in zip(indices, shape, strict=True):
+                if (
+                    isinstance(index, Position)
+                    and (size := tensor.axes[tensor.root[index.axis]].size) != limit
+                ):
                     yield call("min", size, limit), size
 
 

@@ -57,7 +57,8 @@ def _domain_faults(tensor: Tensor) -> Iterator[str]:
     if sorted(made) != sorted(tensor.axes) or any(id_ != axis.id for id_, axis in tensor.axes.items()):
         yield "its axes are not those of its root and its transforms"
     stored = tensor.allocation_domain
-    for name, axes in (("logical", tensor.logical), ("loop", tensor.loop), ("allocation", stored)):
+    loop = (*tensor.loop, *tensor.domains.unlooped)
+    for name, axes in (("logical", tensor.logical), ("loop", loop), ("allocation", stored)):
         if not tensor.domains.is_domain(axes):
             yield f"its {name} domain does not cover each element once"
     if not tensor.domains.noncontiguous <= set(stored):
@@ -80,7 +81,7 @@ def _op_faults(state: State, tensor: Tensor) -> Iterator[str]:
         return
     if dict(zip(op.outputs, op.dtypes, strict=True)).get(tensor.id) is not tensor.dtype:
         yield f"its op does not give it a value of type {tensor.dtype}"
-    if op.reducer is None and tensor.visible != tensor.logical:
+    if op.reducer is None and op.update is None and tensor.visible != tensor.logical:
         yield "it has a reduction axis, but its op has no reducer"
     positions = [index.axis for index in find(Position, *op.expressions)]
     for load in (load for load in op.loads if load.tensor in state):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from workbench.api.values import (
     cast_value,
     define,
     expression,
+    formula_of,
     fusion_if_any,
     plain,
     public_functions,
@@ -26,7 +26,7 @@ from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ZERO, Expr, find, substitute
 from workbench.arith.simplify import simplify
-from workbench.diagnostics import Kind, plural, refusal, shown
+from workbench.diagnostics import Kind, refusal, shown
 from workbench.ir.op import Position, Reduce, ReduceIndex, Reducer
 from workbench.ops.arguments import checked_name, extent, sequence
 from workbench.ops.compute import shallow
@@ -225,19 +225,7 @@ def compute(
     One that reads nothing has to be told its `fusion`.
     """
     sizes = sequence(shape, "The shape of compute")
-    if not callable(formula):
-        raise refusal(Kind.BAD_ARGUMENT, f"The formula of compute must be a function, not {shown(formula)}.")
-    stage = object()
-    indices = [Scalar(None, Position(axis), stage=stage) for axis in range(len(sizes))]
-    try:
-        inspect.signature(formula).bind(*indices)
-    except (TypeError, ValueError):
-        message = f"The formula of compute must be a function of {plural(len(sizes), 'index', 'indices')}."
-        raise refusal(Kind.BAD_ARGUMENT, message) from None
-    value = formula(*indices)
-    if isinstance(value, Scalar) and value._stages - {stage}:
-        message = "The formula of compute uses an index of another stage. Use only its own."
-        raise refusal(Kind.BAD_ARGUMENT, message)
+    value = formula_of("compute", formula, len(sizes))
     owner = fusion_if_any("compute", value, sizes) or fusion
     if not isinstance(owner, Fusion):
         message = "This formula reads no tensor, so say whose stage it is"

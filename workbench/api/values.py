@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Number
 from operator import and_, eq, ne, or_
@@ -12,9 +13,9 @@ import numpy as np
 from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.expr import Const, Expr, as_expr, cast, find
 from workbench.backends.runtime.fitting import check_constants
-from workbench.diagnostics import Error, Kind, refusal, shown
+from workbench.diagnostics import Error, Kind, plural, refusal, shown
 from workbench.ir.history import History
-from workbench.ir.op import ReduceIndex
+from workbench.ir.op import Position, ReduceIndex
 from workbench.ir.python_syntax import TensorRef, format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step
@@ -276,7 +277,7 @@ def define(
         message = f"{operator} needs a tensor of a fusion. Make one with f.input(name, shape)."
         raise refusal(Kind.BAD_ARGUMENT, message)
     step = Define(operator, plain(arguments), plain(list(given.items())), labels)
-    formulas = [x for x in step.arguments if isinstance(x, Expr) and operator != "compute"]
+    formulas = [x for x in step.arguments if isinstance(x, Expr) and operator not in ("compute", "update")]
     if stray := find(ReduceIndex, *formulas):
         message = f"{operator} cannot use the reduce axis {stray[0].name}. Use it in the formula of compute."
         raise refusal(Kind.BAD_ARGUMENT, message)
@@ -305,6 +306,28 @@ def expression(value: Any) -> Expr:
     if not 0 <= argument < 2**64:
         raise refusal(Kind.BAD_ARGUMENT, f"{shown(argument)} does not fit in 64 bits. Write it as a float.")
     return Const(argument, DType.UINT64)
+
+
+def formula_of(
+    operator: str, formula: Any, rank: int, parts: Callable[[Any], Any] = lambda made: made
+) -> Any:
+    """Call a user's function on the indices of a new stage. `parts` finds the scalars in what it returns."""
+    if not callable(formula):
+        raise refusal(
+            Kind.BAD_ARGUMENT, f"The formula of {operator} must be a function, not {shown(formula)}."
+        )
+    stage = object()
+    indices = [Scalar(None, Position(axis), stage=stage) for axis in range(rank)]
+    try:
+        inspect.signature(formula).bind(*indices)
+    except (TypeError, ValueError):
+        message = f"The formula of {operator} must be a function of {plural(rank, 'index', 'indices')}."
+        raise refusal(Kind.BAD_ARGUMENT, message) from None
+    made = formula(*indices)
+    if any(isinstance(x, Scalar) and x._stages - {stage} for x in _handles(parts(made))):
+        message = f"The formula of {operator} uses an index of another stage. Use only its own."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    return made
 
 
 def elementwise(operator: str, *operands: Any, name: str | None = None, nvfuser: bool = False) -> Any:

@@ -89,7 +89,7 @@ def _is_deeper(load: Load, depth: int) -> bool:
 
 
 def must_be_stored(state: State, tensor: Tensor) -> bool:
-    return tensor.op is None or bool(tensor.op.reducer) or tensor.is_cut or tensor.id in state.output_ids
+    return tensor.op is None or not tensor.op.is_elementwise or tensor.is_cut or tensor.id in state.output_ids
 
 
 class CostModel:

@@ -30,6 +30,11 @@ def is_reduction(tensor: Tensor) -> bool:
     return bool(tensor.op and tensor.op.reducer)
 
 
+def is_ordered(tensor: Tensor) -> bool:
+    """Whether it is an update, a scan or a sort, each of which gets a kernel of its own."""
+    return bool(tensor.op and tensor.op.ordered)
+
+
 def loads_of(producer: Tensor, reader: Tensor) -> list[Load]:
     return [load for load in (reader.op.loads if reader.op else ()) if load.tensor == producer.id]
 
@@ -39,7 +44,8 @@ def is_plain(load: Load, producer: Tensor, reader: Tensor) -> bool:
     mapped = [index for index in load.indices if isinstance(index, Mapped)]
     axes = enumerate(producer.domain(producer.visible))
     is_in_step = all(load.is_in_step(at, axis.is_broadcast) for at, axis in axes)
-    return is_in_step and len(set(mapped)) == len(mapped) and not reader.history(reader.logical)
+    is_view = reader.history(reader.logical) or is_ordered(reader)
+    return is_in_step and len(set(mapped)) == len(mapped) and not is_view
 
 
 def only_load(producer: Tensor, reader: Tensor) -> Load | None:

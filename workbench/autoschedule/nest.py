@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from workbench.analysis.dataflow import reachable, with_siblings
 from workbench.arith.expr import ONE, Expr, as_expr
-from workbench.autoschedule.iteration_space import Dim, is_reduction, real
+from workbench.autoschedule.iteration_space import Dim, is_ordered, is_reduction, real
 from workbench.autoschedule.kernel import Access, Kernel, Read, array_dims
 from workbench.autoschedule.report import Knob, power_of_two
 from workbench.ids import TensorId
@@ -241,6 +241,8 @@ def plain(nest: Nest) -> None:
     >>> y
     y[iblockIdx.x4{4}, ithreadIdx.x5{128}, rS3{8}]
     """
+    if any(map(is_ordered, nest.kernel.tensors)):
+        return  # its own recipe was as plain as can be, so only serial loops are left
     [threads] = nest.tune(threads=power_of_two(128, H100.warp, H100.max_threads))
     for loops in nest.references():
         loops.group("The results go outside any terms.", results=nest.kernel.kept)

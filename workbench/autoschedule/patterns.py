@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from workbench.arith.expr import Expr
-from workbench.autoschedule.iteration_space import Dim
+from workbench.autoschedule.iteration_space import Dim, is_ordered
 from workbench.autoschedule.kernel import Access, Kernel, Read, inner_run
 
 Run = tuple[Dim, ...]  # dimensions that follow one another in memory
@@ -121,6 +121,8 @@ def _why_no_normalisation(kernel: Kernel) -> str | None:
 def can_schedule(kernel: Kernel) -> dict[str, str | None]:
     """Each scheduler, in order of preference, with None if it can take the kernel and else its reason."""
     verdicts: dict[str, str | None] = dict.fromkeys(_REDUCING + _ELEMENTWISE)
+    if ordered := next(filter(is_ordered, kernel.tensors), None):
+        return dict.fromkeys(verdicts, f"{ordered.name} works on whole axes, in order") | {"ordered": None}
     if not kernel.reductions:
         if not crossing(kernel):
             verdicts["transpose"] = (

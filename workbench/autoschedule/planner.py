@@ -96,6 +96,8 @@ class Planner:
                 constraints.stored[constraints.folded.pop(id_)] = "is laid out anew by its reader"
         elif kernel.attached and (chosen != "stencil" or not can_tile_producers(kernel)):
             constraints.untiled.update(kernel.attached)
+        elif chosen == "ordered":
+            return
         elif chosen == "matmul":
             constraints.products.add(kernel.reductions[0].id)
             self._fold(kernel.reductions[0].id)

@@ -81,6 +81,8 @@ class Segmenter:
     def _place(self, outputs: Sequence[Tensor]) -> None:
         first = outputs[0]
         stored = next((self._stored[t.id] for t in outputs if t.id in self._stored), None)
+        if first.op and first.op.ordered:
+            stored = f"is complete only when all of its {first.op.name} is"
         if stored or any(t.is_cut for t in outputs) or not any(map(self._readers, outputs)):
             self._store(outputs, stored or "is stored")
             return
@@ -229,7 +231,7 @@ def _halo(
     """
     found: list[list[tuple[iteration_space.Dim | None, int]]] = [[] for _ in tensor.visible]
     for reader in readers:
-        if iteration_space.is_reduction(reader) or reader.root != reader.logical:
+        if not (reader.op and reader.op.is_elementwise) or reader.root != reader.logical:
             return None
         for load in iteration_space.loads_of(tensor, reader):
             for seen, index in zip(found, load.indices, strict=True):

@@ -216,7 +216,12 @@ def _signature(state: State, tensor: Tensor, numbers: dict[object, int]) -> tupl
     for each in tensor.transforms:
         how = each.signature, *(made_as[axis] for axis in each.inputs)
         made_as |= {axis: number((how, place)) for place, axis in enumerate(each.outputs)}
-    made = op and (op.name, op.reducer, [rewrite(expr, renumbered) for expr in op.expressions])
+    made = op and (
+        op.name,
+        op.reducer,
+        not op.update and op.ordered,
+        [rewrite(expr, renumbered) for expr in op.expressions],
+    )
     domains = [
         [(made_as[axis.id], axis.size, axis.kind, axis.parallel) for axis in tensor.domain(domain)]
         for domain in (tensor.logical, tensor.loop, tensor.allocation_domain, tensor.domains.loose)

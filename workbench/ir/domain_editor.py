@@ -135,7 +135,8 @@ class DomainEditor:
 
     def finish(self, tensor: Tensor, loop: Iterable[AxisId]) -> Tensor:
         """`tensor` with this loop domain, and without the transforms that lead to none of its domains."""
-        edited = replace(tensor.domains, axes=self.axes, transforms=tuple(self.transforms), loop=tuple(loop))
+        loop = tensor.domains.looped(loop)
+        edited = replace(tensor.domains, axes=self.axes, transforms=tuple(self.transforms), loop=loop)
         return replace(tensor, domains=edited.pruned())
 
 

@@ -20,7 +20,20 @@ from typing import Any, TypeVar
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import fold
-from workbench.arith.expr import ONE, ZERO, Const, Expr, all_of, call, cast, const, find, rewrite, substitute
+from workbench.arith.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Const,
+    Expr,
+    all_of,
+    call,
+    cast,
+    const,
+    find,
+    rewrite,
+    substitute,
+)
 from workbench.diagnostics import Kind, one_of, refusal
 from workbench.ids import TensorId
 
@@ -209,6 +222,64 @@ class Reduced(Expr):
     dtype: DType
 
 
+@dataclass(frozen=True, slots=True)
+class Current(Expr):
+    """In an update, an element of the op's own result number `output`, as the earlier steps left it."""
+
+    output: int
+    indices: tuple[Expr, ...]
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, indices=children)
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """At each point of the reduction axes, in order: `if condition: results[target.indices] = values`.
+
+    An axis whose index is its own position is *pure*, and each step keeps to one place along it. The other
+    axes of the array have no loop. All the values of a step are computed before any is stored.
+    Unless it `is_ordered`, a schedule may take the steps in any order, or at the same time.
+    """
+
+    target: Current
+    values: tuple[Expr, ...]
+    condition: Expr = TRUE
+    is_ordered: bool = True
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.target, *self.values, self.condition
+
+    def changed(self, change: Callable[[Expr], Expr]) -> Update:
+        target = replace(self.target, indices=tuple(map(change, self.target.indices)))
+        return Update(target, tuple(map(change, self.values)), change(self.condition), self.is_ordered)
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """Each element is combined with all those before it along root axis `axis`."""
+
+    axis: int
+    reducer: Reducer
+
+
+@dataclass(frozen=True, slots=True)
+class Sort:
+    """The last result is the positions that sort the values along root axis `axis`. Any other is the values.
+
+    The sort is stable, and NaN counts as the largest number. A resize of the axis keeps only the first few.
+    """
+
+    axis: int
+    descending: bool = False
+
+
 class OpKind(StrEnum):
     """What analyses need to tell apart: forwarding, for one, asks whether an op is a squeeze."""
 
@@ -223,6 +294,7 @@ class OpKind(StrEnum):
     SLICE = "slice"
     CAT = "cat"
     COMPUTE = "compute"  # a stage whose loads may have computed indices
+    ORDERED = "ordered"  # an update, a scan or a sort
 
 
 @dataclass(frozen=True)
@@ -231,6 +303,9 @@ class Op:
 
     Several outputs are siblings, with domains of the same form. A reduction with one output may have an
     `epilogue`: the output is then that, evaluated once for each element, over `Reduced` and further loads.
+
+    An `ordered` op has no reducer. Its `values` are only what it starts from, and it then updates, scans or
+    sorts those along whole axes, which `Tensor.constrained` lists.
 
     `attributes` holds the operator's arguments other than its operands, such as `axes` for a sum, `widths`
     and `value` for a pad, and `shape` for a reshape. An op that the schedule makes or renumbers has none.
@@ -243,20 +318,39 @@ class Op:
     reducer: Reducer | None = None
     epilogue: Expr | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    ordered: Update | Scan | Sort | None = None
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
+        if self.update:
+            return *self.values, *self.update.expressions
         return self.values if self.epilogue is None else (*self.values, self.epilogue)
+
+    @property
+    def update(self) -> Update | None:
+        return self.ordered if isinstance(self.ordered, Update) else None
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether an element is just `values` at its own position."""
+        return self.reducer is None and self.ordered is None
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
         """Those of the outputs."""
+        if isinstance(self.ordered, Sort):
+            return (self.values[0].dtype, DType.INT64)[-len(self.outputs) :]
         return tuple(x.dtype for x in (self.values if self.epilogue is None else [self.epilogue]))
 
     def rewritten(self, rule: Callable[[Expr], Expr]) -> Op:
         """With `rule` applied to every subexpression, children first."""
-        values = tuple(rewrite(value, rule) for value in self.values)
-        return replace(self, values=values, epilogue=self.epilogue and rewrite(self.epilogue, rule))
+        return self.changed(lambda formula: rewrite(formula, rule))
+
+    def changed(self, change: Callable[[Expr], Expr]) -> Op:
+        """With `change` applied to each of its formulas as a whole."""
+        values, epilogue = tuple(map(change, self.values)), self.epilogue and change(self.epilogue)
+        ordered = self.update.changed(change) if self.update else self.ordered
+        return replace(self, values=values, epilogue=epilogue, ordered=ordered)
 
     def widened(self) -> Op:
         """The same values, from a reduction whose partial results have the type that it accumulates in."""

@@ -7,9 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Any
 
-from workbench.arith.expr import NARROW, ZERO, Call, Const, Expr, Symbol, as_expr, call, find
+from workbench.arith.expr import NARROW, TRUE, ZERO, Call, Const, Expr, Symbol, as_expr, call, find
 from workbench.arith.printer import LONGEST_REPEAT, format_expr, repeated_parts
 from workbench.arith.simplify import simplify
 from workbench.ids import TensorId
@@ -58,7 +59,8 @@ def reduce_variables(formulas: Sequence[Expr], stem: str = "i") -> dict[ir.Reduc
 def format_parameters(rank: int, formula: Any, size: Callable[[Expr], str], stem: str = "i") -> str:
     """Those of a stage's lambda. Its reduce axes are declared as their defaults."""
     parameters = [f"{stem}{axis}" for axis in range(rank)]
-    for index, name in reduce_variables([as_expr(formula)], stem).items():
+    formulas = formula if isinstance(formula, tuple) else [as_expr(formula)]
+    for index, name in reduce_variables(formulas, stem).items():
         is_clipped = isinstance(index.extent, Call) and index.extent == call("max", index.extent.args[0], 0)
         stop = simplify(index.start + (index.extent.children[0] if is_clipped else index.extent))
         span = size(index.extent) if index.start == ZERO else f"({size(index.start)}, {size(stop)})"
@@ -66,8 +68,32 @@ def format_parameters(rank: int, formula: Any, size: Callable[[Expr], str], stem
     return ", ".join(parameters)
 
 
-def format_argument(state: State, value: Any) -> str:
-    """An argument of a step, as Python."""
+def format_update(
+    state: State,
+    starts: Sequence[TensorRef],
+    over: tuple[Expr, ...],
+    indices: Sequence[Expr],
+    values: Sequence[Expr],
+    condition: Expr = TRUE,
+    spell: Callable[[Expr], str] | None = None,
+    stem: str = "i",
+) -> list[str]:
+    """The arguments of `wb.update`. `spell` writes a formula, whose reduce axes are numbered as in `over`."""
+    text = spell or partial(format_argument, state, over=over)
+
+    def one_or_list(texts: Sequence[str]) -> str:
+        return texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]"
+
+    parts = [f"[{', '.join(map(text, indices))}]", one_or_list(list(map(text, values)))]
+    parts += [f"over={one_or_list(list(map(text, over)))}"] if over else []
+    parts += [] if condition == TRUE else [f"where={text(condition)}"]
+    parameters = format_parameters(len(indices), over, text, stem)
+    tensors = one_or_list([variable(state, start.id) for start in starts])
+    return [tensors, f"lambda {parameters}: wb.store({', '.join(parts)})"]
+
+
+def format_argument(state: State, value: Any, over: Sequence[Expr] = ()) -> str:
+    """An argument of a step, as Python. Its reduce axes are numbered from those of `over`."""
 
     long = repeated_parts([value], LONGEST_REPEAT) if isinstance(value, Expr) else {}
 
@@ -80,7 +106,7 @@ def format_argument(state: State, value: Any) -> str:
             indices = ", ".join(format_expr(index, leaf) for index in expr.indices)
             return format_load(state, expr, indices)
         if isinstance(expr, ir.ReduceIndex):
-            return reduce_variables([value])[expr]
+            return reduce_variables([*over, value])[expr]
         if isinstance(expr, ir.Reduce):
             return format_reduction(expr, format_expr(expr.term, leaf), [str(leaf(k)) for k in expr.over])
         if isinstance(expr, Call) and expr.function == NARROW:

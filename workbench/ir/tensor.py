@@ -17,7 +17,7 @@ from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain, ParallelType
-from workbench.ir.op import Load, Op
+from workbench.ir.op import Load, Op, Scan, Sort
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor_domain import TensorDomain
 from workbench.ir.transforms import SymbolicSizes, Transform
@@ -216,7 +216,8 @@ class Tensor:
     def is_scheduled(self) -> bool:
         """Whether its loops are transformed, parallel, or shared with a consumer."""
         is_parallel = any(axis.parallel is not ParallelType.SERIAL for axis in self.domain(self.loop))
-        return is_parallel or self.loop != self.logical or bool(self.inline_position or self.placement)
+        is_transformed = self.loop != self.domains.looped(self.logical)
+        return is_parallel or is_transformed or bool(self.inline_position or self.placement)
 
     @property
     def ends_kernel(self) -> bool:
@@ -259,6 +260,13 @@ class Tensor:
     @property
     def siblings(self) -> tuple[TensorId, ...]:
         return tuple(other for other in self.op.outputs if other != self.id) if self.op else ()
+
+    @property
+    def constrained(self) -> tuple[AxisId, ...]:
+        """The axes along which the op needs all the elements at once, to update, scan or sort them."""
+        if self.op and isinstance(self.op.ordered, Scan | Sort):
+            return (self.logical[self.op.ordered.axis],)
+        return self.domains.unlooped
 
     @property
     def in_memory(self) -> tuple[AxisId, ...]:

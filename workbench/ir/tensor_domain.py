@@ -39,11 +39,16 @@ class TensorDomain:
     is_allocation_chosen: bool = False  # rather than declared with an input, or copied from a cache's source
     needed_order: tuple[AxisId, ...] | None = None  # the array's axes as a scheduler needs them in memory
     loose: tuple[AxisId, ...] = ()  # made by hand, and kept although no domain has taken them up yet
+    unlooped: tuple[AxisId, ...] = ()  # those along which an update stores at computed indices, with no loop
 
     @cached_property
     def visible(self) -> tuple[AxisId, ...]:
         """The axes of the array: the logical domain without its reductions."""
         return tuple(axis for axis in self.logical if not self.axes[axis].is_reduction)
+
+    def looped(self, axes: Iterable[AxisId]) -> tuple[AxisId, ...]:
+        """Those of these axes that can be loops."""
+        return tuple(axis for axis in axes if axis not in self.unlooped)
 
     @cached_property
     def definitions(self) -> Mapping[AxisId, Transform]:
@@ -115,4 +120,4 @@ class TensorDomain:
     def unscheduled(self) -> TensorDomain:
         """With one serial loop for each logical axis."""
         serial = (replace(axis, parallel=ParallelType.SERIAL) for axis in self.axes.values())
-        return replace(self.with_axes(*serial), loop=self.logical, loose=()).pruned()
+        return replace(self.with_axes(*serial), loop=self.looped(self.logical), loose=()).pruned()

@@ -228,6 +228,8 @@ class Failure:
     tensors: tuple[TensorId, ...] = ()
     fixes: tuple[Step, ...] = ()
     is_trusted: bool = False  # only the checker tests it
+    is_step: bool = False  # `shape` is then that of the loops of an update, and not of its array
+    writes: bool = False
 
     def at(self, index: int, element: int) -> Diagnostic:
         """The error for a read at `index`, while the element with this row-major number was computed."""
@@ -235,13 +237,17 @@ class Failure:
             advice = 'That breaks its promise, so it is not safe to run. Use the policy "error",'
         else:
             advice = "Correct the index, guard the load with where, or use the policy"
-        message = f'{self.describe(index, unravel(element, self.shape))} {advice} "clamp" or "fill".'
+        advice += ' "clamp" or "fill".'
+        if self.is_step and self.source == self.reader:
+            advice = "Correct or clamp the index, or skip such steps with where=."
+        message = f"{self.describe(index, unravel(element, self.shape))} {advice}"
         kind = Kind.BROKEN_PROMISE if self.is_promise else Kind.OUT_OF_BOUNDS
         return Diagnostic(kind, message, self.tensors, fixes=self.fixes)
 
     def describe(self, index: int, position: list[int]) -> str:
         return (
-            f"{self.reader}{position} reads {self.source} out of bounds: "
+            f"{self.reader}{' at step ' * self.is_step}{position} "
+            f"{'writes' if self.writes else 'reads'} {self.source} out of bounds: "
             f"at index {index} along axis {self.axis}, which has {plural(self.size, 'element')}."
         )
 

@@ -18,7 +18,7 @@ from workbench.backends.runners import make_runner
 from workbench.backends.runtime.call import Call, make_call
 from workbench.ids import TensorId
 from workbench.ir.domain import parse_parallel_type
-from workbench.ir.op import Load, Op, Position, Reducer
+from workbench.ir.op import Load, Op, Position, Reducer, Scan
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
@@ -51,7 +51,10 @@ def flops(call: Call) -> int:
 
 def _flops_of(call: Call, tensor: Tensor, op: Op) -> int:
     reduced = [axis.extent for axis in tensor.domain(tensor.logical) if axis.is_reduction]
-    each_term = _count(*op.values)
+    if op.update:
+        looped = tensor.domain(tensor.domains.looped(tensor.logical))
+        return math.prod(call.binding.evaluate(x.extent) for x in looped) * _count(*op.update.expressions)
+    each_term = _count(*op.values) + (isinstance(op.ordered, Scan) and tensor.dtype.is_float)
     if op.reducer and op.values[0].dtype.is_float:
         each_term += _WELFORD_STEP if op.reducer is Reducer.WELFORD else 1
     each_element = math.prod(map(call.binding.evaluate, reduced)) * each_term

@@ -194,11 +194,11 @@ def iota(b: Builder, length: Any, start: Any = 0, step: Any = 1, dtype: Any = "i
     return b.add(b.op(ir.OpKind.POINTWISE, "iota", value, length=count, start=first, step=stride), root)
 
 
-def _axis(b: Builder, x: Tensor, axis: Any) -> int:
+def array_axis(b: Builder, x: Tensor, axis: Any) -> int:
     return array_axes(b.tensor(x), integer(axis, f"The axis of {b.calling}"), "index")[0]
 
 
-def _indices(b: Builder, x: Tensor, index: Tensor) -> arith.Expr:
+def index_values(b: Builder, x: Tensor, index: Tensor) -> arith.Expr:
     if not b.tensor(index).dtype.is_integer:
         message = f"The indices of {b.calling} must be integers, and {index.name} is {index.dtype}. Cast it."
         raise refusal(Kind.BAD_DTYPE, message, tensors=[index.id])
@@ -212,7 +212,7 @@ def _indices(b: Builder, x: Tensor, index: Tensor) -> arith.Expr:
 @operator
 def select(b: Builder, x: Tensor, axis: int, index: Any) -> Tensor:
     """`x` at one index of an axis, which goes."""
-    at, chosen = _axis(b, x, axis), extent(index, "The index of select")
+    at, chosen = array_axis(b, x, axis), extent(index, "The index of select")
     size = x.shape[at]
     if isinstance(chosen, arith.Const) and isinstance(size, arith.Const) and chosen.value >= size.value:
         message = f"{with_shape(x)} has no index {chosen.value} along axis {at}."
@@ -231,7 +231,7 @@ def select(b: Builder, x: Tensor, axis: int, index: Any) -> Tensor:
 @operator
 def take_along_axis(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
     """As NumPy's. Along the other axes the two have the same sizes, or broadcast."""
-    at, chosen = _axis(b, x, axis), _indices(b, x, index)
+    at, chosen = array_axis(b, x, axis), index_values(b, x, index)
     rank, both = len(x.visible), [x, index]
     root = [array_domain(index)[k] if k == at else joined_axis(b, both, k, both) for k in range(rank)]
     indices = tuple(chosen if k == at else ir.Mapped(k) for k in range(rank))
@@ -241,7 +241,7 @@ def take_along_axis(b: Builder, x: Tensor, index: Tensor, axis: int) -> Tensor:
 @operator
 def index_select(b: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
     """As NumPy's `take`, with a vector of indices."""
-    at = _axis(b, x, axis)
+    at = array_axis(b, x, axis)
     if len(b.tensor(index).visible) == 1:
         index = broadcast(b, index, [k != at for k in range(len(x.visible))])
     return take_along_axis(b, x, index, at)
@@ -250,7 +250,7 @@ def index_select(b: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
 @operator
 def gather(b: Builder, x: Tensor, axis: int, index: Tensor) -> Tensor:
     """As PyTorch's: the result has the shape of `index`, which may be smaller than `x` along any axis."""
-    at, chosen = _axis(b, x, axis), _indices(b, x, index)
+    at, chosen = array_axis(b, x, axis), index_values(b, x, index)
     indices = tuple(chosen if k == at else ir.Position(k) for k in range(len(x.visible)))
     # Along an expanded axis the indices repeat, but the rows that they pick from do not.
     root = [new_axis(axis.size) if axis.expanded else axis for axis in array_domain(index)]

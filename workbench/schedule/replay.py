@@ -235,7 +235,7 @@ def revise(history: History, node: Node, replacement: Step | None) -> list[LeftO
 
 
 def _meaning(tensor: Tensor, op: Op | None) -> object:
-    return tensor.shape, tensor.dtype, op and (op.expressions, op.reducer)
+    return tensor.shape, tensor.dtype, op and (op.expressions, op.reducer, op.ordered)
 
 
 def _require_type(name: str, was: Expr, now: Expr | Tensor) -> None:

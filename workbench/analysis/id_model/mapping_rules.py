@@ -43,7 +43,7 @@ def axis_pairs(producer: Tensor, consumer: Tensor) -> list[AxisPair]:
     """The (producer's logical axis, consumer's root axis) pairs on which all the loads of the producer agree.
 
     A broadcast is paired with the axis that resolves it. An axis read at a computed index, or in two ways
-    as in `x[i, j] + x[j, i]`, is paired with nothing.
+    as in `x[i, j] + x[j, i]`, is paired with nothing. Nor is one that has no loop.
     """
     reads = [load.indices for load in consumer.op.loads if load.tensor == producer.id] if consumer.op else []
     if not reads:
@@ -52,6 +52,7 @@ def axis_pairs(producer: Tensor, consumer: Tensor) -> list[AxisPair]:
         (axis, consumer.root[index.axis])
         for axis, index, *others in zip(producer.visible, *reads, strict=True)
         if isinstance(index, Mapped) and all(other == index for other in others)
+        if axis not in producer.domains.unlooped
     ]
 
 

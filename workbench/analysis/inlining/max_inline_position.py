@@ -31,6 +31,7 @@ from workbench.analysis.inlining.unmappable import Unmappable, unmappable_axes
 from workbench.analysis.promotion.loop_promotion import loop_promotion
 from workbench.arith.expr import ONE
 from workbench.ids import AxisId, TensorId
+from workbench.ir.constraints import constrained_loops
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.op import OpKind
 from workbench.ir.state import State, per_state
@@ -43,6 +44,7 @@ class Rule(StrEnum):
 
     CUT = "cut"
     PLACED = "placed"
+    CONSTRAINED = "constrained"
     REDUCTION = "reduction"
     COMPUTED_INDEX = "computed-index"
     PERSISTENT = "persistent"
@@ -97,6 +99,7 @@ class Limits:
         for position, axis in enumerate(tensor.domain(tensor.loop)):
             if rule := Rule.REDUCTION if axis.is_reduction else self._axis_rule(axis):
                 yield Stop(tensor.id, position, rule)
+        yield from _constraints(tensor)
         pairings = [pairing(self.state, tensor.id, consumer) for consumer in readers(self.state, tensor)]
         if not self.keeps_buffer:
             yield from self._unmappable(tensor, pairings)
@@ -142,6 +145,15 @@ class Limits:
                     yield Stop(tensor.id, position, rule, consumer.id)
 
 
+def _constraints(tensor: Tensor) -> Iterator[Stop]:
+    """Threads scan or sort a row together, so their loops can be shared, unless the row gets shorter."""
+    rows = constrained_loops(tensor) if tensor.op and tensor.op.ordered else None
+    for position, axis in enumerate(tensor.domain(tensor.loop) if rows is not None else ()):
+        is_shared = axis.parallel.is_thread and tensor.root == tensor.logical
+        if axis.is_reduction or (rows and axis.id in rows and not is_shared):
+            yield Stop(tensor.id, position, Rule.CONSTRAINED)
+
+
 def _unreduced(tensor: Tensor) -> list[AxisId]:
     return [axis for axis in tensor.loop if not tensor.axes[axis].is_reduction]
 
@@ -158,7 +170,7 @@ def _mismatch_rule(pair: Pairing, position: int) -> Rule:
     if len(pair.consumer_positions(over_resizes=True)) > position + 1:
         return Rule.RESIZED
     op = pair.consumer.op
-    is_stage = op is not None and op.kind is OpKind.COMPUTE
+    is_stage = op is not None and op.kind in (OpKind.COMPUTE, OpKind.ORDERED)
     return Rule.COMPUTED_INDEX if is_stage and len(pair.pairs) < len(pair.producer.visible) else Rule.MISMATCH
 
 
@@ -187,10 +199,11 @@ def describe_stop(state: State, stop: Stop) -> str:
     axis = f"axis {stop.position} ({tensor.axes[tensor.loop[stop.position]].name}) of {tensor.name}"
     consumer = "" if stop.consumer is None else state[stop.consumer].name
     cause = "" if stop.cause is None else state[stop.cause].name
-    where = f" in its consumer {consumer}" if consumer else ""
+    where, op = f" in its consumer {consumer}" if consumer else "", tensor.op and tensor.op.name
     return {
         Rule.PLACED: f"{consumer or tensor.name} is placed by compute_at, so it shares no loops",
         Rule.CUT: f"{tensor.name} ends its kernel, so all of it is stored before a later kernel reads it",
+        Rule.CONSTRAINED: f"{axis} is a part of its {op}, which must finish before anything reads the result",
         Rule.REDUCTION: f"{axis} is a reduction, which must finish before anything reads the result",
         Rule.COMPUTED_INDEX: f"{axis} has no counterpart in {consumer}, which reads it at computed indices",
         Rule.PERSISTENT: (

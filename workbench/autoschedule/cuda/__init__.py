@@ -1,10 +1,12 @@
 """Schedules for a GPU: neighbouring threads touch neighbouring memory, at any size."""
 
+from workbench.autoschedule import ordered
 from workbench.autoschedule.cuda import matmul, pointwise, reductions, transpose
 
 RECIPES = {
     "matmul": matmul.matmul,
     **dict.fromkeys(("normalisation", "inner reduction", "outer reduction"), reductions.reduction),
+    "ordered": ordered.on_gpu,
     "transpose": transpose.transpose,
     "gather": pointwise.pointwise,
     "stencil": pointwise.stencil,

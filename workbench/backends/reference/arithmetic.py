@@ -56,6 +56,7 @@ _LIBRARY: Mapping[str, Callable[..., Any]] = {
     "pow": np.float_power,  # np.pow takes a square root for an exponent of 0.5, which differs at -inf
     **{name: np.vectorize(getattr(math, name), otypes=[np.float64]) for name in ("erf", "erfc")},
 }
+COMBINERS: Mapping[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 def working(value: Any, dtype: DType) -> Array:
@@ -109,7 +110,7 @@ class Arithmetic:
             total = self._sum(term, axes, dtype.arithmetic)
         else:
             start = working(reducer.identity([dtype])[0].value, dtype)  # type: ignore[attr-defined]
-            combine = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}[reducer]
+            combine = COMBINERS[reducer]
             # Magnitudes only grow with the terms', so moving all terms outwards at once bounds a product.
             is_product = reducer is Reducer.PROD and dtype.is_float
 
@@ -126,9 +127,31 @@ class Arithmetic:
     def _sum(self, term: Estimate, axes: tuple[int, ...], dtype: DType) -> Estimate:
         total = term.map(lambda part: _pairwise_sum(part, axes))
         chain = min(math.prod(term.value.shape[axis] for axis in axes), _LONGEST_CHAIN)
+        return self.added_up(total, np.abs(term.value).sum(axes), chain, dtype)
+
+    def added_up(self, total: Estimate, magnitude: Array, chain: Array | int, dtype: DType) -> Estimate:
+        """A total of `chain` terms that were added one after another, whose magnitudes sum to `magnitude`."""
         # Roundings mostly cancel, and so grow as the root of their number. But equal terms all round one way.
-        scattered = np.abs(term.value).sum(axes) * min(chain, 4 * math.sqrt(chain))
+        scattered = magnitude * np.minimum(chain, 4 * np.sqrt(chain))
         return self._rounded(total, dtype, np.maximum(scattered, np.abs(total.value) * (chain / 2)))
+
+    def scan(self, reducer: Reducer, terms: Estimate, axis: int, dtype: DType) -> Estimate:
+        combine, wide = COMBINERS[reducer], dtype.arithmetic
+
+        def running(value: Array) -> Any:
+            return combine.accumulate(value, axis, value.dtype)
+
+        is_product = reducer is Reducer.PROD and dtype.is_float
+        total = Estimate(
+            running(terms.value), _moved(running, [terms.map(np.abs) if is_product else terms]).error
+        )
+        counts = np.cumsum(np.ones_like(total.value, np.float64), axis)
+        if is_product:
+            total = self._rounded(total, wide, np.abs(total.value) * counts)
+        elif reducer is Reducer.SUM and dtype.is_float:
+            chain = counts if wide is DType.FLOAT64 else np.minimum(counts, _LONGEST_CHAIN)
+            total = self.added_up(total, running(np.abs(terms.value)), chain, wide)
+        return self.cast(total, dtype) if dtype.is_half else total
 
     def _welford(self, terms: Sequence[Estimate], axes: tuple[int, ...], dtype: DType) -> list[Estimate]:
         means, squares, counts = terms

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import assert_never, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from workbench.arith.expr import Call, Const, Expr, Symbol, walk
 from workbench.arith.printer import repeated_parts
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
+from workbench.backends.reference.ordered import Updater, sort
 from workbench.backends.runtime.arrays import Array, corner, on_host
 from workbench.backends.runtime.call import Call as Arguments
 from workbench.backends.runtime.cancel import raise_if_cancelled
@@ -19,7 +20,19 @@ from workbench.backends.runtime.memory import require_memory
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.limits import refusing_deep_recursion
-from workbench.ir.op import BoundsCheck, Load, Mapped, OutOfBoundsMode, Position, Reduced, Reducer
+from workbench.ir.op import (
+    BoundsCheck,
+    Current,
+    Load,
+    Mapped,
+    Op,
+    OutOfBoundsMode,
+    Position,
+    Reduced,
+    Reducer,
+    Scan,
+    Sort,
+)
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle
 
@@ -82,6 +95,8 @@ class Evaluation:
     def of_op(self, tensor: Tensor) -> list[Estimate]:
         """The tensor and its siblings. A large domain is cut into slabs along an axis that is not reduced."""
         domain = self.domain(tensor)
+        if tensor.op and tensor.op.ordered:
+            return self._of_ordered(tensor, tensor.op, domain)
         lengths = list(map(len, domain))
         points, kept = math.prod(lengths), list(map(tensor.logical.index, tensor.visible))
         if not kept or points <= _SLAB:
@@ -100,10 +115,42 @@ class Evaluation:
             wholes = [_placed(piece, whole, box) for piece, whole in zip(pieces, wholes, strict=True)]
         return wholes
 
+    def _of_ordered(self, tensor: Tensor, op: Op, domain: Sequence[Indices]) -> list[Estimate]:
+        """An update, a scan or a sort, which is always evaluated whole."""
+        size, roots = self.arguments.binding.evaluate, tensor.domain(tensor.root)
+        steps = tuple(k for k, axis in enumerate(roots) if axis.is_reduction)
+        whole = [range(1 if axis.is_reduction or axis.is_broadcast else size(axis.extent)) for axis in roots]
+        slab = self._slab(tensor, whole)
+        starts = [slab.everywhere(value).map(lambda part: part.squeeze(steps)) for value in op.values]
+        if isinstance(op.ordered, Scan):
+            return [self.arithmetic.scan(op.ordered.reducer, starts[0], op.ordered.axis, tensor.dtype)]
+        if isinstance(op.ordered, Sort):
+            return sort(op.ordered, starts[0], len(domain[op.ordered.axis]))[-len(op.outputs) :]
+        assert op.ordered
+        updater = Updater(op.ordered, starts, self.arithmetic, tensor.name)
+        pure = [
+            range(1) if axis in tensor.constrained else x for axis, x in zip(tensor.root, whole, strict=True)
+        ]
+
+        def some_steps(chosen: Sequence[range]) -> Slab:
+            ranges = [dict(zip(steps, chosen, strict=True)).get(k, indices) for k, indices in enumerate(pure)]
+            made = (
+                self._slab(tensor, ranges)
+                if max(map(len, chosen), default=1) > 1
+                else Slab(self, tensor, ranges)
+            )
+            made.contents = updater.contents
+            return made
+
+        return updater.run([len(domain[k]) for k in steps], some_steps)
+
     def _of_slab(self, tensor: Tensor, domain: Sequence[Indices]) -> list[Estimate]:
+        return self._slab(tensor, domain).results()
+
+    def _slab(self, tensor: Tensor, domain: Sequence[Indices]) -> "Slab":
         needed = math.prod(map(len, domain)) * _bytes_per_point(tensor) + 8 * sum(map(len, domain))
         require_memory(needed, f"The reference's terms of {tensor.name}")
-        return Slab(self, tensor, domain).results()
+        return Slab(self, tensor, domain)
 
 
 def _placed(piece: Estimate, whole: Estimate, box: tuple[slice, ...]) -> Estimate:
@@ -131,6 +178,11 @@ def _bytes_per_point(tensor: Tensor) -> int:
     return _ESTIMATE_BYTES * (held + (8 if tensor.op.reducer is Reducer.WELFORD else 2))
 
 
+@lru_cache(16)
+def _shared_parts(formulas: tuple[Expr, ...]) -> Mapping[Expr, int]:
+    return repeated_parts(formulas, 0)
+
+
 class Slab:
     """Some indices along each logical axis of a tensor, and its op's values at every combination of them."""
 
@@ -144,7 +196,8 @@ class Slab:
         self._exists = _EVERYWHERE  # false where a split overruns
         self._find_root_indices()
         self._total = Estimate(np.zeros(()))  # what `Reduced` stands for
-        self._shared = repeated_parts(tensor.op.expressions, 0)
+        self.contents: Sequence[Estimate] = ()  # what `Current` reads, in the steps of an update
+        self._shared = _shared_parts(tensor.op.expressions)
         self._known: dict[Expr, list[tuple[Array, Estimate]]] = {}
 
     def _find_root_indices(self) -> None:
@@ -187,6 +240,21 @@ class Slab:
         finished = elements._stretched(elements.value(op.epilogue, elements._exists))
         return [finished.map(lambda part: part.squeeze(axes))]
 
+    def everywhere(self, expr: Expr, active: Array | None = None) -> Estimate:
+        """With a value for each point, even along the axes that it does not depend on."""
+        return self._stretched(self.value(expr, _EVERYWHERE if active is None else active))
+
+    def own_element(self, read: Current, active: Array, writes: bool = False) -> list[Estimate]:
+        """The indices of an update's access to its own result, kept in range at the points that skip it."""
+        indices, shape = (
+            [self.value(index, active) for index in read.indices],
+            self._binding.shape(self._tensor),
+        )
+        for axis, (index, size) in enumerate(zip(indices, shape, strict=True)):
+            if not self._inside(read, axis, index.value, size, active, writes).all():
+                indices[axis] = Estimate(np.clip(index.value, 0, size - 1), index.error)
+        return indices
+
     def _stretched(self, estimate: Estimate) -> Estimate:
         return estimate.map(lambda part: np.broadcast_to(part, tuple(map(len, self._domain))))
 
@@ -215,6 +283,10 @@ class Slab:
                 return Estimate(self._at[self._tensor.root[expr.axis]])
             case Load():
                 return self._load(expr, active)
+            case Current():
+                indices = self.own_element(expr, active)
+                at = tuple(index.value for index in indices)
+                return _doubted(self.contents[expr.output].map(lambda part: np.array(part[at])), indices)
             case BoundsCheck():
                 index, size = self.value(expr.index, active).value, self._binding.evaluate(expr.size)
                 valid = self._inside(expr, expr.axis, index, size, active)
@@ -234,29 +306,37 @@ class Slab:
             if not load.is_in_step(axis, producer.axes[producer.visible[axis]].is_broadcast):
                 valid = valid & self._inside(load, axis, indices[axis].value, size, active)
         found = _filled(load, valid, self._nearest(load, [x.value for x in indices], bool(valid.all())))
-        # Where rounding could tip an index that comes from a float, a kernel may read any other value.
-        for index in indices:
-            if index.error is not None and index.error.any():
-                error = np.where(index.error > 0, np.inf, 0 if found.error is None else found.error)
-                found = Estimate(*np.broadcast_arrays(found.value, error))
-        return found
+        return _doubted(found, indices)
 
-    def _inside(self, read: Load | BoundsCheck, axis: int, index: Array, size: int, active: Array) -> Array:
+    def _inside(
+        self,
+        read: Load | BoundsCheck | Current,
+        axis: int,
+        index: Array,
+        size: int,
+        active: Array,
+        writes: bool = False,
+    ) -> Array:
         """Where one index of a read is in bounds. Any other fails the run, unless the policy allows it."""
         valid, reader = (index >= 0) & (index < size), self._tensor
-        if read.policy is OutOfBoundsMode.FILL or (read.policy is OutOfBoundsMode.CLAMP and size):
+        policy = OutOfBoundsMode.ERROR if isinstance(read, Current) else read.policy
+        if policy is OutOfBoundsMode.FILL or (policy is OutOfBoundsMode.CLAMP and size) or valid.all():
             return valid
         outside, index, *positions = np.broadcast_arrays(active & ~valid, index, *self._mesh)
         if not outside.any():
             return valid
         first = np.unravel_index(np.argmax(outside), outside.shape)
-        element = ", ".join(str(positions[reader.logical.index(x)][first]) for x in reader.visible)
-        source = read.label if isinstance(read, BoundsCheck) else self._state[read.tensor].name
+        axes = reader.domains.looped(reader.logical) if self.contents else reader.visible
+        element = ", ".join(str(positions[reader.logical.index(x)][first]) for x in axes)
+        source = (
+            self._state[read.tensor].name if isinstance(read, Load) else getattr(read, "label", reader.name)
+        )
         message = (
-            f"{reader.name}[{element}] reads {source} out of bounds: at index {index[first]} "
+            f"{reader.name}{' at step ' * bool(self.contents)}[{element}] {'writes' if writes else 'reads'} "
+            f"{source} out of bounds: at index {index[first]} "
             f"along axis {axis}, which has {plural(size, 'element')}."
         )
-        kind = Kind.BROKEN_PROMISE if read.policy is OutOfBoundsMode.PROMISE else Kind.OUT_OF_BOUNDS
+        kind = Kind.BROKEN_PROMISE if policy is OutOfBoundsMode.PROMISE else Kind.OUT_OF_BOUNDS
         raise refusal(kind, message, tensors=[reader.id, *([read.tensor] if isinstance(read, Load) else [])])
 
     def _nearest(self, load: Load, indices: Sequence[Array], is_inside: bool) -> Estimate:
@@ -272,6 +352,15 @@ class Slab:
             return source.map(lambda part: np.asarray(part[box]))
         clipped = tuple(np.clip(at, 0, size - 1) for at, size in zip(indices, shape, strict=True))
         return source.map(lambda part: np.asarray(part[clipped]))
+
+
+def _doubted(found: Estimate, indices: Sequence[Estimate]) -> Estimate:
+    """Where rounding could tip an index that comes from a float, a kernel may read any other value."""
+    for index in indices:
+        if index.error is not None and index.error.any():
+            error = np.where(index.error > 0, np.inf, 0 if found.error is None else found.error)
+            found = Estimate(*np.broadcast_arrays(found.value, error))
+    return found
 
 
 def _filled(read: Load | BoundsCheck, valid: Array, nearest: Estimate) -> Estimate:

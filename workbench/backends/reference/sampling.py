@@ -33,7 +33,8 @@ def expected_outputs(call: Call, budget: int = BUDGET) -> Expected:
     outputs = call.state.outputs
     shapes = [call.binding.stored_shape(call.state[id_]) for id_ in outputs]
     costs, elements = _costs(call, None), sum(map(math.prod, shapes))
-    if (whole := sum(costs)) > budget and all(costs):
+    needs_all = any(tensor.op and tensor.op.ordered for tensor in call.state.live)
+    if (whole := sum(costs)) > budget and all(costs) and not needs_all:
         count = min(elements * budget // whole, _MOST)
         while True:
             picks = [_sample(shape, max(count, _FEWEST)) for shape in shapes]

@@ -36,10 +36,11 @@ def example_inputs(state: State, seed: int) -> list[Any]:
     sizes, rng, layouts = example_sizes(state), np.random.default_rng(seed), example_layouts(state)
     require_memory(sum(_bytes_needed(state[id_], x) for id_, x in layouts.items()), "The example inputs")
     windows = _index_windows(state, _example_binding(state).values)
+    distinct = _scattering_inputs(state)
     return [
         sizes.get(item.name, _draw(rng, item.dtype, (), None).item() or item.dtype.numpy.type(1).item())
         if isinstance(item, Symbol)
-        else _array(rng, state[item], layouts[item], windows.get(item))
+        else _array(rng, state[item], layouts[item], windows.get(item), distinct.get(item))
         for item in state.inputs
     ]
 
@@ -58,10 +59,19 @@ def _bytes_needed(tensor: Tensor, layout: ArrayLayout) -> int:
     return values + (layout.storage_size * tensor.dtype.itemsize if tensor.given_layout else 0)
 
 
-def _array(rng: np.random.Generator, tensor: Tensor, layout: ArrayLayout, window: Range | None) -> Array:
+def _array(
+    rng: np.random.Generator, tensor: Tensor, layout: ArrayLayout, window: Range | None, distinct: int | None
+) -> Array:
+    """Along the axis `distinct`, no value is repeated until the window has run out."""
     order, stored = list(tensor.memory_order), _stored_shape(layout)
     array = _draw(rng, tensor.dtype, tuple(stored[axis] for axis in order), window)
     array = array.transpose(np.argsort(order).tolist())
+    if window and distinct is not None:
+        count, rows = window[1] - window[0] + 1, np.moveaxis(array, distinct, -1)
+        for row in np.ndindex(rows.shape[:-1]):
+            rows[row] = window[0] + np.resize(
+                rng.choice(count, min(count, rows.shape[-1]), False), rows.shape[-1]
+            )
     if tensor.given_layout and 0 not in layout.shape:
         array = _strided(array, layout)
     return array if stored == layout.shape else np.broadcast_to(array, layout.shape)
@@ -102,6 +112,19 @@ def _index_windows(state: State, sizes: Sizes) -> dict[TensorId, Range]:
             overlaps = low <= most and least <= high
             windows[id_] = (max(low, least), min(high, most)) if overlaps else (least, most)
     return windows
+
+
+def _scattering_inputs(state: State) -> dict[TensorId, int]:
+    """The inputs that say where a scatter stores, each with the axis along which equal values would race."""
+    found = {}
+    for op in (tensor.op for tensor in state.live if tensor.op):
+        if op.update and not op.update.is_ordered and (axis := op.attributes.get("axis")) is not None:
+            inputs, rank = (
+                _integer_inputs(state, op.update.target.indices[axis]),
+                len(op.update.target.indices),
+            )
+            found.update({id_: axis for id_ in inputs if len(state[id_].visible) == rank})
+    return found
 
 
 def _integer_inputs(state: State, index: Expr) -> tuple[TensorId, ...]:

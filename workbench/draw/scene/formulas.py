@@ -10,13 +10,25 @@ from itertools import accumulate, count
 
 from workbench.analysis.ranges import ranges
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Call, Const, Expr, Symbol, find
+from workbench.arith.expr import TRUE, Call, Const, Expr, Symbol, find
 from workbench.arith.printer import format_expr
 from workbench.draw.scene.model import Link, Note
 from workbench.draw.scene.sizes import example_binding
 from workbench.draw.style import shortened
 from workbench.ids import TensorId
-from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, OutOfBoundsMode, Position, Reduced
+from workbench.ir.op import (
+    BoundsCheck,
+    Current,
+    Load,
+    Mapped,
+    Op,
+    OpKind,
+    OutOfBoundsMode,
+    Position,
+    Reduced,
+    Scan,
+    Sort,
+)
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.schedule.primitives.define import computed_axes
@@ -60,10 +72,26 @@ def equation(state: State, tensor: Tensor) -> str:
     '[iS1] = x[iS1] + x[iS1 + 1]'
     """
     op = tensor.op
+    if op and op.ordered:
+        return _ordered(state, tensor, op)
     if op is None or not (op.kind is OpKind.COMPUTE or op.epilogue or _indexed_loads(state, tensor)):
         return ""
     indices = ", ".join(axis.name for axis in tensor.domain(tensor.root) if not axis.is_reduction)
     return f"{f'[{indices}] ' if indices else ''}= {_body(state, tensor)}"
+
+
+def _ordered(state: State, tensor: Tensor, op: Op) -> str:
+    """What an update, a scan or a sort does, with the axes that it constrains."""
+    if (update := op.update) is None:
+        how = f"running {op.ordered.reducer}" if isinstance(op.ordered, Scan) else "sorted"
+        order = ", descending," if isinstance(op.ordered, Sort) and op.ordered.descending else ""
+        return f"{how}{order} along {tensor.axes[tensor.constrained[0]].name}"
+    at = ", ".join(_format(state, tensor, _as_written(index)) for index in update.target.indices)
+    steps = ", ".join(axis.name for axis in tensor.domain(tensor.root) if axis.is_reduction)
+    parts = [f"then [{at}] = {_format(state, tensor, update.values[op.outputs.index(tensor.id)])}"]
+    parts += [f"if {_format(state, tensor, update.condition)}"] * (update.condition != TRUE)
+    parts += [f"over {steps}{' in order' * update.is_ordered}"] * bool(steps)
+    return " ".join(parts)
 
 
 def wrap_formula(text: str, longest: int, most: int) -> list[str]:
@@ -101,9 +129,12 @@ def _format(state: State, tensor: Tensor, whole: Expr) -> str:
             case Position(axis) | Mapped(axis):
                 return tensor.axes[tensor.root[axis]].name
             case Load(producer, indices):
-                is_indexed = indices and (op.kind is OpKind.COMPUTE or expr.is_computed)
+                is_indexed = indices and (op.kind is OpKind.COMPUTE or op.update or expr.is_computed)
                 name = shortened(state[producer].name, 32)
                 return f"{name}[{', '.join(text(_as_written(x)) for x in indices)}]" if is_indexed else name
+            case Current(output, indices):
+                name = shortened(state[op.outputs[output]].name, 32)
+                return f"{name}[{', '.join(text(_as_written(x)) for x in indices)}]"
             case Reduced():
                 axes = [axis.name for axis in tensor.domain(tensor.root) if axis.is_reduction]
                 over = f" over {', '.join(axes)}" if axes else ""
@@ -146,9 +177,10 @@ def formula(state: State, tensor: Tensor) -> str:
 def _indexed_loads(state: State, reader: Tensor, producer: TensorId | None = None) -> list[Load]:
     """The loads whose indices are worth writing out. A view's transforms already show its indices."""
     op = reader.op
-    if op is None or op.kind not in (OpKind.COMPUTE, OpKind.POINTWISE, OpKind.REDUCTION):
+    if op is None or op.kind not in (OpKind.COMPUTE, OpKind.POINTWISE, OpKind.REDUCTION, OpKind.ORDERED):
         return []
-    loads = [load for load in op.loads if producer in (None, load.tensor)]
+    written = find(Load, *op.update.expressions) if op.update else op.loads
+    loads = [load for load in written if producer in (None, load.tensor)]
     is_stage = op.kind is OpKind.COMPUTE  # where a constant index, even 0, is the author's own
     return loads if any(computed_axes(state, x) if is_stage else x.is_computed for x in loads) else []
 

@@ -30,6 +30,7 @@ from workbench.arith.expr import (
     call,
     conjuncts,
     find,
+    rewrite,
     substitute,
     walk,
 )
@@ -38,9 +39,10 @@ from workbench.arith.prover import is_static
 from workbench.arith.simplify import simplify
 from workbench.arith.worst_case import WorstCase, worst_case
 from workbench.diagnostics import Error, Kind, plural, refusal
+from workbench.ids import AxisId
 from workbench.ir.addressing import Addressing
 from workbench.ir.domain import IterDomain, ParallelType
-from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, clamped
+from workbench.ir.op import BoundsCheck, Current, Load, OutOfBoundsMode, Update, clamped
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Split
@@ -105,6 +107,8 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
     found.repeats = path.repeats
     if consumer:
         _add_read(found, path, consumer.loads_of(tensor.id)[read])
+    elif update := path.stage.op.update:
+        _add_store(found, path, update)
     if setting.state.memory(tensor) is Memory.GLOBAL and setting.binding.packing(tensor):
         found.address = Addressing(tensor, setting.value).address(found.element)
     elif setting.state.memory(tensor) is Memory.GLOBAL:
@@ -116,6 +120,8 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
         tensor.placement and tensor.domains.is_allocation_transformed
     ):
         raise NeedsSizesError(f"they decide which part of its allocation domain {tensor.name} holds")
+    elif tensor.domains.unlooped:
+        raise NeedsSizesError(f"they decide how long the rows in the buffer of {tensor.name} are")
     elif tensor.placement and holds_whole_region(setting.state, setting.nest.stage_of[tensor.id]):
         found.address = _in_window(setting.window(setting.nest.stage_of[tensor.id]), tensor, found.element)
     else:
@@ -151,16 +157,44 @@ def _add_read(found: Derivation, path: Walk, load: Load) -> None:
             value = _bounded(found, value, axis, size, load.policy)
         element.append(ZERO if axis.is_broadcast else value)
         via = "broadcast" if axis.is_broadcast else "mapped" if is_in_step else "computed"
-        places = (getattr(part, "axis", None) for part in walk(index) if not part.children)
-        sources = tuple(path.stage.tensor.root[at] for at in places if at is not None)
-        found.axes.append(AxisIndex(axis, size, via, sources, raw, element[-1]))
+        found.axes.append(AxisIndex(axis, size, via, _sources(path, index), raw, element[-1]))
     found.element = tuple(element)
-    if load not in find(Load, *path.stage.op.values):  # an epilogue runs after the reduction's loops
-        over = {path.setting.variable(loop) for loop in path.stage.reduction_loops}
-        found.loops = [loop for loop in found.loops if loop.index not in over]
-        found.axes = [row for row in found.axes if over.isdisjoint(walk(row.raw))]
-        for tests in (found.predicates, found.dropped):
-            tests[:] = [each for each in tests if over.isdisjoint(walk(each.condition))]
+    # An epilogue runs after the reduction's loops, and an update reads what it starts from before them.
+    if (load in find(Load, *path.stage.op.values)) == bool(path.stage.op.update):
+        _leave_out(found, {path.setting.variable(loop) for loop in path.stage.reduction_loops})
+    else:
+        _leave_out(found, {loop.index for loop in path.copying.values()})
+
+
+def _leave_out(found: Derivation, over: set[Expr]) -> None:
+    """Drop the loops with these indices, which do not enclose the access, and all that depends on them."""
+    found.loops = [loop for loop in found.loops if loop.index not in over]
+    found.axes = [row for row in found.axes if over.isdisjoint(walk(row.raw))]
+    for tests in (found.predicates, found.dropped):
+        tests[:] = [each for each in tests if over.isdisjoint(walk(each.condition))]
+
+
+def _add_store(found: Derivation, path: Walk, update: Update) -> None:
+    """The element that one step of an update stores."""
+    tensor, outputs, element = found.tensor, path.stage.op.outputs, list(found.element)
+    _leave_out(found, {loop.index for loop in path.copying.values()})
+
+    def as_load(part: Expr) -> Expr:
+        return Load(outputs[part.output], part.indices, part.dtype) if isinstance(part, Current) else part
+
+    for place, axis in enumerate(tensor.domain(tensor.visible)):
+        if axis.id in tensor.domains.unlooped:
+            index, size = rewrite(update.target.indices[place], as_load), path.setting.value(axis.size)
+            raw = path.in_loop_indices(index)
+            element[place] = _bounded(found, simplify(raw), axis, size, OutOfBoundsMode.ERROR)
+            found.axes.append(AxisIndex(axis, size, "computed", _sources(path, index), raw, element[place]))
+    found.element = tuple(element)
+
+
+def _sources(path: Walk, index: Expr) -> tuple[AxisId, ...]:
+    """The root axes that an index is computed from."""
+    places = (getattr(part, "axis", None) for part in walk(index) if not part.children)
+    return tuple(path.stage.tensor.root[at] for at in places if at is not None)
 
 
 def _add_guards(found: Derivation, path: Walk, load: Load) -> None:
@@ -307,6 +341,12 @@ def _notes(found: Derivation, path: Walk) -> Iterator[str]:
     name = (found.consumer or tensor).name
     if stage.op.reducer and not found.consumer:
         yield f"{name} is a reduction: each point that passes adds one term, and the result is stored once."
+    if (update := stage.op.update) and not found.consumer:
+        skips = "" if update.condition == TRUE else " A step whose condition fails stores nothing."
+        yield f"This is where one step stores, after all of {name} has been given its starting values.{skips}"
+    elif stage.op.ordered and not update:
+        along = ", ".join(axis.name for axis in stage.tensor.domain(stage.tensor.constrained))
+        yield f"The loops of {name} run twice: to gather whole rows along {along}, and to store the results."
     if found.repeats:
         axes = ", ".join(row.axis.name for row in found.repeats)
         yield f"{name} has no elements along {axes}, so each index there computes the same ones again."

@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from workbench.arith.expr import ONE, TRUE, ZERO, Const, Expr, IndexVar, Symbol, call, conjuncts, rewrite
+from workbench.arith.expr import ONE, TRUE, ZERO, Const, Expr, IndexVar, Symbol, Var, call, conjuncts, rewrite
 from workbench.arith.simplify import simplify
 from workbench.ids import AxisId
-from workbench.ir.domain import IterDomain
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.op import Mapped, OpKind, Position
 from workbench.ir.transforms import Additional, Merge, Resize, Sizes, Split, Transform
 from workbench.lower.derivation.model import AxisIndex, LoopVariable, Predicate
@@ -30,6 +30,9 @@ class Walk:
         self.window = setting.window(stage)
         self.indices = path.evaluate(variables, self.window.extents, given)
         found, starts = {x: self.indices[node].value for x, node in path.logical.items()}, self.window.starts
+        # An update copies its starting values in loops of its own, along the axes that have no other.
+        self.copying = {x: self._copy_loop(x, var) for x, var in stage.unlooped.items()}
+        found |= {axis: loop.index for axis, loop in self.copying.items()}
         self.logical = {x: simplify(found.get(x, ZERO) + starts.get(x, ZERO)) for x in stage.tensor.logical}
         self.element = tuple(self.logical[axis] for axis in stage.tensor.visible)
         self.root = root_indices(stage.tensor, self.logical, stage.sizes)
@@ -46,7 +49,12 @@ class Walk:
         """Nested stages may each have a loop of one parallel type. The one that is used stands for them."""
         stage, own = self.stage, dict(zip(self.stage.loops, self.stage.tensor.loop, strict=True))
         chosen = {loop.var.name: loop for loop in (*stage.attach_loops, *stage.loops, *stage.used_loops)}
-        return [self._variable(loop, own.get(loop, loop.axes[-1])) for loop in chosen.values()]
+        return [self._variable(loop, own.get(loop, loop.axes[-1])) for loop in chosen.values()] + [
+            *self.copying.values()
+        ]
+
+    def _copy_loop(self, axis: AxisId, var: Var) -> LoopVariable:
+        return self._variable(Loop(var, ParallelType.SERIAL, (axis,)), axis)
 
     def _variable(self, loop: Loop, axis: AxisId) -> LoopVariable:
         index, runs_as = self.setting.variable(loop), self.setting.space.promotion.promoted(axis)
@@ -65,7 +73,7 @@ class Walk:
         yield from (
             self.row(x, index, self.window.extents) for x, index in self.indices.items() if index.step
         )
-        for axis in tensor.logical:
+        for axis in tensor.domains.looped(tensor.logical):
             node, value = stage.index_map.logical.get(axis), self.logical[axis]
             size, sources = stage.sizes.extent(axis), (node.axis,) if node else ()
             inside = self.indices[node].value if node else ZERO

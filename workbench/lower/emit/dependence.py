@@ -107,8 +107,13 @@ class Read:
         first_only = predicates[self.producer].write[self.plan.state.memory(self.tensor)].first_only
         threads = predicates[self.reader].compute
         is_first = [call("eq", threads.index(p), 0) for p in shared_types if p in first_only]
+        if self.producer.op.update:  # any of the threads that share its steps may have stored the element
+            steps = (loop for loop in self.producer.reduction_loops if loop in self.producer.used_loops)
+            is_first += [FALSE for loop in steps if loop.parallel in shared_types]
         if self.producer.region:
             return [*self._region_goals(self.producer.region, writer, shared_types), *is_first]
+        axes = dict(zip(self.producer.tensor.visible, self.element, strict=True))
+        writer = {**writer, **{var: axes[axis] for axis, var in self.producer.unlooped.items()}}
         pairs = zip(self.producer.element, self.element, strict=True)
         goals = [call("eq", substitute(computed, writer), wanted) for computed, wanted in pairs]
         goals += [test for var, index in writer.items() for test in within(index, var.extent)]

@@ -8,6 +8,7 @@ from workbench.arith.simplify import simplify
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
 from workbench.lower.emit.dependence import SyncScope
+from workbench.lower.emit.ordered import lower_ordered
 from workbench.lower.emit.reductions import Reduction
 from workbench.lower.emit.values import BodyLowering, Findings
 from workbench.lower.plan.loop_nest import LoopNode
@@ -38,6 +39,11 @@ class Emitter:
         for storage in storages:
             if storage.buffer.memory is not Memory.GLOBAL:
                 self._before[nest.anchor(stage, storage.depth)].append(kir.Allocate(storage.buffer))
+        if stage.op.ordered:
+            parts = lower_ordered(plan, stage, self._findings)
+            self._before[nest.anchor(stage, parts.depth)] += parts.before
+            self._after[nest.anchor(stage, parts.depth)] += parts.after
+            return parts.inside
         body = BodyLowering(plan, stage, self._findings, stage.op.values, stage.compute_predicate)
         if stage.op.reducer:
             reduction = Reduction(plan, stage, stage.op.reducer, self._findings)

@@ -75,7 +75,8 @@ def find_writer(read: Read) -> tuple[Writer, SyncScope, Diagnostic | None]:
 
 def _unmapped(read: Read, reach: SyncScope) -> Diagnostic | None:
     """Apply nvFuser's rule, which is stricter than the proof: loops of one type must be mapped."""
-    if read.reader.op.kind is OpKind.COMPUTE or read.producer.attach_loops or read.reader.attach_loops:
+    is_exempt = read.reader.op.kind in (OpKind.COMPUTE, OpKind.ORDERED)
+    if is_exempt or read.producer.attach_loops or read.reader.attach_loops:
         return None
     state, space = read.plan.state, read.plan.space
     theirs = {loop.parallel: loop for loop in read.reader.used_loops}

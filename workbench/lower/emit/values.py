@@ -25,7 +25,7 @@ from workbench.arith.expr import (
 from workbench.arith.printer import repeated_parts
 from workbench.diagnostics import Diagnostic, Kind
 from workbench.ids import TensorId
-from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, clamped
+from workbench.ir.op import BoundsCheck, Current, Load, OutOfBoundsMode, clamped
 from workbench.ir.tensor import Tensor
 from workbench.lower.binding import dense_strides, offset
 from workbench.lower.emit.dependence import Read, SyncScope
@@ -51,25 +51,51 @@ class Findings:
     scalars: dict[Symbol, Symbol] = field(default_factory=dict)  # from the user's name to the kernel's
 
 
+def _reads(expr: Expr) -> bool:
+    return bool(find(Load, expr) or find(Current, expr))
+
+
 class BodyLowering:
     """Lowers some formulas of a stage, which are evaluated wherever `guard` holds.
 
     The result is `values`, and the `statements` that must run first. Those test the indices that come from
     data, and keep in a register each long part that is used more than once.
+
+    With `is_step`, the formulas are those of one step of an update.
     """
 
     def __init__(
-        self, plan: Plan, stage: Stage, findings: Findings, formulas: Sequence[Expr], guard: Expr
+        self,
+        plan: Plan,
+        stage: Stage,
+        findings: Findings,
+        formulas: Sequence[Expr],
+        guard: Expr,
+        is_step: bool = False,
     ) -> None:
         self._plan, self._stage, self._findings, self._entry = plan, stage, findings, guard
+        self._is_step, tensor = is_step, stage.tensor
+        # The axes by which a failure says where it happened.
+        self._point = tensor.domain(tensor.domains.looped(tensor.logical) if is_step else tensor.visible)
         self._known = KnownIndices(plan.space, {} if stage.attach_loops else stage.indices)
-        parts = (part for part in repeated_parts(formulas, _LONGEST_REPEAT) if find(Load, part))
+        parts = (part for part in repeated_parts(formulas, _LONGEST_REPEAT) if _reads(part))
         self._parts = {part: number for number, part in enumerate(parts)}
         self._kept: dict[Expr, list[tuple[set[Expr], Expr]]] = {}  # each part's values, by their guards
         self._certain: dict[Expr, frozenset[Expr]] = {}
         self._done: dict[tuple[Expr, Expr], Expr] = {}
         self.statements: list[Statement] = []
         self.values = tuple(self._value(formula, guard) for formula in formulas)
+
+    def target(self, target: Current) -> list[Expr] | None:
+        """The element that a step stores, if there is one. An index from data is kept in a register."""
+        element = self._own_element(target, self._entry, writes=True)
+        return element and [x if prover.is_static(x) else self._register(x, "index") for x in element]
+
+    def _register(self, value: Expr, suffix: str) -> Cell:
+        id_ = self._stage.tensor.id
+        cell = Cell(self._plan.names.temporary(self._plan.storage[id_].buffer, suffix, value.dtype), ZERO)
+        self.statements += [Allocate(cell.buffer), Store((cell,), (value,), id_)]
+        return cell
 
     def _value(self, expr: Expr, guard: Expr) -> Expr:
         # What is evaluated whichever way each `where` goes comes first, so that its sides can share it.
@@ -95,12 +121,8 @@ class BodyLowering:
         return next((value for tests, value in kept if tests.issubset(conjuncts(guard))), None)
 
     def _keep(self, part: Expr, guard: Expr) -> None:
-        value, id_ = self._lower(part, guard), self._stage.tensor.id
-        if not prover.is_static(value):
-            cell = Cell(self._plan.names.temporary(self._plan.storage[id_].buffer, "part", value.dtype), ZERO)
-            masked = self._only_under(guard, value, const(0, value.dtype))
-            self.statements += [Allocate(cell.buffer), Store((cell,), (masked,), id_)]
-            value = cell
+        if not prover.is_static(value := self._lower(part, guard)):
+            value = self._register(self._only_under(guard, value, const(0, value.dtype)), "part")
         self._kept.setdefault(part, []).append((set(conjuncts(guard)), value))
 
     def _only_under(self, guard: Expr, value: Expr, otherwise: Expr) -> Expr:
@@ -112,6 +134,12 @@ class BodyLowering:
     def _lower(self, expr: Expr, guard: Expr) -> Expr:
         if isinstance(expr, Load):
             return self._load(expr, guard)
+        if isinstance(expr, Current):
+            element, storage = (
+                self._own_element(expr, guard),
+                self._plan.storage[self._stage.op.outputs[expr.output]],
+            )
+            return const(0, expr.dtype) if element is None else storage.cell_at(element)
         if isinstance(expr, BoundsCheck):
             return self._checked(expr, guard)
         if isinstance(expr, Call) and expr.function == "where":
@@ -129,6 +157,18 @@ class BodyLowering:
                 self._findings.scalars[leaf] = Symbol(self._plan.names.new(leaf.name), leaf.dtype)
             return self._findings.scalars[leaf]
         return leaf
+
+    def _own_element(self, read: Current, guard: Expr, writes: bool = False) -> list[Expr] | None:
+        """The indices of an access to the update's own result, which are in range even if a test fails."""
+        tensor, element = self._stage.tensors[read.output], list(self._stage.element)
+        for axis, size in enumerate(self._plan.binding.shape(tensor)):
+            if tensor.visible[axis] in tensor.constrained:
+                index = prover.simplified_if_static(self._value(read.indices[axis], guard))
+                site = Site(read, read.indices[axis], tensor.name, axis, size)
+                if (bounded := self._bounded(site, index, guard, writes)) is None:
+                    return None
+                element[axis] = bounded[0] if bounded[1] == TRUE else clamped(index, Const(size))
+        return element
 
     def _checked(self, read: BoundsCheck, guard: Expr) -> Expr:
         size = self._plan.binding.evaluate(read.size)
@@ -177,7 +217,9 @@ class BodyLowering:
         scopes[edge] = max(scopes.get(edge, scope), scope)
         return writer
 
-    def _bounded(self, site: Site, index: Expr, guard: Expr) -> tuple[Expr, Expr] | None:
+    def _bounded(
+        self, site: Site, index: Expr, guard: Expr, writes: bool = False
+    ) -> tuple[Expr, Expr] | None:
         """The index to read at and the predicate of the read, or None if it is sure to be out of bounds."""
         tests, premise = within(index, site.size), all_of(filter(prover.is_static, conjuncts(guard)))
         if prover.is_static(index) and not prover.unproven(premise, tests):
@@ -195,11 +237,13 @@ class BodyLowering:
             if prover.counterexample(premise, tests) is None or prover.is_never(premise):
                 return index, TRUE
             if prover.is_static(guard):
-                self._findings.problems.append(self._refusal(site, index, prover.witness(premise, tests)))
+                self._findings.problems.append(
+                    self._refusal(site, index, prover.witness(premise, tests), writes)
+                )
                 return None
-        failures, failure = self._findings.failures, self._failure(site)
+        failures, failure = self._findings.failures, self._failure(site, writes)
         holds = self._only_under(guard, test, TRUE)
-        element = offset(self._stage.element, dense_strides(failure.shape))
+        element = offset([self._stage.logical[axis.id] for axis in self._point], dense_strides(failure.shape))
         tensor = self._stage.tensor.id
         self.statements.append(Require(holds, len(failures), tensor, index, element, failure.is_trusted))
         failures.append(failure)
@@ -207,24 +251,29 @@ class BodyLowering:
             return index, TRUE
         return (index, test) if prover.is_static(index) else (nearest, TRUE)
 
-    def _failure(self, site: Site) -> Failure:
+    def _failure(self, site: Site, writes: bool) -> Failure:
         reader, read, binding = self._stage.tensor, site.read, self._plan.binding
         tensors = (reader.id, read.tensor) if isinstance(read, Load) else (reader.id,)
         if isinstance(read, Load):
             fixes = tuple(OutOfBounds(reader.id, policy, read.tensor) for policy in _SAFE_POLICIES)
         else:
-            fixes = choices(self._plan.state, reader, read, _SAFE_POLICIES)
+            fixes = (
+                () if isinstance(read, Current) else choices(self._plan.state, reader, read, _SAFE_POLICIES)
+            )
         is_promise = site.policy is OutOfBoundsMode.PROMISE
-        access = reader.name, binding.shape(reader), site.label, site.axis, site.size
-        return Failure(*access, is_promise, tensors, fixes, is_promise and not binding.tests_promises)
-
-    def _refusal(self, site: Site, index: Expr, point: prover.Point) -> Diagnostic:
-        failure, position = (
-            self._failure(site),
-            [prover.value_at(part, point) for part in self._stage.element],
+        shape = tuple(binding.evaluate(axis.size) for axis in self._point)
+        access, is_trusted = (
+            (reader.name, shape, site.label, site.axis, site.size),
+            is_promise and not binding.tests_promises,
         )
+        return Failure(*access, is_promise, tensors, fixes, is_trusted, self._is_step, writes)
+
+    def _refusal(self, site: Site, index: Expr, point: prover.Point, writes: bool) -> Diagnostic:
+        failure = self._failure(site, writes)
+        position = [prover.value_at(self._stage.logical[axis.id], point) for axis in self._point]
         message = failure.describe(prover.value_at(index, point), position)
-        message += f" Make {failure.reader} smaller, or clamp the index."
+        message += " Take fewer steps" if self._is_step else f" Make {failure.reader} smaller"
+        message += ", or clamp the index."
         if (as_int(site.index) or 0) < 0:
             message += " A negative index does not count from the end."
         return Diagnostic(Kind.OUT_OF_BOUNDS, message, failure.tensors, fixes=failure.fixes)

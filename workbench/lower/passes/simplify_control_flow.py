@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of, conjuncts, find
 from workbench.ir.domain import ParallelType
-from workbench.lower.kernel_ir import Allocate, Body, For, If, Statement, guarded, map_bodies
+from workbench.lower.kernel_ir import Allocate, Body, Cell, For, If, Statement, guarded, map_bodies
 
 
 def simplify_control_flow(body: Body, keep: Container[ParallelType] = ()) -> Body:
@@ -52,9 +52,12 @@ def _simplified(statement: Statement, keep: Container[ParallelType]) -> Body:
 
 
 def _predicates(body: Body) -> tuple[Expr, ...]:
-    """The conditions that all the work of a simplified body stands under."""
+    """The conditions that all the work of a simplified body stands under.
+
+    One that reads memory does not count: it may be safe, and may have its value, only where it stands.
+    """
     match [statement for statement in body if not isinstance(statement, Allocate)]:
-        case [If(condition, otherwise=())]:
+        case [If(condition, otherwise=())] if not find(Cell, condition):
             return conjuncts(condition)
     return ()
 

@@ -54,7 +54,7 @@ class Vectorizer:
             return (replace(loop, parallel=ParallelType.UNROLL, body=self.run(loop.body)),)
         if not rest and isinstance(first, kir.For):  # the loops inside it can as well run outside
             return self.run((replace(first, body=(replace(loop, body=first.body),)),))
-        if not rest and isinstance(first, kir.If):
+        if not rest and isinstance(first, kir.If) and not find(kir.Cell, first.condition):
             test = first.condition
             first, *rest = first.body
         if gather := self._gather(loop, test, (first, *rest)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import dropwhile
 
 from workbench.arith.expr import ZERO, Expr, Var, substitute
+from workbench.arith.prover import is_static
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import AxisId
@@ -38,15 +39,24 @@ class Allocation:
     written: Expr | None = None
     notes: tuple[str, ...] = ()  # where its layout is not the one that the schedule asks for
     addressing: Addressing | None = None  # for an allocation domain that strides cannot express
+    unlooped: tuple[int, ...] = ()  # beside `written`, the stride of each axis that an update has no loop for
 
     def cell(self, element: Sequence[Expr], writer: Mapping[Var, Expr] | None = None) -> Cell:
         """The cell that holds an element, which the iteration `writer` computed, or else the present one."""
         number = None if self.buffer.role is Role.INPUT else offset(element, dense_strides(self.buffer.shape))
         if self.written is not None:
-            return Cell(self.buffer, simplify(substitute(self.written, writer or {})), number)
+            within = offset(element, self.unlooped) if self.unlooped else ZERO
+            return Cell(self.buffer, simplify(substitute(self.written, writer or {}) + within), number)
         places = [dim.place(index) for dim, index in zip(self.dims, element, strict=True)]
         index = self.addressing.address(places) if self.addressing else offset(places, self.strides)
         return Cell(self.buffer, index, number)
+
+    def cell_at(self, element: Sequence[Expr]) -> Cell:
+        """As `cell`, for indices that may come from data, which the simplifier must not see into."""
+        pairs = enumerate(zip(element, self.buffer.shape, strict=True))
+        known = [x if is_static(x) else Var(f"any{axis}", max(size, 1)) for axis, (x, size) in pairs]
+        data = {var: x for var, x in zip(known, element, strict=True) if var != x}
+        return Cell(self.buffer, *(substitute(part, data) for part in self.cell(known).children))
 
 
 def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, names: Names) -> Allocation:
@@ -93,7 +103,11 @@ def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, nam
     sizes = [dimension.extent for dimension in layout]
     written = offset([dimension.index for dimension in layout], dense_strides(sizes))
     notes = () if is_exact or memory is Memory.LOCAL else (_order_not_kept(tensor),)
-    return Allocation(buffer(math.prod(sizes)), depth, written=written, notes=notes)
+    if not stage.unlooped:
+        return Allocation(buffer(math.prod(sizes)), depth, written=written, notes=notes)
+    row = [stage.unlooped[axis].extent if axis in stage.unlooped else 1 for axis in stage.tensor.visible]
+    cells, written = math.prod(sizes) * math.prod(row), written * math.prod(row)
+    return Allocation(buffer(cells), depth, written=written, notes=notes, unlooped=dense_strides(row))
 
 
 def spanned_loops(state: State, tensor: Tensor, nest: LoopNest) -> dict[AxisId, Var]:

@@ -30,6 +30,10 @@ class Extents:
             self._known[axis] = max(self.binding.evaluate(self._derive(axis)), 1)
         return self._known[axis]
 
+    def within(self, region: Mapping[AxisId, Expr]) -> "Extents":
+        """With other extents for some logical axes, and so for the loops that are made from them."""
+        return Extents(self._state, self.binding, {x: self.binding.evaluate(n) for x, n in region.items()})
+
     def extent(self, axis: AxisId) -> Expr:
         return Const(self[axis])
 
@@ -67,7 +71,6 @@ class SymbolicExtents(Extents):
         self._symbols, self._extents = symbols, dict[AxisId, Expr]()
 
     def within(self, region: Mapping[AxisId, Expr]) -> "SymbolicExtents":
-        """With other extents for some logical axes, and so for the loops that are made from them."""
         inside = SymbolicExtents(self._state, self.binding, self._symbols)
         inside._extents.update(region)
         return inside

@@ -11,8 +11,10 @@ from workbench.arith.expr import Var
 from workbench.arith.prover import volume
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import AxisId, TensorId
+from workbench.ir.constraints import check_collective_loops, check_update_loops
 from workbench.ir.domain import ParallelType
 from workbench.ir.limits import MOST_POINTS
+from workbench.ir.op import Sort
 from workbench.ir.state import State
 from workbench.ir.tensor import AttachPoint, Tensor
 from workbench.ir.transforms import Resize, Split, Tail
@@ -56,8 +58,9 @@ class _StageBuilder:
                 )
                 raise refusal(Kind.SIBLINGS_DIFFER, message, tensors=[first.id, other.id])
         point = first.placement
-        stage = self._attached(first, point) if point else self._stage(siblings, self._space.extents)
+        stage = self._attached(first, point) if point else self._stage(siblings, self._extents(siblings))
         _check_loops(stage)
+        _check_constraints(stage)
         _require_whole(self._state, stage)
         self.stages |= {tensor.id: stage for tensor in siblings}
 
@@ -65,7 +68,18 @@ class _StageBuilder:
         tensor = siblings[0]
         loops = tuple(self._loop(axis, extents) for axis in tensor.loop)
         path, notes = index_map(tensor, self._space, extents), tuple(_guarded_tails(tensor, extents))
-        return Stage(tuple(siblings), loops, path, extents, self._space.extents, notes=notes)
+        unlooped = {axis: Var(self._name(axis), extents[axis]) for axis in tensor.domains.unlooped}
+        return Stage(
+            tuple(siblings), loops, path, extents, self._space.extents, notes=notes, unlooped=unlooped
+        )
+
+    def _extents(self, siblings: Sequence[Tensor]) -> Extents:
+        """The loops of a topk run over the whole of its operand, since they read that before they write."""
+        extents, op = self._space.extents, siblings[0].op
+        if op is None or not isinstance(op.ordered, Sort) or siblings[0].root == siblings[0].logical:
+            return extents
+        at = op.ordered.axis
+        return extents.within({tensor.logical[at]: extents.extent(tensor.root[at]) for tensor in siblings})
 
     def _attached(self, tensor: Tensor, point: AttachPoint) -> Stage:
         require_placed_soundly(self._state, tensor)
@@ -113,6 +127,15 @@ def _guarded_tails(tensor: Tensor, extents: Extents) -> Iterator[str]:
         elif extents.last_tile(split) is None:
             reason = "the loop is shorter than one tile" if size < tile else "it would take terms twice"
             yield f"{opening}, not shifted inwards: {reason}."
+
+
+def _check_constraints(stage: Stage) -> None:
+    """Inlining can make a loop parallel through another tensor's axis, which no step sees."""
+    types = [loop.parallel for loop in stage.loops]
+    if stage.op.update:
+        check_update_loops(stage.tensor, types)
+    elif stage.op.ordered:
+        check_collective_loops(stage.tensor, types)
 
 
 def _parallel_type(members: Sequence[tuple[Tensor, int]]) -> ParallelType:

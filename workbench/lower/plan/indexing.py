@@ -140,7 +140,11 @@ def index_map(tensor: Tensor, space: AxisSpace, extents: Extents) -> IndexMap:
     ahead = _bypassed_transforms(tensor, extents)
     made = {axis for transform in ahead for axis in transform.outputs}
     starts = dict.fromkeys((*tensor.logical, *(axis for transform in ahead for axis in transform.inputs)))
-    goals = [x for x in starts if x not in made and not tensor.axes[x].is_broadcast and extents[x] > 1]
+    goals = [
+        x
+        for x in tensor.domains.looped(starts)
+        if x not in made and not tensor.axes[x].is_broadcast and extents[x] > 1
+    ]
     search = _PathSearch(tensor, space, extents)
     logical = search.reach(goals)
     for transform in ahead:

@@ -109,7 +109,7 @@ class LoopNest:
             is_complete = not any(loop.parallel.is_launch for loop in stage.reduction_loops) and all(
                 is_own_accumulator(state, tensor) for tensor in stage.tensors
             )
-            needs_all = consumer.op.reducer or any(loop in consumer.used_loops for loop in late)
+            needs_all = not consumer.op.is_elementwise or any(loop in consumer.used_loops for loop in late)
             if (reducing and not is_complete) or (late and needs_all):
                 reason = "would run inside a reduction's loop, before its result is complete"
                 raise _unsortable([stage, consumer], f"{consumer.tensor.name} {reason}")
@@ -119,7 +119,8 @@ class LoopNest:
 def is_own_accumulator(state: State, tensor: Tensor) -> bool:
     """Whether a reduction's partial results can be kept where its result will be."""
     # A window that slides holds finished results, which a fresh start would wipe.
-    is_plain = not (tensor.dtype.is_half or tensor.stored_at or (tensor.op and tensor.op.epilogue))
+    is_finished = tensor.op and (tensor.op.epilogue or tensor.op.ordered)
+    is_plain = not (tensor.dtype.is_half or tensor.stored_at or is_finished)
     return state.memory(tensor) is Memory.LOCAL and is_plain
 
 

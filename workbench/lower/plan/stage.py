@@ -1,7 +1,7 @@
 """A stage is an op with its loops: the element at each point of them, and the predicates that guard it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from workbench.arith.expr import ZERO, Const, Expr, Symbol, Var, all_of, call, const, find, rewrite
@@ -9,7 +9,7 @@ from workbench.arith.prover import simplified_if_static
 from workbench.arith.simplify import simplify
 from workbench.ids import AxisId
 from workbench.ir.domain import ParallelType
-from workbench.ir.op import Load, Mapped, Op, Position
+from workbench.ir.op import Load, Mapped, Op, Position, Sort
 from workbench.ir.tensor import Tensor
 from workbench.lower.plan.axis_space import Extents
 from workbench.lower.plan.indexing import DerivedIndex, IndexMap, IndexNode, root_indices, within
@@ -46,6 +46,7 @@ class Stage:
     region: Region | None = None
     spread_over: tuple[Loop, ...] = ()  # the block and thread loops among those that every reader uses
     notes: tuple[str, ...] = ()  # where it does something other than the schedule says
+    unlooped: Mapping[AxisId, Var] = field(default_factory=dict)  # an update first copies along these axes
 
     @property
     def tensor(self) -> Tensor:
@@ -97,7 +98,7 @@ class Stage:
     def logical(self) -> Mapping[AxisId, Expr]:
         """The index along each logical axis."""
         found = {axis: self.indices[node].value for axis, node in self.index_map.logical.items()}
-        starts = self.region_starts
+        found, starts = found | dict(self.unlooped), self.region_starts
         return {x: simplify(found.get(x, ZERO) + starts.get(x, ZERO)) for x in self.tensor.logical}
 
     @property
@@ -121,7 +122,8 @@ class Stage:
     @cached_property
     def compute_predicate(self) -> Expr:
         """The condition under which the body is evaluated. For a reduction, that is once for each term."""
-        tests = [*self._split_predicates.values(), *self._in_range(self.tensor.logical)]
+        axes = self.tensor.root if isinstance(self.op.ordered, Sort) else self.tensor.logical
+        tests = [*self._split_predicates.values(), *self._in_range(axes)]
         # An rfactor leaves its splits between the root and the logical domain. A pad tests its own reads.
         for transform in (t for t in self.tensor.history(self.tensor.logical) if t.only_regroups):
             tests += transform.predicates([self._root[x] for x in transform.inputs], self.sizes).values()
@@ -131,7 +133,8 @@ class Stage:
     def _in_range(self, axes: Sequence[AxisId]) -> Iterator[Expr]:
         """The conditions that the indices along these axes are in the tensor, and in its region."""
         for axis in self.tensor.domain(axes):
-            yield from within(self.logical[axis.id], self.sizes.binding.evaluate(axis.extent))
+            index = self.logical[axis.id] if axis.id in self.logical else self._root[axis.id]
+            yield from within(index, self.sizes.binding.evaluate(axis.extent))
         if self.region:
             yield self.region.computes(self.element)
 

@@ -96,7 +96,7 @@ def thread_predicates(state: State, nest: LoopNest, launch: Launch) -> dict[Stag
             Memory.LOCAL: needed | set(THREAD_TYPES),
             Memory.SHARED: needed & set(BLOCK_TYPES),
             # Inside a loop, writing the same value again is cheaper than waiting for one writer.
-            Memory.GLOBAL: needed & enclosing,
+            Memory.GLOBAL: set() if stage.op.update else needed & enclosing,
         }
         memories = dict.fromkeys(state.memory(tensor) for tensor in stage.tensors)
         result = {memory: _predicate(launch, stage.result_loops, everyone[memory]) for memory in memories}

@@ -60,7 +60,9 @@ def accesses(state: State, tensor: Tensor, readers: Iterable[Stage], binding: Bi
 
 def _guarded_loads(stage: Stage) -> Iterator[tuple[Load, Expr]]:
     """Each load of a stage, with the conditions on its loops that hold wherever the load is evaluated."""
-    pending = [(value, stage.compute_predicate) for value in stage.op.values]
+    terms = stage.op.expressions if stage.op.update else stage.op.values
+    pending = [(value, stage.compute_predicate) for value in terms]
+    pending += [(value, stage.write_predicate) for value in stage.op.values if stage.op.update]
     pending += [(stage.op.epilogue, stage.write_predicate)] if stage.op.epilogue else []
     seen = set[tuple[Expr, Expr]]()
     for expr, guard in pending:  # which grows
@@ -142,7 +144,7 @@ class RegionInference:
         # Loops that were propagated into a reshape run over its operand's axes, which have no region.
         is_whole = not set(tensor.history(tensor.logical)) <= set(tensor.history(tensor.loop))
         for axis, size in enumerate(self._binding.stored_shape(tensor)):
-            if is_whole:
+            if is_whole or tensor.visible[axis] in tensor.constrained:
                 yield Span(ZERO, size, 0, size - 1)
             else:
                 yield self._rounded(axis, span(self._reads(axis), self._fixed, size), size)
@@ -177,7 +179,8 @@ class RegionInference:
         first, *others = (conjuncts(access.premise) for access in self._accesses)
         tests = [t for t in first if variables_of(t) <= self._fixed and all(t in other for other in others)]
         for axis, box in enumerate(spans):
-            tests += narrowing_predicates(axis, box, self._reads(axis), self._fixed, warm_up)
+            if self._tensor.visible[axis] not in self._tensor.constrained:
+                tests += narrowing_predicates(axis, box, self._reads(axis), self._fixed, warm_up)
         return Region(tuple(spans), dims, all_of(tests), warm_up=warm_up)
 
     def _sliding(self, spans: Sequence[Span]) -> Region | None:

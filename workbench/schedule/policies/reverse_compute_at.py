@@ -156,10 +156,9 @@ class ReverseComputeAt(Composite):
 
 def plain_loops(tensor: Tensor) -> list[Step]:
     """The steps that leave it one serial loop for each axis."""
-    steps: list[Step] = (
-        [loops.SetLoops(tensor.id, (), tensor.logical)] if tensor.loop != tensor.logical else []
-    )
-    axes = enumerate(tensor.domain(tensor.logical))
+    plain = tensor.domains.looped(tensor.logical)
+    steps: list[Step] = [loops.SetLoops(tensor.id, (), plain)] if tensor.loop != plain else []
+    axes = enumerate(tensor.domain(plain))
     serial = ParallelType.SERIAL
     return steps + [
         loops.Parallelize(tensor.id, at, serial) for at, axis in axes if axis.parallel is not serial

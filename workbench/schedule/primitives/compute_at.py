@@ -222,6 +222,10 @@ def _require_placeable(state: State, tensor: Tensor, point: AttachPoint) -> None
     if not reason and reducing and any(load.tensor == tensor.id for load in late):
         reason = f"{consumer.name} reads it after its reduction, whose loops start at axis {reducing[0]}"
         fixes.append(ComputeAt(tensor.id, consumer.id, reducing[0]))
+    starts = find(Load, *consumer.op.values) if consumer.op and consumer.op.update else []
+    if not reason and reducing and any(load.tensor == tensor.id for load in starts):
+        reason = f"{consumer.name} starts from it, before the loops of its update, from axis {reducing[0]} on"
+        fixes.append(ComputeAt(tensor.id, consumer.id, reducing[0]))
     if reason:
         message = f"Cannot compute {tensor.name} at position {point.position} of {consumer.name}: {reason}."
         raise refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=culprits, fixes=fixes)

@@ -13,7 +13,7 @@ from workbench.ids import TensorId
 from workbench.ir.domain import AxisKind
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import BoundsCheck, Load, OutOfBoundsMode, with_policy
-from workbench.ir.python_syntax import TensorRef, format_argument, format_parameters
+from workbench.ir.python_syntax import TensorRef, format_argument, format_parameters, format_update
 from workbench.ir.state import State
 from workbench.ir.step import Outcome, Step, TensorStep
 from workbench.ir.strides import ArrayLayout
@@ -265,6 +265,8 @@ class Define(TensorStep):
             shape, formula = self.arguments[:2]
             indices = format_parameters(len(shape), formula, partial(format_argument, state))
             arguments[1] = f"lambda {indices}: {arguments[1]}"
+        if self.operator == "update":
+            arguments = format_update(state, *self.arguments)
         arguments += [f"{key}={format_argument(state, value)}" for key, value in self.options]
         owner = "f" if self.operator in ("full", "iota") else "wb"
         return f"{owner}.{self.operator}({', '.join(arguments)})"
@@ -361,8 +363,7 @@ class OutOfBounds(Step):
                 done[expr] = new
             return done[expr]
 
-        epilogue = reader.op.epilogue and visit(reader.op.epilogue)
-        op = replace(reader.op, values=tuple(map(visit, reader.op.values)), epilogue=epilogue)
+        op = reader.op.changed(visit)
         return state.with_tensors(*(replace(state[output], op=op) for output in op.outputs))
 
     def _chosen(self, state: State, reader: Tensor) -> list[Load | BoundsCheck]:

@@ -287,7 +287,7 @@ class SetLoops(Step):
                 raise _malformed(old, "an axis does not have the extent of the one that it stands for")
             editor.update(axis, twin=twin)
         new = editor.finish(old, self.loop)
-        if not new.domains.is_domain(new.loop):
+        if not new.domains.is_domain((*new.loop, *new.domains.unlooped)):
             raise _malformed(old, "they would not cover each of its elements once")
         if shared := shared_loops(state, old):
             before, after = recipes(old), recipes(new)

@@ -181,12 +181,16 @@ class CacheWrite(TensorStep):
             raise _cannot("cache the writes of", tensor, "it is an input. Use cache_read")
         if tensor.siblings:
             raise _cannot("cache the writes of", tensor, "it has siblings. Use cache_before")
+        if tensor.op.ordered and not self.keep_loops:
+            reason = f"its {tensor.op.name} needs its own axes. Use cache_before"
+            raise _cannot("cache the writes of", tensor, reason, CacheBefore(tensor.id))
         action = f"cache the writes of {tensor.name}"
         require_uninlined(state, action, (tensor.id, *tensor.producers))
         stage = copies.new_stage(state, tensor, self.memory, self.keep_loops).with_storage(memory=self.memory)
         if self.keep_loops:
             domains = TensorDomain(tensor.axes, tensor.root, tensor.logical, tensor.loop, tensor.transforms)
             domains = domains.pruned()
+            domains = replace(domains, unlooped=tensor.domains.unlooped)
             cache = stage.redefined(replace(tensor.op, outputs=(stage.id,)), domains)
             load = aligned(cache)
         else:

@@ -121,7 +121,9 @@ def _places(state: State, tensor: Tensor, producer: Tensor) -> list[int]:
     places = [index.axis for index in next(iter(reads)) if isinstance(index, ir.Mapped | ir.Position)]
     is_permutation = sorted(places) == list(range(len(tensor.root))) and len(places) == len(producer.shape)
     read, own_axes = producer.domain(producer.visible), tensor.domain(tensor.root[k] for k in places)
-    if tensor.op.reducer or tensor.history(tensor.logical):
+    if tensor.op.ordered:
+        reason = f"its {tensor.op.name} needs loops of its own"
+    elif tensor.op.reducer or tensor.history(tensor.logical):
         reason = f"it {'is a reduction' if tensor.op.reducer else 'reshapes its axes'}"
     elif len(reads) > 1 or not is_permutation:
         reason = f"it does not read each element of {producer.name} once, at its own indices in some order"
@@ -147,6 +149,8 @@ def _require_removable(state: State, tensor: Tensor) -> None:
         reason = "it is an input, so it has no formula"
     elif tensor.id in state.output_ids:
         reason = "it is an output, so it has to be stored"
+    elif tensor.op and tensor.op.ordered:
+        reason = f"no formula gives one element of its {tensor.op.name} alone. Use compute_at"
     elif tensor.siblings:
         reason = "it is computed together with its siblings. Use inline_at"
     elif not tensor.consumers:
@@ -244,14 +248,15 @@ def _substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tenso
     """
     op, substitution = consumer.op, _Substitution(state, producer, consumer)
     assert op
-    if not consumer.siblings:
+    if not (consumer.siblings or op.ordered):
         # The consumer's own reduction runs over axes that it has already, so it names none.
         own = _finished(op.epilogue, ir.Reduce(op.reducer, op.values[0], ())) if op.reducer else op.values[0]
         op, over = lifted(joined(substitution.into(own)), consumer.id, len(consumer.root))
     elif producer.op and producer.op.reducer:
         raise Tangled(f"{op.name} cannot take over another reduction")
     else:
-        op, over = replace(op, kind=ir.OpKind.COMPUTE, values=tuple(map(substitution.into, op.values))), ()
+        kind = op.kind if op.ordered else ir.OpKind.COMPUTE
+        op, over = replace(op.changed(substitution.into), kind=kind), ()
     editor = DomainEditor(state.next_axis, consumer)
     new = tuple(reduction_axes(editor, over))
     grown = replace(
@@ -262,7 +267,7 @@ def _substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tenso
         loop=(*consumer.loop, *new),
         allocation=consumer.allocation and (*consumer.allocation, *new),
     )
-    op = with_mapped(state, op, [editor.axes[axis].extent for axis in grown.root])
+    op = with_mapped(state, op, [None if x in grown.unlooped else editor.axes[x].extent for x in grown.root])
     return [consumer.redefined(op, grown), *(replace(state[sibling], op=op) for sibling in consumer.siblings)]
 
 

@@ -64,6 +64,8 @@ class RFactor(TensorStep):
         reductions, chosen = _reduction_loops(tensor), {tensor.loop_index(axis) for axis in self.axes}
         if tensor.op is None or not reductions:
             reason = "it is not a reduction"
+        elif tensor.op.ordered:
+            reason = f"the steps of its {tensor.op.name} are not terms that can be combined in any order"
         elif not chosen or not chosen.issubset(reductions):
             reason = f"only reduction axes can be factored out. Choose among {reductions}"
         elif len(chosen) == len(reductions):
@@ -219,6 +221,8 @@ class FactorStage(TensorStep):
         chosen, rank = [tensor.loop_index(axis) for axis in self.keep], len(tensor.visible)
         if tensor.op is None or not reductions:
             reason = "it is not a reduction"
+        elif tensor.op.ordered:
+            reason = f"the steps of its {tensor.op.name} are not terms that can be combined in any order"
         elif tensor.siblings or any(axis.is_broadcast for axis in tensor.domain(tensor.visible)):
             reason = f"it has {'siblings' if tensor.siblings else 'a broadcast axis'}. Use rfactor(axes)"
         elif not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(reductions):

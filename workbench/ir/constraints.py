@@ -1,0 +1,86 @@
+"""What an update, a scan or a sort allows its loops to be.
+
+The steps of an update are taken one after another, so their loops cannot run in parallel:
+
+>>> f = wb.Fusion()
+>>> x, r = f.input("x", (8,)), wb.reduce_axis((1, 8))
+>>> y = f.output(wb.update(x, lambda i: wb.store([r], x[r - 1] + x[r], over=r), name="y"))
+>>> y.parallelize(0, "TIDx")
+Traceback (most recent call last):
+workbench.diagnostics.Error: Axis 0 of y cannot be TIDx: it runs over the steps of an update, ...
+"""
+
+from collections.abc import Sequence
+
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.ids import AxisId
+from workbench.ir.domain import ParallelType
+from workbench.ir.op import Update
+from workbench.ir.tensor import Tensor
+from workbench.ir.transforms import Split, Tail
+
+
+def constrained_loops(tensor: Tensor) -> list[AxisId]:
+    """The loop axes that run, even in part, along the axis that the tensor scans or sorts."""
+    made = set(tensor.constrained)
+    for transform in tensor.transforms:
+        if not made.isdisjoint(transform.inputs):
+            made.update(transform.outputs)
+    return [axis for axis in tensor.loop if axis in made]
+
+
+def check_update_loops(tensor: Tensor, types: Sequence[ParallelType] | None = None) -> None:
+    """Refuse loops that would change what an update computes. `types` says how they really run."""
+    if not (update := tensor.op and tensor.op.update):
+        return
+    for split in tensor.history(tensor.loop):
+        if isinstance(split, Split) and split.tail is Tail.SHIFT_INWARDS:
+            message = f"The last tile of {tensor.name} cannot be shifted inwards: it would be updated twice."
+            raise refusal(Kind.CANNOT_SHIFT, f"{message} Guard the tail.", tensors=[tensor.id])
+    for place, axis in enumerate(tensor.domain(tensor.loop)):
+        parallel = types[place] if types else axis.parallel
+        if axis.is_reduction and not _may_run_as(update, parallel):
+            reason = f"it runs over the steps of {_an_op(tensor)}, and each must see what those before stored"
+            raise _refusal(tensor, place, f"cannot be {parallel}: {reason}. Use one of its other axes.")
+    if update.is_ordered and (place := _first_out_of_order(tensor)) is not None:
+        reason = f"the steps of {_an_op(tensor)} must keep their order"
+        raise _refusal(tensor, place, f"cannot go there: {reason}. Move only its other axes past them.")
+
+
+def check_collective_loops(tensor: Tensor, types: Sequence[ParallelType]) -> None:
+    """Refuse loops in which no block would hold a whole row of a scan or a sort, and only whole rows."""
+    assert tensor.op
+    for axis in constrained_loops(tensor):
+        place, along = tensor.loop.index(axis), f"runs along the axis of its {tensor.op.name}"
+        if types[place].is_block:
+            reason = f"it {along}, and one block must hold all of that"
+            raise _refusal(tensor, place, f"cannot be {types[place]}: {reason}. Use threads for it.")
+        merged = (x for made in tensor.history([axis], since=tensor.logical) for x in made.inputs)
+        if any(x in tensor.logical and x not in tensor.constrained for x in merged):
+            raise _refusal(tensor, place, f"{along}, and along another too. Do not merge the two.")
+
+
+def _may_run_as(update: Update, parallel: ParallelType) -> bool:
+    return parallel is not ParallelType.VECTORIZE and not (update.is_ordered and parallel.is_launch)
+
+
+def _first_out_of_order(tensor: Tensor) -> int | None:
+    """The place of a loop that keeps the reduction loops from going through the steps in order."""
+    steps = [(axis.id, place) for place, axis in enumerate(tensor.domain(tensor.loop)) if axis.is_reduction]
+    for transform in reversed(tensor.history(axis for axis, _ in steps)):
+        axes, count = [axis for axis, _ in steps], len(transform.outputs)
+        first = min(map(axes.index, transform.outputs))
+        if tuple(axes[first : first + count]) != transform.outputs:
+            return steps[first][1]
+        steps[first : first + count] = [(axis, steps[first][1]) for axis in transform.inputs]
+    wanted = (axis for axis in tensor.logical if axis not in tensor.visible)
+    return next((place for (axis, place), right in zip(steps, wanted, strict=True) if axis != right), None)
+
+
+def _an_op(tensor: Tensor) -> str:
+    return "a scatter" if tensor.op and tensor.op.name == "scatter" else "an update"
+
+
+def _refusal(tensor: Tensor, place: int, rest: str) -> Error:
+    message = f"Axis {place} of {tensor.name} {rest}"
+    return refusal(Kind.ORDERED_AXIS, message, tensors=[tensor.id], axes=[tensor.loop[place]])
