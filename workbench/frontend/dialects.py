@@ -29,9 +29,9 @@ def apart_from_logs(whole: Sequence[Region]) -> tuple[list[Region], Logs | None]
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
     """Those of every dialect but the logs."""
     if has_sign(regions, signs.STARTS_CPP_FUSION, signs.CHANGES_CPP_FUSION):
-        from workbench.frontend import cpp
+        from workbench.frontend.nvfuser.cpp import locating
 
-        yield from cpp.programs(regions)
+        yield from locating.programs(regions)
     if has_sign(regions, signs.FUSION_DEFINITION):
         from workbench.frontend.nvfuser import python
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Const, Expr, Number, find
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.cpp.values import OfFusion
+from workbench.frontend.interp.cpp.values import OfFusion
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.limits import LIMITS
 from workbench.ir.op import OutOfBoundsMode, Reducer

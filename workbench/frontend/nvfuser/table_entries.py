@@ -7,7 +7,7 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from workbench.arith.expr import Const, Expr, const
-from workbench.frontend.cpp.context import Context
+from workbench.frontend.nvfuser.context import Context
 from workbench.ir.step import STEP_TYPES
 from workbench.ir_text import rows
 from workbench.ir_text.op_table import plain_calls

@@ -11,7 +11,7 @@ from numbers import Integral
 from typing import Any
 
 from workbench.diagnostics import Error, Kind, refusal, shown
-from workbench.frontend.cpp import outline, syntax
+from workbench.frontend.interp.cpp.source import outline, syntax
 from workbench.frontend.interp.python import parsing
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.text.markup import Region

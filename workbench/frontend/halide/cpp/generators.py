@@ -4,81 +4,73 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench.arith.dtypes import DType
-from workbench.frontend.cpp.syntax import Syntax
-from workbench.frontend.cpp.values import Braces, Place
-from workbench.frontend.halide import library, operands
-from workbench.frontend.halide.cpp.classes import ClassReader
-from workbench.frontend.halide.cpp.types import template_parts
-from workbench.frontend.halide.generating import Interface
+from workbench.frontend.halide import operands
+from workbench.frontend.halide.language import Func
 from workbench.frontend.halide.library.expressions import given_name
-from workbench.frontend.halide.model import Model
-from workbench.frontend.interp.values import Unknown, check_length, not_understood
+from workbench.frontend.interp.cpp import program
+from workbench.frontend.interp.cpp.functions import template_names
+from workbench.frontend.interp.cpp.source.outline import Passage, statements
+from workbench.frontend.interp.cpp.types import template_parts
+from workbench.frontend.interp.cpp.values import Vector
+from workbench.frontend.interp.values import check_length, not_understood
 
-_MEMBERS = ("Input", "Output", "GeneratorParam", "ScheduleParam")
+if TYPE_CHECKING:
+    from workbench.frontend.halide.cpp.dialect import Halide
+
+GENERATOR = re.compile(
+    r"(?:template\s*<(?P<parameters>[^;{}]*)>\s*)?(?:class|struct)\s+(?P<name>\w+)[^;{]{0,300}\bGenerator\s*<"
+)
+MEMBERS = ("Input", "Output", "GeneratorParam", "ScheduleParam")
+_METHODS = ("configure", "generate", "build", "schedule")
 
 
-class GeneratorReader(ClassReader):
-    def __init__(self, m: Model) -> None:
-        super().__init__(m)
-        self.interface = Interface(m)
-        self._output_arrays: list[list[Any]] = []
+def follow(d: Halide, generator: Passage, items: Sequence[Passage]) -> None:
+    """A template takes the arguments with which it is first registered."""
+    cpp, found = d.cpp, GENERATOR.match(generator.bare)
+    name, parameters = (found["name"], found["parameters"] or "") if found else ("", "")
+    registration = re.compile(rf"HALIDE_REGISTER_GENERATOR\w*\(\s*{name}\s*<(.{{1,80}}?)>\s*,")
+    if given := next(filter(None, (registration.search(item.bare) for item in items)), None):
+        cpp.aliases.update(zip(template_names(parameters), template_parts(given[1]), strict=False))
+    outside = [item for item in items if item.header and item.header["name"].startswith(f"{name}::")]
+    members = [*statements(generator.body), *outside]
+    program.define(cpp, members, as_members=True)
+    program.execute(cpp, members)
+    cpp.scope.update({f"this->{key}": place for key, place in cpp.scope.maps[0].items()})
+    for wanted in _METHODS:
+        for method in members:
+            if method.header and method.header["name"].rpartition("::")[2] == wanted:
+                with cpp.scoped(cpp.scope):
+                    jump = program.execute_function(cpp, method)
+                if jump and isinstance(jump.value, Func):
+                    d.interface.outputs.append(jump.value)
+    d.interface.finish()
 
-    def is_type(self, name: str) -> bool:
-        return name in _MEMBERS or super().is_type(name)
 
-    def converted(self, value: Any, type_: str) -> Any:
-        if self.spelled(type_)[0] not in _MEMBERS:
-            return super().converted(value, type_)
-        return self.constructed(type_, value) if isinstance(value, Braces) else value
-
-    def constructed(self, type_: str, arguments: Sequence[Any]) -> Any:
-        role, held = self.spelled(type_)
-        if role not in _MEMBERS:
-            return super().constructed(type_, arguments)
-        name = given_name(tuple(arguments)) or role.lower()
-        rest = list(arguments[1:])
-        if role.endswith("Param"):
-            given = self.recording.given(name)
-            return self.converted(rest[0] if given is None and rest else given, held)
-        if held.endswith("]"):
-            item, _, length = held[:-1].rpartition("[")
-            count = self.length([length]) if length else self.recording.given(f"{name}_size")
-            if not isinstance(count, int):
-                advice = f"Paste with {name}_size=… to give it."
-                raise not_understood(f"The build sets the length of {name}. {advice}", f"{name}_size")
-            names = [f"{name}_{at}" for at in range(check_length(count))]
-            made = [self.constructed(f"{role}<{item}>", [each, *rest]) for each in names]
-            self._output_arrays += [made] * (role == "Output")
-            return made
-        kind, template = self.spelled(held)
-        element, *rank = template_parts(template)
-        types = [x for x in operands.flat(rest) if isinstance(x, DType)]
-        if len(types) > 1:
-            raise operands.tuples()
-        dtype = self.dtype(kind) or self.dtype(element) or (types[0] if types else None)
-        numbers = [x for x in rest if isinstance(x, int | float)]
-        if self.dtype(kind) and role == "Input":
-            return self.interface.scalar(name, dtype or DType.INT32, numbers[0] if numbers else None)
-        if rank:
-            numbers = [int(rank[0][:2]) if rank[0].isdecimal() else self.lookup(rank[0])]
-        dimensions = (
-            0 if self.dtype(kind) else numbers[0] if numbers and isinstance(numbers[0], int) else None
-        )
-        return (self.interface.image if role == "Input" else self.interface.output)(name, dtype, dimensions)
-
-    def store(self, place: Place, value: Any, target: Syntax) -> None:
-        if self.spelled(place.type)[0] == "Output" or any(
-            place.holder is each for each in self._output_arrays
-        ):
-            value = self.interface.replace(place.value, library.call_function(self.m, "Func", [value]))
-        super().store(place, value, target)
-
-    def call_function(self, name: str, arguments: Sequence[Any], template: str) -> Any:
-        if re.fullmatch(r"add_(?:in|out)put", name):
-            return self.constructed(f"{name[4:].title()}<{template}>", arguments)
-        if name == "context":
-            return Unknown("it is the generator's context")
-        return super().call_function(name, arguments, template)
+def member(d: Halide, role: str, held: str, arguments: Sequence[Any]) -> Any:
+    """`Input<Buffer<float, 2>> x{"x"}` has the role `Input`, and holds a `Buffer<float, 2>`."""
+    cpp, name, rest = d.cpp, given_name(tuple(arguments)) or role.lower(), list(arguments[1:])
+    if role.endswith("Param"):
+        given = cpp.recording.given(name)
+        return d.converted(rest[0] if given is None and rest else given, held)
+    if held.endswith("]"):
+        item, _, length = held[:-1].rpartition("[")
+        count = cpp.lookup(length) if length else cpp.recording.given(f"{name}_size")
+        if not isinstance(count, int):
+            advice = f"Paste with {name}_size=… to give it."
+            raise not_understood(f"The build sets the length of {name}. {advice}", f"{name}_size")
+        names = [f"{name}_{at}" for at in range(check_length(count))]
+        return Vector((member(d, role, item, [each, *rest]) for each in names), f"{role}<{item}>")
+    kind, template = cpp.spelled(held)
+    element, *rank = template_parts(template)
+    types = [x for x in operands.flat(rest) if isinstance(x, DType)]
+    if len(types) > 1:
+        raise operands.tuples()
+    dtype = cpp.dtype(kind) or cpp.dtype(element) or (types[0] if types else None)
+    numbers = [cpp.lookup(rank[0])] if rank else [x for x in rest if isinstance(x, int | float)]
+    if cpp.dtype(kind) and role == "Input":
+        return d.interface.scalar(name, dtype or DType.INT32, numbers[0] if numbers else None)
+    dimensions = 0 if cpp.dtype(kind) else numbers[0] if numbers and isinstance(numbers[0], int) else None
+    return (d.interface.image if role == "Input" else d.interface.output)(name, dtype, dimensions)

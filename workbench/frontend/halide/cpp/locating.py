@@ -8,14 +8,20 @@ from dataclasses import replace
 from functools import partial
 
 from workbench.diagnostics import Diagnostic, Kind
-from workbench.frontend.cpp.damage import damage
-from workbench.frontend.cpp.locating import listing_of
-from workbench.frontend.cpp.outline import Passage, top_level
-from workbench.frontend.cpp.prose import RUNS, Piece, is_adjacent, is_quotation, pieces
-from workbench.frontend.cpp.running import is_test
-from workbench.frontend.halide.cpp.classes import CLASS
-from workbench.frontend.halide.cpp.running import GENERATOR, follow
+from workbench.frontend.halide.cpp.generators import GENERATOR
+from workbench.frontend.halide.cpp.running import follow
 from workbench.frontend.halide.offering import offers, settings_of
+from workbench.frontend.interp.cpp.program import CLASS, Source
+from workbench.frontend.interp.cpp.source.damage import damage
+from workbench.frontend.interp.cpp.source.outline import Passage, is_test, top_level
+from workbench.frontend.interp.cpp.source.prose import (
+    RUNS,
+    Piece,
+    is_adjacent,
+    is_quotation,
+    listing_of,
+    pieces,
+)
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
 from workbench.frontend.text.sentences import excerpt
@@ -57,8 +63,8 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     settings = settings_of(regions)
     for listing, entry in found[:_MOST_ENTRIES]:
         generator = GENERATOR.match(entry.bare) if entry else None
-        title = f"the Halide generator {generator[1]}" if generator else None
-        interpret = partial(follow, listing, entry.line if entry else None, loose, strays)
+        title = f"the Halide generator {generator['name']}" if generator else None
+        interpret = partial(follow, Source(listing, entry.line if entry else None, loose, strays))
         line, is_excerpt = (entry or listing.code).line, not _DECLARES.search(listing.code.bare)
         for program in offers("halide", title, line, interpret, settings, is_excerpt):
             if entry and (header := entry.header) and header["name"] != "main":

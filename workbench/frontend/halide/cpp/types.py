@@ -5,39 +5,23 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Expr
-from workbench.frontend.cpp.names import canonical
-from workbench.frontend.cpp.statements import Interpreter
-from workbench.frontend.cpp.syntax import Syntax
-from workbench.frontend.cpp.typed import is_builtin
-from workbench.frontend.cpp.values import Braces
 from workbench.frontend.halide import arithmetic, library, operands
 from workbench.frontend.halide.language import Datum, Func, Image, Param, RDom, RVar, Var
 from workbench.frontend.halide.library import buffers
 from workbench.frontend.halide.library.expressions import given_name
-from workbench.frontend.halide.model import Model
-from workbench.frontend.interp.values import Unknown, check_length, not_understood
+from workbench.frontend.interp.cpp.types import split_template, template_parts
+from workbench.frontend.interp.cpp.values import Braces
+from workbench.frontend.interp.values import Unknown
 
-_NAMESPACES = re.compile(r"\b(?:Halide|Runtime|ConciseCasts|BoundaryConditions|Tools|Internal)::")
-_SCALARS = {
-    **{f"{dtype}_t": dtype for dtype in DType},
-    "bool": DType.BOOL,
-    "int": DType.INT32,
-    "float": DType.FLOAT32,
-    "double": DType.FLOAT64,
-    "char": DType.INT8,
-    "short": DType.INT16,
-    "long": DType.INT64,
-    "longlong": DType.INT64,
-    "size_t": DType.UINT64,
-    "unsigned": DType.UINT32,
-    "unsignedint": DType.UINT32,
-    "unsignedchar": DType.UINT8,
-    "unsignedshort": DType.UINT16,
-}
+if TYPE_CHECKING:
+    from workbench.frontend.halide.cpp.dialect import Halide
+
+_NAMESPACES = re.compile(
+    r"^\s*::|\b(?:Halide|Runtime|ConciseCasts|BoundaryConditions|Tools|Internal)::|\bGenerator(?=(?:In|Out)put\b)"
+)
 _HANDLES: dict[str, Any] = {
     "Func": Func,
     "Var": Var,
@@ -46,13 +30,19 @@ _HANDLES: dict[str, Any] = {
     "ImageParam": Image,
     "Param": Param,
 }
-_MADE = {*_HANDLES, "Expr", "Tuple", "Pipeline", "Target", "LoopLevel", "Range", "Type", "VarOrRVar"}
-_SYNONYMS = {
-    **{name: f"std::{name}" for name in ("vector", "array", "map", "pair", "string")},
-    **{f"Generator{name}": name for name in ("Input", "Output")},
-}
 _BUFFERS = ("Buffer", "Image")
-_SEQUENCES = ("std::vector", "std::array")
+CLASSES = {
+    *_HANDLES,
+    *_BUFFERS,
+    "Expr",
+    "Tuple",
+    "Pipeline",
+    "Target",
+    "LoopLevel",
+    "Range",
+    "Type",
+    "VarOrRVar",
+}
 
 
 class TypedInt(int):
@@ -78,17 +68,6 @@ def typed(value: float, dtype: DType) -> TypedInt | TypedFloat:
     return made
 
 
-def template_parts(template: str) -> list[str]:
-    parts, depth = [""], 0
-    for character in template:
-        depth += (character in "<(") - (character in ">)")
-        if character == "," and depth == 0:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return parts
-
-
 def _sizes(given: list[Any]) -> list[Any] | None:
     """Those among a Buffer's arguments, unless they cannot be told from its data."""
     first = given[0] if given else None
@@ -103,137 +82,50 @@ def _sizes(given: list[Any]) -> list[Any] | None:
 
 
 @lru_cache(4096)
-def _plainly(spelling: str) -> tuple[str, str]:
-    name, template = canonical(_NAMESPACES.sub("", spelling))
-    return _SYNONYMS.get(name, name), template
+def canonical(spelling: str) -> tuple[str, str]:
+    return split_template(_NAMESPACES.sub("", spelling))
 
 
-class Typing(Interpreter):
-    def __init__(self, m: Model) -> None:
-        self.m, m.reader = m, self
-        self.aliases: dict[str, str] = {}  # of types, and the parameters of templates
-        super().__init__(m.recording)
-
-    def spelled(self, spelling: str) -> tuple[str, str]:
-        """A name and its template arguments, without aliases and Halide's namespaces."""
-        if self.aliases:
-            spelling = re.sub(r"(?<![\w:])\w+", lambda word: self.aliases.get(word[0], word[0]), spelling)
-        return _plainly(spelling)
-
-    def dtype(self, spelling: str) -> DType | None:
-        return _SCALARS.get(self.spelled(spelling)[0].removeprefix("std::"))
-
-    def converted(self, value: Any, type_: str) -> Any:
-        name, template = self.spelled(type_)
-        if name != "bool" and (dtype := self.dtype(name)):
-            return self._as_number(value, dtype)
-        if name in _BUFFERS:
-            return self._as_buffer(value, template)
-        if name in _SEQUENCES and isinstance(value, list) and self._is_halide_type(template):
-            return [self.converted(item, template_parts(template)[0]) for item in value]
-        if name == "Expr":
-            is_kept = isinstance(value, Unknown) and not (
-                operands.is_undeclared(value) or isinstance(value, Datum)
-            )
-            return value if is_kept else NO_EXPR if value == [] else operands.expression(self.m, value)
-        if name in _MADE and isinstance(value, Braces | str) and not isinstance(value, DType):
-            return self.constructed(type_, value if isinstance(value, Braces) else [value])
-        if name == "Func" and isinstance(value, Image):
-            return self.constructed(name, [value])
-        if name in _MADE:
-            return value
-        return super().converted(value, f"{name}<{template}>" if template else name)
-
-    def _is_halide_type(self, template: str) -> bool:
-        return self.spelled(template_parts(template)[0])[0] in (*_MADE, *_BUFFERS)
-
-    def _as_number(self, value: Any, dtype: DType) -> Any:
-        if isinstance(value, Expr):
-            return arithmetic.cast(value, DType.FLOAT32 if dtype.is_float else DType.INT32)
-        if isinstance(value, Datum):
-            return value.derived()
-        number = super().converted(value, "double" if dtype.is_float else "int64_t")
-        if isinstance(number, Unknown):
-            return number
-        if dtype.is_half:
-            return arithmetic.constant(number, dtype)
-        return number if dtype in (DType.INT32, DType.FLOAT32) else typed(number, dtype)
-
-    def _as_buffer(self, value: Any, template: str) -> Any:
-        if isinstance(value, Braces):
-            return self._buffer(template, value)
-        if not isinstance(value, Image):
-            return self._buffer(template, [])
-        value.dtype = value.dtype or self.dtype(template_parts(template)[0])
-        return value
-
-    def _buffer(self, template: str, arguments: Sequence[Any]) -> Image:
-        element, *dimensions = template_parts(template)
-        dtype = next((x for x in arguments if isinstance(x, DType)), self.dtype(element))
-        given = [x for x in arguments if not isinstance(x, str)]
-        if len(given) == 1 and isinstance(given[0], Image):
-            return given[0]
-        made = buffers.new_buffer(self.m, dtype, _sizes(given), given_name(tuple(arguments)) or "buffer")
-        if made.rank is None and dimensions and dimensions[0].isdecimal():
-            made.rank = int(dimensions[0][:2])
-        return made
-
-    def constructed(self, type_: str, arguments: Sequence[Any]) -> Any:
-        name, template = self.spelled(type_)
-        if self.dtype(name):
-            return self.converted(arguments[0] if arguments else 0, name)
-        if name in _BUFFERS:
-            return self._buffer(template, arguments)
-        if name == "Expr" and len(arguments) < 2:
-            dtype = getattr(arguments[0], "dtype", None) if arguments else None
-            if isinstance(dtype, DType) and isinstance(arguments[0], int | float):
-                return arithmetic.constant(arguments[0], dtype)
-            return self.converted(arguments[0] if arguments else NO_EXPR, name)
-        if name in _HANDLES and len(arguments) == 1 and isinstance(arguments[0], _HANDLES[name]):
-            return arguments[0]
-        if name in _MADE:
-            if name in ("ImageParam", "Type", "Tuple") and not arguments:
-                return Unknown(f"this {name} is never set")
-            first = [dtype] if (dtype := self.dtype(template)) else []
-            return library.call_function(self.m, name, [*first, *arguments])
-        if name in _SEQUENCES and self._is_halide_type(template):
-            item, *length = template_parts(template)
-            count = arguments[0] if len(arguments) == 1 else self.length(length) if not arguments else None
-            if isinstance(count, int):
-                return [self.constructed(item, []) for _ in range(check_length(count))]
-        if name == "std::string":
-            return arguments[0] if arguments else ""
-        if is_builtin(name):
-            return super().constructed(f"{name}<{template}>", arguments)
-        return self.call_function(name, arguments, template)
-
-    def length(self, spelled: list[str]) -> Any:
-        return (
-            0 if not spelled else int(spelled[0][:9]) if spelled[0].isdecimal() else self.lookup(spelled[0])
+def converted(d: Halide, value: Any, name: str, template: str) -> Any:
+    if name in _BUFFERS and isinstance(value, Image):
+        value.dtype = value.dtype or d.cpp.dtype(template_parts(template)[0])
+    elif name in _BUFFERS:
+        return _buffer(d, template, value if isinstance(value, Braces) else [])
+    elif name == "Expr":
+        is_kept = isinstance(value, Unknown) and not (
+            operands.is_undeclared(value) or isinstance(value, Datum)
         )
+        return value if is_kept else NO_EXPR if value == [] else operands.expression(d.m, value)
+    elif isinstance(value, Braces):
+        return constructed(d, name, template, value)
+    elif type(value) is str or (name == "Func" and isinstance(value, Image)):
+        return constructed(d, name, template, [value])
+    return value
 
-    def is_type(self, name: str) -> bool:
-        return name in (*_MADE, *_BUFFERS, "std::string") or is_builtin(name) or self.dtype(name) is not None
 
-    def default(self, declarator: Syntax, type_: str) -> Any:
-        name = self.spelled(type_)[0]
-        if declarator.kind == "array_declarator":
-            if self._is_halide_type(type_):
-                return self._array(declarator, type_)
-            if declarator["declarator"].kind == "array_declarator":
-                return Unknown(buffers.POINTER)
-        if declarator.kind == "identifier" and self.is_type(name) and not self.dtype(name):
-            return self.constructed(type_, [])
-        unset = super().default(declarator, "int")
-        return Unknown(buffers.POINTER) if declarator.kind == "pointer_declarator" else unset
+def constructed(d: Halide, name: str, template: str, arguments: Sequence[Any]) -> Any:
+    if name in _BUFFERS:
+        return _buffer(d, template, arguments)
+    match arguments:
+        case [TypedInt() | TypedFloat() as number] if name == "Expr":
+            return arithmetic.constant(number, number.dtype)
+        case [] | [_] if name == "Expr":
+            return converted(d, arguments[0], name, "") if arguments else NO_EXPR
+        case [handle] if isinstance(handle, _HANDLES.get(name, ())):
+            return handle
+        case [] if name in ("ImageParam", "Type", "Tuple"):
+            return Unknown(f"this {name} is never set")
+    first = [dtype] if (dtype := d.cpp.dtype(template)) else []
+    return library.call_function(d.m, name, [*first, *arguments])
 
-    def _array(self, declarator: Syntax, type_: str) -> Any:
-        lengths = []
-        while declarator.kind == "array_declarator":
-            lengths.append(operands.integer(self.evaluate(declarator["size"]), "the length of this array"))
-            declarator = declarator["declarator"]
-        if len(lengths) > 1:
-            raise not_understood(
-                "The reader does not know arrays of arrays of Funcs. Use a vector of vectors."
-            )
-        return [self.constructed(type_, []) for _ in range(check_length(lengths[0]))]
+
+def _buffer(d: Halide, template: str, arguments: Sequence[Any]) -> Image:
+    element, *dimensions = template_parts(template)
+    dtype = next((x for x in arguments if isinstance(x, DType)), d.cpp.dtype(element))
+    given = [x for x in arguments if not isinstance(x, str)]
+    if len(given) == 1 and isinstance(given[0], Image):
+        return given[0]
+    made = buffers.new_buffer(d.m, dtype, _sizes(given), given_name(tuple(arguments)) or "buffer")
+    if made.rank is None and dimensions and dimensions[0].isdecimal():
+        made.rank = int(dimensions[0][:2])
+    return made

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from workbench.frontend.cpp.values import Enumerator
 from workbench.frontend.halide import defining, operands
 from workbench.frontend.halide.language import OUTERMOST, Definition, Directive, Func, Var, invalid
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.cpp.values import Enumerator
 from workbench.frontend.interp.values import too_large
 from workbench.frontend.limits import LIMITS
 

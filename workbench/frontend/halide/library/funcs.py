@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.frontend.cpp.values import Enumerator, OfFusion
 from workbench.frontend.halide import defining, operands
 from workbench.frontend.halide.language import Definition, Dimension, Func, Image, Level, RVar, invalid
 from workbench.frontend.halide.library import buffers, directives
@@ -14,6 +13,7 @@ from workbench.frontend.halide.library.expressions import given_name
 from workbench.frontend.halide.library.table import entries, function, method, skipped
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import integer, unfit, variable
+from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 
 _STAGES = (Func, Definition)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.diagnostics import plural
-from workbench.frontend.cpp.values import Enumerator, OfFusion
 from workbench.frontend.halide import operands
 from workbench.frontend.halide.language import Func, Image, Param, Pipeline, invalid
 from workbench.frontend.halide.library import buffers
@@ -14,6 +13,7 @@ from workbench.frontend.halide.library.funcs import as_func, lambda_
 from workbench.frontend.halide.library.table import function, method
 from workbench.frontend.halide.library.targets import Target
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.values import Unknown
 
 _FORMS = "assembly bitcode c file header llvm_assembly lowered_stmt conceptual_stmt module object"

@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.frontend.cpp.values import Enumerator
 from workbench.frontend.halide.library.expressions import as_type
 from workbench.frontend.halide.library.table import entries, function, method, unknown
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import flat
+from workbench.frontend.interp.cpp.values import Enumerator
 from workbench.frontend.interp.values import Unknown
 
 _VECTOR_BYTES = 32

@@ -9,7 +9,6 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr
-from workbench.frontend.cpp.values import Enumerator, OfFusion
 from workbench.frontend.halide import arithmetic, defining, library, operands
 from workbench.frontend.halide.generating import Interface
 from workbench.frontend.halide.intrinsics import INTRINSICS, power
@@ -18,6 +17,7 @@ from workbench.frontend.halide.library import buffers, expressions, pipelines, t
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import is_symbolic
 from workbench.frontend.halide.python import arrays
+from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.python.dialect import Dialect
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement

@@ -18,7 +18,7 @@ from itertools import compress
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import TRUE, Const, Expr, Var, all_of, call, cast, const, substitute, walk
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.syntax import Syntax
+from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.nvfuser.cuda.expressions import Invocation, Scope
 from workbench.frontend.nvfuser.cuda.values import Arena, Instance, declared_name, element_type, not_modelled
 from workbench.lower import thread_ir as tir

@@ -14,7 +14,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate, fold_all
 from workbench.arith.expr import FALSE, TRUE, ZERO, Const, Expr, all_of, as_int, call, cast, find
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.syntax import Syntax
+from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.nvfuser.cuda.functions import CONSTANTS, scalar_function, select
 from workbench.frontend.nvfuser.cuda.values import (
     INDEX,

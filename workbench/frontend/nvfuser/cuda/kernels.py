@@ -9,7 +9,7 @@ from functools import cached_property
 
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.syntax import Syntax, parse
+from workbench.frontend.interp.cpp.source.syntax import Syntax, parse
 from workbench.frontend.nvfuser.cuda.values import at_line, declared_name, element_type
 from workbench.frontend.text.markup import regions
 

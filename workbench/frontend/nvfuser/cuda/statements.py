@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from workbench.arith.expr import ONE, Call, Const, Expr, Var, cast, find
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.syntax import Syntax, syntax_error
+from workbench.frontend.interp.cpp.source.syntax import Syntax, syntax_error
 from workbench.frontend.nvfuser.cuda.collectives import COLLECTIVES
 from workbench.frontend.nvfuser.cuda.expressions import Invocation, Scope, binary
 from workbench.frontend.nvfuser.cuda.kernels import QuotedKernel

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from workbench.arith.expr import ONE, TRUE, ZERO, Const, Expr, Var, call
-from workbench.frontend.cpp.syntax import Syntax
+from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.nvfuser.cuda.expressions import Invocation, Scope
 from workbench.frontend.nvfuser.cuda.values import Pointer, element_type, not_modelled
 from workbench.lower import thread_ir as tir

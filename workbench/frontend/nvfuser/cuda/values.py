@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Expr, cast
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.cpp.syntax import Syntax
+from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.ir_text.spellings import INDEX_TYPE, TYPE_NAMES
 from workbench.lower.kernel_ir import Buffer, Cell
 

@@ -10,8 +10,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate, is_extent
 from workbench.arith.expr import Const, Expr, Number, Symbol, const
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.cpp.context import Context
-from workbench.frontend.cpp.values import Closure
+from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.python.sizes import integer_value
 from workbench.frontend.nvfuser.python.transcript import Transcript
 from workbench.frontend.nvfuser.python.values import Array
@@ -35,7 +34,6 @@ class Building(Context):
         self, recording: Recording, arguments: Sequence[Any], fixes_sizes: bool, learnt: Mapping[str, Number]
     ) -> None:
         super().__init__(recording)
-        self.text = ""  # of the present statement
         self.variable: str | None = None  # that it assigns to
         self.examples: dict[str, Number] = {}
         self.slice_ends: dict[str, int] = {}  # the furthest along each symbolic size
@@ -47,12 +45,6 @@ class Building(Context):
         self._symbols: dict[str, Symbol] = {}
         self._layouts: dict[TensorId, ArrayLayout] = {}
         self._numbers = itertools.count()
-
-    def invoke(self, closure: Closure, arguments: Sequence[Any]) -> Any:
-        raise TypeError("a script holds no C++ function")
-
-    def note(self, reason: str) -> None:
-        self.recording.skip(excerpt(self.text), reason)
 
     def assume(self, reason: str) -> None:
         self.recording.assume(excerpt(self.text), reason)

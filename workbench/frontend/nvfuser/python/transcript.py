@@ -13,9 +13,9 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Const, Expr
-from workbench.frontend.cpp.context import Context
-from workbench.frontend.cpp.library.making import contiguity_flags
 from workbench.frontend.interp.python.values import last_name
+from workbench.frontend.nvfuser.context import Context
+from workbench.frontend.nvfuser.cpp.library.making import contiguity_flags
 from workbench.frontend.nvfuser.python.values import Operands
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType

@@ -10,9 +10,9 @@ from typing import Any
 from workbench.analysis.id_model.graphs import Mode
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
-from workbench.frontend.cpp.values import AxisRef
 from workbench.frontend.interp.python.values import Function, Instance, Opaque
 from workbench.frontend.interp.values import Unknown
+from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.views import View
 from workbench.ids import AxisId, TensorId
 from workbench.ir.op import OpKind

@@ -12,7 +12,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ONE, TRUE, ZERO, Call, Const, Expr, Symbol, as_int, call, cast, rewrite
 from workbench.diagnostics import Error, Kind, refusal
-from workbench.frontend.cpp.library.ops import is_neutral, stored
+from workbench.frontend.nvfuser.cpp.library.ops import is_neutral, stored
 from workbench.frontend.nvfuser.dump.definition.views import exact_view, renumbered
 from workbench.frontend.nvfuser.dump.draft import Draft, NeedsTransforms, dtype_of, unmodelled
 from workbench.frontend.nvfuser.dump.extensions import computed

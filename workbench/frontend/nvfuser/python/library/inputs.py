@@ -9,9 +9,9 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Const, Expr, Symbol, const
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.frontend.cpp.library.making import contiguity_flags
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.values import Unknown, not_understood
+from workbench.frontend.nvfuser.cpp.library.making import contiguity_flags
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import convert, entry, few
 from workbench.frontend.nvfuser.python.values import Array

@@ -6,8 +6,8 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, as_expr, cast
-from workbench.frontend.cpp.library import composites, ops
 from workbench.frontend.interp.binder import Mismatch
+from workbench.frontend.nvfuser.cpp.library import composites, ops
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import Operand, entry
 from workbench.frontend.nvfuser.table_entries import plain

@@ -7,10 +7,10 @@ from typing import Any
 from workbench.analysis.id_model.graphs import Mode, id_graph_with, parse_mode
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
-from workbench.frontend.cpp.values import AxisRef
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.python.values import last_name
 from workbench.frontend.interp.values import Unknown
+from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
 from workbench.frontend.nvfuser.python.values import IdModel, Operands, TransformRef, ValGraph

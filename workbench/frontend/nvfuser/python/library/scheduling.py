@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.analysis.dataflow import reachable
-from workbench.frontend.cpp.library import scheduling
-from workbench.frontend.cpp.values import AxisRef
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.python.values import last_name
+from workbench.frontend.nvfuser.cpp.library import scheduling
+from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
 from workbench.frontend.nvfuser.python.library.queries import domain, loop_axis

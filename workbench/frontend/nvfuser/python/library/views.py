@@ -8,8 +8,8 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate, fold
 from workbench.arith.expr import ONE, ZERO, Const, Expr, Symbol, as_int
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.frontend.cpp.library.ops import stored
 from workbench.frontend.interp.values import not_understood
+from workbench.frontend.nvfuser.cpp.library.ops import stored
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry, few
 from workbench.frontend.nvfuser.table_entries import plain

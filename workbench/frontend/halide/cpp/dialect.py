@@ -1,0 +1,267 @@
+"""Halide's C++ as a dialect of the interpreter."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Const, Expr
+from workbench.diagnostics import Error, Kind
+from workbench.frontend.halide import arithmetic, defining, library, operands
+from workbench.frontend.halide.cpp import calls, generators, skim, types
+from workbench.frontend.halide.cpp.skim import is_mutable
+from workbench.frontend.halide.cpp.types import NoExpr, TypedFloat, typed
+from workbench.frontend.halide.generating import Interface
+from workbench.frontend.halide.language import Datum, Element, Func, Image, Origin, RDom, Var
+from workbench.frontend.halide.library import buffers, expressions, pipelines, targets
+from workbench.frontend.halide.model import Model
+from workbench.frontend.halide.operands import flat, is_symbolic
+from workbench.frontend.interp.cpp.dialect import Dialect
+from workbench.frontend.interp.cpp.source.syntax import Syntax
+from workbench.frontend.interp.cpp.statements import LOOPS
+from workbench.frontend.interp.cpp.values import Braces, Enumerator, Function, Jump, Place
+from workbench.frontend.interp.values import Unknown, not_understood
+
+_ENUMERATOR = re.compile(r"(?:\w+::)*?([A-Z]\w*)::(?:\w+::)?([A-Za-z]\w*)")
+_OF_GENERATORS = {"target": "get_target", "auto_schedule": "using_autoscheduler"}
+_OF_CONTAINERS = ("at", "front", "back")
+_PLAIN_TRIPS = 3000  # in all, of the loops that cannot bear on a pipeline
+
+
+class Halide(Dialect):
+    def __init__(self, m: Model) -> None:
+        super().__init__(m.recording)
+        self.m, m.reader = m, self.cpp
+        self.interface = Interface(m)  # of a generator
+        self.is_fragment = False  # so that a name which is called, but not defined, is a Func or an input
+        self.externs: set[str] = set()
+        self.data_touched = self._plain_trips = self._loops_cut = self._early_returns = 0
+
+    # Names and types
+
+    def canonical(self, spelling: str) -> tuple[str, str]:
+        return types.canonical(spelling)
+
+    def predefined(self, name: str) -> Any:
+        if name in self.m.undeclared:
+            return self.m.undeclared[name]
+        if re.fullmatch(r"_\d?", name):
+            return Var(name)
+        if name in _OF_GENERATORS:
+            return library.call_function(self.m, _OF_GENERATORS[name], [])
+        if found := _ENUMERATOR.fullmatch(name):
+            return Enumerator(found[1], found[2])
+        known = super().predefined(name)
+        if isinstance(known, float) and name != "FLT_MAX":
+            return typed(known, DType.FLOAT64)
+        return known.derived(name=known.name) if isinstance(known, Unknown) else known
+
+    def number(self, value: float, dtype: DType) -> Any:
+        if dtype.is_half:
+            return arithmetic.constant(value, dtype)
+        return value if dtype in (DType.INT32, DType.FLOAT32) else typed(value, dtype)
+
+    def is_type(self, name: str) -> bool:
+        return name in types.CLASSES or name in generators.MEMBERS or super().is_type(name)
+
+    def converted(self, value: Any, type_: str) -> Any:
+        name, template = self.cpp.spelled(type_)
+        if name in generators.MEMBERS:
+            return self.constructed(type_, value) if isinstance(value, Braces) else value
+        if name in types.CLASSES:
+            return types.converted(self, value, name, template)
+        if name != "bool" and isinstance(value, Expr | Datum) and (dtype := self.cpp.dtype(name)):
+            kept = DType.FLOAT32 if dtype.is_float else DType.INT32
+            return arithmetic.cast(value, kept) if isinstance(value, Expr) else value.derived()
+        return super().converted(value, type_)
+
+    def constructed(self, type_: str, arguments: Sequence[Any]) -> Any:
+        name, template = self.cpp.spelled(type_)
+        if name in generators.MEMBERS:
+            return generators.member(self, name, template, arguments)
+        if name in types.CLASSES:
+            return types.constructed(self, name, template, arguments)
+        return super().constructed(type_, arguments)
+
+    def unset(self, declarator: Syntax, type_: str) -> Any:
+        return super().unset(declarator, type_) if declarator.kind == "identifier" else self.new(type_, [])
+
+    def new(self, type_: str, arguments: Sequence[Any]) -> Any:
+        return Unknown(buffers.POINTER)
+
+    def christen(self, value: Any, variable: str) -> None:
+        for at, item in enumerate(value if isinstance(value, list) else ()):
+            self.m.christen(item, f"{variable}_{at}")
+        self.m.christen(value, variable)
+
+    # Expressions
+
+    def truth(self, value: Any) -> bool | Unknown:
+        if isinstance(value, Const):
+            return bool(value.value)
+        return (
+            Unknown("it depends on a size that is not known") if is_symbolic(value) else super().truth(value)
+        )
+
+    def overloads_logic(self, value: Any) -> bool:
+        return is_symbolic(value)
+
+    def unary(self, symbol: str, value: Any) -> Any:
+        if is_symbolic(value) and not (symbol == "!" and operands.is_host_number(value)):
+            return arithmetic.unary(symbol, operands.expression(self.m, value))
+        if symbol == "-" and isinstance(value, int | float):
+            return typed(-value, value.dtype) if hasattr(value, "dtype") else -value
+        if symbol in "-~":
+            return self.operate("-", 0, value) if symbol == "-" else self.operate("^", value, -1)
+        return value if symbol == "+" else super().unary(symbol, value)
+
+    def operate(self, symbol: str, left: Any, right: Any) -> Any:
+        if library.makes_expression(symbol, left, right):
+            return expressions.operate(self.m, symbol, left, right)
+        result = super().operate(symbol, left, right)
+        is_double = type(result) is float and any(isinstance(side, TypedFloat) for side in (left, right))
+        return typed(result, DType.FLOAT64) if is_double else result
+
+    def member(self, owner: Any, name: str) -> Place:
+        if isinstance(owner, RDom) and name in tuple("xyzw"):
+            return self.item(owner, "xyzw".index(name))
+        if isinstance(owner, targets.Target):
+            return Place([targets.field_of(name)])
+        if isinstance(owner, list) and len(owner) == 2 and name in ("min", "extent"):
+            return Place(owner, int(name == "extent"))
+        return Place([owner.derived()]) if isinstance(owner, Unknown) else super().member(owner, name)
+
+    def item(self, owner: Any, key: Any) -> Place:
+        if isinstance(owner, RDom):
+            return Place([expressions.rvar(self.m, owner, operands.integer(key, "a dimension"))])
+        if isinstance(owner, Element | Image) and key == 0:
+            return Place([owner])
+        if isinstance(owner, Element):
+            raise operands.tuples()
+        if isinstance(owner, Unknown):
+            self.data_touched += 1
+            return Place([owner.derived()])
+        return super().item(owner, key)
+
+    def assign(self, node: Syntax) -> Any:
+        cpp, target, symbol = self.cpp, node["left"], node["operator"].kind[:-1]
+        if self._is_element(target):
+            return self._define(cpp.evaluate(target), symbol, node["right"])
+        place = cpp.scope.get(target.text) if symbol and symbol in "+-*/" else None
+        if place and isinstance(place.value, Expr) and not cpp.dtype(place.type):
+            change = operands.expression(self.m, cpp.evaluate(node["right"]))
+            value = arithmetic.binary(symbol, place.value, arithmetic.cast(change, place.value.dtype))
+            self.store(place, value, target)
+            return place.value
+        return super().assign(node)
+
+    def _is_element(self, target: Syntax) -> bool:
+        if target.kind == "identifier":
+            return isinstance(self.cpp.held(target.text), Element)
+        if target.kind != "call_expression" or (callee := target["function"]).text.startswith("std::"):
+            return False
+        if callee.kind == "identifier" and not any(
+            callee.text in x for x in (self.cpp.scope, self.m.undeclared)
+        ):
+            if not self.is_fragment:
+                raise not_understood(f"The text does not declare {callee.text}. Declare it as a Func.")
+            self.m.undeclared[callee.text] = self.m.func(callee.text, is_named=True)
+        return callee.kind != "field_expression" or callee["field"].text not in _OF_CONTAINERS
+
+    def _define(self, left: Any, symbol: str, right: Syntax) -> Any:
+        if isinstance(left, Element):
+            defining.left_side(self.m, left)
+            return defining.assign(self.m, left, self.cpp.evaluate(right), symbol)
+        if not isinstance(left, Datum) and any(map(is_symbolic, flat([self.cpp.evaluate(right)]))):
+            raise operands.unfit(left, "a Func")
+        self.cpp.passed_over = buffers.ON_DATA
+        return Unknown("it depends on the data")
+
+    def store(self, place: Place, value: Any, target: Syntax) -> None:
+        if self.cpp.spelled(place.type)[0] == "Output":
+            value = self.interface.replace(place.value, library.call_function(self.m, "Func", [value]))
+        elif not place.type and (isinstance(place.value, Expr | NoExpr) or isinstance(value, Element)):
+            value = self.converted(value, "Expr")
+        if is_mutable(value) or is_mutable(place.value):
+            self.m.change()
+        super().store(place, value, target)
+
+    # Calls
+
+    def is_callable(self, value: Any) -> bool:
+        return isinstance(value, Function | Func | Image | pipelines.Outputs | Unknown)
+
+    def call_value(self, callee: Any, node: Syntax, template: str) -> Any:
+        if not isinstance(callee, Function):
+            return calls.indexed(
+                self, callee, self.cpp.arguments(node["arguments"]), node["function"].excerpt
+            )
+        if (name := node["function"].text) in self.externs:
+            return self.call_unknown(name, self.cpp.arguments(node["arguments"]), is_method=False)
+        before = self._early_returns
+        result = super().call_value(callee, node, template)
+        is_unsure = self._early_returns > before and isinstance(result, int | float)
+        return Unknown("the function may return early") if is_unsure else result
+
+    def call_function(self, name: str, arguments: Sequence[Any], template: str) -> Any:
+        return calls.function(self, name, arguments, template)
+
+    def call_method(self, name: str, arguments: Sequence[Any], template: str) -> Any:
+        result = calls.method(self, name, arguments[0], arguments[1:], template)
+        return super().call_method(name, arguments, template) if result is NotImplemented else result
+
+    def call_unknown(self, name: str, arguments: Sequence[Any], *, is_method: bool) -> Any:
+        return (calls.unknown_method if is_method else calls.unknown_function)(self, name, arguments)
+
+    # Statements. Most of them fill buffers and check results, and are only skimmed.
+
+    def execute(self, node: Syntax) -> Jump | None:
+        """A statement that is not understood is passed over, if it mentions nothing of Halide's.
+
+        A broken one may have been meant to do anything, so it stops the paste until a pipeline has been run.
+        """
+        outer, changes, cut = self.m.origin, self.m.changes, self._loops_cut
+        self.m.origin = here = Origin(node.line, node.excerpt)
+        try:
+            jump = super().execute(node)
+            if node.kind in LOOPS and self._loops_cut > cut:
+                skim.forget(self, node, f"the loop on line {node.line} is not followed to its end")
+        except Error as error:
+            is_broken = error.diagnostic.kind is Kind.SYNTAX_ERROR and not self.m.pipelines
+            if is_broken or self.m.changes != changes or not self._can_pass_over(node):
+                line = error.diagnostic.line or self.m.origin.line
+                raise Error(replace(error.diagnostic, line=line)) from None
+            self.m.origin, jump = here, None
+            skim.forget(self, node, f"the reader does not follow line {node.line}")
+            self.m.skip("It is not understood, but does not touch the pipeline.")
+        self.m.origin = outer
+        return jump
+
+    def _can_pass_over(self, node: Syntax) -> bool:
+        may_jump = self.cpp.budget.repeats and re.search(r"\b(?:return|break|continue)\b", node.text)
+        return (bool(self.m.pipelines) or not (self.is_fragment or may_jump)) and skim.is_plain(self, node)
+
+    def trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Iterator[Unknown | None]:
+        """One trip is enough of a loop over data, or of one that only runs a pipeline again."""
+        m, is_plain = self.m, skim.is_plain(self, body)
+        for trip in trips:
+            changes, touched, runs = m.changes, self.data_touched, m.runs
+            yield trip
+            self._plain_trips += is_plain
+            is_over_data = is_plain and (self.data_touched > touched or self._plain_trips > _PLAIN_TRIPS)
+            if m.changes == changes and (is_over_data or m.runs > runs):
+                self._loops_cut += 1
+                m.skip(buffers.ON_DATA if is_plain else "Only the first trip that runs the pipeline is read.")
+                return
+
+    def perhaps(self, branches: Sequence[Syntax], why: Unknown) -> Jump | None:
+        """A check of the results that may return is taken to pass."""
+        jump = super().perhaps(branches, why)
+        if not jump or jump.kind != "return" or not isinstance(jump.value, int | Unknown | None):
+            return jump
+        self._early_returns += 1
+        self.cpp.note("The text may return here. It is read as if it went on.")
+        return None

@@ -1,0 +1,71 @@
+"""Tells the C++ that cannot bear on a pipeline, which need not be understood, from its words alone."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from workbench.arith.expr import Expr
+from workbench.frontend.halide.language import Element
+from workbench.frontend.halide.operands import flat, is_host_number
+from workbench.frontend.interp.cpp.source.syntax import Syntax
+from workbench.frontend.interp.cpp.values import Class, Function, OfFusion, Place, Record
+from workbench.frontend.interp.values import Unknown
+
+if TYPE_CHECKING:
+    from workbench.frontend.halide.cpp.dialect import Halide
+
+_OF_HALIDE = re.compile(
+    r"\b(?:Func|Var|RDom|Expr|ImageParam|Param|Pipeline|Input|Output|set_min|crop|translate|transpose|slice)\b"
+)
+_WRITTEN = re.compile(
+    r"\b(\w++)(?:\s*+\[[^;=]{0,200}\]|\.\w++)*\s*(?:(?:[-+*/%|&^]|<<|>>)?=(?!=)|\+\+|--)"
+    r"|(?:\+\+|--|>>|[(,=]\s*&)\s*(\w+)"
+    r"|\b(\w++)\.(?:push_back|emplace\w*|insert|resize|clear|pop_back|erase|data|begin)\b"
+)
+_LOCAL = re.compile(r"\b(?:int|float|double|size_t|u?int\d+_t)\s+(\w+)")
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+
+
+def is_mutable(value: Any) -> bool:
+    """Whether a call that is given it could change a pipeline."""
+    if isinstance(value, list | tuple | Record):
+        return any(map(is_mutable, value.fields.values() if isinstance(value, Record) else value))
+    is_data = isinstance(value, Function | Element) or getattr(value, "is_buffer", False)
+    return isinstance(value, OfFusion) and not is_data
+
+
+def _texts(d: Halide, node: Syntax) -> list[str]:
+    """The statement, and the text's functions and classes that it may use."""
+    texts, seen = [_COMMENT.sub("", node.text)], set[str]()
+    for text in texts:
+        for word in set(re.findall(r"\w+", text)) - seen:
+            seen.add(word)
+            match d.cpp.held(word):
+                case Function(overloads):
+                    texts += [each.body.text for each in overloads]
+                case Class(syntax) | Record(definition=Class(syntax)):
+                    texts.append(syntax.text)
+    return texts
+
+
+def is_plain(d: Halide, node: Syntax) -> bool:
+    text = "\n".join(_texts(d, node))
+    words = set(re.findall(r"\w+", re.sub(r'"[^"\n]*"', "", text))) - set(_LOCAL.findall(text))
+    values = flat(d.cpp.held(word) if word in d.cpp.scope else d.m.undeclared.get(word) for word in words)
+    return not _OF_HALIDE.search(text) and not any(
+        is_mutable(value) or (isinstance(value, Expr) and not is_host_number(value)) for value in values
+    )
+
+
+def forget(d: Halide, node: Syntax, why: str) -> None:
+    """What a statement that was not followed may have written becomes unknown."""
+    text, scope = "\n".join(_texts(d, node)), d.cpp.scope
+    objects = {word for word in re.findall(r"\w+", text) if isinstance(d.cpp.held(word), Record)}
+    for name in {*objects, *map("".join, _WRITTEN.findall(text))} - set(_LOCAL.findall(node.text)):
+        if (place := scope.get(name)) and not is_mutable(place.value):
+            place.put(d.converted(Unknown(why), place.type))
+    for declarator in node.all("declarator") if "type" in node.fields else ():
+        for name in re.findall(r"\w+", declarator.text)[:1]:
+            scope[name] = Place([d.converted(Unknown(why), node["type"].text)])
+            d.christen(scope[name].value, name)

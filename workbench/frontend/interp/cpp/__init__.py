@@ -1,0 +1,1 @@
+"""A C++ interpreter that parses a text and follows it, and leaves its libraries to a `Dialect`."""

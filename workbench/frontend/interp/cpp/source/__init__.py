@@ -1,0 +1,1 @@
+"""C++ as text: where the code is, its statements, its macros and its syntax trees."""

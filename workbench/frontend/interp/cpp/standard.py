@@ -1,0 +1,347 @@
+"""The standard library: containers, ranges and arithmetic."""
+
+from __future__ import annotations
+
+import math
+import types
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.frontend.interp.binder import Conversion, Library, Mismatch, convert_union
+from workbench.frontend.interp.cpp import arithmetic
+from workbench.frontend.interp.cpp.interpreter import Interpreter
+from workbench.frontend.interp.cpp.types import filled
+from workbench.frontend.interp.cpp.values import (
+    Braces,
+    Cursor,
+    Function,
+    Place,
+    Set,
+    Vector,
+    copied,
+    item,
+    weight,
+)
+from workbench.frontend.interp.values import Unknown, check_length, first_unknown
+
+CONSTANTS = {
+    "M_PI": math.pi,
+    "M_E": math.e,
+    "M_SQRT2": math.sqrt(2),
+    "M_SQRT1_2": math.sqrt(0.5),
+    "M_2_SQRTPI": 2 / math.sqrt(math.pi),
+    "INFINITY": math.inf,
+    "NAN": math.nan,
+    "FLT_MAX": float(np.finfo("f").max),
+    "RAND_MAX": 2**31 - 1,
+    "INT_MAX": 2**31 - 1,
+    "INT_MIN": -(2**31),
+    "std::nullopt": None,
+    "__LINE__": Unknown("it is a line number"),
+    "__FILE__": Unknown("it is a file name"),
+}
+_ON_FLOATS = (
+    *(
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+    ),
+    *("sqrt", "exp", "log", "log2", "pow", "fabs", "floor", "ceil", "trunc", "erf"),
+)
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "gcd": math.gcd,
+    "lcm": math.lcm,
+    "bit_ceil": lambda n: 1 << max(n - 1, 0).bit_length(),
+}
+MATH = {*_ON_NUMBERS, *_ON_FLOATS, *(f"{name}f" for name in _ON_FLOATS)}
+
+
+def implicit(convert: Conversion, context: Any, value: Any, wanted: Any) -> Any:
+    """C++'s implicit conversions to an annotation, with `convert` for its parts.
+
+    A `list[Any]` is the caller's own, to change; other lists are copies.
+    """
+    if wanted is Any or type(value) is wanted:
+        return value
+    origin, parts = typing.get_origin(wanted), typing.get_args(wanted)
+    if origin in (types.UnionType, typing.Union):
+        return value if _base(value) in parts else convert_union(convert, context, value, parts)
+    if origin in (list, tuple):
+        return _listed(convert, context, value, origin, parts)
+    if wanted in (int, float, bool):
+        value = value[0] if isinstance(value, Braces) and len(value) == 1 and wanted is int else value
+        if isinstance(value, int) or (isinstance(value, float) and abs(value) < 2**63):
+            return wanted(value)
+    elif isinstance(value, origin or wanted):
+        return value
+    raise Mismatch
+
+
+def _base(value: Any) -> type:
+    """A dialect may keep its numbers in classes of its own."""
+    return next((kind for kind in (bool, int, float) if isinstance(value, kind)), type(value))
+
+
+def _listed(convert: Conversion, context: Any, value: Any, origin: type, parts: tuple[Any, ...]) -> Any:
+    if isinstance(value, dict) and origin is list and parts != (Any,):
+        value = [list(pair) for pair in value.items()]
+    if not isinstance(value, list) or (origin is tuple and len(value) != len(parts)):
+        raise Mismatch
+    if parts == (Any,):
+        return value
+    if isinstance(value, Braces) and len(value) == 1 and isinstance(value[0], Braces) and parts == (int,):
+        value = value[0]
+    context.spend(len(value))
+    kinds = parts if origin is tuple else parts * len(value)
+    return origin(convert(context, each, kind) for each, kind in zip(value, kinds, strict=True))
+
+
+def _convert(cpp: Interpreter, value: Any, wanted: Any) -> Any:
+    return implicit(_convert, cpp, value, wanted)
+
+
+FUNCTIONS, METHODS = Library(_convert), Library(_convert)  # the object is a method's first argument
+function, method = FUNCTIONS.entry, METHODS.entry
+
+
+def call(library: Library, context: Any, name: str, arguments: Sequence[Any], template: str) -> Any:
+    """The result of the first overload that fits, or `NotImplemented`."""
+    try:
+        return library.call(context, name, arguments, template=template)
+    except Mismatch:
+        return NotImplemented
+
+
+@function(*MATH, *(f"std::{name}" for name in MATH))
+def on_numbers(cpp: Interpreter, *numbers: int | float, name: str) -> Any:
+    name = name.removeprefix("std::")
+    try:
+        if name in _ON_NUMBERS:
+            return arithmetic.in_range(_ON_NUMBERS[name](*numbers))
+        return float(getattr(math, name if name in _ON_FLOATS else name[:-1])(*numbers))
+    except (ArithmeticError, TypeError, ValueError):
+        raise Mismatch from None
+
+
+@function(*(f"std::numeric_limits::{limit}" for limit in ("max", "min", "lowest", "infinity")))
+def limit(cpp: Interpreter, *, name: str, template: str) -> Any:
+    if (dtype := cpp.dtype(template)) is None or dtype.is_half:
+        raise Mismatch
+    if not dtype.is_float:
+        return cpp.dialect.number(dtype.limits[name.endswith("max")], dtype)
+    info = np.finfo(dtype.numpy)
+    limits = {"max": info.max, "min": info.tiny, "lowest": info.min, "infinity": math.inf}
+    return cpp.dialect.number(float(limits[name.rpartition(":")[2]]), dtype)
+
+
+@function("std::to_string")
+def to_string(cpp: Interpreter, number: Any) -> str:
+    if not isinstance(number, int):
+        raise Mismatch
+    return str(int(number))
+
+
+@function("std::move", "std::forward", "std::ref", "std::cref", "std::optional", "std::make_optional")
+def itself(cpp: Interpreter, value: Any) -> Any:
+    return value
+
+
+@method("as", "value", "vector", "vec", "c_str")
+def held(cpp: Interpreter, value: Any) -> Any:
+    return value
+
+
+@function("std::make_pair", "std::make_tuple", "std::tie")
+def tuple_(cpp: Interpreter, *items: Any) -> list[Any]:
+    return list(items)
+
+
+@function("std::get")
+def get(cpp: Interpreter, items: Any, *, template: str) -> Place:
+    if not template.isdecimal():
+        raise Mismatch
+    return item(items, int(template[:9]))
+
+
+@function("arange", "at::irange", "std::views::iota")
+def counting(cpp: Interpreter, first: int, second: int | None = None, step: int = 1) -> list[int]:
+    numbers = range(first) if second is None else range(first, second, step or 1)
+    cpp.spend(check_length(len(numbers[:1_000_000])))
+    return list(numbers)
+
+
+@function("enumerate")
+def numbered(cpp: Interpreter, items: list[Any]) -> list[Any]:
+    cpp.spend(len(items))
+    return [list(pair) for pair in enumerate(items)]
+
+
+@function("zip")
+def zipped(cpp: Interpreter, first: list[Any], second: list[Any]) -> list[Any]:
+    cpp.spend(len(first))
+    return [list(pair) for pair in zip(first, second, strict=False)]
+
+
+@method("size")
+@function("std::size", "std::ssize")
+def size(cpp: Interpreter, items: list[Any] | dict[Any, Any]) -> int:
+    return len(items)
+
+
+@method("empty")
+def is_empty(cpp: Interpreter, items: list[Any] | dict[Any, Any]) -> bool:
+    return not items
+
+
+@method("at")
+def at(cpp: Interpreter, items: list[Any] | dict[Any, Any], key: Any) -> Place:
+    return item(items, key)
+
+
+@method("front", "back")
+def end_item(cpp: Interpreter, items: list[Any], *, name: str) -> Place:
+    return item(items, 0 if name == "front" else len(items) - 1)
+
+
+@method("count", "contains", "has")
+def count(cpp: Interpreter, items: list[Any] | dict[Any, Any], key: Any) -> Any:
+    cpp.spend(len(items))
+    return first_unknown([key, *items]) or int(key in list(items))
+
+
+@method("begin", "end", "cbegin", "cend")
+@function("std::begin", "std::end")
+def cursor(cpp: Interpreter, items: list[Any], *, name: str) -> Cursor:
+    return Cursor(items, 0 if name.endswith("begin") else len(items))
+
+
+@method("rbegin", "rend")
+def reverse_cursor(cpp: Interpreter, items: list[Any], *, name: str) -> Cursor:
+    """For reading only."""
+    cpp.spend(len(items))
+    return Cursor(tuple(items[::-1]), 0 if name == "rbegin" else len(items))
+
+
+def _splice(cpp: Interpreter, items: Any, start: int, stop: int, new: list[Any]) -> None:
+    """Every change to a container's length or order goes through here."""
+    if not isinstance(items, list) or not 0 <= start <= stop <= len(items):
+        raise Mismatch
+    cpp.require_certain()
+    cpp.spend(check_length(weight(new)))
+    if isinstance(items, Set):
+        cpp.spend(len(items) * len(new))
+        new = [x for at, x in enumerate(new) if x not in items and x not in new[:at]]
+    item_type = items.item_type if isinstance(items, Vector) else ""
+    items[start:stop] = [cpp.dialect.converted(each, item_type) for each in new]
+    check_length(len(items))
+    if isinstance(items, Set):
+        items.settled()
+
+
+@method("push_back", "push", "pushBack", "insert", "emplace")
+def append(cpp: Interpreter, items: list[Any], value: Any) -> None:
+    _splice(cpp, items, len(items), len(items), [value])
+
+
+@method("emplace_back")
+def construct_last(cpp: Interpreter, items: list[Any], *arguments: Any) -> None:
+    if isinstance(items, Vector) and cpp.dialect.is_type(cpp.spelled(items.item_type)[0]):
+        arguments = (cpp.dialect.constructed(items.item_type, arguments),)
+    if len(arguments) != 1:
+        raise Mismatch
+    append(cpp, items, *arguments)
+
+
+@method("resize")
+def resize(cpp: Interpreter, items: Vector, length: int, *fill: Any) -> None:
+    added = filled(cpp, items.item_type, max(check_length(length) - len(items), 0), fill)
+    _splice(cpp, items, min(length, len(items)), len(items), added)
+
+
+@method("insert")
+def insert_range(cpp: Interpreter, items: list[Any], where: Cursor, first: Cursor, last: Cursor) -> None:
+    _splice(cpp, items, where.index, where.index, list(first.items[first.index : last.index]))
+
+
+@method("insert")
+def extend(cpp: Interpreter, items: Set, first: Cursor, last: Cursor) -> None:
+    insert_range(cpp, items, Cursor(items, len(items)), first, last)
+
+
+@method("insert")
+def insert(cpp: Interpreter, items: list[Any], where: Cursor, value: Any) -> None:
+    _splice(cpp, items, where.index, where.index, value if isinstance(value, list) else [value])
+
+
+@method("emplace")
+def emplace(cpp: Interpreter, entries: dict[Any, Any], key: int, value: Any) -> None:
+    cpp.require_certain()
+    entries.setdefault(key, copied(value))
+
+
+@method("insert")
+def insert_pair(cpp: Interpreter, entries: dict[Any, Any], pair: tuple[int, Any]) -> None:
+    emplace(cpp, entries, *pair)
+
+
+@method("pop_back", "clear")
+def shorten(cpp: Interpreter, items: list[Any], *, name: str) -> None:
+    _splice(cpp, items, 0 if name == "clear" else len(items) - 1, len(items), [])
+
+
+@method("erase")
+def erase(cpp: Interpreter, items: list[Any], first: Cursor, last: Cursor | None = None) -> None:
+    _splice(cpp, items, first.index, last.index if last else first.index + 1, [])
+
+
+@method("erase")
+def discard(cpp: Interpreter, items: Set, value: Any) -> None:
+    if isinstance(present := count(cpp, items, value), Unknown):
+        raise Mismatch
+    if present:
+        _splice(cpp, items, items.index(value), items.index(value) + 1, [])
+
+
+@method("reserve")
+def reserve(cpp: Interpreter, items: list[Any], length: Any) -> None:
+    return None
+
+
+@function("std::iota")
+def iota(cpp: Interpreter, first: Cursor, last: Cursor, start: int) -> None:
+    _splice(cpp, first.items, first.index, last.index, counting(cpp, start, start + last.index - first.index))
+
+
+@function("std::reverse")
+def reverse(cpp: Interpreter, first: Cursor, last: Cursor) -> None:
+    _splice(cpp, first.items, first.index, last.index, list(first.items[first.index : last.index][::-1]))
+
+
+@function("std::find")
+def find(cpp: Interpreter, first: Cursor, last: Cursor, value: Any) -> Any:
+    among = list(first.items[first.index : last.index])
+    cpp.spend(len(among))
+    found = Cursor(first.items, first.index + among.index(value)) if value in among else last
+    return first_unknown([value, among]) or found
+
+
+@function("std::for_each")
+def for_each(cpp: Interpreter, first: Cursor, last: Cursor, action: Function) -> None:
+    for index in range(first.index, last.index):
+        cpp.call(action, [item(first.items, index)])

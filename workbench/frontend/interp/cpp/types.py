@@ -1,0 +1,170 @@
+"""What a declared type does to a value: conversion and construction."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from workbench.arith.dtypes import DType
+from workbench.frontend.interp.cpp import functions
+from workbench.frontend.interp.cpp.source.outline import split_list
+from workbench.frontend.interp.cpp.values import (
+    Braces,
+    Class,
+    Cursor,
+    Data,
+    Record,
+    Set,
+    Vector,
+    copied,
+    member,
+    of_fusion,
+    weight,
+)
+from workbench.frontend.interp.values import Unknown, check_length, first_unknown
+
+if TYPE_CHECKING:
+    from workbench.frontend.interp.cpp.interpreter import Interpreter
+
+LONGEST_TYPE = 1000  # characters, with its aliases written out
+_QUALIFIERS = re.compile(r"\b(?:const|constexpr|static|volatile|typename|struct)\b")
+_INTEGER = re.compile(r"(?:unsigned|signed|long|short|int|char)+")
+_NUMBERS = {
+    **{f"{dtype}_t": dtype for dtype in DType},
+    **{"bool": DType.BOOL, "float": DType.FLOAT32, "double": DType.FLOAT64},
+    **{"size_t": DType.UINT64, "ssize_t": DType.INT64},
+}
+_SEQUENCES = {f"std::{name}" for name in ("vector", "array", "deque", "list", "initializer_list")}
+_SETS = {"std::unordered_set", "std::set"}
+_MAPS = {"std::unordered_map", "std::map"}
+_TUPLES = {"std::pair", "std::tuple"}
+_CONTAINERS = {*_SEQUENCES, *_SETS, *_MAPS, *_TUPLES, "std::string"}
+_UNQUALIFIED = {name: f"std::{name}" for name in ("vector", "array", "map", "pair", "string")}
+
+
+@lru_cache(maxsize=4096)
+def split_template(spelling: str) -> tuple[str, str]:
+    """The name with no template arguments, and the first list of those.
+
+    >>> split_template("const vector<std::pair<int, int>>")
+    ('std::vector', 'std::pair<int,int>')
+    """
+    name, template = "".join(_QUALIFIERS.sub("", spelling).split()), ""
+    if 0 <= (start := name.find("<")) < (end := name.rfind(">")):
+        name, template = name[:start] + name[end + 1 :], name[start + 1 : end]
+    return (_UNQUALIFIED.get(name, name) if template or name == "string" else name), template
+
+
+def template_parts(template: str) -> list[str]:
+    """There is at least one."""
+    return split_list(template, "<>()") or [""]
+
+
+@lru_cache(maxsize=4096)
+def number_type(name: str) -> DType | None:
+    if not _INTEGER.fullmatch(name):
+        return _NUMBERS.get(name.removeprefix("std::"))
+    bits = 8 if "char" in name else 16 if "short" in name else 64 if "long" in name else 32
+    return DType(f"{'u' * ('unsigned' in name)}int{bits}")
+
+
+def is_type(cpp: Interpreter, name: str) -> bool:
+    return name in _CONTAINERS or bool(number_type(name)) or isinstance(cpp.held(name), Class)
+
+
+def converted(cpp: Interpreter, value: Any, type_: str) -> Any:
+    name, template = cpp.spelled(type_)
+    if dtype := number_type(name):
+        return _as_number(cpp, value[0] if isinstance(value, Braces) and len(value) == 1 else value, dtype)
+    cpp.spend(check_length(weight(value) - 1))
+    if isinstance(made := cpp.held(name), Class) and not isinstance(value, Unknown):
+        if not isinstance(value, Record) or value.kind:
+            return functions.instance(cpp, made, value if isinstance(value, Braces) else [value], template)
+        record = functions.instance(cpp, made, [], template)
+        for place, given in ((member(record, key), given) for key, given in value.fields.items()):
+            place.put(cpp.dialect.converted(given, place.type))
+        return record
+    if not isinstance(value, list):
+        return copied(value)
+    if name in _SEQUENCES:
+        item_type = template_parts(template)[0]
+        return Vector((cpp.dialect.converted(item, item_type) for item in value), item_type)
+    if name in _SETS:
+        cpp.spend(len(value) ** 2 // 100)
+        distinct = Set(item for at, item in enumerate(value) if item not in value[:at])
+        return first_unknown(value) or distinct.settled()
+    if name in _MAPS:
+        return _as_map(value)
+    if isinstance(value, Braces) and name not in _TUPLES and cpp.dialect.is_type(name):
+        return cpp.dialect.constructed(type_, value)
+    return copied(value)
+
+
+def constructed(cpp: Interpreter, type_: str, arguments: Sequence[Any]) -> Any:
+    (name, template), convert = cpp.spelled(type_), cpp.dialect.converted
+    if number_type(name):
+        return convert(arguments[0] if arguments else 0, type_)
+    if isinstance(made := cpp.held(name), Class):
+        return functions.instance(cpp, made, arguments, template)
+    if name not in _CONTAINERS:
+        return cpp.dialect.call_function(name, arguments, template)
+    if name in _TUPLES:
+        return convert(arguments[0] if len(arguments) == 1 else list(arguments), "")
+    item_type, *length = template_parts(template)
+    match arguments:
+        case _ if name == "std::string":
+            return arguments[0] if arguments else ""
+        case [] if name != "std::array":
+            return convert(Braces(), type_)
+        case [] if length and isinstance(count := cpp.lookup(length[0]), int):
+            never_set = [Unknown("this item was never set")] * bool(cpp.dtype(item_type))
+            return Vector(filled(cpp, item_type, count, never_set), item_type)
+        case [list() | dict() as items]:
+            return convert(items, type_)
+        case [Cursor() as first, Cursor() as last]:
+            return convert(list(first.items[first.index : last.index]), type_)
+        case [int(count), *fill] if name in _SEQUENCES and len(fill) < 2:
+            return Vector(filled(cpp, item_type, count, fill), item_type)
+    return first_unknown(arguments) or Unknown(f"the reader cannot build this {name}", of_fusion(arguments))
+
+
+def filled(cpp: Interpreter, type_: str, count: int, fill: Sequence[Any] = ()) -> list[Any]:
+    """New items for a vector: copies of the one in `fill`, or else each made afresh."""
+    cpp.spend(check_length(count * weight(fill[0] if fill else None)))
+    if fill or not cpp.dialect.is_type(cpp.spelled(type_)[0]):
+        return [cpp.dialect.converted(fill[0], type_) if fill else None for _ in range(count)]
+    return [cpp.dialect.constructed(type_, []) for _ in range(count)]
+
+
+def _as_number(cpp: Interpreter, value: Any, dtype: DType) -> Any:
+    """An integer type of 32 bits or fewer keeps only the low bits, so 300 as a `uint8_t` is 44."""
+    if isinstance(value, Braces) and not value:
+        value = 0
+    if isinstance(value, Unknown):
+        return replace(value, of_fusion=False)
+    if dtype is DType.BOOL and (value is None or of_fusion(value)):
+        return value is not None
+    if not isinstance(value, int | float):
+        return Unknown("it depends on the data" if isinstance(value, Data) else "it is not a number")
+    if not dtype.is_integer:
+        return cpp.dialect.number(float(value), dtype) if dtype.is_float else bool(value)
+    if not abs(value) < 2**64:
+        return Unknown(f"{value} is not an integer")
+    least, most = dtype.limits
+    wrapped = (int(value) - least) % (most + 1 - least) + least
+    return cpp.dialect.number(wrapped if dtype.itemsize < 8 else int(value), dtype)
+
+
+def _as_map(pairs: list[Any]) -> Any:
+    if all(
+        isinstance(p, list) and len(p) == 2 and not isinstance(p[0], list | dict | Record | Cursor | Unknown)
+        for p in pairs
+    ):
+        entries: dict[Any, Any] = {}
+        for key, value in pairs:
+            entries.setdefault(key, copied(value))
+        return entries
+    return Unknown("the reader cannot build this map", of_fusion(pairs))

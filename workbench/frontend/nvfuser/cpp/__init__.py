@@ -1,0 +1,1 @@
+"""nvFuser's C++ tests, read by interpreting their syntax trees."""

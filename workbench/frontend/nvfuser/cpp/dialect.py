@@ -1,0 +1,195 @@
+"""nvFuser's C++ as a dialect of the interpreter."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.diagnostics import Diagnostic, Error, Kind
+from workbench.frontend.interp.binder import Library
+from workbench.frontend.interp.cpp import program, standard
+from workbench.frontend.interp.cpp.dialect import Dialect
+from workbench.frontend.interp.cpp.source.outline import Passage
+from workbench.frontend.interp.cpp.source.syntax import Syntax
+from workbench.frontend.interp.cpp.values import Cursor, Enumerator, Jump, Parameter, Place, of_fusion, weight
+from workbench.frontend.interp.values import Unknown, blocked, first_unknown, not_understood, out_of_scope
+from workbench.frontend.nvfuser.context import Context
+from workbench.frontend.nvfuser.cpp import library
+from workbench.frontend.nvfuser.cpp.names import canonical
+from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, METHODS
+from workbench.frontend.nvfuser.cpp.values import AnotherFusion, Array, FreeScalar, TheFusion
+from workbench.frontend.nvfuser.views import IN_PLACE, View
+from workbench.frontend.recording import Recording
+from workbench.ir.python_syntax import TensorRef
+from workbench.ir_text.op_table import unsupported
+from workbench.ir_text.spellings import DATA_TYPES
+
+_ENUMERATOR = re.compile(r"(?:\w+::)*(\w+(?:Type|Mode|Op|Option)|MemoryFormat|indexing)::(\w+)")
+_CONSTANT = re.compile(
+    r"(?:static |inline )*(?:const|constexpr|int\w*|auto|size_t|bool|std::vector|using|typedef|enum)\b"
+)
+
+
+def read(source: program.Source, recording: Recording) -> None:
+    dialect = NvFuser(recording)
+    try:
+        program.run(dialect.cpp, source, dialect.enter)
+    except AnotherFusion:
+        dialect.cpp.note("The text goes on to build another fusion. This one is the first.")
+    except RecursionError:
+        recording.stop(Diagnostic(Kind.TOO_LARGE, "This statement nests too deeply. Split it into several."))
+    except Error as error:
+        recording.stop(error.diagnostic)
+    dialect.c.inputs.finish()
+
+
+class NvFuser(Dialect):
+    def __init__(self, recording: Recording) -> None:
+        super().__init__(recording)
+        self.c = Context(recording, self.cpp.budget)
+
+    def enter(self, function: Passage, items: Sequence[Passage]) -> None:
+        with self.cpp.maybe_run(Unknown("it is outside the function")):  # so that none takes a step
+            program.execute_globals(self.cpp, (x for x in items if _CONSTANT.match(x.bare)), function)
+        program.execute_function(
+            self.cpp, function, lambda _, type_: TheFusion() if canonical(type_)[0] == "Fusion" else None
+        )
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.c.is_compiled
+
+    @property
+    def unread(self) -> Error | None:
+        return self.c.unread
+
+    def execute(self, node: Syntax) -> Jump | None:
+        """Once the fusion is compiled, what is not understood is passed over, as long as no step follows."""
+        try:
+            return super().execute(node)
+        except Error as error:
+            if not self.is_compiled or error.diagnostic.kind != Kind.NOT_UNDERSTOOD or error is self.unread:
+                raise
+            self.c.unread = self.unread or Error(replace(error.diagnostic, line=self.cpp.recording.line))
+            self.cpp.note("It is not understood, but the fusion has been compiled by then.")
+            return None
+
+    def canonical(self, spelling: str) -> tuple[str, str]:
+        return canonical(spelling)
+
+    def predefined(self, name: str) -> Any:
+        if name in ("fusion", "fusion_", "fusion_ptr"):
+            return TheFusion()
+        if name == "at::indexing::None":
+            return None
+        if (found := _ENUMERATOR.fullmatch(name)) and found[1] != "ScalarType":
+            return Enumerator(found[1].removeprefix("Prim"), found[2])
+        return Array() if name.startswith("at::") else super().predefined(name)
+
+    def type_value(self, dtype: DType) -> Any:
+        return Enumerator(
+            "DataType", next((name for name in DATA_TYPES if DATA_TYPES[name] is dtype), dtype.value)
+        )
+
+    def is_type(self, name: str) -> bool:
+        return name in FUNCTIONS or super().is_type(name)
+
+    def converted(self, value: Any, type_: str) -> Any:
+        name = self.cpp.spelled(type_)[0]
+        if name == "Fusion" and isinstance(value, TheFusion) and self.c.state.tensors:
+            return self.constructed(name, [value])
+        is_array = isinstance(value, Unknown) and name.startswith("at::Tensor")
+        return Array() if is_array else super().converted(value, type_)
+
+    def unset(self, declarator: Syntax, type_: str) -> Any:
+        name = self.cpp.spelled(type_)[0]
+        is_apart = name.startswith(("std::", "at::")) or name.endswith(("Params", "Options"))
+        return super().unset(declarator, type_).derived(not is_apart and not self.cpp.dtype(name))
+
+    def christen(self, value: Any, variable: str) -> None:
+        """A tensor or a scalar input is named after the first variable that holds it."""
+        if isinstance(value, TensorRef):
+            self.c.recording.name(value.id, variable)
+        elif isinstance(value, FreeScalar):
+            value.name = value.name or variable
+
+    def unary(self, symbol: str, value: Any) -> Any:
+        is_array = isinstance(value, Array) and symbol != "!"
+        return value.viewed(View.copied) if is_array else super().unary(symbol, value)
+
+    def operate(self, symbol: str, left: Any, right: Any) -> Any:
+        if not (arrays := [x for x in (left, right) if isinstance(x, Array)]):
+            return super().operate(symbol, left, right)
+        is_known = len({x.shape for x in arrays}) == 1 and not first_unknown([left, right])
+        return arrays[0].viewed(View.copied) if is_known else Array()
+
+    def item(self, owner: Any, key: Any) -> Place:
+        if isinstance(owner, Array):
+            return Place([owner.viewed(lambda view: view.select(0, key))])
+        return super().item(owner, key)
+
+    def new(self, type_: str, arguments: Sequence[Any]) -> Any:
+        return self.call_function("IrBuilder::create", arguments, type_)
+
+    def call_function(self, name: str, arguments: Sequence[Any], template: str) -> Any:
+        if name == "GetParam":
+            given, why = self.cpp.given(name), "it is the test's parameter (give it to paste: GetParam=…)"
+            return Parameter(why, wanted=name) if given is None else given
+        result = self._call(FUNCTIONS, name, arguments, template)
+        return super().call_function(name, arguments, template) if result is NotImplemented else result
+
+    def call_method(self, name: str, arguments: Sequence[Any], template: str) -> Any:
+        if isinstance(arguments[0], Array) and name in IN_PLACE:
+            view = self.call_method(name.removesuffix("_"), arguments, template)
+            self.c.inputs.change_in_place(arguments[0], view)
+            return view
+        result = self._call(METHODS, name, arguments, template)
+        return super().call_method(name, arguments, template) if result is NotImplemented else result
+
+    def _call(self, table: Library, name: str, arguments: Sequence[Any], template: str) -> Any:
+        if name not in table:
+            return NotImplemented
+        cpp, c = self.cpp, self.c
+        c.unknown_condition, c.passed_over = cpp.unknown_condition, cpp.passed_over
+        c.text = cpp.statement.text if cpp.statement else ""
+        result = standard.call(table, c, name, arguments, template)
+        cpp.passed_over = c.passed_over
+        return result
+
+    def call_unknown(self, name: str, arguments: Sequence[Any], *, is_method: bool) -> Any:
+        """Only what cannot touch the fusion is passed over."""
+        self.cpp.spend(weight(list(arguments)))
+        if is_method:
+            is_on_data = isinstance(arguments[0], Array)
+            is_apart = isinstance(arguments[0], Unknown) and not of_fusion(arguments)
+        else:
+            has_arrays = any(isinstance(x, Array) for x in arguments) and not of_fusion(arguments)
+            is_on_data = name.startswith("at::") or has_arrays
+            is_apart = name.startswith("std::") and not any(map(_is_mutable, arguments))
+        if is_on_data:
+            self.cpp.passed_over = "It works on data, not on the fusion."
+            return Array()
+        unknown = first_unknown(arguments)
+        if is_apart or (library.method_only_looks if is_method else library.function_only_looks)(name):
+            self.cpp.passed_over = "It does not change the fusion."
+            return (unknown or Unknown(f"the reader does not evaluate {name}")).derived(of_fusion(arguments))
+        if feature := unsupported(name, "cpp"):
+            raise out_of_scope(f"{feature} ({name})")
+        if not any(
+            name in x for x in ((METHODS, standard.METHODS) if is_method else (FUNCTIONS, standard.FUNCTIONS))
+        ):
+            raise not_understood(
+                f"The reader does not know {name}, which may change the fusion. Write out what it does."
+            )
+        if unknown:
+            raise blocked(f"Cannot call {name}", unknown)
+        raise not_understood(
+            f"The reader does not know {name} with these arguments. Check their number and types."
+        )
+
+
+def _is_mutable(value: Any) -> bool:
+    return isinstance(value, list | dict | Cursor) or (of_fusion(value) and not isinstance(value, Unknown))

@@ -1,0 +1,147 @@
+"""The fusion's inputs: their order, their symbols, and the example values that the text gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Number, Symbol, as_int, const
+from workbench.diagnostics import Kind, refusal
+from workbench.frontend.nvfuser.cpp.values import Array, FreeScalar
+from workbench.frontend.recording import Recording
+from workbench.ids import TensorId
+from workbench.ir.step import Step
+from workbench.ir.strides import ArrayLayout
+from workbench.ops.arguments import extent
+from workbench.schedule.primitives.define import AddScalar, OrderInputs, SetSizes
+
+
+class Inputs:
+    def __init__(self, recording: Recording, take: Callable[[Step], object]) -> None:
+        self.added: list[TensorId | Symbol] = []  # in the order of the addInput calls
+        self._arrays: list[Array] = []  # every one that the text makes afresh
+        self._array_line = 0  # of the last of those
+        self._layouts: dict[TensorId, ArrayLayout] = {}
+        self._recording = recording
+        self._take = take
+        self._scalars: dict[FreeScalar, Symbol] = {}
+        self._symbols: dict[str, Symbol] = {}
+        self._numbers = count()
+        self._is_bound = False
+
+    def new_size(self) -> Symbol:
+        return self._new_symbol(None, DType.INT64)
+
+    def named_size(self, name: str) -> Symbol:
+        return self._symbols.setdefault(name, Symbol(name))
+
+    def symbol(self, scalar: FreeScalar) -> Symbol:
+        if scalar not in self._scalars:
+            symbol = self._new_symbol(scalar.name, scalar.dtype)
+            self._take(AddScalar(symbol.name, symbol.dtype))
+            self._scalars[scalar] = symbol
+        return self._scalars[scalar]
+
+    def _new_symbol(self, name: str | None, dtype: DType) -> Symbol:
+        while name is None or name in self._symbols:
+            name = f"{'d' if dtype.is_float else 'i'}{next(self._numbers)}"
+        return self._symbols.setdefault(name, Symbol(name, dtype))
+
+    def made(self, array: Array) -> Array:
+        self._arrays.append(array)
+        self._array_line = self._recording.line
+        return array
+
+    def follow_view(self, array: Array, view: Array) -> None:
+        """In `auto t0 = at::randn({8, 5}).t()` it is the view that may stand for an input."""
+        if self._array_line == self._recording.line and self._arrays[-1] is array:
+            self._arrays[-1] = view
+
+    def change_in_place(self, array: Array, view: Array) -> None:
+        self._arrays = [view if each is array else each for each in self._arrays]
+
+    def add(self, given: TensorId | Symbol) -> None:
+        inputs = self._recording.state.inputs
+        if given not in inputs or given in self.added:
+            reason = "is an input already" if given in self.added else "is computed"
+            raise refusal(Kind.BAD_INPUT, f"This value {reason}, so it cannot be added as an input.")
+        self.added.append(given)
+
+    def put_in_order(self) -> None:
+        """Those that were never added come last."""
+        places = {given: place for place, given in enumerate(self._recording.state.inputs)}
+        order = [places.pop(given) for given in self.added] + list(places.values())
+        if order != sorted(order):
+            self._recording.take(OrderInputs(tuple(order)))
+
+    def bind(self, arguments: Sequence[Any]) -> str | None:
+        """Take example values from the arguments of the first run. Say why, if some could not be."""
+        if self._is_bound:
+            return None
+        self.put_in_order()
+        inputs = self._recording.state.inputs
+        pairs = [
+            pair
+            for given, value in zip(inputs, arguments, strict=False)
+            for pair in self._pairs(given, value)
+        ]
+        self._is_bound = True
+        self._keep_layouts(inputs, arguments)
+        self._set({name: value for name, value in pairs if name and value is not None})
+        if len(arguments) < len(self.added) or any(value is None for _, value in pairs):
+            return "Some are unknown or do not fit the inputs, so those get example sizes and dense strides."
+        return None
+
+    def _keep_layouts(self, inputs: Sequence[TensorId | Symbol], arguments: Sequence[Any]) -> None:
+        for given, value in zip(inputs, arguments, strict=False):
+            if not isinstance(given, Symbol) and all(n is not None for _, n in self._pairs(given, value)):
+                self._layouts[given] = value.view.layout
+
+    def bind_launch(self, sizes: Mapping[str, Any]) -> None:
+        """Take the sizes of the grid and the block that the schedule splits by."""
+        unset = self._symbols.keys() - self._recording.state.sizes.keys()
+        self._set({name: n for name, n in sizes.items() if name in unset and isinstance(n, int) and n > 0})
+
+    def _pairs(self, given: TensorId | Symbol, value: Any) -> Iterator[tuple[str | None, Number | None]]:
+        if isinstance(given, Symbol):
+            is_known = isinstance(value, int) or (isinstance(value, float) and given.dtype.is_float)
+            yield given.name, const(value, given.dtype).value if is_known else None
+            return
+        shape = self._recording.state[given].shape
+        if not isinstance(value, Array) or value.shape is None or len(value.shape) != len(shape):
+            yield None, None
+            return
+        for size, length in zip(shape, value.shape, strict=True):
+            if isinstance(size, Symbol):
+                yield size.name, length
+            elif as_int(size) not in (1, length):
+                yield None, None
+
+    def finish(self) -> None:
+        """With no run in the text, its arrays stand for the inputs, in order, if their ranks agree."""
+        self.put_in_order()
+        state = self._recording.state
+        tensors = [given for given in state.inputs if not isinstance(given, Symbol)]
+        if not self._is_bound and len(self._arrays) >= len(tensors):
+            pairs = [
+                p for given, a in zip(tensors, self._arrays, strict=False) for p in self._pairs(given, a)
+            ]
+            if all(value is not None for _, value in pairs):
+                self._set({name: value for name, value in pairs if name and value is not None})
+                self._keep_layouts(tensors, self._arrays)
+        for tensor, layout in self._layouts.items():
+            self._recording.set_layout(tensor, layout)
+        given = {symbol: self._recording.given(name) for name, symbol in self._symbols.items()}
+        self._set({s.name: self._checked(s, value) for s, value in given.items() if value is not None})
+
+    def _checked(self, symbol: Symbol, value: Number) -> Number:
+        if symbol in self._recording.state.inputs and (symbol.dtype.is_float or isinstance(value, int)):
+            return const(value, symbol.dtype).value
+        extent(value, f"The size {symbol.name}")
+        return value
+
+    def _set(self, sizes: dict[str, Number]) -> None:
+        if sizes:
+            self._recording.take(SetSizes(tuple(sizes.items())))

@@ -1,0 +1,212 @@
+"""ATen, as far as the layouts of the example inputs need it. Other calls give an array of unknown shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from workbench.frontend.interp.binder import Mismatch
+from workbench.frontend.interp.cpp.values import Enumerator, Record
+from workbench.frontend.nvfuser.context import Context
+from workbench.frontend.nvfuser.cpp.overloads import function, method
+from workbench.frontend.nvfuser.cpp.values import Array
+from workbench.frontend.nvfuser.views import BY_NUMBERS, REFUSED, View
+
+_FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "full")
+_VIEWS = (*BY_NUMBERS, "slice")
+
+
+def _shape(array: Array) -> tuple[int, ...]:
+    if array.shape is None:
+        raise Mismatch
+    return array.shape
+
+
+def _axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Mismatch
+    return axis % rank
+
+
+def _memory_format(options: Sequence[Any], default: str) -> str:
+    formats = (x.name for x in options if isinstance(x, Enumerator) and x.enumeration == "MemoryFormat")
+    return next(formats, default)
+
+
+def _viewed(c: Context, array: Array, change: Callable[[View], View]) -> Array:
+    if (result := array.viewed(change)).shape is None:
+        raise Mismatch
+    c.inputs.follow_view(array, result)
+    return result
+
+
+@function(*(f"at::{name}" for name in _FACTORIES))
+def fresh(c: Context, shape: Any, *options: Any) -> Array:
+    sizes = [shape] if isinstance(shape, int) else shape
+    is_known = isinstance(sizes, list) and all(isinstance(size, int) and size >= 0 for size in sizes)
+    array = Array(tuple(sizes) if is_known else None)
+    return c.inputs.made(array.viewed(lambda view: view.copied(_memory_format(options, "Contiguous"))))
+
+
+@method("memory_format")
+def options_in_format(c: Context, options: Any, memory_format: Enumerator) -> Enumerator:
+    """Nothing else in a `TensorOptions` bears on the layout, so the format stands for all of it."""
+    return memory_format
+
+
+@method("dtype", "device", "requires_grad")
+def other_option(c: Context, options: Enumerator, *setting: Any) -> Enumerator:
+    return options
+
+
+@function("at::empty_strided")
+def fresh_strided(c: Context, shape: list[int], strides: list[int], *options: Any) -> Array:
+    return c.inputs.made(Array(()).viewed(lambda view: view.as_strided(shape, strides)))
+
+
+@function("at::randint")
+def random_integers(c: Context, *arguments: Any) -> Array:
+    return fresh(c, next((x for x in arguments if isinstance(x, list)), None))
+
+
+@function("at::arange")
+def counting(c: Context, end: int, options: Array | None = None) -> Array:
+    return fresh(c, end)
+
+
+@function("at::randperm")
+def permutation(c: Context, length: int, *options: Any) -> Array:
+    return fresh(c, length)
+
+
+@function(*(f"at::{name}_like" for name in _FACTORIES))
+def fresh_like(c: Context, like: Array, *options: Any) -> Array:
+    return c.inputs.made(like.viewed(lambda view: view.copied(_memory_format(options, "Preserve"))))
+
+
+@function("at::IValue", "at::Tensor")
+@method("toTensor", "detach", "uniform_", "normal_", "fill_", "zero_", "copy_", "cuda")
+def same_array(c: Context, array: Array, *options: Any) -> Array:
+    """A test makes its arrays on the GPU, so `cuda` copies nothing."""
+    return array
+
+
+@function("abs", "at::abs")
+@method("to", "cpu", "clone", "abs")
+def copied(c: Context, array: Array, *options: Any) -> Array:
+    if array.shape is None:
+        return array
+    return _viewed(c, array, lambda view: view.copied(_memory_format(options, "Preserve")))
+
+
+@method("contiguous")
+def contiguous(c: Context, array: Array, *options: Any) -> Array:
+    if array.shape is None:
+        return array
+    return _viewed(c, array, lambda view: view.contiguous(_memory_format(options, "Contiguous")))
+
+
+@method(*_VIEWS)
+@function(*(f"at::{name}" for name in _VIEWS))
+def view_by_numbers(c: Context, array: Array, *numbers: int | None, name: str) -> Array:
+    return _viewed(c, array, lambda view: getattr(view, name.removeprefix("at::"))(*numbers))
+
+
+@method("split", "chunk", "unbind")
+@function("at::split", "at::chunk", "at::unbind")
+def pieces(c: Context, array: Array, *numbers: int | list[int], name: str) -> list[Array]:
+    try:
+        views = getattr(array.view, name.removeprefix("at::"))(*numbers)
+    except REFUSED:
+        raise Mismatch from None
+    return [Array(view.shape, view.strides, view.offset) for view in views]
+
+
+@method("permute")
+@function("at::permute")
+def permuted(c: Context, array: Array, order: list[int]) -> Array:
+    return _viewed(c, array, lambda view: view.permute(order))
+
+
+@method("as_strided")
+@function("at::as_strided")
+def strided(
+    c: Context, array: Array, shape: list[int], strides: list[int], offset: int | None = None
+) -> Array:
+    """The array itself need not be known, as the call says all that matters."""
+    base = Array(()) if array.shape is None else array
+    result = base.viewed(lambda view: view.as_strided(shape, strides, offset))
+    c.inputs.follow_view(array, result)
+    return result
+
+
+@method("as_strided")
+@function("at::as_strided")
+def strided_unknowably(c: Context, array: Array, shape: list[int], *layout: Any) -> Array:
+    c.recording.assume("as_strided", "Its strides or its offset are not known, so it is taken as contiguous.")
+    return fresh(c, shape)
+
+
+@method("view", "reshape")
+@function("at::reshape", "at::native::view")
+def reshaped(c: Context, array: Array, shape: list[int]) -> Array:
+    is_stated = array.shape is None and -1 not in shape
+    return _viewed(c, Array(tuple(shape)) if is_stated else array, lambda view: view.reshape(shape))
+
+
+@method("expand", "broadcast_to")
+def expanded(c: Context, array: Array, shape: list[int]) -> Array:
+    return _viewed(c, array, lambda view: view.expand(shape))
+
+
+@method("expand_as")
+def expanded_as(c: Context, array: Array, other: Array) -> Array:
+    return expanded(c, array, list(_shape(other)))
+
+
+@function("at::indexing::Slice")
+def index_range(c: Context, start: Any = None, stop: Any = None, step: Any = None) -> Record:
+    return Record("Slice", {"start": start, "stop": stop, "step": step})
+
+
+@method("index")
+def indexed(c: Context, array: Array, items: list[Any]) -> Array:
+    return _viewed(c, array, lambda view: view.index([_index_item(item) for item in items]))
+
+
+def _index_item(item: Any) -> Any:
+    """`None` and `Ellipsis` may stand bare, after `using namespace at::indexing`."""
+    if isinstance(item, Record):
+        return slice(*(_index_item(item.fields[bound]) for bound in ("start", "stop", "step")))
+    return {"None": None, "Ellipsis": ..., "...": ...}.get(getattr(item, "name", None) or str(item), item)
+
+
+@method("strides")
+def strides(c: Context, array: Array) -> list[int]:
+    return list(View(_shape(array), strides=array.strides).layout.strides)
+
+
+@method("stride")
+def stride(c: Context, array: Array, axis: int) -> int:
+    return strides(c, array)[_axis(axis, len(_shape(array)))]
+
+
+@method("sizes")
+def sizes(c: Context, array: Array) -> list[int]:
+    return list(_shape(array))
+
+
+@method("size")
+def size(c: Context, array: Array, axis: int) -> int:
+    return _shape(array)[_axis(axis, len(_shape(array)))]
+
+
+@method("numel")
+def element_count(c: Context, array: Array) -> int:
+    return math.prod(_shape(array))
+
+
+@method("dim", "ndimension")
+def rank(c: Context, array: Array) -> int:
+    return len(_shape(array))

@@ -1,0 +1,94 @@
+"""Executors. Nothing is run: their arguments give the example sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.frontend.interp.cpp.values import Record
+from workbench.frontend.interp.values import Unknown, check_length, out_of_scope
+from workbench.frontend.nvfuser.context import Context
+from workbench.frontend.nvfuser.cpp.overloads import function, method
+from workbench.frontend.nvfuser.cpp.values import Array, TheFusion
+
+
+@dataclass(frozen=True, slots=True)
+class Executor:
+    pass
+
+
+@function("KernelExecutor", "FusionExecutor", "FusionExecutorCache")
+def executor(c: Context, *options: Any, name: str) -> Executor:
+    if name == "FusionExecutorCache":
+        c.note("nvFuser would schedule the fusion itself from here. It is shown as the text leaves it.")
+    return Executor()
+
+
+@function("KernelArgumentHolder", "KernelArgumentHolder::createKernelArgumentHolder")
+def argument_holder(c: Context, *arguments: Any) -> list[Any]:
+    return list(arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list) else arguments)
+
+
+@method("compile", "compileFusion")
+def compile_(c: Context, executor: Executor, fusion: TheFusion, arguments: Any = None, *options: Any) -> None:
+    if c.unread:
+        raise c.unread
+    c.is_compiled = True
+    if isinstance(arguments, list) and arguments:
+        _bind(c, arguments, options)
+
+
+@method("run", "runFusion", "runFusionWithInputs")
+def run(c: Context, executor: Executor, arguments: Any = None, *options: Any) -> Array:
+    c.is_compiled = True
+    _bind(c, arguments if isinstance(arguments, list) else [arguments], options)
+    return Array()
+
+
+@method("fusion")
+def compiled_fusion(c: Context, executor: Executor) -> TheFusion:
+    return TheFusion()
+
+
+@method("kernel", "compiledKernel", "getMostRecentKernelRuntime", "lastLaunchParams")
+def compiled(c: Context, executor: Executor) -> Unknown:
+    """A copy: nothing done to it reaches the fusion."""
+    return Unknown("it is part of nvFuser's own kernel")
+
+
+@method("push")
+def push_arguments(c: Context, holder: list[Any], arguments: list[Any]) -> None:
+    c.require_certain()
+    holder += arguments
+    check_length(len(holder))
+
+
+@function("testValidate")
+def validate(c: Context, *arguments: Any) -> None:
+    c.note("It compares nvFuser's results; check() does that here.")
+
+
+@function("GpuLower")
+def lowered(c: Context, fusion: TheFusion, *options: Any) -> Unknown:
+    c.is_compiled = True
+    c.passed_over = "It lowers a copy of the fusion; kernel() does that here."
+    return compiled(c, Executor())
+
+
+@function("scheduleAndRun", "SchedulerEntry::scheduleWith")
+def schedule_automatically(
+    c: Context, fusion: TheFusion, scheduler: Any, arguments: list[Any], *options: Any
+) -> None:
+    _bind(c, arguments, options)
+    raise out_of_scope("nvFuser's automatic schedulers")
+
+
+def _bind(c: Context, arguments: list[Any], options: Sequence[Any]) -> None:
+    if c.unknown_condition:
+        return
+    if why_not := c.inputs.bind(arguments):
+        c.recording.assume("the arguments of the run", why_not)
+    for option in options:
+        if isinstance(option, Record):
+            c.inputs.bind_launch(option.fields)

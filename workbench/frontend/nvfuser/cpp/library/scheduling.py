@@ -1,0 +1,297 @@
+"""The calls that schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.arith.expr import Expr
+from workbench.diagnostics import Kind, refusal
+from workbench.frontend.interp.binder import Mismatch
+from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
+from workbench.frontend.interp.values import not_understood, out_of_scope
+from workbench.frontend.nvfuser.context import Context
+from workbench.frontend.nvfuser.cpp.library.making import set_contiguity
+from workbench.frontend.nvfuser.cpp.overloads import function, method
+from workbench.frontend.nvfuser.cpp.values import AxisRef
+from workbench.ids import TensorId
+from workbench.ir.domain import ParallelType
+from workbench.ir.python_syntax import TensorRef
+from workbench.ir.step import Step
+from workbench.schedule.policies.allocation_order import InferAllocationOrder
+from workbench.schedule.policies.inline import InlineAllAt, InlineAt, InlineMost, ReplayAndInline
+from workbench.schedule.policies.propagate import ParallelizeLike, Propagate, ScheduleLoopDomainsLike
+from workbench.schedule.primitives.loops import (
+    MergeAxes,
+    Parallelize,
+    Reorder,
+    SetAllocationOrder,
+    SplitAxis,
+)
+from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
+from workbench.schedule.rewrites.rfactor import RFactor
+
+_CACHES: dict[str, Callable[[TensorId], Step]] = {
+    "after": CacheAfter,
+    "before": CacheBefore,
+    "fork": CacheFork,
+}
+_MODES = {"Standard": "standard", "BestEffort": "best_effort", "MostInlined": "most_inlined"}
+
+
+def _ids(handles: Sequence[TensorRef | AxisRef]) -> tuple[Any, ...]:
+    return tuple(handle.id for handle in handles)
+
+
+@method("split", "inner_split", "outer_split")
+def split(c: Context, tv: TensorRef, axis: int, factor: Expr, inner: bool = True, *, name: str) -> TensorRef:
+    c.take(SplitAxis(tv.id, axis, factor, inner and name != "outer_split"))
+    return tv
+
+
+@method("merge")
+def merge(c: Context, tv: TensorRef, outer: int, inner: int | None = None) -> TensorRef:
+    c.take(MergeAxes(tv.id, outer, inner))
+    return tv
+
+
+@method("flatten")
+def flatten(c: Context, tv: TensorRef, start: int = 0, end: int = -1) -> TensorRef:
+    if c[tv].loop:
+        first = c[tv].loop_index(start)
+        for _ in range(first, c[tv].loop_index(end)):
+            merge(c, tv, first)
+    return tv
+
+
+@method("reorder")
+def reorder(c: Context, tv: TensorRef, moves: list[tuple[int, int]]) -> TensorRef:
+    c.take(Reorder(tv.id, tuple(moves)))
+    return tv
+
+
+@method("reorder")
+def reorder_all(c: Context, tv: TensorRef, places: list[int]) -> TensorRef:
+    return reorder(c, tv, list(enumerate(places)))
+
+
+@method("parallelize")
+def parallelize(c: Context, axis: AxisRef, parallel: ParallelType) -> None:
+    tensor = c.owner(axis)
+    if axis.id not in tensor.loop:
+        raise refusal(Kind.NOT_A_LOOP, f"This axis of {tensor.name} is not one of its loops. Use axis(n).")
+    c.take(Parallelize(tensor.id, tensor.loop.index(axis.id), parallel))
+
+
+@method("padToMultipleOfWarp")
+def pad_to_warp(c: Context, axis: AxisRef, size: Any = None) -> None:
+    c.note("Blocks are not padded to whole warps here; the loops and the values are the same.")
+
+
+@method("setAllocationDomain")
+def set_allocation(c: Context, tv: TensorRef, axes: list[AxisRef], contiguity: Any) -> None:
+    logical = c[tv].logical
+    if not all(axis.id in logical for axis in axes):
+        raise out_of_scope("an allocation domain that is split or merged")
+    c.take(SetAllocationOrder(tv.id, tuple(logical.index(axis.id) for axis in axes)))
+    set_contiguity(c, tv, contiguity)
+
+
+@function("preseg_passes::OptimizationPass::runPass", "OptimizationPass::runPass")
+def run_pass(c: Context, fusion: Any, *, template: str) -> None:
+    if (name := template.rpartition("::")[2]) != "AllocationDomainPass":
+        raise out_of_scope(f"the pass {name}")
+    c.take(InferAllocationOrder())
+
+
+@method("cacheAfter", "cache_after", "cacheBefore", "cache_before", "cacheFork", "cache_fork")
+def cache(
+    c: Context, tv: TensorRef, op: Enumerator | None = None, hint: Enumerator | None = None, *, name: str
+) -> TensorRef:
+    if op and op.name != "Set":
+        raise out_of_scope(f"{op.enumeration}::{op.name}")
+    return c.take(_CACHES[name[5:].lstrip("_").lower()](tv.id))[0]
+
+
+@method("rFactor")
+@function("ir_utils::rFactorHelper", "ir_utils::rfactorHelper")
+def rfactor(c: Context, tv: TensorRef, axes: list[int]) -> TensorRef:
+    return rfactor_siblings(c, tv, axes, [tv])[0]
+
+
+@method("rFactor")
+def rfactor_siblings(
+    c: Context, tv: TensorRef, axes: list[int], siblings: list[TensorRef]
+) -> list[TensorRef]:
+    outputs = op.outputs if (op := c[tv].op) else (tv.id,)
+    if not all(sibling.id in outputs for sibling in siblings):
+        raise refusal(Kind.BAD_ARGUMENT, f"rFactor takes only the siblings of {c[tv].name}.")
+    made = c.take(RFactor(tv.id, tuple(axes)))
+    return [made[outputs.index(sibling.id)] for sibling in siblings]
+
+
+@method("computeAt")
+def compute_at(
+    c: Context, tv: TensorRef, consumer: TensorRef, position: int, mode: Enumerator | None = None
+) -> TensorRef:
+    if mode and mode.name not in _MODES:
+        raise Mismatch
+    how = _MODES[mode.name if mode else "Standard"]
+    c.take(ReplayAndInline(tv.id, consumer.id, position, how, c.recording.inlining))
+    return tv
+
+
+@method("inlineAt")
+def inline_at(c: Context, tv: TensorRef, position: int, best_effort: bool = False) -> None:
+    c.take(InlineAt(tv.id, position, best_effort, c.recording.inlining))
+
+
+@function("inlineMost")
+def inline_most(c: Context, uninlinable: list[AxisRef] | None = None) -> None:
+    if uninlinable == []:
+        raise not_understood(
+            "An empty list means everything to inlineMost or nothing, by its type. Leave it out."
+        )
+    c.take(InlineMost(c.recording.inlining, uninlinable=_ids(uninlinable or [])))
+
+
+@function("inlineMost")
+def inline_selected_most(
+    c: Context, selected: list[TensorRef], uninlinable: list[AxisRef] | None = None
+) -> None:
+    c.take(InlineMost(c.recording.inlining, _ids(selected), uninlinable=_ids(uninlinable or [])))
+
+
+@function("inlineAllAt")
+def inline_all_at(
+    c: Context,
+    tv: TensorRef,
+    position: int,
+    best_effort: bool = False,
+    uninlinable: list[AxisRef] | None = None,
+) -> None:
+    inline_selected_at(c, None, tv, position, best_effort, uninlinable)
+
+
+@function("inlineSelectedAt")
+def inline_selected_at(
+    c: Context,
+    selected: list[TensorRef] | None,
+    tv: TensorRef,
+    position: int,
+    best_effort: bool = False,
+    uninlinable: list[AxisRef] | None = None,
+) -> None:
+    chosen = None if selected is None else _ids(selected)
+    c.take(InlineAllAt(tv.id, position, best_effort, chosen, c.recording.inlining, _ids(uninlinable or [])))
+
+
+@dataclass(frozen=True, slots=True)
+class Propagator(OfFusion):
+    reference: TensorRef
+    position: int
+    inlining: str | None = None  # the mode of an InlinePropagator
+
+
+@dataclass(frozen=True, slots=True)
+class Selector(OfFusion):
+    selected: tuple[TensorId, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SpanningTree(OfFusion):
+    reference: TensorRef
+    selector: Selector | None
+
+
+@function("TransformPropagator", "TransformPropagatorWithCheck")
+def propagator(c: Context, tv: TensorRef, position: int = -1) -> Propagator:
+    """The position is fixed here, though the loops may change before the traversal."""
+    return Propagator(tv, c[tv].loop_boundary(position))
+
+
+@function("InlinePropagator")
+def inline_propagator(c: Context, tv: TensorRef, position: int, mode: Enumerator | None = None) -> Propagator:
+    return Propagator(tv, position, mode.name if mode else "Standard")
+
+
+@function("SetSelector")
+def selector(c: Context, selected: list[TensorRef]) -> Selector:
+    return Selector(_ids(selected))
+
+
+@function("MaxLogicalDomainInfoSpanningTree", "MaxRootDomainInfoSpanningTree")
+def spanning_tree(c: Context, tv: TensorRef, selector: Selector | None = None) -> SpanningTree:
+    return SpanningTree(tv, selector)
+
+
+@method("traverse")
+def traverse(c: Context, tree: SpanningTree, propagator: Propagator) -> None:
+    tv, position = propagator.reference, propagator.position
+    selected = tree.selector.selected if tree.selector else None
+    if tree.reference != tv:
+        raise not_understood(
+            "The spanning tree and the propagator start from different tensors. Give both the same."
+        )
+    if propagator.inlining == "MostInlined":
+        c.take(InlineMost(c.recording.inlining, selected))
+    elif propagator.inlining:
+        c.take(
+            InlineAllAt(tv.id, position, propagator.inlining == "BestEffort", selected, c.recording.inlining)
+        )
+    else:
+        c.take(Propagate(tv.id, -1 if position == len(c[tv].loop) else position, selected))
+
+
+@function("TransformPropagator::from", "scheduler_utils::transformPropagateToAllFrom")
+def propagate(c: Context, tv: TensorRef, position: int = -1) -> None:
+    c.take(Propagate(tv.id, position))
+
+
+@function("scheduler_utils::parallelizeAllLike", "parallelizeAllLike")
+def parallelize_like(
+    c: Context,
+    tv: TensorRef,
+    selected: list[TensorRef],
+    types: list[ParallelType] | None = None,
+    padding: bool = True,
+) -> None:
+    parallelize_like_at(c, tv, -1, selected, types)
+
+
+@function("scheduler_utils::parallelizeAllLike", "parallelizeAllLike")
+def parallelize_types_like(
+    c: Context, tv: TensorRef, types: list[ParallelType], padding: bool = True
+) -> None:
+    parallelize_like_at(c, tv, -1, None, types)
+
+
+@function("scheduler_utils::parallelizeAllLike", "parallelizeAllLike")
+def parallelize_like_at(
+    c: Context,
+    tv: TensorRef,
+    position: int = -1,
+    selected: list[TensorRef] | None = None,
+    types: list[ParallelType] | None = None,
+    padding: bool = True,
+) -> None:
+    c.take(ParallelizeLike(tv.id, position, _ids(selected or []) or None, tuple(types or ()) or None))
+
+
+@function("allParallelTypesExcept")
+def types_except(c: Context, left_out: list[Enumerator]) -> list[Enumerator]:
+    every = [Enumerator("ParallelType", parallel.value) for parallel in ParallelType]
+    return [parallel for parallel in every if parallel not in left_out]
+
+
+@function("scheduleLoopDomainsLike")
+def loop_domains_like(c: Context, tensors: list[TensorRef], axes: list[AxisRef]) -> None:
+    reference = c.owner(axes[0]) if axes else None
+    if reference is None or tuple(axis.id for axis in axes) != reference.loop[: len(axes)]:
+        raise not_understood("scheduleLoopDomainsLike is modelled only for the loop domain of a tensor.")
+    c.take(
+        ScheduleLoopDomainsLike(
+            _ids(tensors), reference.id, -1 if len(axes) == len(reference.loop) else len(axes)
+        )
+    )

@@ -1,0 +1,112 @@
+"""Ops that change a tensor's shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from workbench.arith.expr import ONE, Expr
+from workbench.diagnostics import Kind, plural, refusal
+from workbench.frontend.interp.binder import Mismatch
+from workbench.frontend.interp.cpp.values import Record
+from workbench.frontend.interp.values import not_understood
+from workbench.frontend.nvfuser.context import Context
+from workbench.frontend.nvfuser.cpp.library.ops import stored
+from workbench.frontend.nvfuser.cpp.overloads import convert, function
+from workbench.ir.python_syntax import TensorRef
+
+
+@function("unsqueeze")
+def unsqueeze(c: Context, x: TensorRef, axis: int) -> TensorRef:
+    places = len(c[x].visible) + 1
+    if not -places <= axis < places:
+        raise refusal(
+            Kind.NO_SUCH_AXIS, f"Cannot unsqueeze {c[x].name} at {axis}. Use {-places} to {places - 1}."
+        )
+    return c.define("broadcast", x, [place == axis % places for place in range(places)])
+
+
+@function("squeeze")
+def squeeze(c: Context, x: TensorRef, which: list[bool | int], squeeze_expanded: bool = False) -> TensorRef:
+    is_flags = bool(which) and all(isinstance(item, bool) for item in which)
+    axes = [axis for axis, flag in enumerate(which) if flag] if is_flags else which
+    return c.define("squeeze", x, axes, **({"squeeze_expanded": True} if squeeze_expanded else {}))
+
+
+@function("expand_as")
+def expand_as(c: Context, x: TensorRef, like: TensorRef) -> TensorRef:
+    return c.define("expand", x, c[like].shape)
+
+
+@function("reshape", "view")
+def reshape_known(c: Context, x: TensorRef, original: list[int], shape: list[int]) -> TensorRef:
+    return c.define("reshape", x, shape, original=tuple(original))
+
+
+@function("reshape")
+def reshape(c: Context, x: TensorRef, shape: list[Expr]) -> TensorRef:
+    return c.define("reshape", x, shape)
+
+
+@function("permute", "transpose")
+def permute_by_moves(c: Context, x: TensorRef, moves: list[tuple[int, int]]) -> TensorRef:
+    rank = len(c[x].visible)
+    sources = {new % rank: old % rank for old, new in moves if -rank <= min(old, new) <= max(old, new) < rank}
+    if len(set(sources.values())) != len(moves):
+        message = f"Cannot permute {c[x].name}: move each of its {plural(rank, 'axis', 'axes')} at most once."
+        raise refusal(Kind.BAD_ORDER, message)
+    rest = (old for old in range(rank) if old not in sources.values())
+    return permute(c, x, [sources[new] if new in sources else next(rest) for new in range(rank)])
+
+
+@function("permute")
+def permute(c: Context, x: TensorRef, order: list[int]) -> TensorRef:
+    return c.define("permute", x, order)
+
+
+@function("transpose")
+def transpose(c: Context, x: TensorRef, first: int, second: int) -> TensorRef:
+    return c.define("transpose", x, first, second)
+
+
+@function("transpose")
+def transpose_matrix(c: Context, x: TensorRef) -> TensorRef:
+    return x if len(c[x].visible) < 2 else transpose(c, x, 0, 1)
+
+
+@function("pad")
+def pad(c: Context, x: TensorRef, widths: list[Expr], value: Expr | None = None) -> TensorRef:
+    return c.define("pad", x, widths, *([] if value is None else [stored(value, c[x].dtype)]))
+
+
+@function("Slice")
+def range_(c: Context, start: Any = None, stop: Any = None, step: Any = None) -> Record:
+    return Record("Slice", {"start": start, "stop": stop, "step": step})
+
+
+@function("slice")
+def slice_by_numbers(
+    c: Context, x: TensorRef, starts: list[int], stops: list[int], steps: list[int] | None = None
+) -> TensorRef:
+    _require_unit(all(step == 1 for step in steps or ()))
+    return c.define("slice", x, starts, stops)
+
+
+@function("slice")
+def slice_by_ranges(
+    c: Context, x: TensorRef, ranges: list[Record | list[Any]], is_normal: bool = False
+) -> TensorRef:
+    starts, stops = [], []
+    for given in ranges:
+        if isinstance(given, list) and len(given) > 3:
+            raise Mismatch
+        fields = (given if isinstance(given, Record) else range_(c, *given)).fields
+        start, stop, step = (convert(c, fields.get(key), Expr | None) for key in ("start", "stop", "step"))
+        _require_unit(step in (None, ONE))
+        starts.append(start or 0)
+        stops.append(stop)
+    return c.define("slice", x, starts, stops)
+
+
+def _require_unit(is_unit: bool) -> None:
+    if not is_unit:
+        raise not_understood("A slice with a step other than 1 is not modelled. Reshape, then slice.")

@@ -1,0 +1,59 @@
+"""The values of nvFuser's and ATen's C++. A `TensorView*` is a `TensorRef`, and a scalar `Val*` an `Expr`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from workbench.arith.dtypes import DType
+from workbench.frontend.interp.cpp.values import Data, OfFusion
+from workbench.frontend.nvfuser.views import REFUSED, View
+from workbench.ids import AxisId, TensorId
+
+
+class AnotherFusion(Exception):
+    """The fusion has been run, and the text goes on to build a new one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Array(Data):
+    """An ATen value. Only its shape and its layout matter, where those are known."""
+
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None  # None if it is contiguous
+    offset: int = 0
+
+    @property
+    def view(self) -> View:
+        if self.shape is None:
+            raise ValueError("the shape of the array is not known")
+        return View(self.shape, strides=self.strides, offset=self.offset)
+
+    def viewed(self, change: Callable[[View], View]) -> Array:
+        """The array after a change of view. It is unknown if this one is, or if ATen would refuse."""
+        try:
+            layout = change(self.view).layout
+        except REFUSED:
+            return Array()
+        return Array(layout.shape, layout.strides, layout.offset)
+
+
+@dataclass(frozen=True, slots=True)
+class TheFusion(OfFusion):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class AxisRef(OfFusion):
+    """An `IterDomain*`."""
+
+    tensor: TensorId
+    id: AxisId
+
+
+@dataclass(slots=True, eq=False)
+class FreeScalar(OfFusion):
+    """A `Val*` with no value. It becomes an input when first used, by when a variable has named it."""
+
+    dtype: DType
+    name: str | None = None
