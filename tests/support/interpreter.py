@@ -94,7 +94,7 @@ class Thread:
                     for value in range(var.extent):
                         self.values[var] = value
                         yield from self.run(inner)
-                case k.VectorCopy():
+                case k.VectorCopy():  # an asynchronous one lands at once
                     yield from self.run([statement.as_loop()])
                 case k.Require(condition, failure) if not self.evaluate(condition):
                     self.failures.add(failure)

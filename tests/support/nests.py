@@ -16,6 +16,7 @@ from dataclasses import replace
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, Var, call, cast, const
 from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import CacheOp
 from workbench.ir.op import Reducer
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as k
@@ -89,14 +90,17 @@ class _Parser:
             return k.If(*self.expressions(found[1]), self.body(depth + 1))
         if found := re.fullmatch(r"sync (block|grid)", line):
             return k.Barrier() if found[1] == "block" else k.GridSync()
+        if found := re.fullmatch(r"commit|wait until (\d+) .*", line):
+            return k.AsyncWait(int(found[1])) if found[1] else k.AsyncCommit()
         if found := re.fullmatch(r"(require|promise) (.*)", line):
             return k.Require(*self.expressions(found[2]), 0, 0, is_promise=found[1] == "promise")
         targets, _, values = line.partition(" = ")
         cells = self.expressions(targets)
         if found := re.fullmatch(r"(\w+) over (.*)", values):
             return k.AllReduce(cells, Reducer(found[1]), tuple(map(ParallelType, found[2].split(", "))), 0)
-        if found := re.fullmatch(r"(.*)  # (\d+) at once", values):
-            return k.VectorCopy(*cells, *self.expressions(found[1]), Var("lane", int(found[2])), 0)
+        if found := re.fullmatch(r"(.*)  # (\d+) at once(, asynchronously)?", values):
+            lane, cache_op = Var("lane", int(found[2])), found[3] and CacheOp.ALL_LEVELS
+            return k.VectorCopy(*cells, *self.expressions(found[1]), lane, 0, cache_op)
         pairs = zip(cells, self.expressions(values), strict=True)
         return k.Store(
             cells, tuple(const(x.value, c.dtype) if isinstance(x, Const) else x for c, x in pairs), 0

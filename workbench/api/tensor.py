@@ -15,11 +15,12 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir import tensor as ir
 from workbench.ir.domain import IterDomain, parse_parallel_type
 from workbench.ir.limits import fits
+from workbench.ir.load_store import CacheOp, LoadStoreOpType
 from workbench.ir.op import Load, parse_policy, with_policy
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.transforms import parse_swizzle, parse_tail
-from workbench.ops.arguments import extent, flag, integer, integers, parse_memory, sequence
+from workbench.ops.arguments import extent, flag, integer, integers, member, parse_memory, sequence
 from workbench.ops.compute import element, shallow
 from workbench.schedule.policies.allocation_order import BuildAllocationFromLoops
 from workbench.schedule.policies.inline import ComputeWith, InlineAt, ReplayAndInline
@@ -30,6 +31,7 @@ from workbench.schedule.primitives import domains, loops
 from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt, StoreRoot
 from workbench.schedule.primitives.define import OutOfBounds, Rename
 from workbench.schedule.primitives.inline_position import Uninline
+from workbench.schedule.primitives.load_store import CircularBuffer, SetOpType, SingleBuffer
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork, CacheRead, CacheWrite
 from workbench.schedule.rewrites.compute_inline import ComputeInline, ReverseComputeInline
 from workbench.schedule.rewrites.rfactor import FactorStage, RFactor
@@ -269,7 +271,7 @@ class Tensor(Value):
         return self._take(loops.Fuse(self._id, tuple(map(self._axis, axes))))
 
     def parallelize(self, axis: int, parallel: str) -> Self:
-        """Run a loop as BIDx, BIDy, BIDz, TIDx, TIDy, TIDz, Vectorize, Unroll, Unswitch or Serial.
+        """Run a loop as BIDx, BIDy, BIDz, TIDx, TIDy, TIDz, Vectorize, Unroll, Unswitch, Bulk or Serial.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -402,6 +404,48 @@ class Tensor(Value):
             listed = tuple(map(tensor.logical.index, axes))
         return self._take(loops.SetAllocationOrder(self._id, listed))
 
+    # Asynchronous copies
+
+    def set_op_type(self, op_type: str, *, cache_op: str | None = None) -> Self:
+        """Make this copy with "CpAsync", with TMA ("CpAsyncBulk" or "CpAsyncBulkTensorTile"), or with "Set".
+
+        The `cache_op` of "CpAsync" is "AllLevels", or "Global" to bypass L1.
+        """
+        return self._take(SetOpType(self._id, *_instruction(op_type, cache_op)))
+
+    def circular_buffer(
+        self,
+        stages: int,
+        prefetch: int = -1,
+        *,
+        warp_specialized: str | None = None,
+        registers: Sequence[int] | None = None,
+        slice_position: int | None = None,
+        pending: int | None = None,
+        force: bool = False,
+    ) -> Self:
+        """Give this inlined copy `stages` slots, and load each `prefetch` iterations before it is read.
+
+        A negative `prefetch` counts back from `stages`. `warp_specialized`, `registers` and `slice_position`
+        are nvFuser's `WarpSpecialized`. Each wait leaves `pending` groups of asynchronous copies in flight.
+        `force` takes a `prefetch` or a `pending` that is too large, so that the checker can show the race.
+        """
+        step = CircularBuffer(
+            self._id,
+            integer(stages, "The number of stages"),
+            integer(prefetch, "The prefetch distance"),
+            None if warp_specialized is None else parse_parallel_type(warp_specialized),
+            None if registers is None else integers(registers, "The registers"),
+            None if slice_position is None else self._position(slice_position),
+            None if pending is None else integer(pending, "The number of pending groups"),
+            flag(force, "force"),
+        )
+        return self._take(step)
+
+    def single_buffer(self) -> Self:
+        """Take a circular buffer back, so that each iteration loads what it reads."""
+        return self._take(SingleBuffer(self._id))
+
     # Inlining, as in nvFuser
 
     def inline_at(self, position: int, best_effort: bool = False, policy: str = "classic") -> Self:
@@ -530,18 +574,27 @@ class Tensor(Value):
         step = CacheWrite(self._id, parse_memory(memory), (name,), flag(keep_loops, "keep_loops"))
         return self._made_by(step)
 
-    def cache_before(self, *, name: str | None = None) -> Tensor:
-        """Compute into a new tensor, which is returned, and make this one a copy of it.
+    def cache_before(self, *, op_type: str = "Set", name: str | None = None) -> Tensor:
+        """Compute into a new tensor, which is returned, and make this one a copy of it, with `op_type`.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
         >>> y.cache_before().definition.name, y.definition.name
         ('exp', 'set')
         """
-        return self._made_by(CacheBefore(self._id, (name,)))
+        return self._made_by(CacheBefore(self._id, (name,), _instruction(op_type)[0]))
 
-    def cache_after(self, readers: Tensors | None = None, *, name: str | None = None) -> Tensor:
+    def cache_after(
+        self,
+        readers: Tensors | None = None,
+        *,
+        op_type: str = "Set",
+        cache_op: str | None = None,
+        name: str | None = None,
+    ) -> Tensor:
         """Make a copy, which is returned, and have the consumers, or just `readers`, read that.
+
+        `op_type` and `cache_op` choose its instruction, as in `set_op_type`.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -550,7 +603,8 @@ class Tensor(Value):
         >>> y.definition.inputs
         [cached[iS4{8}, iS5{64}]]
         """
-        return self._made_by(CacheAfter(self._id, (name,), ids_if_given(self._fusion, readers)))
+        chosen = ids_if_given(self._fusion, readers)
+        return self._made_by(CacheAfter(self._id, (name,), chosen, *_instruction(op_type, cache_op)))
 
     def cache_fork(self, *, name: str | None = None) -> Tensor:
         """Make a copy, which is returned, the output in place of this tensor."""
@@ -787,6 +841,11 @@ def axis_id(fusion: Owner, axis: Axis | str) -> AxisId:
 
 def axis_ids(fusion: Owner, axes: Sequence[Axis | str]) -> tuple[AxisId, ...]:
     return tuple(axis_id(fusion, axis) for axis in sequence(axes, "The axes"))
+
+
+def _instruction(op_type: Any, cache_op: Any = None) -> tuple[LoadStoreOpType, CacheOp | None]:
+    cache = None if cache_op is None else member(CacheOp, cache_op, "cache operator")
+    return member(LoadStoreOpType, op_type, "op type"), cache
 
 
 def _fill_value(value: Any, *dtypes: DType) -> float:

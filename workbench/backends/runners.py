@@ -186,6 +186,7 @@ class GpuRunner(_KernelRunner):
         for kernel in self._lowered.program.kernels:
             check_shared_memory(kernel, toolkit.most_shared_bytes(), self.device)
         self._module = module = cuda_module(self._lowered.program)
+        module.require_capability()
         self._program, self._launch = module.program, module.namespace["launch"]
         buffers = self._program.buffers
         needed = sum(buffer.nbytes for buffer in buffers if not self._resident(buffer))

@@ -30,6 +30,8 @@ class ParallelType(StrEnum):
     UNROLL = "Unroll"
     UNSWITCH = "Unswitch"
     GROUP = "Group"  # nvFuser reduces its iterations across threads in one call; here it is a serial loop
+    BULK = "Bulk"  # one TMA instruction moves all its iterations
+    MMA = "Mma"  # one tensor-core instruction computes them; it is drawn, but cannot be run
 
     @property
     def is_block(self) -> bool:
@@ -49,7 +51,7 @@ class ParallelType(StrEnum):
         """As it stands in the name of an axis, such as the `threadIdx.x` of `ithreadIdx.x7`."""
         if self.is_launch:
             return f"{'block' if self.is_block else 'thread'}Idx.{self[-1]}"
-        return {"Unroll": "UR", "Unswitch": "US"}.get(self, self[0])
+        return {"Unroll": "UR", "Unswitch": "US", "Mma": "MMA"}.get(self, self[0])
 
 
 def parse_parallel_type(spelling: object) -> ParallelType:

@@ -17,6 +17,7 @@ from workbench.arith.expr import Expr
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain, ParallelType
+from workbench.ir.load_store import CacheOp, CircularBufferOptions, LoadStoreOpType
 from workbench.ir.op import Load, Op, Scan, Sort
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor_domain import TensorDomain
@@ -68,6 +69,7 @@ class Memory(StrEnum):
     LOCAL = "local"
     SHARED = "shared"
     GLOBAL = "global"
+    TENSOR = "tensor"  # that of the tensor cores; it is drawn, but cannot be run
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +79,9 @@ class Storage:
     memory: Memory | None = None  # by default registers, or for an attached stage what its loops call for
     stored_at: AttachPoint | None = None  # by default, the buffer is allocated where the stage is computed
     given_layout: ArrayLayout | None = None  # the strides of an input's example array; by default it is dense
+    op_type: LoadStoreOpType = LoadStoreOpType.SET  # the instruction that fills it, if the tensor is a copy
+    cache_op: CacheOp = CacheOp.ALL_LEVELS  # for `cp.async`
+    circular_buffer: CircularBufferOptions | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -240,6 +245,18 @@ class Tensor:
     @property
     def given_layout(self) -> ArrayLayout | None:
         return self.storage.given_layout
+
+    @property
+    def op_type(self) -> LoadStoreOpType:
+        return self.storage.op_type
+
+    @property
+    def cache_op(self) -> CacheOp:
+        return self.storage.cache_op
+
+    @property
+    def circular_buffer(self) -> CircularBufferOptions | None:
+        return self.storage.circular_buffer
 
     @property
     def is_named(self) -> bool:

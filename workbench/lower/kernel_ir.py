@@ -19,6 +19,7 @@ from workbench.arith.expr import TRUE, ZERO, Call, E, Expr, Symbol, Var, find, r
 from workbench.diagnostics import Diagnostic, Error, Kind, plural
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import CacheOp
 from workbench.ir.op import Reducer
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory
@@ -127,6 +128,7 @@ class For:
     body: Body
     parallel: ParallelType = ParallelType.SERIAL
     axes: tuple[AxisId, ...] = ()  # the loop axes that share it
+    role: str = ""  # "prologue" or "main loop", around a circular buffer; it is only shown
 
     @property
     def is_vectorized(self) -> bool:
@@ -138,13 +140,19 @@ class VectorCopy:
     """Copy `width` adjacent cells in one access on each side that is not local.
 
     Both indices are multiples of `width`, and all of it is 16 bytes at most. `lane` counts the cells in the
-    `element`s; the indices do not use it.
+    `element`s; the indices do not use it. An asynchronous copy lands at any time up to an `AsyncWait`.
     """
 
     target: Cell
     source: Cell
     lane: Var
     tensor: TensorId
+    cache_op: CacheOp | None = None  # only an asynchronous copy has one
+
+    @property
+    def is_asynchronous(self) -> bool:
+        """It no longer is once its buffer has been moved to global memory."""
+        return self.cache_op is not None and self.target.buffer.memory is Memory.SHARED
 
     @property
     def width(self) -> int:
@@ -153,6 +161,18 @@ class VectorCopy:
     def as_loop(self) -> For:
         target, source = (replace(cell, index=cell.index + self.lane) for cell in (self.target, self.source))
         return For(self.lane, (Store((target,), (source,), self.tensor),), ParallelType.VECTORIZE)
+
+
+@dataclass(frozen=True, slots=True)
+class AsyncCommit:
+    """Make a group of the asynchronous copies that this thread has issued since its last one."""
+
+
+@dataclass(frozen=True, slots=True)
+class AsyncWait:
+    """Wait for all but the newest `pending` of this thread's groups. Others see them after a `Barrier`."""
+
+    pending: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,7 +214,8 @@ class Require:
     is_promise: bool = False
 
 
-Statement = Allocate | Store | If | For | VectorCopy | Barrier | AllReduce | GridSync | Require
+Sync = AsyncCommit | AsyncWait | Barrier | AllReduce | GridSync
+Statement = Allocate | Store | If | For | VectorCopy | Require | Sync
 Body = tuple[Statement, ...]
 S = TypeVar("S", bound=Statement)
 

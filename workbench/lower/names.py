@@ -14,6 +14,7 @@ _RESERVED |= {"cuda", "np", "math", "types", "uint8", "uint16", "uint32", "uint6
 _RESERVED |= {"launch", "failure", "stream", "ir", "intrinsic", "libdevice", "jit", "register_jitable"}
 _RESERVED |= {"maximum", "minimum", "rint_float32", "rint_float64", "shuffle_xor", "ldg", "below", "index"}
 _RESERVED |= {"allow_shared_memory", "driver", "CUfunction_attribute", "add_rn", "sub_rn", "wave"}
+_RESERVED |= {"cp_async_ca", "cp_async_cg", "cp_async_commit", "cp_async_wait", "lane"}
 # Loop variables, named indices and temporaries, and the families of helpers in generated source.
 _GENERATED = re.compile(
     r"[ijkv]\d+|(kernel|exchange|wrapping|divide|remainder|to|from|ldg)(_.*)?|(load|store|copy)_vector"

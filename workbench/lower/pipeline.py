@@ -18,9 +18,11 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Memory
 from workbench.lower.binding import Binding
+from workbench.lower.copies.rules import copy_notes, copy_problems
 from workbench.lower.emit.emitter import Emitter
 from workbench.lower.emit.values import Findings
 from workbench.lower.kernel_ir import Body, Buffer, GridSync, Launch, Program, Role
+from workbench.lower.passes.asynchronous import mark_asynchronous
 from workbench.lower.passes.bind_launch import bind_launch
 from workbench.lower.passes.loop_versioning import unswitch, unswitch_notes
 from workbench.lower.passes.simplify_control_flow import simplify_control_flow
@@ -95,9 +97,11 @@ def lower(state: State, binding: Binding) -> Lowered:
     for plan in plans:
         emitter = Emitter(plan, findings)
         scheduled.append(simplify_control_flow(emitter.body, keep=set(ParallelType) - {ParallelType.SERIAL}))
-        vectorized.append(vectorizer.run(emitter.body))
+        vectorized.append(mark_asynchronous(vectorizer.run(emitter.body), state))
         bound = simplify_control_flow(bind_launch(vectorized[-1], plan.launch), keep=[ParallelType.UNSWITCH])
         stage_notes = tuple(note for stage in plan.nest.stages for note in stage.notes)
+        findings.problems[:0] = copy_problems(plan)
+        stage_notes += tuple(copy_notes(plan))
         stage_notes += tuple(unswitch_notes(bound, lambda axis: state[state.owners[axis]].name))
         nests.append(_SegmentNest(bound, plan.launch, tuple(emitter.workspaces), stage_notes))
     buffers = _in_call_order(state, [storage.buffer for storage in storages])

@@ -8,6 +8,7 @@ from functools import partial
 
 from workbench.arith.expr import Expr, Var, find, rewrite
 from workbench.arith.printer import format_expr, repeated_parts
+from workbench.diagnostics import plural
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.lower import kernel_ir as kir
@@ -71,8 +72,8 @@ def body_lines(body: kir.Body, indent: str = "") -> Iterator[Line]:
 
 
 def loop_header(loop: kir.For) -> str:
-    kind = "" if loop.parallel is ParallelType.SERIAL else f"  # {loop.parallel}"
-    return f"for {loop.var.name} in range({loop.var.extent}):{kind}"
+    kind = ", ".join(filter(None, [loop.parallel is not ParallelType.SERIAL and loop.parallel, loop.role]))
+    return f"for {loop.var.name} in range({loop.var.extent}):{kind and f'  # {kind}'}"
 
 
 def _as_printed(exprs: Iterable[Expr]) -> list[Expr]:
@@ -96,7 +97,12 @@ def _first_line(statement: kir.Statement, text: Callable[..., str]) -> str:
         case kir.Store(cells, values):
             return f"{text(*cells)} = {text(*values)}"
         case kir.VectorCopy(target, source):
-            return f"{text(target)} = {text(source)}  # {statement.width} at once"
+            how = ", asynchronously" * statement.is_asynchronous
+            return f"{text(target)} = {text(source)}  # {statement.width} at once{how}"
+        case kir.AsyncCommit():
+            return "commit"
+        case kir.AsyncWait(pending):
+            return f"wait until {plural(pending, 'group is', 'groups are')} pending"
         case kir.For():
             return loop_header(statement)
         case kir.If(condition):

@@ -1,9 +1,10 @@
 """Checks on the arguments that users pass to ops and steps. `what` names the argument in the refusal."""
 
 from collections.abc import Iterable
+from enum import StrEnum
 from itertools import islice
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from workbench.ir.tensor import Memory, Tensor
 
 _LARGEST = 2**62
 _LONGEST = 100_000  # items of one list
+
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
 def integer(value: Any, what: str) -> int:
@@ -72,6 +75,13 @@ def checked_name(name: Any) -> str:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise refusal(Kind.BAD_NAME, f"A name must be printable text that is not blank, not {shown(name)}.")
     return name
+
+
+def member(kind: type[Choice], spelling: Any, noun: str) -> Choice:
+    """The member of an enum with this value, in any case and with any underscores: "cp_async" is CpAsync."""
+    wanted = as_text(spelling).lower().replace("_", "")
+    found = (each for each in kind if each.lower() == wanted)
+    return next(found, None) or kind(one_of(spelling, list(kind), noun, Kind.BAD_ARGUMENT))
 
 
 def parse_memory(spelling: Any) -> Memory:

@@ -131,7 +131,7 @@ def _ideas(state: State, tensor: Tensor, stop: Stop) -> Iterator[list[Step]]:
         yield _made_serial(state, blocked, place)
     elif stop.rule is Rule.PERSISTENT:
         yield [ComputeWith(id_, -1, best_effort=True)]
-    if place + 1 < len(blocked.loop) and stop.rule not in (Rule.PLACED, Rule.MISMATCH):
+    if place + 1 < len(blocked.loop) and stop.rule not in (Rule.PLACED, Rule.MISMATCH, Rule.BULK):
         yield [Reorder(blocked.id, ((place, -1),)), Propagate(blocked.id)]
     if consumer and consumer.loop and stop.rule in (Rule.COMPUTED_INDEX, Rule.RESIZED, Rule.MISMATCH):
         yield [Uninline(id_), ComputeAt(id_, consumer.id, min(place + 1, len(consumer.loop)))]

@@ -51,6 +51,7 @@ class Rule(StrEnum):
     RESOLVED_TWICE = "resolved-twice"
     EXCLUDED = "excluded"
     VECTORIZED = "vectorized"
+    BULK = "bulk"
     UNROLLED = "unrolled"
     SQUEEZED = "squeezed"
     RESIZED = "resized"
@@ -111,6 +112,8 @@ class Limits:
             return Rule.EXCLUDED
         if axis.parallel is ParallelType.VECTORIZE:
             return Rule.VECTORIZED
+        if axis.parallel is ParallelType.BULK:
+            return Rule.BULK
         return Rule.UNROLLED if axis.parallel is ParallelType.UNROLL and self.best_effort else None
 
     def _unmappable(self, tensor: Tensor, pairings: list[Pairing]) -> Iterator[Stop]:
@@ -215,6 +218,7 @@ def describe_stop(state: State, stop: Stop) -> str:
         ),
         Rule.EXCLUDED: f"{axis} is listed as uninlinable{where}",
         Rule.VECTORIZED: f"{axis} is vectorized{where}, and a vector is moved in one piece",
+        Rule.BULK: f"{axis} is Bulk{where}, and TMA moves a tile in one piece",
         Rule.UNROLLED: f"{axis} is unrolled{where}, and best-effort inlining stays outside unrolled loops",
         Rule.SQUEEZED: f"{axis} is squeezed by its consumer {consumer}, which has no loop to match it",
         Rule.RESIZED: f"{axis} is padded or sliced by its consumer {consumer}, so the two loops differ",

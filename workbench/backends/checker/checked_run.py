@@ -19,6 +19,7 @@ from workbench.backends.checker.codegen import (
     CheckedCode,
     Clock,
     Fault,
+    Queue,
     Site,
     Word,
 )
@@ -36,7 +37,7 @@ _SLOWDOWN = 8  # of a checked statement against the slowest plain one
 _Arrays = dict[Buffer, dict[Word, Array]]
 _SHADOWS = {
     Memory.LOCAL: (Word.ELEMENTS, Word.LIVES),
-    Memory.SHARED: (Word.ELEMENTS, Word.LIVES, Word.WRITERS, Word.READERS, Word.RIVALS),
+    Memory.SHARED: (Word.ELEMENTS, Word.LIVES, Word.WRITERS, Word.READERS, Word.RIVALS, Word.GROUPS),
     Memory.GLOBAL: (Word.ELEMENTS, Word.WRITERS, Word.READERS, Word.RIVALS),
 }
 # Causes come before their likely effects.
@@ -44,6 +45,8 @@ _KINDS = {
     Fault.DIVERGENT: Kind.DIVERGENT_BARRIER,
     Fault.OUT_OF_BOUNDS: Kind.OUT_OF_BOUNDS,
     Fault.MISALIGNED: Kind.MISALIGNED,
+    Fault.IN_FLIGHT: Kind.RACE,
+    Fault.UNPUBLISHED: Kind.RACE,
     Fault.AFTER_WRITE: Kind.RACE,
     Fault.AFTER_READ: Kind.RACE,
     Fault.WRONG_ELEMENT: Kind.WRONG_ELEMENT,
@@ -85,6 +88,8 @@ class CheckedRun:
         self._block_ticks = TICK * (1 + syncs)
         self._code, self.sites, self._staging = _compile(program)
         self._clock = np.zeros(len(Clock), np.int64)
+        self._queues = np.zeros((threads, len(Queue)), np.int64)
+        self._clock[Clock.QUEUES] = self._queues.ctypes.data
         passed = dict(zip(program.buffers, arrays, strict=True))
         self.shadow = _shadow_memory([*passed, *(x.buffer for x in self.sites if x.buffer)], passed, threads)
         self.records = np.zeros((len(self.sites), SITE_WORDS), np.int64)
@@ -244,6 +249,17 @@ def _sentence(run: CheckedRun, witness: _Witness) -> str:
             return f"{did} {what}, but nothing has been stored in that {place}."
         case Fault.WRONG_ELEMENT:
             return f"{did} {what}, but that {place} holds {_name(buffer, witness.index, witness.other)}."
+        case Fault.IN_FLIGHT if witness.other == witness.element:
+            return f"{did} {what} before the wait for the asynchronous copy that brings it."
+        case Fault.IN_FLIGHT:
+            copy = f"an asynchronous copy of {_name(buffer, witness.index, witness.other)}"
+            late = "" if site.writes else " The slot was overwritten too soon."
+            return f"{did} {what} while {copy} was in flight to the same {place}.{late}"
+        case Fault.UNPUBLISHED:
+            copier = _who(run, site, witness.other)
+            return (
+                f"{did} {what}, which {copier} copied asynchronously, with no barrier after that one's wait."
+            )
     other_did = "wrote" if witness.fault is Fault.AFTER_WRITE or witness.other & ECHO else "read"
     same_block = run.whose(witness.stamp)[0] == run.whose(witness.other)[0]
     why = "with no barrier between them" if same_block else "and blocks do not wait for each other"

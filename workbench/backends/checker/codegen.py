@@ -51,6 +51,16 @@ class Clock(IntEnum):
     THREADS = auto()  # in a block; 0 unless this is a counting run
     FIRST_THREAD = auto()  # the number in the grid of the block's first
     SAMPLE = auto()  # the block's place among the sampled ones, or -1
+    QUEUES = auto()  # the address of the words of `Queue`, for each thread
+
+
+class Queue(IntEnum):
+    """The words that count one thread's groups of asynchronous copies, from the start of the run."""
+
+    COMMITTED = 0
+    LANDED = auto()  # those that it has waited for
+    PUBLISHED = auto()  # those that had landed at the last barrier before its last wait
+    WAITED_AT = auto()  # the stamp of that wait
 
 
 class Word(IntEnum):
@@ -67,6 +77,7 @@ class Word(IntEnum):
     WRITERS = auto()
     READERS = auto()
     RIVALS = auto()
+    GROUPS = auto()  # of the asynchronous copy that wrote the cell: its group's number from 1, and its thread
     THREAD_LIVES = auto()  # a word for each thread
     # For counting.
     EXECUTED = auto()
@@ -88,6 +99,8 @@ class Fault(IntEnum):
     AFTER_READ = AFTER_WRITE + WITNESS_WORDS
     MISALIGNED = AFTER_READ + WITNESS_WORDS
     DIVERGENT = MISALIGNED + WITNESS_WORDS
+    IN_FLIGHT = DIVERGENT + WITNESS_WORDS
+    UNPUBLISHED = IN_FLIGHT + WITNESS_WORDS
 
 
 SITE_WORDS = max(Fault) + WITNESS_WORDS
@@ -104,10 +117,12 @@ def linked(function: str) -> str:
 
 @cache
 def _runtime() -> MachineCode:
-    words = {word.name.lower(): int(word) for words in (Clock, Word, Fault) for word in words}
+    words = {word.name.lower(): int(word) for words in (Clock, Queue, Word, Fault) for word in words}
     words |= {"thread_mask": THREAD_MASK, "echo": ECHO, "no_element": NO_ELEMENT}
+    words |= {"thread_bits": THREAD_MASK.bit_length(), "queue_words": len(Queue)}
     words |= {"sampled_blocks": SAMPLED_BLOCKS, "sampled_iterations": SAMPLED_ITERATIONS}
-    source = Template(files(__package__).joinpath("runtime.ll").read_text()).substitute(words)
+    texts = (files(__package__).joinpath(name).read_text() for name in ("runtime.ll", "asynchronous.ll"))
+    source = Template("".join(texts)).substitute(words)
     return MachineCode(source, host(), optimise=True)
 
 
@@ -146,7 +161,9 @@ class CheckedCode(ScalarCode):
         self._active: Value = None  # a byte for each thread, inside a branch that holds a sync
         self._in_thread = False
         self._iteration = I64(0)  # the number of this iteration of all the loops around it
-        self._width = 1
+        self._width, self._is_asynchronous = 1, False
+        copies = kir.find_statements(kir.VectorCopy, kernel.body)
+        self._awaited = {copy.target.buffer for copy in copies if copy.is_asynchronous}
         self.write_kernel(self._block)
 
     def _block(self, number: Value) -> None:
@@ -264,16 +281,23 @@ class CheckedCode(ScalarCode):
                 self._write(cell, self._position(cell), value, updates=True)
 
     def statement(self, statement: kir.Statement) -> None:
-        if not isinstance(statement, kir.VectorCopy):
-            return super().statement(statement)
-        self._width = statement.width
-        for cell in (statement.source, statement.target):
+        match statement:
+            case kir.VectorCopy():
+                with self.setting(_width=statement.width, _is_asynchronous=statement.is_asynchronous):
+                    self._copy(statement)
+            case kir.AsyncCommit():
+                self._runtime("commit", Site(self.kernel, None))
+            case kir.AsyncWait(pending):
+                self._runtime("wait", Site(self.kernel, None), I64(pending))
+            case _:
+                super().statement(statement)
+
+    def _copy(self, copy: kir.VectorCopy) -> None:
+        for cell in (copy.source, copy.target):
             if cell.buffer.memory is not Memory.LOCAL:
-                with self.scope({statement.lane: I64(0)}):
-                    self._check_alignment(cell, writes=cell is statement.target)
-        super().loop(statement.as_loop())  # all its lanes are one iteration, and one request
-        self._width = 1
-        return None
+                with self.scope({copy.lane: I64(0)}):
+                    self._check_alignment(cell, writes=cell is copy.target)
+        super().loop(copy.as_loop())  # all its lanes are one iteration, and one request
 
     def _check_alignment(self, cell: kir.Cell, writes: bool) -> None:
         index, element = self._position(cell)
@@ -300,6 +324,8 @@ class CheckedCode(ScalarCode):
 
     def load(self, cell: kir.Cell) -> Value:
         b, site = self.b, Site(self.kernel, cell.buffer, width=self._width)
+        if cell.buffer in self._awaited:
+            self._runtime("check_landed", site, *self._position(cell))
         bits = self._runtime("read", site, *self._position(cell), self._iteration)
         if cell.dtype is DType.BOOL:
             return b.compare("!=", bits, 0)
@@ -316,4 +342,8 @@ class CheckedCode(ScalarCode):
         if not isinstance(REGISTER_TYPES[cell.dtype], ir.IntType):
             value = self.b.bitcast(value, ir.IntType(8 * cell.dtype.itemsize))
         site = Site(self.kernel, cell.buffer, True, self._width, updates, cell.element is not None)
+        if cell.buffer in self._awaited:
+            self._runtime(
+                "issue", Site(self.kernel, cell.buffer, True), *position, I64(self._is_asynchronous)
+            )
         self._runtime("write", site, *position, self._iteration, self.b.zext(value, I64))

@@ -8,8 +8,9 @@ from workbench.backends.cuda import source, toolkit
 from workbench.backends.cuda.passes import cuda_program
 from workbench.backends.cuda.prelude import with_prelude
 from workbench.backends.cuda.printer import type_name
+from workbench.diagnostics import Kind, refusal
 from workbench.ir.limits import refusing_deep_recursion
-from workbench.lower.kernel_ir import WARP, Buffer, Kernel, Program
+from workbench.lower.kernel_ir import WARP, AsyncWait, Buffer, Kernel, Program, find_statements
 
 # Of one multiprocessor, by compute capability: resident warps, resident blocks, and KiB of shared memory.
 _MULTIPROCESSORS = {
@@ -41,7 +42,18 @@ class CudaModule:
     @cached_property
     def ptx(self) -> tuple[str, ...]:
         """The PTX of each kernel."""
+        self.require_capability()
         return tuple(map(self._compile, self.program.kernels))
+
+    def require_capability(self) -> None:
+        """Refuse a GPU that lacks an instruction of the source."""
+        waits = (x for kernel in self.program.kernels for x in find_statements(AsyncWait, kernel.body))
+        if any(waits) and (capability := toolkit.capability()) < (8, 0):
+            message = (
+                "Asynchronous copies need compute capability 8.0, and this GPU has {}.{}. "
+                'Use set_op_type("Set") on those tensors, or backend="cpu".'
+            )
+            raise refusal(Kind.CUDA_FAILED, message.format(*capability))
 
     def _compile(self, kernel: Kernel) -> str:
         types = [

@@ -94,6 +94,45 @@ ldg_copy_vector = _wide_access(loads_whole=True, stores_whole=True, read_only=Tr
 store_vector = _wide_access(loads_whole=False, stores_whole=True)
 copy_vector = _wide_access(loads_whole=True, stores_whole=True)
 
+def _cp_async(cache):
+    """Start to copy adjacent elements from global to shared memory, without a stop in registers."""
+    def typed(typing_context, target, target_at, source, source_at, count):
+        if not isinstance(count, types.IntegerLiteral):
+            return None
+        def generate(context, builder, signature, args):
+            def address(place):
+                data = context.make_array(signature.args[place])(context, builder, args[place]).data
+                at = context.cast(builder, args[place + 1], signature.args[place + 1], int64)
+                return builder.ptrtoint(builder.gep(data, [at], inbounds=True), ir.IntType(64))
+            size = count.literal_value * context.get_abi_sizeof(context.get_data_type(source.dtype))
+            text = "{ .reg .u64 s, g; cvta.to.shared.u64 s, $0; cvta.to.global.u64 g, $1; "
+            text += f"cp.async.{cache}.shared.global [s], [g], {size}; }}"
+            function = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 2)
+            builder.asm(function, text, "l,l,~{memory}", [address(0), address(2)], True)
+            return context.get_dummy_value()
+        return types.void(target, target_at, source, source_at, count), generate
+    return intrinsic(typed)
+
+cp_async_ca = _cp_async("ca")
+cp_async_cg = _cp_async("cg")
+
+def _statement(text):
+    def generate(context, builder, signature, args):
+        builder.asm(ir.FunctionType(ir.VoidType(), []), text, "~{memory}", [], True)
+        return context.get_dummy_value()
+    return generate
+
+@intrinsic
+def cp_async_commit(typing_context):
+    """Make a group of the copies that this thread has started since its last one."""
+    return types.void(), _statement("cp.async.commit_group;")
+
+@intrinsic
+def cp_async_wait(typing_context, pending):
+    """Wait for all of this thread's groups but the newest few."""
+    if isinstance(pending, types.IntegerLiteral):
+        return types.void(pending), _statement(f"cp.async.wait_group {pending.literal_value};")
+
 def _wrapping(operation):
     """numba's own operators let the optimiser assume that an int64 never overflows."""
     def typed(typing_context, a, b):

@@ -61,6 +61,24 @@ def _move(target: Any, target_at: int, source: Any, source_at: int, count: int) 
         target[target_at + step] = source[source_at + step]
 
 
+class _CopyQueue(threading.local):
+    """One thread's asynchronous copies. Each lands as late as it may, so a missing wait gives wrong values."""
+
+    def __init__(self) -> None:
+        self._groups: list[list[tuple[Any, ...]]] = [[]]  # the last is not committed yet
+
+    def issue(self, *copy: Any) -> None:
+        self._groups[-1].append(copy)
+
+    def commit(self) -> None:
+        self._groups.append([])
+
+    def wait(self, pending: int) -> None:
+        while len(self._groups) > pending + 1:
+            for copy in self._groups.pop(0):
+                _move(*copy)
+
+
 def _helpers() -> dict[str, Any]:
     """What the generated source imports, and a Python function for each of the prelude's intrinsics."""
     # Python's own functions raise where a GPU gives a NaN or an infinity.
@@ -72,6 +90,9 @@ def _helpers() -> dict[str, Any]:
     names |= {"boolean": np.bool_, "float32": np.float32, "float64": np.float64}
     names |= {dtype.value: _Integer(dtype.value) for dtype in DType if dtype.is_integer}
     names |= {f"{verb}_vector": _move for verb in ("load", "store", "copy", "ldg_load", "ldg_copy")}
+    queue = _CopyQueue()
+    names |= {"cp_async_ca": queue.issue, "cp_async_cg": queue.issue}
+    names |= {"cp_async_commit": queue.commit, "cp_async_wait": queue.wait}
     names |= {"index": int, "below": lambda value, limit: value, "ldg": lambda array, at: array[at]}
     for name, function in (("add", np.add), ("sub", np.subtract), ("mul", np.multiply)):
         names[f"wrapping_{name}"] = partial(function, dtype=np.int64)

@@ -18,6 +18,7 @@ from workbench.backends.cuda.passes import Shuffle, fusable_sums, split_addresse
 from workbench.backends.cuda.printer import Printer, is_variable, type_name
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import CacheOp
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
 from workbench.lower import queries
@@ -197,10 +198,16 @@ class _KernelWriter:
                 name, witness = FAILURE.name, f"{failure}, {printer.joined([index, element])}"
                 yield line(f"if not ({printer.text(condition)}) and cuda.atomic.exch({name}, 0, 1) == 0:")
                 yield Line(f"    {name}[1], {name}[2], {name}[3] = {witness}", statement)
+            case kir.AsyncCommit():
+                yield line("cp_async_commit()")
+            case kir.AsyncWait(pending):
+                yield line(f"cp_async_wait({pending})")
             case kir.Barrier():
                 yield line("cuda.syncthreads()")
 
     def _copy_function(self, copy: kir.VectorCopy) -> str:
+        if is_cp_async(copy):
+            return "cp_async_cg" if copy.cache_op is CacheOp.GLOBAL else "cp_async_ca"
         cache = "ldg_" if copy.source.buffer in self._read_only else ""
         if copy.target.buffer.memory is Memory.LOCAL:
             return f"{cache}load_vector"
@@ -243,6 +250,12 @@ class _KernelWriter:
 
         for expr in exprs:
             yield from visit(expr)
+
+
+def is_cp_async(copy: kir.VectorCopy) -> bool:
+    """The instruction has only some sizes. A copy of any other lands at once, which its wait allows."""
+    sizes = copy.cache_op.sizes if copy.cache_op and copy.is_asynchronous else ()
+    return copy.width * copy.target.dtype.itemsize in sizes
 
 
 def _should_unroll(loop: kir.For) -> bool:

@@ -7,15 +7,18 @@ from workbench.arith.expr import all_of, call
 from workbench.arith.simplify import simplify
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
+from workbench.lower.emit import copies
 from workbench.lower.emit.dependence import SyncScope
 from workbench.lower.emit.ordered import lower_ordered
-from workbench.lower.emit.reductions import Reduction
+from workbench.lower.emit.reductions import Reduction, in_loops
 from workbench.lower.emit.values import BodyLowering, Findings
+from workbench.lower.plan.circular_buffer import Pipeline
 from workbench.lower.plan.loop_nest import LoopNode
 from workbench.lower.plan.plan import Plan
 from workbench.lower.plan.stage import Stage
 
 Child = LoopNode | Stage
+_DRAIN = kir.AsyncCommit(), kir.AsyncWait(0)
 
 
 class Emitter:
@@ -29,8 +32,21 @@ class Emitter:
         self._combining: dict[Child, list[kir.Statement]] = defaultdict(list)  # what waits for all blocks
         self._waits: dict[Child, list[tuple[Child, SyncScope]]] = defaultdict(list)
         self._overwritten: set[Child] = set()  # readers of shared memory that the next iteration writes
-        self._work = {stage: self._stage(stage) for stage in plan.nest.stages}
+        self._prefetches: dict[Child, list[kir.Statement]] = defaultdict(
+            list
+        )  # what a loop's body starts with
+        self._exchanged: set[Pipeline] = set()  # those in which one thread reads what another loads
+        stages, paths = plan.nest.stages, plan.nest.paths
+        self._bulk = {loop for stage in stages for loop in copies.bulk_loops(plan.state, stage)}
+        self._work = {stage: self._stage(stage) for stage in stages}
         self._place_syncs()
+        ahead = self._place_pipelines()
+        # The children with a stage that runs in its own place, and those with one that is done when it returns.
+        self._in_place = {child for stage in stages if stage not in ahead for child in (stage, *paths[stage])}
+        waited = (
+            x for x in stages if x not in ahead and not copies.is_asynchronous_load(plan.state, x.tensor)
+        )
+        self._synchronous = {child for stage in waited for child in (stage, *paths[stage])}
         self.body = self._body(plan.nest.children)
 
     def _stage(self, stage: Stage) -> kir.Body:
@@ -58,15 +74,26 @@ class Emitter:
             cells = tuple(storage.cell(stage.element) for storage in storages)
             work = (kir.Store(cells, body.values, stage.tensor.id),)
         last = [simplify(call("eq", x.var, x.var.extent - 1)) for x in nest.last_iteration_only[stage]]
+        if not self._bulk.isdisjoint(stage.loops):
+            return copies.cooperative_copy(plan, stage, (*body.statements, *work), all_of(last))
         threads = plan.thread_predicates[stage].compute.condition()
         return kir.guarded(all_of([threads, *last, stage.compute_predicate]), (*body.statements, *work))
 
     def _place_syncs(self) -> None:
         nest = self._plan.nest
         for (tensor, reader), scope in self._findings.sync_scopes.items():
-            if scope is SyncScope.THREAD or reader not in nest.paths:
+            if reader not in nest.paths:
                 continue
             writer = nest.stage_of[tensor]
+            if self._plan.launch.threads > 1 and not self._bulk.isdisjoint((*writer.loops, *reader.loops)):
+                scope = max(scope, SyncScope.BLOCK)  # any thread may copy any element
+            if scope is SyncScope.THREAD:
+                continue
+            if pipeline := self._plan.storage[tensor].pipeline:
+                self._exchanged.add(pipeline)
+                if any(loop.is_serial for loop in nest.loops_around(writer)[: pipeline.depth]):
+                    self._overwritten.add(pipeline.nodes[0])
+                continue
             depth = nest.shared_depth(writer, reader)
             self._waits[nest.anchor(reader, depth)].append((nest.anchor(writer, depth), scope))
             # A global cell only ever holds one element, but a shared one is used again in the next iteration.
@@ -74,24 +101,48 @@ class Emitter:
             if is_reused and self._plan.storage[tensor].buffer.memory is Memory.SHARED:
                 self._overwritten.add(nest.anchor(reader, depth))
 
-    def _body(self, children: Sequence[Child]) -> kir.Body:
+    def _place_pipelines(self) -> set[Stage]:
+        """Move the loads of circular buffers ahead of their consumers, and return those stages."""
+        plan, members = self._plan, defaultdict[Pipeline, list[Stage]](list)
+        for stage in plan.nest.stages:
+            if pipeline := plan.storage[stage.tensor.id].pipeline:
+                members[pipeline].append(stage)
+        for pipeline, stages in members.items():
+            loads: kir.Body = ()
+            for stage in stages:
+                inner = plan.nest.loops_around(stage)[pipeline.depth + len(pipeline.nodes) :]
+                loads += in_loops([loop for loop in inner if loop not in self._bulk], self._work[stage])
+            is_asynchronous = any(copies.is_asynchronous_load(plan.state, stage.tensor) for stage in stages)
+            commit = (kir.AsyncCommit(),) if is_asynchronous else ()
+            barrier = (kir.Barrier(),) if pipeline in self._exchanged else ()
+            self._before[pipeline.nodes[0]] += copies.prologue(pipeline, loads, commit)
+            self._prefetches[pipeline.nodes[-1]] += copies.prefetch(pipeline, loads, commit, barrier)
+        return {stage for stages in members.values() for stage in stages}
+
+    def _child(self, child: Child) -> kir.Body:
+        if isinstance(child, Stage):
+            return self._work[child]
+        loop, first = child.loop, self._prefetches[child]
+        body = (*first, *self._body(child.children, drains=child in self._synchronous))
+        role = "main loop" if first else ""
+        return body if loop in self._bulk else (kir.For(loop.var, body, loop.parallel, loop.axes, role),)
+
+    def _body(self, children: Sequence[Child], drains: bool = True) -> kir.Body:
+        """A run of asynchronous loads shares one wait. Unless the body `drains`, its caller has the last."""
         body: list[kir.Statement] = []
         seen_from: dict[Child, SyncScope] = {}  # how far the writes of each child so far can be seen
-        is_still_read = False
-        for child in children:
+        is_still_read = is_in_flight = False
+        for child in filter(self._in_place.__contains__, children):
             needed = [scope for writer, scope in self._waits[child] if seen_from[writer] < scope]
+            body += _DRAIN if is_in_flight and (needed or child in self._synchronous) else ()
+            is_in_flight = child not in self._synchronous
             if needed:
                 body.append(kir.GridSync() if max(needed) is SyncScope.GRID else kir.Barrier())
                 seen_from = {earlier: max(seen, *needed) for earlier, seen in seen_from.items()}
                 is_still_read = False
-            body += self._before[child]
-            if isinstance(child, Stage):
-                body += self._work[child]
-            else:
-                loop = child.loop
-                body.append(kir.For(loop.var, self._body(child.children), loop.parallel, loop.axes))
-            body += self._after[child]
+            body += [*self._before[child], *self._child(child), *self._after[child]]
             body += [kir.GridSync(), *self._combining[child]] if self._combining[child] else []
             seen_from[child] = SyncScope.THREAD
             is_still_read |= child in self._overwritten
+        body += _DRAIN if is_in_flight and drains else ()
         return (*body, kir.Barrier()) if is_still_read else tuple(body)

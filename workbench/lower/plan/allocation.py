@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile
 
 from workbench.arith.expr import ZERO, Expr, Var, substitute
@@ -17,6 +17,7 @@ from workbench.lower.binding import Binding, dense_strides, offset
 from workbench.lower.kernel_ir import Buffer, Cell, Role
 from workbench.lower.names import Names
 from workbench.lower.plan.buffer_layout import allocated_layout, buffer_layout, has_own_path, transposed_tile
+from workbench.lower.plan.circular_buffer import Pipeline, pipeline_notes, pipeline_of
 from workbench.lower.plan.indexing import require_swizzles_fit
 from workbench.lower.plan.loop_nest import LoopNest, is_own_accumulator
 from workbench.lower.plan.stage import Stage
@@ -40,15 +41,19 @@ class Allocation:
     notes: tuple[str, ...] = ()  # where its layout is not the one that the schedule asks for
     addressing: Addressing | None = None  # for an allocation domain that strides cannot express
     unlooped: tuple[int, ...] = ()  # beside `written`, the stride of each axis that an update has no loop for
+    pipeline: Pipeline | None = None  # for a circular buffer, whose cells above are those of one slot
 
     def cell(self, element: Sequence[Expr], writer: Mapping[Var, Expr] | None = None) -> Cell:
         """The cell that holds an element, which the iteration `writer` computed, or else the present one."""
         number = None if self.buffer.role is Role.INPUT else offset(element, dense_strides(self.buffer.shape))
         if self.written is not None:
             within = offset(element, self.unlooped) if self.unlooped else ZERO
-            return Cell(self.buffer, simplify(substitute(self.written, writer or {}) + within), number)
-        places = [dim.place(index) for dim, index in zip(self.dims, element, strict=True)]
-        index = self.addressing.address(places) if self.addressing else offset(places, self.strides)
+            index = simplify(substitute(self.written, writer or {}) + within)
+        else:
+            places = [dim.place(index) for dim, index in zip(self.dims, element, strict=True)]
+            index = self.addressing.address(places) if self.addressing else offset(places, self.strides)
+        if self.pipeline:
+            index = offset([self.pipeline.slot, index], [self.buffer.size // self.pipeline.options.stages, 1])
         return Cell(self.buffer, index, number)
 
     def cell_at(self, element: Sequence[Expr]) -> Cell:
@@ -71,6 +76,17 @@ def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, nam
     >>> f.kernel().loop_nest.splitlines()[1]
     '  t = local float32[8]'
     """
+    one = _allocate_once(state, tensor, nest, binding, names)
+    if not (pipeline := tensor.op and pipeline_of(state, stage := nest.stage_of[tensor.id], nest)):
+        return one
+    buffer = replace(one.buffer, size=one.buffer.size * pipeline.options.stages)
+    notes = (*one.notes, *pipeline_notes(stage, pipeline))
+    return replace(one, buffer=buffer, depth=pipeline.depth, notes=notes, pipeline=pipeline)
+
+
+def _allocate_once(
+    state: State, tensor: Tensor, nest: LoopNest, binding: Binding, names: Names
+) -> Allocation:
     memory, shape = state.memory(tensor), binding.stored_shape(tensor)
     role = Role.INPUT if tensor.is_input else Role.OUTPUT if tensor.id in state.output_ids else Role.TEMPORARY
 
@@ -84,7 +100,7 @@ def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, nam
             return Allocation(buffer(binding.evaluate(packing.size)), 0, dims, (), None, notes, packing)
         return Allocation(buffer(binding.footprint(tensor)), 0, dims, binding.strides(tensor))
     stage = nest.stage_of[tensor.id]
-    depth = _allocation_depth(stage, nest)
+    depth = _allocation_depth(state, stage, nest)
     if stage.region and holds_whole_region(state, stage):
         _require_one_pass(stage, stage.region, nest)
         sizes = [dim.size for dim in stage.region.dims]
@@ -113,7 +129,7 @@ def allocate(state: State, tensor: Tensor, nest: LoopNest, binding: Binding, nam
 def spanned_loops(state: State, tensor: Tensor, nest: LoopNest) -> dict[AxisId, Var]:
     """The loop axes along which a buffer on chip has a cell for each iteration, with their variables."""
     stage, is_shared = nest.stage_of[tensor.id], state.memory(tensor) is Memory.SHARED
-    inside = nest.loops_around(stage)[_allocation_depth(stage, nest) :]
+    inside = nest.loops_around(stage)[_allocation_depth(state, stage, nest) :]
     serial = {loop for loop in inside if not loop.parallel.is_launch}
     threads = {loop for loop in stage.loops if loop.parallel.is_thread and is_shared}
     spanned = (serial | threads).intersection(stage.result_loops)
@@ -163,8 +179,13 @@ def holds_whole_region(state: State, stage: Stage) -> bool:
     return not (stage.op.reducer and is_own_accumulator(state, stage.tensor))
 
 
-def _allocation_depth(stage: Stage, nest: LoopNest) -> int:
-    """The number of loops that the stage is inlined in, as far as all its consumers are too."""
+def _allocation_depth(state: State, stage: Stage, nest: LoopNest) -> int:
+    """The number of loops that the stage is inlined in, as far as all its consumers are too.
+
+    One slot of a circular buffer holds a whole iteration of the loop that it runs ahead in.
+    """
+    if pipeline := pipeline_of(state, stage, nest):
+        return pipeline.depth + len(pipeline.nodes)
     position = min(tensor.inline_position for tensor in stage.tensors)
     loops = nest.loops_around(stage)
     kept = stage.region.kept_across if stage.region else ()

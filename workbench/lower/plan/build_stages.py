@@ -16,7 +16,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.limits import MOST_POINTS
 from workbench.ir.op import Sort
 from workbench.ir.state import State
-from workbench.ir.tensor import AttachPoint, Tensor
+from workbench.ir.tensor import AttachPoint, Memory, Tensor
 from workbench.ir.transforms import Resize, Split, Tail
 from workbench.lower.kernel_ir import LAUNCH_NAMES
 from workbench.lower.plan.axis_space import AxisSpace, Extents, SymbolicExtents
@@ -29,12 +29,31 @@ from workbench.schedule.primitives.loops import Parallelize
 
 def make_stages(state: State, space: AxisSpace) -> list[Stage]:
     """A stage for each live op, producers first. It refuses loops that no kernel could run."""
+    _require_no_tensor_cores(state)
     builder = _StageBuilder(state, space)
     # Consumers are built first, since a region is what they read.
     for tensor in reversed(state.live):
         if tensor.op and tensor.op.outputs[0] == tensor.id:
             builder.add([state[id_] for id_ in tensor.op.outputs])
     return list(dict.fromkeys(builder.stages[tensor.id] for tensor in state.live if tensor.op))
+
+
+def _require_no_tensor_cores(state: State) -> None:
+    for tensor in state.live:
+        axes = [axis for axis in tensor.domain(tensor.loop) if axis.parallel is ParallelType.MMA]
+        if tensor.op and axes:
+            what = f"axis {tensor.loop.index(axes[0].id)} of {tensor.name} is Mma"
+        elif state.memory(tensor) is Memory.TENSOR:
+            what = f"{tensor.name} is in tensor memory"
+        elif tensor.op_type.feeds_tensor_cores:
+            what = f"{tensor.name} is copied with {tensor.op_type}"
+        else:
+            continue
+        message = (
+            f"This schedule can be drawn and stepped through, but not lowered or run: {what}, and the workbench "
+            'does not model tensor cores. For the values, use backend="reference", or f.auto_schedule().'
+        )
+        raise refusal(Kind.NEEDS_TENSOR_CORES, message, tensors=[tensor.id], axes=[axis.id for axis in axes])
 
 
 class _StageBuilder:

@@ -12,6 +12,7 @@ from workbench.arith.expr import ZERO, Expr, all_of, call, const
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import CacheOp, LoadStoreOpType
 from workbench.ir.op import Load, Op, OpKind, Position
 from workbench.ir.state import State
 from workbench.ir.step import Outcome, Step, TensorStep
@@ -22,6 +23,7 @@ from workbench.ops.compute import with_mapped
 from workbench.schedule.primitives import compute_at
 from workbench.schedule.primitives.define import with_results
 from workbench.schedule.primitives.inline_position import require_uninlined
+from workbench.schedule.primitives.load_store import with_op_type
 from workbench.schedule.rewrites import copies
 
 
@@ -39,6 +41,7 @@ class CacheBefore(TensorStep):
     kind = "cache_before"
     tensor: TensorId
     names: tuple[str | None, ...] = ()
+    op_type: LoadStoreOpType = LoadStoreOpType.SET  # of the copy
 
     def run(self, state: State) -> Outcome:
         tensor, new = state[self.tensor], state.next_tensor
@@ -51,11 +54,12 @@ class CacheBefore(TensorStep):
         # The sizes that the op must agree on go with the op. The name and the memory stay with the tensor.
         provenance = Provenance(agreements=tensor.provenance.agreements)
         cache = Tensor(new, state.free_name(), tensor.dtype, op, tensor.domains, provenance=provenance)
+        cache = cache.with_storage(op_type=tensor.op_type, cache_op=tensor.cache_op)
         copy = copies.copy_of(state, cache, tensor.id)
         assert copy.op
         domains = replace(copy.domains, is_allocation_chosen=tensor.domains.is_allocation_chosen)
         copy = tensor.redefined(copy.op, domains).with_provenance(agreements=())
-        copy = replace(copy, storage=Storage(tensor.storage.memory))
+        copy = replace(copy, storage=Storage(tensor.storage.memory, op_type=self.op_type))
         siblings = [replace(state[id_], op=op) for id_ in tensor.siblings]
         return with_results(state.with_tensors(cache, copy, *siblings), [new], self.names)
 
@@ -79,6 +83,8 @@ class CacheAfter(TensorStep):
     tensor: TensorId
     names: tuple[str | None, ...] = ()
     readers: tuple[TensorId, ...] | None = None
+    op_type: LoadStoreOpType = LoadStoreOpType.SET
+    cache_op: CacheOp | None = None
 
     def run(self, state: State) -> Outcome:
         tensor = state[self.tensor]
@@ -90,6 +96,7 @@ class CacheAfter(TensorStep):
         # The copy of a cut tensor is in a later kernel, where the loops of this one mean nothing.
         model = replace(tensor, domains=tensor.domains.unscheduled()) if tensor.is_cut else tensor
         copy = copies.copy_of(state, model).with_placement(tensor.placement)
+        copy = with_op_type(copy, self.op_type, self.cache_op)
         return with_results(copies.insert_copy(state, copy, chosen), [copy.id], self.names)
 
 

@@ -43,6 +43,7 @@ def strip_gpu_constructs(body: kir.Body) -> kir.Body:
     """Turn vector copies back into loops, and drop shared allocations and the checker's element numbers.
 
     A shared buffer needs no allocation, since a core runs one block at a time and keeps one copy of it.
+    An asynchronous copy lands at once, which is as good a time as any before its wait.
 
     >>> print_nest(strip_gpu_constructs(parse_nest('''
     ... tx in range(8)
@@ -55,7 +56,13 @@ def strip_gpu_constructs(body: kir.Body) -> kir.Body:
     def strip(statement: kir.Statement) -> kir.Statement | kir.Body:
         if isinstance(statement, kir.Allocate) and statement.buffer.memory is not Memory.LOCAL:
             return ()
-        return statement.as_loop() if isinstance(statement, kir.VectorCopy) else statement
+        if isinstance(statement, kir.AsyncCommit | kir.AsyncWait):
+            return ()
+        if not isinstance(statement, kir.VectorCopy):
+            return statement
+        if statement.width == 1:
+            return kir.Store((statement.target,), (statement.source,), statement.tensor)
+        return statement.as_loop()
 
     def without_element(expr: arith.Expr) -> arith.Expr:
         if not isinstance(expr, kir.Cell):

@@ -1,0 +1,226 @@
+"""The rules of TMA: for its loops, for its tensor map, and for its tile in shared memory.
+
+nvFuser does not check the last kind. A kernel that breaks them gives wrong values, or a misaligned address.
+
+>>> f = wb.Fusion()
+>>> y = f.output(wb.neg(f.input("x", (1024,)), name="y"))
+>>> t = f["x"].cache_after(op_type="CpAsyncBulkTensorTile", name="t").set_memory("shared")
+>>> _ = t.split(0, 512).parallelize(1, "Bulk")
+>>> f.kernel().problems[0].message
+'TMA cannot load t: its box has 512 elements along iB5{512}, and the most is 256. ...'
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import evaluate_at
+from workbench.arith.expr import ZERO, Expr, Symbol, Var, call, find, substitute
+from workbench.arith.prover import all_points, counterexample, value_at
+from workbench.arith.simplify import simplify
+from workbench.diagnostics import Diagnostic, Error, listed
+from workbench.ids import AxisId
+from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import LoadStoreOpType
+from workbench.ir.tensor import Memory
+from workbench.ir.transforms import Split
+from workbench.lower import kernel_ir as kir
+from workbench.lower.binding import dense_strides, offset
+from workbench.lower.copies.tma_domain import LARGEST_BOX, UNIT_BYTES, TensorMap, tensor_map, tma_refusal
+from workbench.lower.emit.values import BodyLowering, Findings
+from workbench.lower.plan.plan import Plan
+from workbench.lower.plan.stage import Stage
+from workbench.lower.queries import MOST_SHARED_BYTES
+
+_MOST_DIMENSIONS, _LARGEST_STEP = 5, 8
+_LINE_BYTES = 128  # a tile starts at a multiple of this in shared memory, and swizzles work on such lines
+_DTYPES = DType.FLOAT64, DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16, DType.INT64, DType.INT32
+_SWIZZLES = 32, 64, 128
+_NOT_FOR_TMA = ParallelType.VECTORIZE, ParallelType.GROUP
+_Fault = tuple[str, tuple[AxisId, ...]]  # the reason, and the axes to blame
+
+
+def tma_problems(plan: Plan, stage: Stage) -> list[Diagnostic]:
+    """The broken rules of a TMA copy between global and shared memory. Each kind presumes the ones before."""
+    faults = list(_loop_faults(plan, stage))
+    if not faults and 0 not in plan.binding.shape(stage.tensor):
+        try:
+            found = tensor_map(plan.state, stage)
+        except Error as error:
+            return [error.diagnostic]
+        is_tiled = stage.tensor.op_type is LoadStoreOpType.TENSOR_TILE
+        faults = [
+            *(_tiled_faults(plan, found) if is_tiled else _run_faults(plan, found)),
+            *_misaligned(found),
+        ]
+        faults = faults or list(_shared_faults(plan, stage, found))
+    return [tma_refusal(plan.state, stage.tensor, reason, *axes).diagnostic for reason, axes in faults]
+
+
+def _loop_faults(plan: Plan, stage: Stage) -> Iterator[_Fault]:
+    tensor, bulk = stage.tensor, []
+    if tensor.placement:
+        yield "compute_at gives it a region, whose box is not modelled. Split it, and inline it instead", ()
+    for position, (axis, loop) in enumerate(zip(tensor.domain(tensor.loop), stage.loops, strict=True)):
+        bulk += [axis.id] * (loop.parallel is ParallelType.BULK)
+        if loop.parallel is ParallelType.BULK and axis.is_broadcast:
+            yield (
+                f"axis {position} is a broadcast, and only an iteration can be Bulk. Make it Serial",
+                (axis.id,),
+            )
+        elif axis.parallel in _NOT_FOR_TMA:
+            yield f"axis {position} is {axis.parallel}. Make it Bulk, to move it in one piece", (axis.id,)
+    if tensor.op_type is LoadStoreOpType.BULK and len(bulk) != 1:
+        advice = "Merge them, or use CpAsyncBulkTensorTile" if bulk else "Make its innermost axis Bulk"
+        yield f"CpAsyncBulk needs exactly one Bulk axis, and it has {len(bulk)}. {advice}", tuple(bulk)
+    elif tensor.op_type is LoadStoreOpType.BULK:
+        for split in tensor.history(bulk):
+            if isinstance(split, Split) and split.overruns(stage.sizes):
+                size, name = stage.sizes[split.source], tensor.axes[split.source].spelled()
+                reason = (
+                    f"CpAsyncBulk cannot stop at an edge, and the split of {name} by {stage.sizes[split.inner]} "
+                    f"does not divide its {size} elements. Use a factor that does, or CpAsyncBulkTensorTile"
+                )
+                yield reason, (split.source, split.inner)
+    elif not bulk:
+        yield "none of its axes is Bulk, so a tile would be one element. Make those of the tile Bulk", ()
+    yield from _unelectable(plan, stage)
+
+
+def _unelectable(plan: Plan, stage: Stage) -> Iterator[_Fault]:
+    """Unless it knows that a block is narrower than a warp, nvFuser elects one thread of the first warp."""
+    width, state = plan.launch.block[0], plan.state
+    is_elected = all(loop.parallel is not ParallelType.TIDX for loop in stage.loops)
+    if is_elected and width < kir.WARP and state.memory(stage.tensor) is Memory.SHARED:
+        loops = (
+            loop for each in plan.nest.stages for loop in each.loops if loop.parallel is ParallelType.TIDX
+        )
+        if axes := [x for loop in loops for x in loop.axes[:1] if find(Symbol, state.axes[x].extent)]:
+            reason = (
+                f"one thread of a whole warp is elected to issue it, and TIDx has only {width} in this call"
+            )
+            yield f"{reason}. Give TIDx a constant extent, or at least {kir.WARP} threads", (axes[0],)
+
+
+def _spelled(plan: Plan, axes: tuple[AxisId, ...]) -> str:
+    return listed(plan.state.axes[axis].spelled() for axis in axes)
+
+
+def _tiled_faults(plan: Plan, found: TensorMap) -> Iterator[_Fault]:
+    """The limits of `cuTensorMapEncodeTiled`."""
+    array, dimensions = found.in_global, found.dimensions
+    if array.dtype not in _DTYPES:
+        yield f"nvFuser has no tensor map for {array.dtype}. Use one of {', '.join(_DTYPES)}", ()
+    if len(dimensions) > _MOST_DIMENSIONS:
+        reason = f"it sees {array.name} as {len(dimensions)} dimensions, and the most is {_MOST_DIMENSIONS}"
+        yield f"{reason}. Merge contiguous axes before making boxes", tuple(x.axes[0] for x in dimensions)
+    for each in dimensions:
+        if each.box > LARGEST_BOX:
+            reason = f"its box has {each.box} elements along {_spelled(plan, each.box_axes)}, and the most is"
+            yield f"{reason} {LARGEST_BOX}. Split that, and make only the inner half Bulk", each.box_axes
+        if each.step > _LARGEST_STEP:
+            reason = f"its tile takes one element in {each.step} of {_spelled(plan, each.box_axes)}"
+            yield (
+                f"{reason}, and the largest element stride is {_LARGEST_STEP}. Split it by less",
+                each.box_axes,
+            )
+    for outer, inner in pairwise(dimensions):
+        if outer.stride < inner.size * inner.stride:
+            reason = (
+                f"the rows of {array.name} along {_spelled(plan, outer.axes)} overlap, or are out of order"
+            )
+            yield f"{reason}. Pass an array that lies in the order that it declares", outer.axes
+    row = dimensions[-1].box * array.dtype.itemsize
+    if found.swizzle_bytes and (found.swizzle_bytes not in _SWIZZLES or row != found.swizzle_bytes):
+        reason = (
+            f"the allocation domain of {found.in_shared.name} asks for a swizzle of {found.swizzle_bytes} bytes, "
+            f"and the rows of its box have {row}. They must be equal, and be 32, 64 or 128"
+        )
+        yield reason, dimensions[-1].box_axes
+
+
+def _run_faults(plan: Plan, found: TensorMap) -> Iterator[_Fault]:
+    if apart := [axis for each in found.dimensions[:-1] if each.tile > 1 for axis in each.box_axes]:
+        reason = (
+            f"CpAsyncBulk copies adjacent elements, and those along {_spelled(plan, tuple(apart))} are not"
+        )
+        yield f"{reason} adjacent in {found.in_global.name}. Use CpAsyncBulkTensorTile", tuple(apart)
+
+
+def _misaligned(found: TensorMap) -> Iterator[_Fault]:
+    array, (*outer, innermost) = found.in_global, found.dimensions
+    itemsize, unit = array.dtype.itemsize, f"a multiple of {UNIT_BYTES}"
+    advice = f"a multiple of {max(UNIT_BYTES // itemsize, 1)} elements"
+    if (row := innermost.box * itemsize) % UNIT_BYTES:
+        reason = f"the innermost dimension of its box has {row} bytes, which must be {unit}"
+        yield (
+            f"{reason}. Make the innermost axis of {array.name} Bulk, in {advice}",
+            innermost.box_axes or innermost.axes,
+        )
+    for each in [each for each in outer if each.stride * itemsize % UNIT_BYTES][-1:]:
+        reason = f"the rows of {array.name} are {each.stride * itemsize} bytes apart, which must be {unit}"
+        yield f"{reason}. Pad them to {advice}, or merge them before making boxes", each.axes
+    if array.given_layout and (start := array.given_layout.offset * itemsize % UNIT_BYTES):
+        yield f"{array.name} starts {start} bytes past {unit}. Give it an offset of {advice}", ()
+
+
+def _shared_faults(plan: Plan, stage: Stage, found: TensorMap) -> Iterator[_Fault]:
+    """TMA keeps a tile in one piece, in the order of the global tensor. The tensor's cells must agree."""
+    shared, itemsize = found.in_shared, found.in_shared.dtype.itemsize
+    storage, tiles = plan.storage[shared.id], [each.tile for each in found.dimensions]
+    if storage.buffer.nbytes > MOST_SHARED_BYTES:
+        return  # which lowering refuses
+    bulk = [loop for loop in stage.loops if loop.parallel is ParallelType.BULK]
+    cell, axes = _shared_cell(plan, stage, found), tuple(loop.axes[0] for loop in bulk)
+    corner = dict.fromkeys((loop.var for loop in bulk), ZERO)
+    start, is_real = (simplify(substitute(each, corner)) for each in (cell, stage.compute_predicate))
+    layout = f"Give {shared.name} loops or an allocation domain that end with the axes of the tile"
+    if counterexample(is_real, [start + math.prod(tiles) <= storage.buffer.size]) is not None:
+        yield f"{shared.name} is not made of whole tiles of {math.prod(tiles)} elements. {layout}", axes
+    elif stray := _stray_element(stage, found, cell - start, [loop.var for loop in bulk]):
+        element, ours, theirs = stray
+        how = f"with a swizzle of {found.swizzle_bytes} bytes" if found.swizzle_bytes else "in one piece"
+        reason = (
+            f"it keeps a tile {how}, in the order of {found.in_global.name}, which puts {shared.name}{element} "
+            f"at offset {theirs}. The schedule has it at {ours}. {layout}, in that order"
+        )
+        yield reason, axes
+    else:
+        unit = _LINE_BYTES if stage.tensor.op_type is LoadStoreOpType.TENSOR_TILE else UNIT_BYTES
+        if (point := counterexample(is_real, [call("eq", start * itemsize % unit, 0)])) is not None:
+            reason = (
+                f"a tile starts {value_at(start, point) * itemsize} bytes into {shared.name}, which must be"
+            )
+            yield f"{reason} a multiple of {unit}. Use tiles of such a size, or keep only one at a time", axes
+
+
+def _shared_cell(plan: Plan, stage: Stage, found: TensorMap) -> Expr:
+    if found.in_shared is found.consumer:
+        return plan.storage[found.in_shared.id].cell(stage.element).index
+    [value] = BodyLowering(plan, stage, Findings(), stage.op.values, stage.compute_predicate).values
+    return find(kir.Cell, value)[0].index
+
+
+def _stray_element(
+    stage: Stage, found: TensorMap, cell: Expr, variables: list[Var]
+) -> tuple[list[int], int, int] | None:
+    """An element of the first tile that is not where TMA has it, with the schedule's offset and TMA's."""
+    itemsize, dimensions = found.in_shared.dtype.itemsize, found.dimensions
+    place = offset([each.within for each in dimensions], dense_strides([each.tile for each in dimensions]))
+    element = (
+        stage.element
+        if found.in_shared is found.consumer
+        else stage.element_read(stage.op.loads[0], found.in_shared)
+    )
+    exprs = stage.compute_predicate, cell, place, *element
+    for points in all_points(variables):
+        values = dict.fromkeys(find(Var, *exprs), np.zeros_like(points[variables[0]])) | points
+        is_real, ours, theirs, *indices = np.broadcast_arrays(*(evaluate_at(each, values) for each in exprs))
+        lines = theirs * itemsize // _LINE_BYTES % max(found.swizzle_bytes // UNIT_BYTES, 1)
+        theirs = theirs ^ lines * (UNIT_BYTES // itemsize)
+        for at in np.flatnonzero(is_real & (ours != theirs))[:1]:
+            return [int(index.flat[at]) for index in indices], int(ours.flat[at]), int(theirs.flat[at])
+    return None
