@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from support.random_copies import DrawWithCopies, DrawWithTiles
 from support.random_fusions import Draw, verdict
 from support.random_layouts import LayoutDraw
 
@@ -23,11 +24,12 @@ def main():
     parser.add_argument("--backend", default="cpu")
     parser.add_argument("--simulate-up-to", type=int, default=16, metavar="THREADS")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--copies", action="store_true", help="draw only schedules with asynchronous copies")
     args = parser.parse_args()
 
     seeds = range(args.first, args.first + args.cases)
     with get_context("spawn").Pool(args.jobs, maxtasksperchild=40) as pool:
-        judged = partial(judge, backend=args.backend, simulate_up_to=args.simulate_up_to)
+        judged = partial(judge, backend=args.backend, simulate_up_to=args.simulate_up_to, copies=args.copies)
         results = pool.map(judged, seeds, chunksize=25)
     rows = [(feature, kind == "ok") for features, kind in results for feature in ("all", *features)]
     table = (
@@ -38,9 +40,10 @@ def main():
     sys.exit(kinds["FAILED"] > 0)
 
 
-def judge(seed, backend, simulate_up_to):
+def judge(seed, backend, simulate_up_to, copies):
     try:
-        draw = (Draw, LayoutDraw)[seed % 2](random.Random(seed))
+        kinds = [DrawWithCopies, DrawWithCopies, DrawWithTiles] + [Draw, LayoutDraw] * (0 if copies else 4)
+        draw = kinds[seed % len(kinds)](random.Random(seed))
         return draw.features, verdict(draw.fusion, backend, simulate_up_to)
     except Exception:
         print(f"seed {seed} FAILED\n{traceback.format_exc(-3)}", flush=True)

@@ -43,6 +43,7 @@ _RARE: tuple[str, ...] = (
     "alone",
 )
 _RARE += ("selected", "readers", "types", "load", "factor_axis", "update_only")
+_RARE += ("cache_op", "registers", "slice_position", "pending", "force")
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,6 +29,7 @@ _GROUPS = {
     "infer_allocation_order require_order commit_leaf_to_logical",
     "Domains by hand": "split_id merge_ids resize_id swizzle_ids set_loop_domain schedule_loop_domains_by "
     "propagate_resize_to_inputs cancel_reshapes",
+    "Asynchronous copies": "set_op_type circular_buffer single_buffer",
 }
 _ANY_AXIS = ("source", "outer_id", "inner_id", "x_id", "y_id")  # fields that name an axis, loop or not
 _ALL_LOOPS = -1
@@ -112,6 +113,7 @@ def pane(at: Selection) -> dict[str, Any]:
     folded = {
         "Layout",
         "Domains by hand",
+        "Asynchronous copies",
         "Other",
         *(("Spread", "Inline") if at.state.has_stages() else ("Stages",)),
     }
@@ -192,6 +194,8 @@ def _suggestion(form: Form, field: Field, at: Selection) -> dict[str, Any]:
         "bind.index": "threadIdx.x",
         "cache_read.memory": "shared",
         "set_memory.memory": "shared",
+        "set_op_type.op_type": "CpAsync",
+        "circular_buffer.stages": "2",
         "out_of_bounds.policy": "clamp",
         "set_promotion.policy": "minimal",
         "tile.factors": format_value([4] * min(len(tensor.loops), 2)),

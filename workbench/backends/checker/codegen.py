@@ -344,6 +344,6 @@ class CheckedCode(ScalarCode):
         site = Site(self.kernel, cell.buffer, True, self._width, updates, cell.element is not None)
         if cell.buffer in self._awaited:
             self._runtime(
-                "issue", Site(self.kernel, cell.buffer, True), *position, I64(self._is_asynchronous)
+                "issue", Site(self.kernel, cell.buffer, True), *position, I64(int(self._is_asynchronous))
             )
         self._runtime("write", site, *position, self._iteration, self.b.zext(value, I64))

@@ -62,7 +62,7 @@ def _move(target: Any, target_at: int, source: Any, source_at: int, count: int) 
 
 
 class _CopyQueue(threading.local):
-    """One thread's asynchronous copies. Each lands as late as it may, so a missing wait gives wrong values."""
+    """One thread's asynchronous copies. Each lands as late as it may, so that a missing wait shows."""
 
     def __init__(self) -> None:
         self._groups: list[list[tuple[Any, ...]]] = [[]]  # the last is not committed yet

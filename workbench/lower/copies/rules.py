@@ -57,7 +57,7 @@ def copy_notes(plan: Plan) -> Iterator[str]:
             copiers = (
                 f"the block's {threads} threads copy it together" if threads > 1 else "one thread copies it"
             )
-            yield f"{name} is {verb} with TMA, which numba.cuda lacks. In place of each instruction, {copiers}."
+            yield f"{name} is {verb} with TMA, which numba.cuda lacks. For each tile, {copiers}."
 
 
 def _problem(
@@ -118,8 +118,9 @@ def _instruction_problems(plan: Plan, stage: Stage) -> Iterator[Diagnostic]:
         size = tensor.dtype.itemsize * (vectors[0].var.extent if vectors else 1)
         if size not in (sizes := tensor.cache_op.sizes):
             message = (
-                f"{opening}: each copy has {size} bytes, and with the cache operator {tensor.cache_op} it takes "
-                f"{'4, 8 or 16' if sizes[1:] else 16}. Vectorize an axis of {16 // tensor.dtype.itemsize} elements"
+                f"{opening}: each copy has {size} bytes, and with the cache operator {tensor.cache_op} "
+                f"it takes {'4, 8 or 16' if sizes[1:] else 16}. "
+                f"Vectorize an axis of {16 // tensor.dtype.itemsize} elements"
             )
             axes = [axis for loop in vectors for axis in loop.axes if axis in tensor.loop]
             yield _problem(plan, stage, kind, message, axes, [plain])

@@ -23,7 +23,7 @@ from workbench.ir.load_store import LoadStoreOpType
 from workbench.ir.op import Mapped
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ir.transforms import Merge, Split, Transform
+from workbench.ir.transforms import Merge, Split, Swizzle, Transform
 from workbench.lower.plan.stage import Stage
 
 LARGEST_BOX = 256  # elements along one dimension
@@ -107,6 +107,10 @@ class _Inference:
         self._consumer, producer = stage.tensor, state[stage.op.producers[0]]
         is_load = state.memory(producer) is Memory.GLOBAL
         self._array, self._shared = (producer, self._consumer) if is_load else (self._consumer, producer)
+        binding, array = self._sizes.binding, self._array
+        # A caller's array with strides of its own is read as it lies, unless it is packed first.
+        is_strided = array.id in dict(binding.input_strides) and not binding.packing(array)
+        self._stored = array.in_memory if is_strided else array.allocation_domain
         self._same: dict[AxisId, AxisId] = {}  # an axis nearer to the loops that always has the same index
         self._roles: dict[AxisId, Dimension] = {}
 
@@ -149,11 +153,15 @@ class _Inference:
     def _path(self) -> Iterator[_Step]:
         """Back from the loops to the root, then on to the allocation domain. What both have is left out."""
         consumer, array = self._consumer, self._array
-        backward, forward = list(consumer.history(consumer.loop)), []
+        backward = list(consumer.history(consumer.loop))
         if array is not consumer:
             pairs = zip(array.visible, self._stage.op.loads[0].indices, strict=True)
             self._same |= {axis: consumer.root[at.axis] for axis, at in pairs if isinstance(at, Mapped)}
-        for ours in array.history(array.in_memory, since=() if array is consumer else array.logical):
+        undone, made = (
+            ((), array.history(self._stored)) if array is consumer else array.domains.route(self._stored)
+        )
+        forward = [_Step(each, each.outputs, each.inputs, is_backward=True) for each in undone]
+        for ours in made:
             key = ours.signature, tuple(map(self._canonical, ours.inputs))
             if twin := next((each for each in backward if (each.signature, each.inputs) == key), None):
                 backward.remove(twin)
@@ -183,7 +191,7 @@ class _Inference:
         return True
 
     def _assign_roles(self, step: _Step) -> bool:
-        """Give the far side its roles, if those on the near side decide them. Otherwise the step is a view."""
+        """Give the far side its roles, if those on the near side decide them. If not, the step is a view."""
         if any(axis not in self._roles for axis in step.near):
             return False
         near = [self._roles[axis] for axis in step.near]
@@ -215,10 +223,11 @@ class _Inference:
         return None
 
     def _array_axes(self) -> Iterator[Dimension]:
-        """The allocation domain, without what takes no room. An axis is contiguous if declared and given so."""
+        """The allocation domain, without what takes no room. Contiguity must be declared, and real."""
         array, span, found = self._array, 1, []
-        given = dict(zip(array.visible, self._sizes.binding.strides(array), strict=True))
-        for axis in reversed(array.domain(array.in_memory)):
+        strides = zip(array.visible, self._sizes.binding.strides(array), strict=True)
+        given = dict(strides) if self._stored == array.in_memory else {}
+        for axis in reversed(array.domain(self._stored)):
             if axis.is_reduction or axis.is_broadcast or axis.extent == ONE:
                 continue
             size = self._sizes[axis.id]
@@ -313,8 +322,6 @@ def _one_box(outer: Dimension, inner: Dimension) -> Dimension:
 
 def _swizzle_bytes(shared: Tensor, stage: Stage) -> int:
     """A swizzle of n by n units in the allocation domain asks for TMA's swizzle of n units."""
-    swizzles = (
-        each for each in shared.history(shared.in_memory) if len(each.inputs) == len(each.outputs) == 2
-    )
-    units = next((stage.sizes[each.inputs[0]] for each in swizzles), 1)
+    swizzles = (each for each in shared.history(shared.allocation_domain) if isinstance(each, Swizzle))
+    units = next((stage.sizes[each.x] for each in swizzles), 1)
     return units * UNIT_BYTES if units > 1 else 0

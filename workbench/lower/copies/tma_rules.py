@@ -81,8 +81,8 @@ def _loop_faults(plan: Plan, stage: Stage) -> Iterator[_Fault]:
             if isinstance(split, Split) and split.overruns(stage.sizes):
                 size, name = stage.sizes[split.source], tensor.axes[split.source].spelled()
                 reason = (
-                    f"CpAsyncBulk cannot stop at an edge, and the split of {name} by {stage.sizes[split.inner]} "
-                    f"does not divide its {size} elements. Use a factor that does, or CpAsyncBulkTensorTile"
+                    f"CpAsyncBulk cannot stop at an edge, and the split of {name} does not divide "
+                    f"its {size} elements. Use a factor that does, or CpAsyncBulkTensorTile"
                 )
                 yield reason, (split.source, split.inner)
     elif not bulk:
@@ -136,8 +136,8 @@ def _tiled_faults(plan: Plan, found: TensorMap) -> Iterator[_Fault]:
     row = dimensions[-1].box * array.dtype.itemsize
     if found.swizzle_bytes and (found.swizzle_bytes not in _SWIZZLES or row != found.swizzle_bytes):
         reason = (
-            f"the allocation domain of {found.in_shared.name} asks for a swizzle of {found.swizzle_bytes} bytes, "
-            f"and the rows of its box have {row}. They must be equal, and be 32, 64 or 128"
+            f"the allocation domain of {found.in_shared.name} asks for a swizzle of {found.swizzle_bytes} "
+            f"bytes, and the rows of its box have {row}. They must be equal, and be 32, 64 or 128"
         )
         yield reason, dimensions[-1].box_axes
 
@@ -184,8 +184,8 @@ def _shared_faults(plan: Plan, stage: Stage, found: TensorMap) -> Iterator[_Faul
         element, ours, theirs = stray
         how = f"with a swizzle of {found.swizzle_bytes} bytes" if found.swizzle_bytes else "in one piece"
         reason = (
-            f"it keeps a tile {how}, in the order of {found.in_global.name}, which puts {shared.name}{element} "
-            f"at offset {theirs}. The schedule has it at {ours}. {layout}, in that order"
+            f"it keeps a tile {how}, in the order of {found.in_global.name}, which puts "
+            f"{shared.name}{element} at offset {theirs}. The schedule has it at {ours}. {layout}, in that order"
         )
         yield reason, axes
     else:

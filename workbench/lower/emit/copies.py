@@ -14,6 +14,8 @@ from workbench.lower import kernel_ir as kir
 from workbench.lower.binding import dense_strides, offset
 from workbench.lower.emit.reductions import in_loops
 from workbench.lower.passes.simplify_control_flow import simplify_control_flow
+from workbench.lower.plan.allocation import spanned_loops
+from workbench.lower.plan.buffer_layout import has_own_path
 from workbench.lower.plan.circular_buffer import Pipeline
 from workbench.lower.plan.plan import Plan
 from workbench.lower.plan.stage import Loop, Stage
@@ -66,13 +68,19 @@ def cooperative_copy(plan: Plan, stage: Stage, store: kir.Body, when: Expr) -> k
     takers = [turn, *reversed(launch.thread_vars)]
     number = offset(takers, dense_strides([var.extent for var in takers]))
     fill: kir.Body = ()
-    if tensor.op_type is LoadStoreOpType.TENSOR_TILE and storage.written is not None:
+    if tensor.op_type is LoadStoreOpType.TENSOR_TILE and _has_cells_beyond_the_edge(plan, tensor):
         cell = replace(storage.cell(stage.element), element=None)
         fill = (kir.Store((cell,), (const(0, tensor.dtype),), tensor.id),)
     body = _at((kir.If(stage.compute_predicate, store, fill),), digits(number, variables))
     test = simplify(all_of([threads.condition(kir.BLOCK_TYPES), when, number < volume(variables)]))
     axes = tuple(axis for loop in bulk for axis in loop.axes)
     return (kir.For(turn, kir.guarded(test, body), ParallelType.BULK, axes),)
+
+
+def _has_cells_beyond_the_edge(plan: Plan, tensor: Tensor) -> bool:
+    """Whether each iteration has a cell of its own. Nothing reads the fill, so it may be left out."""
+    is_by_iteration = plan.storage[tensor.id].written is not None
+    return is_by_iteration and not has_own_path(tensor, spanned_loops(plan.state, tensor, plan.nest))
 
 
 def prologue(pipeline: Pipeline, loads: kir.Body, commit: kir.Body) -> kir.Body:

@@ -41,7 +41,7 @@ class Emitter:
         self._work = {stage: self._stage(stage) for stage in stages}
         self._place_syncs()
         ahead = self._place_pipelines()
-        # The children with a stage that runs in its own place, and those with one that is done when it returns.
+        # The children with a stage that was not moved ahead, and those with such a one that is synchronous.
         self._in_place = {child for stage in stages if stage not in ahead for child in (stage, *paths[stage])}
         waited = (
             x for x in stages if x not in ahead and not copies.is_asynchronous_load(plan.state, x.tensor)

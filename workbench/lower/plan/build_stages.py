@@ -50,8 +50,8 @@ def _require_no_tensor_cores(state: State) -> None:
         else:
             continue
         message = (
-            f"This schedule can be drawn and stepped through, but not lowered or run: {what}, and the workbench "
-            'does not model tensor cores. For the values, use backend="reference", or f.auto_schedule().'
+            f"This schedule can be drawn and stepped through, but not lowered or run: {what}, and tensor "
+            'cores are not modelled. For the values, use backend="reference", or f.auto_schedule().'
         )
         raise refusal(Kind.NEEDS_TENSOR_CORES, message, tensors=[tensor.id], axes=[axis.id for axis in axes])
 

@@ -106,8 +106,8 @@ def pipeline_notes(stage: Stage, pipeline: Pipeline) -> Iterator[str]:
     if asked and asked.warp_specialized:
         shares = ", and no registers change hands" if asked.registers else ""
         yield (
-            f"{name} is warp-specialized on {asked.warp_specialized}, for which nvFuser adds 128 threads that "
-            f"only load. Here the threads that compute also load, through the same slots{shares}."
+            f"{name} is warp-specialized on {asked.warp_specialized}, for which nvFuser adds 128 threads "
+            f"that only load. Here the threads that compute also load, through the same slots{shares}."
         )
     if asked and (slices := _slices(stage, asked)) > 1:
         yield (
