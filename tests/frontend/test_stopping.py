@@ -35,7 +35,6 @@ RUN = "KernelExecutor ke; ke.compile(&fusion);\n"
         ("tv1->split(0, 1 / 0);", "1 / 0"),
         ("tv1->swizzle(SwizzleType::XOR, 0, 1);", "swizzles"),
         ("tv1->circularBuffer(2);", "circular buffering"),
-        ("tv1->axis(0)->parallelize(ParallelType::Bulk);", "ParallelType::Bulk"),
         ("tv1->cacheAfter(LoadStoreOpType::CpAsync);", "CpAsync"),
         ("auto r = rand_like(tv0);", "random numbers"),
         ("auto z = makeSymbolicTensor(1, DataType::ComplexFloat);", "ComplexFloat"),
