@@ -127,7 +127,7 @@ def choices(method: str, parameter: str) -> list[str]:
     """The words that a parameter accepts, if they can be listed. An enum in the step's field gives them.
 
     >>> choices("set_memory", "memory"), choices("split", "factor")
-    (['local', 'shared', 'global'], [])
+    (['local', 'shared', 'global', 'tensor'], [])
     >>> choices("inline_at", "policy"), choices("set_promotion", "policy")
     (['classic', 'consumer_aware'], ['classic', 'minimal'])
     """

@@ -25,4 +25,4 @@ def test_a_new_function_gets_its_controls_and_its_arguments_from_its_annotations
 
 def test_an_enum_in_the_field_of_a_step_becomes_a_menu():
     [memory] = Form.of("set_memory", Tensor.set_memory, hidden=()).fields
-    assert {word for word, _ in memory.control()["options"]} == {"local", "shared", "global"}
+    assert {word for word, _ in memory.control()["options"]} == {"local", "shared", "global", "tensor"}

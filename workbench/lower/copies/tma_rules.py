@@ -185,7 +185,7 @@ def _shared_faults(plan: Plan, stage: Stage, found: TensorMap) -> Iterator[_Faul
         how = f"with a swizzle of {found.swizzle_bytes} bytes" if found.swizzle_bytes else "in one piece"
         reason = (
             f"it keeps a tile {how}, in the order of {found.in_global.name}, which puts "
-            f"{shared.name}{element} at offset {theirs}. The schedule has it at {ours}. {layout}, in that order"
+            f"{shared.name}{element} at offset {theirs}. The schedule has it at {ours}. {layout}"
         )
         yield reason, axes
     else:
