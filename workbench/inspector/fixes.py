@@ -26,7 +26,7 @@ from workbench.lower.pipeline import lower
 from workbench.lower.regions.explain import region_facts
 from workbench.schedule.builder import InOrder, in_turn
 from workbench.schedule.policies import allocation_order, broadcasts, inline, propagate
-from workbench.schedule.primitives import compute_at, define, inline_position, loops, segment
+from workbench.schedule.primitives import compute_at, define, inline_position, load_store, loops, segment
 from workbench.schedule.rewrites import cache, compute_inline
 
 _MOST_POINTS = 1 << 14  # beyond so many iterations, recomputation is sampled
@@ -35,6 +35,7 @@ _MEMORIES = {
     Memory.LOCAL: "each thread's registers",
     Memory.SHARED: "shared memory, where the whole block can read it",
     Memory.GLOBAL: "global memory, where every block can read it",
+    Memory.TENSOR: "the tensor cores' memory",
 }
 _OUT_OF_BOUNDS = {
     OutOfBoundsMode.ERROR: "fail the run",
@@ -113,6 +114,12 @@ def _does(step: Step, state: State) -> str:
             return f"run loop {axis} of {name} {'serially' if parallel is ParallelType.SERIAL else how}"
         case loops.SetMemory(memory=memory):
             return f"keep {name} in {_MEMORIES[memory]}"
+        case load_store.SetOpType(op_type=op_type):
+            return f"copy {name} with {op_type}"
+        case load_store.CircularBuffer(stages=stages, prefetch=prefetch):
+            return f"give {name} {stages} slots, with a prefetch distance of {prefetch % stages}"
+        case load_store.SingleBuffer():
+            return f"take back the circular buffer of {name}"
         case segment.Segment(tensors=tensors):
             return f"end the kernel at {listed(state[id_].name for id_ in tensors)}, for a later one to read"
         case compute_at.ComputeAt(consumer=consumer, position=position):
@@ -139,8 +146,9 @@ def _does(step: Step, state: State) -> str:
 
 
 def _lacking(step: Step) -> str:
-    """The C++ export knows which steps nvFuser has. Inlining need not be taken back in a script."""
-    if CppWriter.has(step) or isinstance(step, inline_position.Uninline | inline_position.UninlineAll):
+    """The C++ export knows which steps nvFuser has. A script need not take anything back."""
+    takes_back = inline_position.Uninline | inline_position.UninlineAll | load_store.SingleBuffer
+    if CppWriter.has(step) or isinstance(step, takes_back):
         return ""
     match step, step.fields.get("policy"):
         case segment.Segment(), _:

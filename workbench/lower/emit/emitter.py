@@ -32,9 +32,7 @@ class Emitter:
         self._combining: dict[Child, list[kir.Statement]] = defaultdict(list)  # what waits for all blocks
         self._waits: dict[Child, list[tuple[Child, SyncScope]]] = defaultdict(list)
         self._overwritten: set[Child] = set()  # readers of shared memory that the next iteration writes
-        self._prefetches: dict[Child, list[kir.Statement]] = defaultdict(
-            list
-        )  # what a loop's body starts with
+        self._prefetches: dict[Child, list[kir.Statement]] = defaultdict(list)  # at the start of a main loop
         self._exchanged: set[Pipeline] = set()  # those in which one thread reads what another loads
         stages, paths = plan.nest.stages, plan.nest.paths
         self._bulk = {loop for stage in stages for loop in copies.bulk_loops(plan.state, stage)}

@@ -174,7 +174,8 @@ def circular_buffer_faults(
         return Diagnostic(Kind.ILLEGAL_CIRCULAR_BUFFER, message, tensors, fixes=offered)
 
     # As in TVM, a stage that compute_at attached may compute as well as copy.
-    if not (copied(state, tensor) or (tensor.placement and tensor.op and not tensor.op.reducer)):
+    is_stage = tensor.placement and tensor.op and not (tensor.op.reducer or tensor.op.ordered)
+    if not (copied(state, tensor) or is_stage):
         yield fault(f"it {_what_it_does(tensor)}, and only a copy can run ahead. Buffer a cache_after of it")
         return
     if not (tensor.inline_position or tensor.placement):
