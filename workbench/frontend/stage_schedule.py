@@ -206,14 +206,14 @@ class StageSchedule(Generic[AnyStage]):
             if placement.loop in loops:
                 guest.placement = replace(placement, **changes)
 
-    def place(self, stage: AnyStage, placement: Directive) -> None:
-        """Say where a stage is computed, in place of what was said before."""
-        outer: Directive | None = placement
+    def place(self, stage: AnyStage, placement: Directive | None) -> None:
+        """Say where a stage is computed, in place of what was said before. None is the root."""
+        outer = placement
         while outer and outer.host is not None:
             if outer.host == stage.number:
                 raise refusal(Kind.CANNOT_COMPUTE_AT, f"Cannot compute {stage.name} inside its own loops.")
             outer = self.stages[outer.host].placement
-        stage.placement = replace(placement, after=len(self.builder.transitions))
+        stage.placement = placement and replace(placement, after=len(self.builder.transitions))
 
     def defer(self, stage: AnyStage, directive: Directive) -> None:
         stage.directives += (replace(directive, after=len(self.builder.transitions)),)

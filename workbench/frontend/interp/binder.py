@@ -127,11 +127,11 @@ class Library:
         return name in self.overloads
 
     def entry(self, *names: str) -> Callable[[F], F]:
-        """A decorator that lists a function under these names."""
+        """A decorator that lists a function under these names, or else under its own."""
 
         def listed(function: F) -> F:
             overload = Overload(function)
-            for name in names:
+            for name in names or [function.__name__]:
                 self.overloads.setdefault(name, []).append(overload)
             return function
 

@@ -1,184 +1,141 @@
-"""What both kinds of schedule do to the loops of one stage."""
+"""TVM's rules for splitting, fusing and marking loops, which both kinds of schedule have."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import reduce
 from typing import Any
 
-from workbench.arith.evaluate import fold
+from workbench.arith.evaluate import fold, fold_all
 from workbench.arith.expr import ONE, Expr
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.interp.values import out_of_scope
-from workbench.frontend.tvm.plan import Plan, Stage
+from workbench.frontend.interp.values import out_of_scope, too_large
+from workbench.frontend.limits import LIMITS
+from workbench.frontend.stage_schedule import Directive
+from workbench.frontend.tvm.schedule import Block, TvmSchedule
 from workbench.frontend.tvm.tensors import Loop, new_loop
-from workbench.frontend.tvm.values import mistaken
 from workbench.ir.domain import ParallelType, parse_parallel_type
 from workbench.ir.tensor import Memory
-from workbench.schedule.primitives.loops import MergeAxes, Parallelize, Reorder, SetMemory, SplitAxis
+from workbench.schedule.primitives.loops import Parallelize, SetMemory
+from workbench.schedule.rewrites.compute_inline import ComputeInline
 
-MOST_LOOPS = 100  # of one stage
-BLOCKS = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
-
-
-class AcrossCores(Parallelize):
-    """TVM's `parallel`. It is emitted as a plain `Parallelize`, if its stage stays at root."""
-
-    __slots__ = ()
+_BLOCKS = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 
 
-def loop_of(given: Any) -> Loop:
-    if not isinstance(given, Loop):
-        raise mistaken(given, "the loop")
-    return given
+class AcrossCores(Directive):
+    """TVM's `parallel`. Whether its trips can be blocks depends on where its stage ends up."""
 
-
-def halves(loop: Loop, factor: Expr, is_inner: bool) -> tuple[Loop, Loop]:
-    rest = fold("ceildiv", loop.length, factor)
-    lengths = (rest, factor) if is_inner else (factor, rest)
-    outer, inner = (
-        new_loop(f"{loop.name[:40]}.{half}", length, loop.is_reduction)
-        for half, length in zip(("outer", "inner"), lengths, strict=True)
-    )
-    return outer, inner
-
-
-def split(plan: Plan, stages: Sequence[Stage], loop: Loop, factor: Expr, is_inner: bool) -> tuple[Loop, Loop]:
-    """`stages` all run this loop."""
-    made = halves(loop, factor, is_inner)
-    for stage in stages:
-        cursors = plan.cursors(stage, loop)
-        if len(stage.loops) >= MOST_LOOPS:
-            raise refusal(Kind.TOO_LARGE, f"{stage.name} has over {MOST_LOOPS} loops here. Split it less.")
-        if loop in plan.idle:
-            plan.idle.update(made)
+    def take(self, schedule: Any, stage: Any) -> None:
+        tensor, at = schedule.state[stage.tensor], stage.depth(self.loop) - 1
+        taken = [axis.parallel for k, axis in enumerate(tensor.domain(tensor.loop)) if k != at]
+        if tensor.placement:
+            schedule.assume("Only a stage at root runs across cores, so this loop stays serial.")
+        elif free := [block for block in _BLOCKS if block not in taken]:
+            schedule.do(Parallelize(tensor.id, at, free[0]))
         else:
-            _unmark(plan, stage, loop)
-        cursors.split(loop, factor if loop in plan.idle else plan.cleaned(factor), made, is_inner)
-        _move_attached(plan, stage, [loop], made[1])
-    return made
+            schedule.assume("Three loops run across cores already, so this one stays serial.")
 
 
-def fuse(plan: Plan, stages: Sequence[Stage], loops: Sequence[Loop]) -> Loop:
-    length = reduce(lambda a, b: fold("mul", a, b), (loop.length for loop in loops))
-    real = plan.real(loops)
+def split(sch: TvmSchedule, stages: Sequence[Block], loop: Loop, factor: Expr, inner: bool) -> list[Loop]:
+    """`stages` all run this loop."""
+    lengths = (fold("ceildiv", loop.length, factor), factor)[:: 1 if inner else -1]
+    names = (f"{loop.name[:40]}.{half}" for half in ("outer", "inner"))
+    first, second = (new_loop(*each, loop.is_reduction) for each in zip(names, lengths, strict=True))
+    for stage in stages:
+        sch.require(stage, loop)
+        if len(stage.loops) >= LIMITS.tvm_stage_loops:
+            raise too_large(f"{stage.name} has over {LIMITS.tvm_stage_loops} loops here. Split it less.")
+        _make_serial(sch, stage, loop)
+        sch.split(stage, loop, sch.cleaned(factor) if loop in stage.axes else factor, (first, second), inner)
+    return [first, second]
+
+
+def fuse(sch: TvmSchedule, stages: Sequence[Block], loops: Sequence[Loop]) -> Loop:
+    axes = real = [loop for loop in loops if loop in stages[0].axes]
     if len({loop.is_reduction for loop in real}) > 1:  # a loop of one trip need not be merged at all
         real = [loop for loop in real if loop.length != ONE] or real[:1]
+    length = fold_all("mul", (loop.length for loop in loops))
     fused = new_loop(f"{loops[0].name[:40]}.fused", length, any(loop.is_reduction for loop in real))
-    if not real:
-        plan.idle.add(fused)
     for stage in stages:
-        _require_adjacent(plan, stage, loops)
+        sch.require(stage, *loops)
+        shown = [loop for loop in stage.loops if not loop.is_hidden]
+        if shown[shown.index(loops[0]) :][: len(loops)] != list(loops):
+            message = f"Cannot fuse these loops of {stage.name}: each must be just inside the one before."
+            raise refusal(Kind.CANNOT_MERGE, f"{message} Reorder.")
+        first, *units = [*real[:1], *(loop for loop in loops if loop not in axes)]
         for loop in real[1:]:
-            _rename(plan, stage, merge(plan, stage, real[0], loop), real[0])
-        for loop in (loop for loop in plan.real(loops) if loop not in real):
-            _rename(plan, stage, loop, new_loop(loop.name, ONE, loop.is_reduction, is_hidden=True))
-        first, *units = [*real[:1], *(loop for loop in loops if loop in plan.idle)]
-        _rename(plan, stage, first, fused)
+            first = merge(sch, stage, first, loop)
+        for loop in (loop for loop in axes if loop not in real):
+            sch.rename(stage, loop, new_loop(loop.name, ONE, loop.is_reduction, is_hidden=True))
+        sch.rename(stage, first, fused)
         stage.loops = [loop for loop in stage.loops if loop not in units]
-        _move_attached(plan, stage, units, fused)
+        sch.forward(stage, units, loop=fused)
     return fused
 
 
-def merge(plan: Plan, stage: Stage, outer: Loop, inner: Loop) -> Loop:
+def merge(sch: TvmSchedule, stage: Block, outer: Loop, inner: Loop) -> Loop:
     """Two loops that need not be next to each other."""
     made = new_loop(f"{outer.name[:40]}.fused", fold("mul", outer.length, inner.length), outer.is_reduction)
-    _unmark(plan, stage, outer)
-    _unmark(plan, stage, inner)
-    plan.cursors(stage).merge(outer, inner, made)
-    _move_attached(plan, stage, [outer, inner], made)
+    _make_serial(sch, stage, outer, inner)
+    sch.merge(stage, outer, inner, made)
     return made
 
 
-def _unmark(plan: Plan, stage: Stage, loop: Loop) -> None:
+def _make_serial(sch: TvmSchedule, stage: Block, *loops: Loop) -> None:
     """In TVM the loops that replace one are serial, whatever it was."""
-    tensor, at = plan.state[plan.id_of(stage)], plan.depth(stage, loop) - 1
-    if tensor.axes[tensor.loop[at]].parallel is not ParallelType.SERIAL:
-        plan.take(Parallelize(tensor.id, at, ParallelType.SERIAL))
+    for at in (stage.axes.index(loop) for loop in loops if loop in stage.axes):
+        if (tensor := sch.tensor(stage)).axes[tensor.loop[at]].parallel is not ParallelType.SERIAL:
+            sch.do(Parallelize(tensor.id, at, ParallelType.SERIAL))
 
 
-def _require_adjacent(plan: Plan, stage: Stage, loops: Sequence[Loop]) -> None:
-    shown = [loop for loop in plan.cursors(stage, *loops).names if not loop.is_hidden]
-    at = shown.index(loops[0])
-    if shown[at : at + len(loops)] != list(loops):
-        message = (
-            f"Cannot fuse these loops of {stage.name}: each must be just inside the one before. Reorder."
-        )
-        raise refusal(Kind.CANNOT_MERGE, message)
-
-
-def _rename(plan: Plan, stage: Stage, old: Loop, new: Loop) -> None:
-    plan.cursors(stage).rename(old, new)
-    _move_attached(plan, stage, [old], new)
-
-
-def _move_attached(plan: Plan, stage: Stage, old: Sequence[Loop], new: Loop) -> None:
-    """What was computed in any of the old loops is now computed in the new one."""
-    for guest in plan.stages:
-        if guest.wish and guest.wish.host == stage.number and guest.wish.loop in old:
-            guest.wish = replace(guest.wish, loop=new)
-
-
-def reorder(plan: Plan, stage: Stage, order: Sequence[Loop], keeps_depths: bool = False) -> None:
-    """The other loops stay where they are. A guest follows its loop, unless it `keeps_depths`."""
-    cursors, before = plan.cursors(stage, *order), list(stage.loops)
+def reorder(sch: TvmSchedule, stage: Block, order: Sequence[Loop]) -> None:
+    sch.require(stage, *order)
     if len(set(order)) < len(order):
         raise refusal(Kind.REPEATED_AXIS, f"Cannot reorder {stage.name}: a loop is named twice.")
-    named = iter(order)
-    cursors.reorder([next(named) if loop in order else loop for loop in before])
-    for guest in plan.stages if keeps_depths else ():
-        if guest.wish and guest.wish.host == stage.number and guest.wish.loop:
-            guest.wish = replace(guest.wish, loop=stage.loops[before.index(guest.wish.loop)])
+    sch.reorder(stage, order)
 
 
-def take(plan: Plan, stage: Stage, step: SplitAxis | MergeAxes | Reorder) -> None:
-    """A step that names its loops by their positions."""
-    real = plan.real(stage.loops)
-    if isinstance(step, SplitAxis):
-        split(plan, [stage], real[step.axis], step.factor, step.inner)
-    elif isinstance(step, MergeAxes):
-        merge(plan, stage, real[step.outer], real[step.outer + 1 if step.inner is None else step.inner])
-    else:
-        moved = {new: real[old] for old, new in step.moves}
-        rest = (loop for loop in real if loop not in moved.values())
-        reorder(plan, stage, [moved.get(at) or next(rest) for at in range(len(real))])
-
-
-def mark(plan: Plan, stages: Sequence[Stage], loop: Loop, how: str) -> None:
+def mark(sch: TvmSchedule, stages: Sequence[Block], loop: Loop, how: str) -> None:
     """`how` is `parallel`, `vectorize`, `unroll`, or the name of a thread."""
     if how.startswith(("vthread", "cthread")):
-        plan.remark("A virtual thread is run as a serial loop, where it stands.")
+        sch.assume("A virtual thread is run as a serial loop, where it stands.")
         return
     if how not in ("parallel", "vectorize", "unroll") and not how.startswith(("blockIdx.", "threadIdx.")):
         raise out_of_scope(f"the thread {how[:40]}")
+    sch.note_change()
+    sch.across_cores.pop(loop, None)
     for stage in stages:
-        at = plan.depth(stage, loop) - 1
-        if loop in plan.idle:
-            continue
-        tensor = plan.state[plan.id_of(stage)]
-        if how != "parallel":
-            plan.take(Parallelize(tensor.id, at, parse_parallel_type(how)))
-            continue
-        taken = [axis.parallel for k, axis in enumerate(tensor.domain(tensor.loop)) if k != at]
-        if free := [block for block in BLOCKS if block not in taken]:
-            plan.take(AcrossCores(tensor.id, at, free[0]))
-        else:
-            plan.remark("Three loops run across cores already, so this one stays serial.")
+        sch.require(stage, loop)
+        if how == "parallel":
+            sch.across_cores[loop] = AcrossCores(sch.line, loop=loop, after=len(sch.builder.transitions))
+        elif loop in stage.axes:
+            sch.do(Parallelize(sch.id_of(stage), stage.depth(loop) - 1, parse_parallel_type(how)))
 
 
-def memory_of(plan: Plan, scope: Any) -> Memory:
-    if not isinstance(scope, str):
-        raise mistaken(scope, "the storage scope")
+def inline(sch: TvmSchedule, stage: Block) -> None:
+    """Inline a stage at once. Its consumers take the handles of the reduce axes that they inherit."""
+    readers = sch.holders(sch.tensor(stage).consumers)
+    sch.keep_names(stage)
+    sch.do(ComputeInline(sch.id_of(stage)))
+    for reader in readers:
+        gained = sch.new_loops(sch.id_of(reader), len(reader.axes))
+        if len(gained) == len(stage.reduce_axis) and not set(stage.reduce_axis) & set(reader.reduce_axis):
+            gained = stage.reduce_axis
+        reader.loops, reader.reduce_axis = [*reader.loops, *gained], [*reader.reduce_axis, *gained]
+    stage.placement, stage.loops = None, []
+
+
+def memory_of(sch: TvmSchedule, scope: str) -> Memory:
     if scope.startswith(("wmma", "m16n8", "metal")):
         raise out_of_scope("tensor cores")
     if scope == "warp":
-        plan.remark("Warp memory is kept in shared memory.")
+        sch.assume("Warp memory is kept in shared memory.")
         return Memory.SHARED
     if (kind := scope.partition(".")[0] or "global") not in list(Memory):
         raise out_of_scope(f"the storage scope {scope[:40]}")
     return Memory(kind)
 
 
-def set_scope(plan: Plan, stage: Stage, scope: Any) -> None:
-    plan.take(SetMemory(plan.id_of(stage), memory_of(plan, scope)))
+def set_scope(sch: TvmSchedule, stage: Block, scope: str) -> None:
+    """`global` is TVM's default, in which a placed stage still gets a buffer of its own."""
+    if (memory := memory_of(sch, scope)) is not Memory.GLOBAL or sch.tensor(stage).is_memory_chosen:
+        sch.do(SetMemory(sch.id_of(stage), memory))

@@ -1,29 +1,42 @@
-"""One reading of a text: the tensors and the plans that it makes, and what could not be read."""
+"""One reading of a text: the tensors and the schedules that it makes, and what could not be read."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import TYPE_CHECKING, Any
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Symbol
-from workbench.diagnostics import Diagnostic, Error, Kind, refusal
-from workbench.frontend.interp.python.legacy.session import MOST_WORK
-from workbench.frontend.interp.python.legacy.statements import Interpreter
+from workbench.arith.evaluate import is_extent
+from workbench.arith.expr import Expr, Symbol
+from workbench.diagnostics import Diagnostic, Error
+from workbench.frontend.interp.binder import Library, Mismatch
+from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.standard import MISTAKES
-from workbench.frontend.interp.python.statements import PROSE
-from workbench.frontend.interp.python.values import Function, Scope
-from workbench.frontend.interp.values import Blocked, Unknown, blocked, first_unknown, not_understood
-from workbench.frontend.recording import Recording
+from workbench.frontend.interp.python.values import Function
+from workbench.frontend.interp.values import (
+    Blocked,
+    Unknown,
+    blocked,
+    check_size,
+    first_unknown,
+    not_understood,
+    out_of_scope,
+    too_large,
+)
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.text.sentences import excerpt
-from workbench.frontend.tvm.modules import Module
-from workbench.frontend.tvm.plan import Plan
-from workbench.frontend.tvm.script.following import Body
-from workbench.frontend.tvm.tensors import Loop, Tensor
-from workbench.frontend.tvm.values import Value
+from workbench.frontend.tvm.tensors import Loop, Tensor, listed
+from workbench.frontend.tvm.values import Value, index_of
+
+if TYPE_CHECKING:
+    from workbench.frontend.tvm.schedule import TvmSchedule
+    from workbench.frontend.tvm.tir.modules import Module
+
+_MAKES_TENSOR = re.compile(r"\b(?:te|tvm|topi)\.(?:compute|placeholder|scan|extern|nn)\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,96 +51,81 @@ class Remark:
 
 
 @dataclass(eq=False)
-class PrimFunc:
-    """It is a program of its own unless a schedule takes it up."""
+class Candidate:
+    """A program that the text may be read as. `site` has the lines of the calls that made it."""
 
     site: tuple[int, ...]
     title: str
-    plan: Callable[[], Plan]
-    is_excerpt: bool
-    is_scheduled: bool = False
+    schedule: Callable[[], TvmSchedule]
+    is_excerpt: bool = False
 
 
-class Session(Interpreter):
+@dataclass(eq=False)
+class Session:
     """What cannot be read gives an unknown that remembers why, and stops only the programs that need it."""
 
-    def __init__(self, sizes: Recording | None) -> None:
-        super().__init__(sizes)
-        self.tensors: list[Tensor] = []
-        self.reduce_axes: list[Loop] = []
-        self.indices: Sequence[Loop] = ()
-        self.plans: list[Plan] = []
-        self.prim_funcs: list[PrimFunc] = []
-        self.modules: list[Module] = []
-        self.templates: dict[Any, Function] = {}
-        self.remarks: list[Remark] = []
-        self.statements: dict[int, Statement] = {}
-        self.failures: dict[str, Diagnostic] = {}
-        self.open_sizes: dict[str, Value] = {}
-        self.argument_lists: list[list[Tensor | Value]] = []  # that no schedule has taken
-        self.first_failure: Diagnostic | None = None  # to make a tensor
-        self.overrun: Diagnostic | None = None  # the limit at which reading ended
-        self.passage = 0
-        self.body: Body | None = None  # of the `prim_func` being followed
-        self.own_scope: Scope | None = None  # of its parameters
-        self.own_depth = 0  # of its statements in the stack
-        self._symbols = 0
-
-    @property
-    def is_building(self) -> bool:
-        return False
+    py: Interpreter = field(init=False)
+    tensors: list[Tensor] = field(default_factory=list)
+    reduce_axes: list[Loop] = field(default_factory=list)
+    indices: Sequence[Loop] = ()  # of the `compute` whose function is being followed
+    schedules: list[TvmSchedule] = field(default_factory=list)
+    unscheduled: list[Candidate] = field(default_factory=list)  # the functions that no schedule has taken
+    modules: list[Module] = field(default_factory=list)
+    templates: dict[Any, Function] = field(default_factory=dict)  # AutoTVM's, by name
+    remarks: list[Remark] = field(default_factory=list)
+    statements: dict[int, Statement] = field(default_factory=dict)
+    failures: dict[str, Diagnostic] = field(default_factory=dict)
+    open_sizes: dict[str, Value] = field(default_factory=dict)  # for the names that the text leaves undefined
+    argument_lists: list[list[Tensor | Value]] = field(default_factory=list)  # that no schedule has taken
+    first_failure: Diagnostic | None = None  # to make a tensor
+    passage: int = 0  # counts the fences and the lines of prose that have gone by
+    is_in_script: bool = False
+    symbols: count[int] = field(default_factory=count)
 
     @property
     def line(self) -> int:
-        return self.stack[-1].line
+        return self.py.here.line
 
     @property
     def site(self) -> tuple[int, ...]:
-        return tuple(statement.line for statement in self.stack)
-
-    def at(self, statement: Statement) -> None:
-        self.stack[-1] = self.statements[statement.line] = statement
+        """The lines of the present statement and of the calls that led to it, outermost first."""
+        return tuple(statement.line for statement in self.py.stack)
 
     def text_of(self, line: int) -> str:
         return excerpt(self.statements[line].text) if line in self.statements else ""
 
-    def note(self, reason: str) -> None:
-        if reason == PROSE:
-            self.passage += len(self.stack) == 1 and not self.stack[0].indent
-        else:
-            self.remarks.append(Remark(self.line, reason, self.stack[0], len(self.stack) > 1, True))
+    def assume(self, reason: str, is_skip: bool = False) -> None:
+        self.remarks.append(Remark(self.line, reason, self.py.stack[0], len(self.py.stack) > 1, is_skip))
 
-    def assume(self, reason: str) -> None:
-        self.remarks.append(Remark(self.line, reason, self.stack[0], len(self.stack) > 1, False))
+    def skip(self, reason: str) -> None:
+        self.assume(reason, is_skip=True)
 
-    def told_of_case(self, names: list[str]) -> None:
-        self.assume(f"The test is read for the first case of {', '.join(names)}.")
+    def apply(self, callee: Any, *arguments: Any) -> Any:
+        """Call a value of the text."""
+        return self.py.dialect.apply(callee, list(arguments), {})
 
-    def asserted(self, statement: Statement, node: Any) -> None:
-        self.note("It tests TVM's own objects or data.")
+    def call_on_stage(self, schedule: Any, op: Any, method: str, *arguments: Any) -> Any:
+        """`schedule[op].method(*arguments)`, as if the text had it."""
+        return self.apply(self.py.dialect.attribute(self.py.dialect.item(schedule, op), method), *arguments)
 
     def symbol(self, name: str, dtype: DType = DType.INT32) -> Value:
-        self._symbols += 1
-        return Value(Symbol(f"{name}#{self._symbols}", DType.INT64 if dtype is DType.INT32 else dtype), dtype)
+        wide = DType.INT64 if dtype is DType.INT32 else dtype
+        return Value(Symbol(f"{name}#{next(self.symbols) + 1}", wide), dtype)
 
     def size(self, given: Any) -> Any:
-        if not isinstance(given, Unknown) or not (given.name or "").isidentifier():
-            return given
-        if (name := str(given.name)) not in self.open_sizes:
+        """A name that the text leaves undefined becomes a symbolic size."""
+        if (name := undefined_name(given)) and name not in self.open_sizes:
             self.open_sizes[name] = self.symbol(name)
-        return self.open_sizes[name]
+        return self.open_sizes[name] if name else given
 
-    def parameter_names(self, function: Any, count: int) -> Sequence[str]:
-        if not isinstance(function, Function):
-            return ()
-        names = [parameter.arg for parameter in function.parameters.args]
-        least = len([name for name in names if name not in function.defaults])
-        if least > count or (len(names) < count and not function.parameters.vararg):
-            raise refusal(
-                Kind.SHAPE_MISMATCH,
-                f"The shape has {count} axes, but the function takes {len(names)} indices.",
-            )
-        return names[:count]
+    def shape(self, given: Any, size: Callable[[Any], Any] | None = None) -> tuple[Expr, ...]:
+        items = [given] if isinstance(given, Unknown) else map(size or self.size, listed(given))
+        check_size(*(sizes := tuple(index_of(item, "the size") for item in items)))
+        if len(sizes) > LIMITS.tvm_axes:
+            raise too_large(f"A tensor here has over {LIMITS.tvm_axes} axes.")
+        if not all(map(is_extent, sizes)):
+            raise out_of_scope("sizes that depend on an index or on data")
+        return sizes
 
     def cause(self, error: Error) -> Diagnostic:
         """The first thing that went wrong, at its own line."""
@@ -135,41 +133,36 @@ class Session(Interpreter):
         return known or replace(error.diagnostic, line=error.diagnostic.line or self.line)
 
     def failed(self, error: Error) -> Unknown:
-        if self.body or self._work > MOST_WORK:
+        if self.is_in_script or self.py.work > LIMITS.python_work:
             raise error
         diagnostic = self.cause(error)
         why = f"line {diagnostic.line} cannot be read ({len(self.failures)})"
         self.failures[why] = diagnostic
-        if re.search(r"\b(?:te|tvm|topi)\.(?:compute|placeholder|scan|extern|nn)\b", self.stack[-1].text):
+        if _MAKES_TENSOR.search(self.py.here.text):
             self.first_failure = self.first_failure or diagnostic
         return Unknown(why)
 
-    def guarded(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def guarded(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         """Call one of the reader's functions with what the text gives it, which may be anything."""
         try:
             return function(*arguments, **options)
-        except (*MISTAKES, StopIteration):
-            problem = f"The reader cannot follow `{excerpt(self.stack[-1].text, 60)}`"
-            if doubt := first_unknown([*arguments, *options.values()]):
-                raise blocked(problem, doubt) from None
+        except (*MISTAKES, StopIteration, Mismatch):
+            problem = f"The reader cannot follow `{excerpt(self.py.here.text, 60)}`"
+            if unknown := first_unknown([*arguments, *options.values()]):
+                raise blocked(problem, unknown) from None
             raise not_understood(f"{problem}. Look at the number and the kinds of its arguments.") from None
 
-    def tried(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    def tried(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         try:
             return self.guarded(function, *arguments, **options)
         except Error as error:
             return self.failed(error)
 
-    def module(
-        self, site: tuple[int, ...], make: Callable[[], Plan], title: str, is_excerpt: bool = False
-    ) -> Module:
-        self.prim_funcs.append(function := PrimFunc(site, title, make, is_excerpt))
+    def bound(self, library: Library, name: str, context: Any = None) -> Callable[..., Any]:
+        """An entry of a library, as a function of the text's arguments."""
+        return lambda *arguments, **options: library.call(context or self, name, arguments, options)
 
-        def scheduled() -> Plan:
-            function.is_scheduled = True
-            self.plans.append(plan := make())
-            plan.title, plan.scheduled_at = f"{title}, with a schedule", self.site
-            return plan
 
-        self.modules.append(Module({"main": scheduled}))
-        return self.modules[-1]
+def undefined_name(value: Any) -> str | None:
+    """The plain name that gave this value, if the text does not define it."""
+    return value.name if isinstance(value, Unknown) and (value.name or "").isidentifier() else None

@@ -1,25 +1,179 @@
-"""Where scripts get their sizes from, beside plain numbers: NumPy's arrays, and the command line."""
+"""Where scripts get their settings from: targets, AutoTVM's knobs, the command line, and NumPy's arrays."""
 
 from __future__ import annotations
 
+import ast
+import math
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from workbench.frontend.interp.python.values import Instance, last_name
-from workbench.frontend.interp.values import Unknown
-from workbench.frontend.tvm.tensors import listed
-from workbench.frontend.tvm.values import Modelled, Native, plain
+from workbench.arith.dtypes import DType
+from workbench.frontend.interp.python.values import Function, Instance, last_name
+from workbench.frontend.interp.values import Unknown, not_understood
+from workbench.frontend.tvm.intrinsics import typed
+from workbench.frontend.tvm.library import FUNCTIONS, HELPERS
+from workbench.frontend.tvm.session import Session
+from workbench.frontend.tvm.te.schedule import arguments_of
+from workbench.frontend.tvm.tensors import label, listed
+from workbench.frontend.tvm.values import Modelled, Native, Value, number_of, plain
 
-if TYPE_CHECKING:
-    from workbench.frontend.tvm.session import Session
-
-# Where each function has its shape, and its type, among its arguments.
+_MOST_PIECES = 16
+_TARGETS: dict[str, dict[str, Any]] = {
+    "cuda": {"max_num_threads": 1024, "thread_warp_size": 32, "keys": ("cuda", "gpu")},
+    "llvm": {"keys": ("cpu",)},
+}
+# Where each of NumPy's functions has its shape, and its type, among its arguments.
 _MAKERS: dict[str, tuple[int, int | None]] = {
     **dict.fromkeys(("zeros", "ones", "empty"), (0, 1)),
     **dict.fromkeys(("random.random", "random.random_sample", "random.standard_normal"), (0, None)),
     **dict.fromkeys(("random.uniform", "random.normal"), (2, None)),
     "random.randint": (2, 3),
 }
+
+
+@FUNCTIONS.entry("Target", "target.create")
+def target(session: Session, target: Any = None, host: Any = None, **options: Any) -> Any:
+    if not isinstance(target, str):
+        return target if isinstance(target, Instance) else session.py.unknown_here()
+    kind = "cuda" if target.startswith("nvidia/") else target.partition(" ")[0]
+    return Instance({"kind": Instance({"name": kind}), "target_name": kind, **_TARGETS.get(kind, {})})
+
+
+@FUNCTIONS.entry("target.cuda", "current", "current_target")
+def cuda(session: Session, *others: Any, name: str, **options: Any) -> Any:
+    if name != "cuda":
+        session.assume("The current target is taken to be CUDA.")
+    return target(session, "cuda")
+
+
+@HELPERS.entry()
+def enabled_targets(session: Session) -> Any:
+    session.assume("The only enabled target is taken to be CUDA.")
+    return [("cuda", session.py.unknown_here())]
+
+
+@HELPERS.entry("testing.parameter")
+def parameter(session: Session, *values: Any, by_dict: Any = None, ids: Any = None) -> Any:
+    session.assume("The test is read for the first case of this parameter.")
+    return [*values, *(by_dict or {}).values()][0]
+
+
+@HELPERS.entry("TypeVar")
+def type_var(session: Session, name: Any, *others: Any, **options: Any) -> Value:
+    return session.symbol(label(name, "size"), DType.INT64)
+
+
+@HELPERS.entry()
+def from_min_extent(session: Session, min_value: Any, extent: Any) -> Any:
+    return min_value, session.py.dialect.operate(ast.Add(), min_value, extent)
+
+
+@HELPERS.entry("get_const_tuple", "get_const_int")
+def constants(session: Session, given: Any) -> Any:
+    return tuple(map(plain, given)) if isinstance(given, list | tuple) else plain(given)
+
+
+@FUNCTIONS.entry("te.const")
+def const(session: Session, value: Any, dtype: Any = "int32") -> Value:
+    """Unlike the others of its name, it does not look at the value's type."""
+    return typed(value, dtype)
+
+
+@FUNCTIONS.entry("create", "SearchTask", "create_task")
+def task(session: Session, func: Any = None, args: Any = (), *others: Any, **options: Any) -> Any:
+    """A tuning task calls its function, whose knobs take their first values."""
+    function = options.get("task_name", func)
+    function = session.templates.get(function) if isinstance(function, str) else function
+    if isinstance(function, Function) and isinstance(args, list | tuple):
+        session.argument_lists += filter(None, [arguments_of(session.apply(function, *args))])
+    return session.py.passed_over("a tuning task")
+
+
+@FUNCTIONS.entry("OtherOptionEntity")
+def option(session: Session, val: Any) -> Instance:
+    return Instance({"val": val})
+
+
+@FUNCTIONS.entry("SplitEntity")
+def entity(session: Session, size: list[Any]) -> Instance:
+    """A split into pieces of these sizes, or with none an order or marks that leave the loops as they are."""
+
+    def apply(sch: Any, op: Any, axis: Any, *others: Any, **options: Any) -> Any:
+        made = [axis]
+        for at in range(1, len(size)):
+            factor = math.prod(number_of(each, "the size of a tile") for each in size[at:])
+            if not isinstance(halves := session.call_on_stage(sch, op, "split", made[-1], factor), tuple):
+                return halves
+            made[-1:] = halves
+        return made if size else axis
+
+    return Instance({"size": size, "apply": Native(apply, "apply")})
+
+
+@dataclass(eq=False)
+class Config(Modelled):
+    """AutoTVM's. Nothing is tuned: each knob has its first value, as in TVM's fallback."""
+
+    OFFERS = ("define_knob", "define_split", "define_reorder", "define_annotate", "axis", "reduce_axis")
+    OFFERS += ("add_flop", "is_fallback")
+    session: Session
+    chosen: dict[str, Any] = field(default_factory=dict)
+    is_fallback: bool = True
+
+    def item(self, key: Any) -> Any:
+        if key not in self.chosen:
+            raise not_understood("This configuration has no such knob.")
+        return self.chosen[key]
+
+    def define_knob(self, name: str, candidate: Any) -> None:
+        if (given := self.session.py.given(name)) is None:
+            self.session.assume(f"{name} takes its first value. Give paste another: {name}=…")
+        self.chosen[name] = option(self.session, candidate[0] if given is None else given)
+
+    def define_split(
+        self, name: str, axis: Any, policy: Any = None, num_outputs: Any = 2, **options: Any
+    ) -> None:
+        given, count = self.session.py.given(name), min(number_of(num_outputs, "num_outputs"), _MOST_PIECES)
+        size = list(options["candidate"][0]) if "candidate" in options else [-1, *[1] * (count - 1)]
+        if given is None:
+            self.session.assume(f"{name} takes its first value, {size}. Give paste the last size: {name}=…")
+        self.chosen[name] = entity(self.session, size if given is None else [*size[:-1], given])
+
+    def define_reorder(self, name: str, *axes: Any, **options: Any) -> None:
+        self.session.assume(f"{name} leaves the loops as they are.")
+        self.chosen[name] = entity(self.session, [])
+
+    def axis(self, loop: Any) -> Any:
+        return loop
+
+    define_annotate, reduce_axis, add_flop = define_reorder, axis, axis
+
+
+FUNCTIONS.entry("get_config")(lambda session: Config(session))
+
+
+@HELPERS.entry("ArgumentParser")
+def parser(session: Session, *others: Any, **options: Any) -> Instance:
+    """Each option has its default, unless `paste` is given one of its name."""
+    defaults = {}
+
+    def add_argument(*flags: str, **options: Any) -> None:
+        longest = next((flag for flag in flags if flag.startswith("--")), flags[0])
+        name = options.get("dest", longest.lstrip("-").replace("-", "_"))
+        default = options.get(
+            "default", {"store_true": False, "store_false": True}.get(options.get("action", ""))
+        )
+        if default is None and (options.get("required") or not longest.startswith("-")):
+            default = session.py.dialect.named(name)
+        defaults[name] = default if (given := session.py.given(name)) is None else given
+
+    def parse_args() -> Instance:
+        session.assume("Each option has its default. Give paste another by name.")
+        return Instance(dict(defaults))
+
+    return Instance(
+        {method.__name__: Native(method, method.__name__) for method in (add_argument, parse_args)}
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,40 +198,12 @@ def array(path: str, arguments: list[Any], options: dict[str, Any], why: Unknown
     """What a call of NumPy's gives: an array of a known shape, or else `why`."""
     module, _, name = path.partition(".")
     given: dict[Any, Any] = {**dict(enumerate(arguments)), **options}
-    if module in ("np", "numpy") and name in ("random.rand", "random.randn"):
-        shape: Any = arguments
-        dtype = None
-    elif module in ("np", "numpy") and name in _MAKERS:
+    shape, dtype = (arguments if name in ("random.rand", "random.randn") else None), None
+    if name in _MAKERS:
         shape = given.get("size", given.get("shape", given.get(_MAKERS[name][0])))
         dtype = given.get("dtype", given.get(_MAKERS[name][1]))
-    else:
-        return why
     sizes = tuple(map(plain, listed(shape)))
-    if not sizes or not all(isinstance(size, int) for size in sizes):
+    if module not in ("np", "numpy") or not sizes or not all(isinstance(size, int) for size in sizes):
         return why
     default = "int64" if name.endswith("randint") else "float64"
     return Data(why.why, wanted=why.wanted, shape=sizes, dtype=_type_name(dtype) or default)
-
-
-@dataclass(eq=False)
-class Parser(Modelled):
-    """An `ArgumentParser`. Each option has its default, unless `paste` is given one of its name."""
-
-    OFFERS = ("add_argument", "parse_args")
-    session: Session
-    defaults: dict[str, Any] = field(default_factory=dict)
-
-    def add_argument(self, *flags: str, **options: Any) -> None:
-        longest = next((flag for flag in flags if flag.startswith("--")), flags[0])
-        name = options.get("dest", longest.lstrip("-").replace("-", "_"))
-        switch = {"store_true": False, "store_false": True}.get(options.get("action", ""))
-        default = options.get("default", switch)
-        if (given := self.session.given(name)) is not None:
-            default = given
-        elif default is None and (options.get("required") or not longest.startswith("-")):
-            default = self.session.named(name)
-        self.defaults[name] = default
-
-    def parse_args(self) -> Instance:
-        self.session.assume("Each option has its default. Give paste another by name.")
-        return Instance(dict(self.defaults))

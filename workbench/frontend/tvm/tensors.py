@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
+from workbench.analysis.dataflow import reachable
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import is_extent
-from workbench.arith.expr import ZERO, Const, Expr, Symbol, cast, find, substitute, walk
+from workbench.arith.expr import ONE, ZERO, Const, Expr, Symbol, cast, find, substitute, walk
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.interp.python.values import Instance
-from workbench.frontend.interp.values import Unknown, check_size, out_of_scope
+from workbench.frontend.interp.values import Unknown
 from workbench.frontend.tvm.values import (
     GREATEST,
     Modelled,
@@ -27,8 +29,8 @@ from workbench.frontend.tvm.values import (
 from workbench.ir.op import Position, Reduce, ReduceIndex, Reducer
 from workbench.ops.compute import shallow
 
-MOST_AXES = 32
 _births = count()
+_OF_OPERATION = ("axis", "reduce_axis", "name", "output", "input_tensors", "tag", "num_outputs")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -36,6 +38,7 @@ class Loop(Value):
     """An `IterVar`, or a loop of a TensorIR schedule."""
 
     OFFERS = (*Value.OFFERS, "dom", "name", "extent")
+    NOUN = "the loop"
     name: str
     length: Expr
     start: Expr = ZERO
@@ -43,6 +46,10 @@ class Loop(Value):
     is_hidden: bool = False  # an axis of one element, for which TensorIR makes no loop
     guard: Expr | None = None  # which terms count, if the range depends on an index
     variable: str | None = None  # the first that the text assigned it to
+
+    @property
+    def label(self) -> str:
+        return self.variable or self.name
 
     @property
     def extent(self) -> Any:
@@ -53,11 +60,19 @@ class Loop(Value):
         return Instance({"min": shown(self.start), "extent": self.extent})
 
 
-def new_loop(name: str, length: Expr, is_reduction: bool = False, is_hidden: bool = False) -> Loop:
+@dataclass(eq=False, kw_only=True)
+class Thread(Value):
+    """What `thread_axis` gives."""
+
+    NOUN = "the thread_axis"
+    tag: str
+
+
+def new_loop(name: str, length: Expr = ONE, is_reduction: bool = False, is_hidden: bool = False) -> Loop:
     return Loop(Symbol(name), name=name, length=length, is_reduction=is_reduction, is_hidden=is_hidden)
 
 
-def reduce_loop(name: str, start: Expr, length: Expr) -> Loop:
+def reduce_loop(name: str, length: Expr, start: Expr = ZERO) -> Loop:
     index = ReduceIndex(name, start, length, next(_births))
     return Loop(index, name=name, length=length, start=start, is_reduction=True)
 
@@ -66,10 +81,7 @@ def reduce_loop(name: str, start: Expr, length: Expr) -> Loop:
 class Tensor(Modelled):
     """It stands for its operation too. An input has no `formula`."""
 
-    OFFERS = (
-        *("shape", "dtype", "ndim", "name", "op", "axis", "reduce_axis", "input_tensors"),
-        *("output", "num_outputs", "tag", "same_as"),
-    )
+    OFFERS = (*_OF_OPERATION, "shape", "dtype", "ndim", "op", "same_as")
     name: str  # TVM's own, by which a block is found
     sizes: tuple[Expr, ...]
     dtype: DType
@@ -85,6 +97,10 @@ class Tensor(Modelled):
     def __repr__(self) -> str:
         """The simplifier orders terms by their spelling, which must not spell out all that they read."""
         return f"{self.name}@{self.line}"
+
+    @property
+    def label(self) -> str:
+        return self.variable or self.name
 
     @property
     def shape(self) -> list[Any]:
@@ -110,9 +126,6 @@ class Tensor(Modelled):
     def output(self, index: int) -> Tensor:
         return (self.outputs or [self])[index]
 
-    def same_as(self, other: Any) -> bool:
-        return self is other
-
     def item(self, key: Any) -> Value | Slice:
         indices = list(key) if isinstance(key, tuple | list) else [key]
         return Slice(self, indices) if len(indices) < self.ndim else self.at(*indices)
@@ -120,9 +133,7 @@ class Tensor(Modelled):
     def at(self, *indices: Any) -> Value:
         if len(indices) != self.ndim:
             wanted = plural(self.ndim, "index", "indices")
-            raise refusal(
-                Kind.SHAPE_MISMATCH, f"{self.variable or self.name} needs {wanted}, not {len(indices)}."
-            )
+            raise refusal(Kind.SHAPE_MISMATCH, f"{self.label} needs {wanted}, not {len(indices)}.")
         return sized(Read(self, tuple(map(index_of, indices)), self.dtype), self.dtype, *indices)
 
     def scalar(self) -> Value:
@@ -143,24 +154,32 @@ class Slice(Modelled):
         return self.tensor.at(*self.indices)
 
 
+@dataclass(eq=False)
+class Operation(Modelled):
+    """`s[C].op`, whose axes are those that a cache, an rfactor or an inlined reduction has left it."""
+
+    OFFERS = _OF_OPERATION
+    tensor: Tensor
+    axis: list[Loop]
+    reduce_axis: list[Loop]
+    input_tensors: list[Tensor]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.tensor, name) if name in self.OFFERS else object.__getattribute__(self, name)
+
+
 def tensor_of(given: Any) -> Tensor:
-    if not isinstance(given, Tensor):
+    if not isinstance(given, Tensor | Operation):
         raise mistaken(given, "the tensor")
-    return given
+    return given if isinstance(given, Tensor) else given.tensor
+
+
+def label(name: Any, otherwise: str) -> str:
+    return re.sub(r"\W", "_", name[:80]) if isinstance(name, str) and name.strip() else otherwise
 
 
 def listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple | range) else [given]
-
-
-def sizes_of(shape: Any) -> tuple[Expr, ...]:
-    sizes = tuple(index_of(size, "the size") for size in listed(shape))
-    check_size(*sizes)
-    if len(sizes) > MOST_AXES:
-        raise refusal(Kind.TOO_LARGE, f"A tensor here has over {MOST_AXES} axes.")
-    if not all(map(is_extent, sizes)):
-        raise out_of_scope("sizes that depend on an index or on data")
-    return sizes
 
 
 def index_loops(sizes: Sequence[Expr], names: Sequence[str] = ()) -> list[Loop]:
@@ -218,11 +237,7 @@ def is_identity(reducer: Reducer, start: Expr) -> bool:
 
 def needed(outputs: Iterable[Tensor]) -> list[Tensor]:
     """These tensors and all that they read, in the order of their making."""
-    found, pending = set[Tensor](), list(outputs)
-    while pending:
-        if (tensor := pending.pop()) not in found:
-            found.add(tensor)
-            pending += tensor.input_tensors
+    found = reachable(outputs, lambda tensor: tensor.input_tensors)
     return sorted(found, key=lambda tensor: tensor.birth)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -13,9 +13,9 @@ from workbench.arith.evaluate import evaluate, evaluate_at, is_extent
 from workbench.arith.expr import COMPARISONS, Call, Const, Expr, as_int, call, cast, const
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.interp.python.values import Opaque
-from workbench.frontend.interp.values import Unknown, blocked, not_understood, out_of_scope
+from workbench.frontend.interp.values import Unknown, blocked, not_understood, out_of_scope, too_large
+from workbench.frontend.limits import LIMITS
 
-LARGEST_FORMULA = 20_000  # terms, of which shared ones count each time
 GREATEST = {
     DType.FLOAT16: 65504.0,
     DType.BFLOAT16: (2 - 2**-7) * 2**127,
@@ -29,6 +29,10 @@ class Modelled(Opaque):
     """One of TVM's objects. A text can reach the attributes in `OFFERS`, and no others."""
 
     OFFERS: ClassVar[tuple[str, ...]] = ()
+    NOUN: ClassVar[str]  # for a message, where one is wanted
+
+    def same_as(self, other: Any) -> bool:
+        return self is other
 
     def item(self, key: Any) -> Any:
         raise not_understood("The reader cannot index this.")
@@ -72,19 +76,10 @@ class Value(Modelled):
     def stored(self) -> Expr:
         return cast(self.expr, self.dtype)
 
-    @property
-    def var(self) -> Value:
-        return self
-
-    @property
-    def value(self) -> Any:
-        return plain(self)
-
     def asobject(self) -> Value:
         return self
 
-    def same_as(self, other: Any) -> bool:
-        return self is other
+    var, value = property(asobject), property(lambda self: plain(self))
 
     def equal(self, other: Any) -> Value:
         return apply("eq", self, other)
@@ -249,11 +244,9 @@ def _widened(value: Value, dtype: DType) -> Value:
 
 
 def sized(expr: Expr, dtype: DType, *operands: Any) -> Value:
-    size = 1 + sum(getattr(operand, "size", 1) for operand in operands if isinstance(operand, Value))
-    if size > LARGEST_FORMULA:
-        raise refusal(
-            Kind.TOO_LARGE, f"A formula here has over {LARGEST_FORMULA:,} terms. Use several stages."
-        )
+    size = 1 + sum(operand.size for operand in operands if isinstance(operand, Value))
+    if size > LIMITS.formula_terms:  # shared ones count each time
+        raise too_large(f"A formula here has over {LIMITS.formula_terms:,} terms. Use several stages.")
     return Value(expr, dtype, size)
 
 
@@ -285,3 +278,18 @@ def select(condition: Any, true_value: Any, false_value: Any) -> Value:
     a, b, dtype = matched(true_value, false_value)
     chosen = (a if test.expr.value else b) if isinstance(test.expr, Const) else call("where", test.expr, a, b)
     return sized(chosen, dtype, test, true_value, false_value)
+
+
+def flat_index(indices: Sequence[Value], sizes: Sequence[Expr]) -> Value:
+    """The place of an element in row-major order."""
+    flat = Value(indices[0].expr) if indices else constant(0)
+    for index, size in zip(indices[1:], sizes[1:], strict=True):
+        flat = flat * Value(size) + index
+    return flat
+
+
+def unflattened(flat: Value, sizes: Sequence[Expr]) -> list[Value]:
+    found: list[Value] = []
+    for size in map(Value, sizes[:0:-1]):
+        flat, found = flat // size, [flat % size, *found]
+    return [flat, *found][: len(sizes)]

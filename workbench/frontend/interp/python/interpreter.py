@@ -37,8 +37,7 @@ class Interpreter(Reachability):
     """
 
     def __init__(self, dialect: Dialect, recording: Recording | None = None) -> None:
-        self.dialect, dialect.py = dialect, self
-        self.evaluate = dialect.evaluate
+        self.use(dialect)
         self.recording = recording
         self.scope = Scope()
         self.stack: list[Statement] = []  # the present statement of each call
@@ -49,6 +48,11 @@ class Interpreter(Reachability):
         self.work = 0
         self.overrun: tuple[Statement, Error] | None = None  # where an earlier reading went over a limit
         self._region = 0  # of the last outermost statement
+
+    def use(self, dialect: Dialect) -> None:
+        """Read on in this dialect, as in the body of a TVMScript function."""
+        self.dialect, dialect.py = dialect, self
+        self.evaluate = dialect.evaluate
 
     @property
     def here(self) -> Statement:

@@ -1,1 +1,1 @@
-"""TVMScript: `following` notes a function's stores, `stages` makes tensors, and `nests` a schedule."""
+"""TVMScript: `body` notes the stores of a function, `stages` makes them tensors, and `nests` a schedule."""

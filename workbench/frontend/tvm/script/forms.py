@@ -1,17 +1,16 @@
-"""Restates one store over the indices of the element that it writes, and the indices that it reduces over."""
+"""Restates a store over the element that it writes and the indices that it reduces over, if it is a stage."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, ZERO, Call, Expr, IndexVar, substitute
-from workbench.arith.simplify import simplify
+from workbench.arith.simplify import Linear, linear, simplify
 from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.tvm.script.digits import Digits, Piece, always, decompose
-from workbench.frontend.tvm.script.hazards import counters, fits_block, in_loops
-from workbench.frontend.tvm.script.stores import BlockVar, For, Function, Store
+from workbench.frontend.tvm.script.stores import BlockVar, Buffer, For, Function, Store, counters
 
 
 @dataclass
@@ -23,7 +22,7 @@ class Form:
     masks: list[Expr]  # the store is made only where these hold
     is_of_block: bool
     overruns: bool = False  # the text writes beyond the buffer
-    block_order: tuple[int, ...] = field(default=())
+    block_order: tuple[int, ...] = ()
 
 
 @dataclass
@@ -37,14 +36,14 @@ class Restating:
     is_exact: bool  # it matters which elements are left unwritten
 
     def form(self) -> Form:
-        return (fits_block(self.store) and self._by_block()) or self._by_loops()
+        return (self.store.fits_block and self._by_block()) or self._by_loops()
 
     def _unproven(self, conditions: Sequence[Expr], known: dict[IndexVar, Expr]) -> list[Expr]:
         restated = dict.fromkeys(substitute(condition, known) for condition in conditions)
         return [simplify(x) for x in restated if not always(x)]
 
     def _overruns(self, pieces: Sequence[Piece]) -> bool:
-        guarded = [counters(in_loops(self.store, condition)) for condition in self.store.conditions]
+        guarded = [counters(self.store.in_loops(condition)) for condition in self.store.conditions]
         return any(
             not always(piece.made < piece.length)
             and not any(counters(piece.made) <= seen for seen in guarded)
@@ -54,7 +53,7 @@ class Restating:
     def _collides(self, pieces: Sequence[Piece]) -> bool:
         """Whether one may run into another element: neither its loops nor a test keep it short enough."""
         limits: list[tuple[Expr, Expr]] = []
-        for test in (in_loops(self.store, condition) for condition in self.store.conditions):
+        for test in (self.store.in_loops(condition) for condition in self.store.conditions):
             if isinstance(test, Call) and test.function in ("lt", "le") and test.args[0].dtype is DType.INT64:
                 limits.append((test.args[0], test.args[1] + int(test.function == "le")))
         return any(
@@ -125,7 +124,7 @@ class Restating:
 
     def _by_loops(self) -> Form:
         store = self.store
-        roots = [Piece(in_loops(store, x.made), x.known, x.length) for x in self.positions]
+        roots = [Piece(store.in_loops(x.made), x.known, x.length) for x in self.positions]
         written = decompose(roots)
         if written is None or self._collides(written.inner):
             raise out_of_scope(
@@ -135,11 +134,70 @@ class Restating:
             loop.var: loop.var for loop in self.repeats or () if counters(loop.var) - written.leaves.keys()
         }
         known = self._units() | written.counters
-        conditions = [in_loops(store, condition) for condition in store.conditions]
-        if counters(in_loops(store, store.value), *conditions) - written.leaves.keys() - reduced.keys():
+        conditions = [store.in_loops(condition) for condition in store.conditions]
+        if counters(store.in_loops(store.value), *conditions) - written.leaves.keys() - reduced.keys():
             raise out_of_scope(
                 f"a store that overwrites an element on each trip of a loop, as in {store.buffer.name}"
             )
         masks = self._unproven([*conditions, *written.limits], known)
         known |= {x.var: substitute(x.binding, known) for x in (store.block.vars if store.block else ())}
         return Form(known, {**reduced}, masks, False, self._overruns(written.roots))
+
+
+def scratch_loops(function: Function) -> dict[Buffer, tuple[For, ...]]:
+    """The loops on whose every trip a buffer is used afresh. It gets an axis for each."""
+    users: dict[Buffer, list[Store]] = {}
+    for store in function.stores:
+        for buffer in dict.fromkeys([store.buffer, *(read.source for read in store.reads)]):
+            users.setdefault(buffer, []).append(store)
+    found: dict[Buffer, tuple[For, ...]] = {}
+
+    def is_scratch(buffer: Buffer) -> bool:
+        reads = (read for store in buffer.stores for read in store.reads)
+        return not all(x.fits_block for x in buffer.stores) or any(found.get(read.source) for read in reads)
+
+    while more := [b for b in users if not b.is_parameter and b not in found and is_scratch(b)]:
+        for buffer in more:
+            indexing = counters(
+                *(store.in_loops(index) for store in buffer.stores for index in store.indices)
+            )
+            common = [loop for loop in buffer.stores[0].loops if all(loop in s.loops for s in users[buffer])]
+            found[buffer] = tuple(loop for loop in common if counters(loop.var) - indexing)
+    return found
+
+
+def require_in_order(store: Store, reducing: dict[Store, set[For]], defined_once: Container[Buffer]) -> None:
+    """Refuse a store that cannot wait until the earlier ones are whole, as a stage does.
+
+    `reducing` has the earlier stores, with the loops over which each reduces.
+    """
+    accesses = [(store.buffer, store.indices), *((read.source, read.indices) for read in store.reads)]
+    for earlier, loops in reducing.items():
+        shared = {loop.var for loop in earlier.loops if loop in store.around and counters(loop.var)}
+        pairs = [
+            (buffer, earlier.indices, indices) for buffer, indices in accesses if buffer is earlier.buffer
+        ]
+        pairs += [(x.source, x.indices, store.indices) for x in earlier.reads if x.source is store.buffer]
+        for buffer, first, second in pairs if shared else ():
+            if buffer is earlier.buffer and not loops.isdisjoint(store.around):
+                what = "a reduction that is read or changed before it is complete"
+            elif buffer in defined_once or shared <= _separating(
+                [*map(earlier.in_loops, first)], [*map(store.in_loops, second)], shared
+            ):
+                continue
+            else:
+                what = "a value that one trip of a loop leaves for the next"
+            raise out_of_scope(f"{what}, as {buffer.name} is here")
+
+
+def _separating(first: list[Expr], second: list[Expr], shared: set[IndexVar]) -> set[IndexVar]:
+    """The shared loops on whose different trips the two accesses never meet."""
+    found: set[IndexVar] = set()
+    for a, b in zip(first, second, strict=True):
+        bases = [{x: k for x, k in linear(index).terms.items() if counters(x) <= shared} for index in (a, b)]
+        step = min(map(abs, bases[0].values()), default=0)
+        rests = [(linear(index) - Linear(bases[0])).bounds() for index in (a, b)]
+        is_within = max(high for _, high in rests) - min(low for low, _ in rests) < step
+        if simplify(a) == simplify(b) or (bases[0] == bases[1] and is_within):
+            found |= counters(a) & shared
+    return found

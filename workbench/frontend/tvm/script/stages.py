@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from workbench.arith.expr import (
     COMPARISONS,
@@ -22,11 +23,10 @@ from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error
 from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.frontend.tvm.script.digits import Piece
-from workbench.frontend.tvm.script.forms import Form, Restating
-from workbench.frontend.tvm.script.hazards import counters, in_loops, require_in_order, scratch_loops
-from workbench.frontend.tvm.script.stores import Buffer, For, Function, Store
-from workbench.frontend.tvm.te import COMBINERS, REDUCERS, label
-from workbench.frontend.tvm.tensors import Tensor, computed, index_loops, is_identity
+from workbench.frontend.tvm.script.forms import Form, Restating, require_in_order, scratch_loops
+from workbench.frontend.tvm.script.stores import Buffer, For, Function, Store, counters
+from workbench.frontend.tvm.te.reducers import COMBINERS, REDUCERS
+from workbench.frontend.tvm.tensors import Tensor, computed, index_loops, is_identity, label
 from workbench.frontend.tvm.values import Read, Value, apply, constant
 from workbench.ir.op import Position, Reduce, ReduceIndex, Reducer
 
@@ -108,16 +108,16 @@ class Staging:
         def extra(buffer: Buffer) -> tuple[IndexVar, ...]:
             return tuple(loop.var for loop in self._scratch.get(buffer, ()))
 
-        def widen(expr: Expr) -> Expr:
-            return rewrite(
-                expr, lambda x: replace(x, indices=extra(x.source) + x.indices) if isinstance(x, Read) else x
+        def widen(part: Expr) -> Expr:
+            return (
+                replace(part, indices=extra(part.source) + part.indices) if isinstance(part, Read) else part
             )
 
         indices, conditions = (
-            extra(store.buffer) + tuple(map(widen, store.indices)),
-            map(widen, store.conditions),
+            tuple(rewrite(x, widen) for x in xs) for xs in (store.indices, store.conditions)
         )
-        return replace(store, indices=indices, value=widen(store.value), conditions=tuple(conditions))
+        value = rewrite(store.value, widen)
+        return replace(store, indices=extra(store.buffer) + indices, value=value, conditions=conditions)
 
     def _add(self, store: Store) -> None:
         buffer = store.buffer
@@ -134,8 +134,8 @@ class Staging:
         moving = counters(*form.reduced.values())
         if is_exact and (earlier or buffer in self.inputs or not store.is_init):
             form.masks += _has_trips(store, moving)
-        self._reducing[store] = {loop for loop in store.loops if loop.var in moving}
         require_in_order(store, self._reducing, self._single)
+        self._reducing[store] = {loop for loop in store.loops if loop.var in moving}
         if form.overruns:
             self.remarks.append(
                 (store.line, f"The loops run past the end of {buffer.name}. Here they are guarded.")
@@ -148,7 +148,7 @@ class Staging:
         is_last = len(earlier) == len(buffer.stores)
         tensor.variable = label(buffer.name if is_last else f"{buffer.name}_{len(earlier)}", "buffer")
         self._versions.setdefault(buffer, [None]).append(tensor)
-        indices = (*(in_loops(store, index) for index in store.indices), *form.reduced.values())
+        indices = (*(store.in_loops(index) for index in store.indices), *form.reduced.values())
         self.made[tensor] = Made(tensor, store, indices, form.block_order)
 
     def _own_read(self, store: Store) -> Read | None:
@@ -208,18 +208,15 @@ class Staging:
                 self.remarks.append((store.line, f"Any element of {buffer.name} that is never written is 0."))
             return constant(0, buffer.dtype).stored
         version = len(self._versions[buffer]) - 1
-        if (
-            latest.formula is None
-            or latest.reduce_axis
-            or self._readers.get((buffer, version), {store}) != {store}
-        ):
+        is_shared = self._readers.get((buffer, version), {store}) != {store}
+        if latest.formula is None or latest.reduce_axis or is_shared:
             return Read(latest, tuple(map(Position, range(rank))), buffer.dtype)
         return latest.formula
 
 
 def _has_trips(store: Store, reducing: set[IndexVar]) -> list[Expr]:
     """A loop of symbolic length that only repeats a store makes it once, or not at all if it is empty."""
-    moving = reducing | counters(*(in_loops(store, index) for index in store.indices))
+    moving = reducing | counters(*(store.in_loops(index) for index in store.indices))
     return [x.length > 0 for x in store.around if x.var not in moving and as_int(x.length) is None]
 
 
@@ -242,25 +239,13 @@ def _accumulation(store: Store, own: Read) -> tuple[Reducer, Expr]:
         else:
             terms.append(part)
     others = [cast(term, dtype.arithmetic) for term in terms if _uncast(term) != own]
-    if (
-        function not in REDUCERS
-        or is_narrowed
-        or is_bitwise
-        or len(terms) != len(others) + 1
-        or own in find(Read, *others)
-    ):
+    is_plain = len(terms) == len(others) + 1 and own not in find(Read, *others)
+    if function not in REDUCERS or is_narrowed or is_bitwise or not is_plain:
         raise out_of_scope("a reduction other than a sum, a product, a maximum, a minimum or a plain argmax")
-    total = others[0]
-    for term in others[1:]:
-        total = call(function, total, term)
-    return REDUCERS[function], total
+    return REDUCERS[function], reduce(partial(call, function), others)
 
 
 def _uncast(expr: Expr) -> Expr:
-    while (
-        isinstance(expr, Call)
-        and expr.function == "cast"
-        and expr.dtype.is_float == expr.args[0].dtype.is_float
-    ):
-        expr = expr.args[0]
+    while getattr(expr, "function", "") == "cast" and expr.dtype.is_float == expr.children[0].dtype.is_float:
+        expr = expr.children[0]
     return expr

@@ -7,11 +7,20 @@ from functools import cached_property
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ZERO, Expr, IndexVar, find
+from workbench.arith.expr import ONE, Expr, IndexVar, find, substitute
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.frontend.interp.values import out_of_scope
-from workbench.frontend.tvm.values import Modelled, Read, Value, index_of, shown, sized
+from workbench.frontend.tvm.values import (
+    Modelled,
+    Read,
+    Value,
+    flat_index,
+    index_of,
+    shown,
+    sized,
+    unflattened,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +31,10 @@ class For:
     length: Expr
     how: str | None
     line: int
+
+    @property
+    def name(self) -> str:
+        return self.var.name.partition("#")[0]
 
 
 @dataclass(eq=False)
@@ -79,13 +92,8 @@ class Buffer(Modelled):
         indices = tuple(map(index_of, given))
         if self.base is None or self.base.sizes == self.sizes:
             return indices
-        flat: Expr = ZERO
-        for index, size in zip(indices, self.sizes, strict=True):
-            flat = flat * size + index
-        found: list[Expr] = []
-        for size in self.base.sizes[:0:-1]:
-            flat, found = flat // size, [simplify(flat % size), *found]
-        return (simplify(flat), *found)[: len(self.base.sizes)]
+        flat = flat_index([*map(Value, indices)], self.sizes)
+        return tuple(simplify(index.expr) for index in unflattened(flat, self.base.sizes))
 
     def item(self, key: Any) -> Value:
         read = Read(self.data, self.located(key), self.dtype, len(self.data.stores))
@@ -110,10 +118,22 @@ class Store:
     def reads(self) -> list[Read]:
         return find(Read, self.value, *self.indices, *self.conditions)
 
+    def in_loops(self, expr: Expr) -> Expr:
+        return substitute(expr, {each.var: each.binding for each in self.block.vars} if self.block else {})
+
+    @property
+    def fits_block(self) -> bool:
+        """Whether its block's variables say all that it does."""
+        if self.block is None:
+            return False
+        own, indexing = {each.var for each in self.block.vars}, counters(*self.indices)
+        reducing = {each.var for each in self.block.vars if each.is_reduction}
+        return indexing <= own and counters(self.value) <= indexing | reducing
+
 
 @dataclass(eq=False)
 class Function:
-    name: str
+    title: str
     site: tuple[int, ...]
     parameters: list[Buffer | Value] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
@@ -128,3 +148,8 @@ class Function:
         var = IndexVar(f"{name}#{len(self.lengths)}", length)
         self.lengths[var] = length
         return var
+
+
+def counters(*exprs: Expr) -> set[IndexVar]:
+    """Those that have more than one value."""
+    return {var for var in find(IndexVar, *exprs) if var.extent != ONE}

@@ -1,4 +1,4 @@
-"""Broadcasting, elementwise operators and reductions."""
+"""Elementwise operators and reductions, and the tags by which schedules find their way round the stages."""
 
 from __future__ import annotations
 
@@ -7,44 +7,41 @@ from functools import partial, reduce
 from itertools import zip_longest
 from typing import Any
 
-from workbench.arith.expr import ONE, ZERO, Expr
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import ONE, Expr
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.tvm.extremes import Choice, place_of
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE, typed
-from workbench.frontend.tvm.plan import Context
-from workbench.frontend.tvm.te import item_of, shape_of, stage
-from workbench.frontend.tvm.tensors import (
-    Loop,
-    Tensor,
-    index_loops,
-    listed,
-    reduce_loop,
-    reduction,
-    tensor_of,
-)
-from workbench.frontend.tvm.values import Value, apply, number_of, select, value_of
+from workbench.frontend.tvm.library import HELPERS, TOPI, Shape
+from workbench.frontend.tvm.session import Session
+from workbench.frontend.tvm.te.compute import staged
+from workbench.frontend.tvm.te.reducers import Choice, chosen_item
+from workbench.frontend.tvm.te.schedule import Schedule, create_schedule
+from workbench.frontend.tvm.tensors import Loop, Tensor, listed, reduce_loop, reduction
+from workbench.frontend.tvm.values import Value, apply, flat_index, select, value_of
 from workbench.ir.op import Reducer
 
-_BROADCASTING = {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "div": "divide",
-    "floordiv": "floor_divide",
+_BLOCK_NAMES = {"sub": "subtract", "mul": "multiply", "div": "divide", "floordiv": "floor_divide"}
+_TAGS = {"is_broadcast": ("elemwise", "broadcast"), "is_injective": ("elemwise", "broadcast", "injective")}
+
+
+def _of_float(name: str, x: Value) -> Value:
+    """TOPI's logarithms and roots take a signed integer as a float32."""
+    return ELEMENTWISE[name](x.astype("float32") if x.dtype.is_integer and not x.dtype.is_unsigned else x)
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    return ELEMENTWISE["floordiv"](a, b) if a.dtype.is_integer else ELEMENTWISE["floor"](a / b)
+
+
+_SCALAR: dict[str, Callable[..., Value]] = {
+    **ELEMENTWISE,
+    **{name: partial(_of_float, name) for name in ("log", "log2", "log10", "sqrt", "rsqrt")},
+    "floor_divide": _floor_divide,
+    "floor_mod": lambda a, b: a % b if a.dtype.is_integer else a - _floor_divide(a, b) * b,
+    "mod": ELEMENTWISE["truncmod"],
+    "relu": lambda x: apply("max", x, typed(0, x.dtype)),
+    "identity": value_of,
 }
-
-
-def staged(
-    context: Context, name: str, sizes: Sequence[Expr], formula: Callable[..., Any], tag: str = "injective"
-) -> Tensor:
-    axes = index_loops(sizes)
-    made = stage(context, name, axes, formula(*axes))
-    made.tag = tag
-    return made
-
-
-def running_over(name: str, length: Expr) -> Loop:
-    return reduce_loop(name, ZERO, length)
 
 
 def aligned(operand: Any, indices: Sequence[Value]) -> Any:
@@ -54,108 +51,119 @@ def aligned(operand: Any, indices: Sequence[Value]) -> Any:
     return operand.at(*(0 if size == ONE else index for size, index in zip(operand.sizes, last, strict=True)))
 
 
-def broadcast(shapes: Sequence[Sequence[Expr]]) -> list[Expr]:
+def broadcast(*shapes: Sequence[Expr]) -> Shape:
     found = []
     for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=ONE):
         if len(others := {size for size in sizes if size != ONE}) > 1:
             raise refusal(Kind.SHAPE_MISMATCH, "The shapes of these tensors cannot be broadcast together.")
         found.append(others.pop() if others else ONE)
-    return found[::-1]
+    return tuple(found[::-1])
 
 
-def elementwise(name: str, function: Callable[..., Value], context: Context, *operands: Any) -> Any:
+def mapped(session: Session, function: Callable[..., Value], *operands: Any, name: str = "compute") -> Any:
     """A Python number is an int32 or a float32 here, even in a bit operation."""
     operands = tuple(x if isinstance(x, Tensor) else value_of(x) for x in operands)
-    shapes = [x.sizes for x in operands if isinstance(x, Tensor)]
-    if not shapes:
+    if not (shapes := [x.sizes for x in operands if isinstance(x, Tensor)]):
         return function(*operands)
-    block = f"T_{_BROADCASTING.get(name, name)}" if len(operands) > 1 else "compute"
     tag = "broadcast" if shapes[1:] else "elemwise"
     return staged(
-        context, block, broadcast(shapes), lambda *i: function(*(aligned(x, i) for x in operands)), tag
+        session, name, broadcast(*shapes), lambda *i: function(*(aligned(x, i) for x in operands)), tag
     )
 
 
-def mapped(context: Context, x: Any, function: Callable[[Value], Any], name: str = "compute") -> Tensor:
-    return staged(context, name, tensor_of(x).sizes, lambda *i: function(x.at(*i)), "elemwise")
+@TOPI.entry(*_SCALAR)
+def elementwise(session: Session, x: Any, *others: Any, name: str) -> Any:
+    block = f"T_{_BLOCK_NAMES.get(name, name)}" if others else "compute"
+    return mapped(session, _SCALAR[name], x, *others, name=block)
 
 
-def axis_of(axis: Any, rank: int) -> int:
-    return range(rank)[number_of(axis, "the axis")]
+@TOPI.entry()
+def elemwise_sum(session: Session, xs: list[Tensor]) -> Any:
+    return mapped(session, lambda *terms: reduce(Value.__add__, terms), *xs, name="T_elemwise_sum")
 
 
+@TOPI.entry("cast", "astype")
+def cast(session: Session, x: Any, dtype: DType) -> Any:
+    return mapped(session, lambda v: v.astype(dtype), x)
+
+
+@TOPI.entry()
+def clip(session: Session, x: Tensor, a_min: Any, a_max: Any) -> Any:
+    low, high = typed(a_min, x.dtype), typed(a_max, x.dtype)
+    return mapped(session, lambda v: apply("max", apply("min", v, high), low), x)
+
+
+@TOPI.entry()
+def leaky_relu(session: Session, x: Tensor, alpha: Any) -> Any:
+    return mapped(session, lambda v: select(apply("lt", 0, v), v, v * typed(alpha, v.dtype)), x)
+
+
+@TOPI.entry()
+def full(session: Session, shape: Shape, dtype: DType, fill_value: Any) -> Tensor:
+    return staged(session, "T_full", shape, lambda *i: typed(fill_value, dtype), "elemwise")
+
+
+@TOPI.entry()
+def full_like(session: Session, x: Tensor, fill_value: Any) -> Tensor:
+    return full(session, x.sizes, x.dtype, fill_value)
+
+
+def axes_of(x: Tensor, axes: Sequence[int]) -> list[int]:
+    """Those that count from the end then count from the start."""
+    return [range(x.ndim)[axis] for axis in axes]
+
+
+@TOPI.entry("sum", "prod", "max", "min", "argmax", "argmin")
 def reduced_over(
-    reducer: Reducer | Choice, context: Context, data: Any, axis: Any = None, keepdims: Any = False
+    session: Session,
+    data: Tensor,
+    axis: list[int] | None = None,
+    keepdims: bool = False,
+    select_last_index: bool = False,
+    *,
+    name: str,
 ) -> Tensor:
-    """With a `Choice`, the place of the extreme among the elements that are reduced."""
-    x = tensor_of(data)
-    axes = range(x.ndim) if axis is None else sorted({axis_of(each, x.ndim) for each in listed(axis)})
-    over = {at: running_over(f"k{at}", x.sizes[at]) for at in axes}
-    kept = [at for at in range(x.ndim) if keepdims or at not in over]
+    axes = range(data.ndim) if axis is None else sorted({*axes_of(data, axis)})
+    over = {at: reduce_loop(f"k{at}", data.sizes[at]) for at in axes}
+    kept, loops = [at for at in range(data.ndim) if keepdims or at not in over], list(over.values())
 
     def formula(*indices: Loop) -> Value:
         known = dict(zip(kept, indices, strict=True)) | over
-        term, loops = x.at(*(known[at] for at in range(x.ndim))), list(over.values())
-        if isinstance(reducer, Choice):
-            return item_of(context, indices, reducer, (place_of(loops), term), loops, None)
-        return reduction(reducer, term, loops)
+        term = data.at(*(known[at] for at in range(data.ndim)))
+        if not name.startswith("arg"):
+            return reduction(Reducer(name), term, loops)
+        choice = Choice(Reducer(name.removeprefix("arg")), Reducer.MAX if select_last_index else Reducer.MIN)
+        return chosen_item(
+            session, indices, choice, flat_index(loops, [k.length for k in loops]), term, loops, None
+        )
 
-    sizes = [ONE if at in over else x.sizes[at] for at in kept]
-    return staged(context, f"{x.name}_red", sizes, formula, "comm_reduce")
-
-
-def place_of_extreme(
-    extreme: Reducer,
-    context: Context,
-    data: Any,
-    axis: Any = None,
-    keepdims: Any = False,
-    select_last_index: Any = False,
-) -> Tensor:
-    choice = Choice(extreme, Reducer.MAX if select_last_index else Reducer.MIN)
-    return reduced_over(choice, context, data, axis, keepdims)
+    sizes = [ONE if at in over else data.sizes[at] for at in kept]
+    return staged(session, f"{data.name}_red", sizes, formula, "comm_reduce")
 
 
-def product(data: Value, weight: Value, out_dtype: Any) -> Value:
-    """Both are cast to `out_dtype`, which is by default the data's type."""
-    dtype = out_dtype or data.dtype
-    return data.astype(dtype) * weight.astype(dtype)
+@TOPI.entry("schedule_*")
+def default_schedule(session: Session, outs: Any, *others: Any) -> Schedule:
+    session.assume("TOPI's schedules are not read: every stage is left at root.")
+    return create_schedule(session, others[0] if others and not isinstance(listed(outs)[0], Tensor) else outs)
 
 
-def of_float(function: Callable[[Value], Value], x: Value) -> Value:
-    """TOPI's logarithms and roots take a signed integer as a float32."""
-    return function(x.astype("float32") if x.dtype.is_integer and not x.dtype.is_unsigned else x)
+@HELPERS.entry(*(f"tag.{name}" for name in _TAGS))
+def has_tag(session: Session, tag: str, *, name: str) -> bool:
+    return tag.startswith(_TAGS[name])
 
 
-def floor_divide(a: Value, b: Value) -> Value:
-    return ELEMENTWISE["floordiv"](a, b) if a.dtype.is_integer else ELEMENTWISE["floor"](a / b)
+@HELPERS.entry()
+def traverse_inline(session: Session, s: Schedule, final_op: Tensor, callback: Any) -> None:
+    """Inline the injective stages that lead to this one, and give the callback each stage that is met."""
+    seen: set[Tensor] = set()
 
+    def visit(tensor: Tensor) -> None:
+        seen.add(tensor)
+        if tensor.tag.startswith(_TAGS["is_injective"]):
+            if tensor not in s.sch.roots:
+                session.call_on_stage(s, tensor, "compute_inline")
+            for source in (x for x in tensor.input_tensors if x.formula is not None and x not in seen):
+                visit(source)
+        session.apply(callback, tensor)
 
-def floor_mod(a: Value, b: Value) -> Value:
-    return ELEMENTWISE["floormod"](a, b) if a.dtype.is_integer else a - floor_divide(a, b) * b
-
-
-def cast(context: Context, x: Any, dtype: Any) -> Tensor | Value:
-    return (
-        mapped(context, x, lambda v: v.astype(dtype)) if isinstance(x, Tensor) else value_of(x).astype(dtype)
-    )
-
-
-def clip(context: Context, x: Any, a_min: Any, a_max: Any) -> Tensor:
-    return mapped(
-        context, x, lambda v: apply("max", apply("min", v, typed(a_max, v.dtype)), typed(a_min, v.dtype))
-    )
-
-
-def leaky_relu(context: Context, x: Any, alpha: Any) -> Tensor:
-    return mapped(context, x, lambda v: select(apply("lt", 0, v), v, v * typed(alpha, v.dtype)))
-
-
-def total_of(*terms: Any) -> Value:
-    return reduce(partial(apply, "add"), map(value_of, terms))
-
-
-def full(context: Context, shape: Any, dtype: Any, fill_value: Any) -> Tensor:
-    return staged(
-        context, "T_full", shape_of(context, shape), lambda *i: typed(fill_value, dtype), "elemwise"
-    )
+    visit(final_op)

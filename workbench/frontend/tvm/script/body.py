@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,12 +13,15 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import fold, is_extent
 from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, IndexVar, conjuncts, find, rewrite, substitute
 from workbench.arith.simplify import bounds, simplify
-from workbench.diagnostics import Kind, refusal
-from workbench.frontend.interp.values import not_understood, out_of_scope
-from workbench.frontend.tvm.plan import Context
+from workbench.frontend.interp.python.parsing import parse
+from workbench.frontend.interp.values import not_understood, out_of_scope, too_large
+from workbench.frontend.limits import LIMITS
+from workbench.frontend.text.markup import Region
+from workbench.frontend.tvm.intrinsics import ELEMENTWISE
 from workbench.frontend.tvm.script.digits import Piece, decompose
 from workbench.frontend.tvm.script.stores import Block, BlockVar, Buffer, For, Function, Store
-from workbench.frontend.tvm.te import Thread, shape_of
+from workbench.frontend.tvm.session import Session, undefined_name
+from workbench.frontend.tvm.tensors import Thread
 from workbench.frontend.tvm.values import (
     Modelled,
     Read,
@@ -30,8 +33,6 @@ from workbench.frontend.tvm.values import (
     value_of,
 )
 
-MOST_LOOPS, MOST_STORES = 64, 100
-
 
 @dataclass(frozen=True)
 class Loops(Modelled):
@@ -39,7 +40,6 @@ class Loops(Modelled):
 
     ranges: tuple[tuple[Any, Any], ...]
     how: str | None = None
-    is_grid: bool = False
     step: int = 1
 
 
@@ -66,31 +66,53 @@ class Place:
 
 
 class Body:
-    """The methods that `OFFERED` names are TVMScript's own."""
+    """Where the reading of a function's body is. The methods that `offered` gives are TVMScript's own."""
 
-    def __init__(self, context: Context, function: Function) -> None:
-        self.context, self.function = context, function
-        self.place = Place()
-        self._named_sizes: dict[str, Value] = {}
-        self._threads: dict[str, For] = {}
+    def __init__(self, session: Session, function: Function) -> None:
+        self.session, self.function, self.place = session, function, Place()
+        self.named_sizes: dict[str, Value] = {}  # those that the shapes of the parameters have named
 
-    @contextmanager
-    def inside(self) -> Iterator[None]:
-        outer = self.place
-        try:
-            yield
-        finally:
-            self.place = outer
+    def declare(self, name: str, annotation: Any) -> None:
+        """Add a parameter."""
+        made: Any
+        if isinstance(annotation, Buffer):
+            made = replace(annotation, is_parameter=True, name=name, stores=[])
+        elif not isinstance(path := getattr(annotation, "name", annotation), str) or path.endswith(
+            ("handle", "Ptr")
+        ):
+            made = Handle(len(self.function.parameters))
+        else:
+            made = self.named_sizes.get(name) or self.session.symbol(name, dtype_of(path.rpartition(".")[2]))
+        self.function.parameters.append(made)
+        self.session.py.scope.names[name] = made
+
+    def size(self, given: Any) -> Any:
+        """A parameter's shape may use a size that the body declares, by its name or in a string."""
+        py = self.session.py
+        if (name := undefined_name(given)) and py.here.line == self.function.site[-1]:
+            return py.scope.names.setdefault(name, self._named_size(name))
+        if not isinstance(given, str):
+            return self.session.size(given)
+        match [statement.node for statement in parse(Region(py.here.line, given))]:
+            case [ast.Expr(value=formula)]:
+                for name in {node.id for node in ast.walk(formula) if isinstance(node, ast.Name)} - {"T"}:
+                    if not isinstance(py.evaluate(ast.Name(name)), Value):
+                        py.scope.names[name] = self._named_size(name)
+                return py.evaluate(formula)
+        raise not_understood(f"The size {given[:40]!r} is not an expression.")
+
+    def _named_size(self, name: str) -> Value:
+        return self.named_sizes.setdefault(name, self.session.symbol(name))
 
     def enter_loop(self, name: str, start: Any, stop: Any, how: str | None, step: int = 1) -> Value:
-        low, high = (index_of(self.context.size(end), "the bound of the loop") for end in (start, stop))
+        low, high = (index_of(self.size(end), "the bound of the loop") for end in (start, stop))
         length = fold("sub", high, low) if low == ZERO and is_extent(high) else simplify(high - low)
         if step > 1:
             length = fold("ceildiv", length, Const(step))
-        if len(self.place.loops) >= MOST_LOOPS:
-            raise refusal(Kind.TOO_LARGE, f"Loops nest over {MOST_LOOPS} deep here.")
+        if len(self.place.loops) >= LIMITS.tvm_loop_depth:
+            raise too_large(f"Loops nest over {LIMITS.tvm_loop_depth} deep here.")
         most = length if is_extent(length) else _most(length)
-        loop = For(self.function.counter(name, most), most, how, self.context.line)
+        loop = For(self.function.counter(name, most), most, how, self.session.line)
         self.place = replace(self.place, loops=(*self.place.loops, loop))
         if most is not length:
             self.require(loop.var < length)
@@ -101,8 +123,8 @@ class Body:
         self.place = replace(self.place, conditions=(*self.place.conditions, *conjuncts(condition)))
 
     def store(self, buffer: Buffer, key: Any, given: Any) -> None:
-        if len(self.function.stores) >= MOST_STORES:
-            raise refusal(Kind.TOO_LARGE, f"The function has over {MOST_STORES} stores. Paste a smaller one.")
+        if len(self.function.stores) >= LIMITS.tvm_stores:
+            raise too_large(f"The function has over {LIMITS.tvm_stores} stores. Paste a smaller one.")
         place, value = self.place, value_of(given).astype(buffer.dtype).stored
         if any(bounds(loop.length)[1] < 1 for loop in place.loops):
             self.function.never_stored.add(buffer.data)
@@ -115,7 +137,7 @@ class Body:
         first = self._first_trips(tests, indices)
         bindings |= {var: substitute(bound, first) for var, bound in bindings.items()} | first
         conditions = tuple(x for test in tests if simplify(x := substitute(test, first)) != TRUE)
-        loops, line = tuple(loop for loop in place.loops if loop.var not in first), self.context.line
+        loops, line = tuple(loop for loop in place.loops if loop.var not in first), self.session.line
         value = substitute(value, bindings)
         made = Store(buffer.data, indices, value, conditions, loops, place.loops, block, bool(first), line)
         buffer.data.stores.append(made)
@@ -147,33 +169,16 @@ class Body:
     def buffer(
         self, shape: Any, dtype: Any = "float32", data: Any = None, *rest: Any, **options: Any
     ) -> Buffer:
-        scope = options.get("scope", "global")
-        made = Buffer(
-            shape_of(self.context, shape),
-            dtype_of(dtype or "float32"),
-            self.context.line,
-            scope,
-        )
+        sizes, scope = self.session.shape(shape, self.size), options.get("scope", "global")
+        made = Buffer(sizes, dtype_of(dtype or "float32"), self.session.line, scope)
         if isinstance(data, Buffer):
-            if (
-                data.dtype is not made.dtype
-                or options.get("strides")
-                or _is_offset(options.get("elem_offset"))
-            ):
+            offset = index_of(options.get("elem_offset") or 0)
+            if data.dtype is not made.dtype or options.get("strides") or offset != ZERO:
                 raise out_of_scope("a view of a buffer with another type, strides or an offset")
             made.base = data.data
         elif data is not None:
             raise mistaken(data, "the data of the buffer")
         return made
-
-    def named_size(self, name: str) -> Value:
-        if name not in self._named_sizes:
-            self._named_sizes[name] = self.context.symbol(name)
-        return self._named_sizes[name]
-
-    def declared(self, name: str, otherwise: Value) -> Value:
-        """The size that a parameter's shape has named already."""
-        return self._named_sizes.get(name, otherwise)
 
     def match_buffer(
         self, param: Any, shape: Any = None, dtype: Any = "float32", *rest: Any, **options: Any
@@ -203,7 +208,7 @@ class Body:
         return self.loop(thread, start, stop)
 
     def grid(self, *extents: Any) -> Loops:
-        return Loops(tuple((0, extent) for extent in extents), is_grid=True)
+        return Loops(tuple((0, extent) for extent in extents))
 
     def env_thread(self, thread_tag: str, dtype: Any = None) -> Thread:
         return Thread(ZERO, tag=thread_tag)
@@ -228,7 +233,7 @@ class Body:
 
         def enter() -> list[Value]:
             is_bare = not self.place.loops
-            made = Block(name if isinstance(name, str) else "", self.context.line)
+            made = Block(name if isinstance(name, str) else "", self.session.line)
             self.place = replace(self.place, blocks=(*self.place.blocks, made))
             loops, values = self.place.loops[len(self.place.loops) - len(domains) :], []
             for at, domain in enumerate(domains):
@@ -256,11 +261,9 @@ class Body:
 
     def axis(self, is_reduction: bool, dom: Any, binding: Any, dtype: Any = None) -> Value:
         ends = dom if isinstance(dom, list | tuple) else (0, dom)
-        low, high = (index_of(self.context.size(end), "the range of the block's axis") for end in ends)
-        length, bound = (
-            fold("sub", high, low),
-            substitute(rewrite(index_of(binding), _uncast), self._bindings(self.place.blocks)),
-        )
+        low, high = (index_of(self.size(end), "the range of the block's axis") for end in ends)
+        length = fold("sub", high, low)
+        bound = substitute(rewrite(index_of(binding), _uncast), self._bindings(self.place.blocks))
         if not is_extent(length) or find(Read, bound):
             return Value(bound)
         var = self.function.counter("k" if is_reduction else "v", length)
@@ -282,16 +285,16 @@ class Body:
         self._block().where += conjuncts(value_of(predicate).astype("bool").expr)
 
     def offered(self, name: str, owner: str) -> Callable[..., Any] | None:
-        if owner == "axis":
-            kinds = {"spatial": False, "S": False, "opaque": False, "scan": False, "reduce": True, "R": True}
-            return (
-                self.remap if name == "remap" else partial(self.axis, kinds[name]) if name in kinds else None
-            )
+        if owner == "axis" and name != "remap":
+            return partial(self.axis, _IS_REDUCTION[name]) if name in _IS_REDUCTION else None
         if name in _LOOPS:
             return partial(self.loop, _LOOPS[name])
+        if name in ("min", "max"):
+            return ELEMENTWISE[f"{name}imum"]
         return getattr(self, _METHODS[name]) if name in _METHODS else None
 
 
+_IS_REDUCTION = {"spatial": False, "S": False, "opaque": False, "scan": False, "reduce": True, "R": True}
 _LOOPS = {
     "serial": None,
     "reduce_axis": None,
@@ -299,24 +302,13 @@ _LOOPS = {
     "vectorized": "vectorize",
     "unroll": "unroll",
 }
-INERT = (
-    "func_attr",
-    "block_attr",
-    "sblock_attr",
-    "attr",
-    "preflattened_buffer",
-    "func_name",
-    "func_ret",
-    "Assert",
-    "assume",
-)
 _METHODS = {
     **dict.fromkeys(
         ("Buffer", "buffer_decl", "decl_buffer", "alloc_buffer", "sblock_alloc_buffer"), "buffer"
     ),
     **dict.fromkeys(("block", "sblock"), "block"),
     **{name: name for name in ("match_buffer", "allocate", "range", "thread_binding", "grid", "bind")},
-    **{name: name for name in ("env_thread", "launch_thread", "init", "where")},
+    **{name: name for name in ("env_thread", "launch_thread", "init", "where", "remap")},
 }
 
 
@@ -326,10 +318,6 @@ def _uncast(part: Expr) -> Expr:
         case Call("cast", (Call("cast", (index,), DType.INT32),), DType.INT64) if index.dtype is DType.INT64:
             return index
     return part
-
-
-def _is_offset(offset: Any) -> bool:
-    return offset is not None and index_of(offset) != ZERO
 
 
 def _most(length: Expr) -> Expr:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.arith.expr import Call, Expr, call, cast, find
-from workbench.frontend.tvm.extremes import Choice, choice_of
 from workbench.frontend.tvm.script.stores import Block, Function, Store
+from workbench.frontend.tvm.te.reducers import choice_of
 from workbench.frontend.tvm.tensors import is_identity
 from workbench.frontend.tvm.values import Read
 from workbench.ir.op import Reducer
@@ -18,15 +18,11 @@ def separate_extremes(function: Function) -> None:
         pairs = [[store for store in own if store.buffer is buffer] for buffer in {x.buffer: 0 for x in own}]
         if len(pairs) != 2 or any([store.is_init for store in pair] != [True, False] for pair in pairs):
             continue
-        for items, values in (pairs, pairs[::-1]):
-            if len(items[0].buffer.stores) == len(values[0].buffer.stores) == 2 and (
-                found := _choice(block, items[1], values)
-            ):
-                _separate(function, block, items, values, *found)
-                break
+        if all(len(pair[0].buffer.stores) == 2 for pair in pairs) and not _separate(function, block, *pairs):
+            _separate(function, block, *pairs[::-1])
 
 
-def _sides(store: Store) -> tuple[Expr, Expr]:
+def _sides(store: Store) -> tuple[Read, Expr]:
     """What the store keeps, and what it may take instead."""
     kept = Read(store.buffer, store.indices, store.buffer.dtype, 1)
     value = store.value
@@ -34,28 +30,22 @@ def _sides(store: Store) -> tuple[Expr, Expr]:
     return kept, next((option for option in options if option != kept), kept)
 
 
-def _choice(block: Block, items: Store, values: list[Store]) -> tuple[Choice, Expr, Expr] | None:
-    """With the item and the value of each term. Ties must be settled by the item, or by what it counts."""
-    kept, (item, value) = zip(_sides(items), _sides(values[1]), strict=True)
-    buffers = (items.buffer, values[1].buffer)
-    if any(read.source in buffers for read in find(Read, item, value)) or items.indices != values[1].indices:
-        return None
-    choice = choice_of((items.value, values[1].value), kept, (item, value))
-    if choice is None or not is_identity(choice.extreme, values[0].value):
-        return None
+def _separate(function: Function, block: Block, items: list[Store], values: list[Store]) -> bool:
+    """Whether they are an argmax. Ties must be settled by the item, or by what it counts."""
+    kept, (item, value) = zip(_sides(items[1]), _sides(values[1]), strict=True)
+    if items[1].indices != values[1].indices or {x.source for x in find(Read, item, value)} & {
+        x.source for x in kept
+    }:
+        return False
+    choice = choice_of((items[1].value, values[1].value), kept, (item, value))
     counts = [item] == [cast(x.var, item.dtype) for x in block.vars if x.is_reduction]
-    return (choice, item, value) if choice.is_by_item or counts else None
+    if (
+        choice is None
+        or not is_identity(choice.extreme, values[0].value)
+        or not (choice.is_by_item or counts)
+    ):
+        return False
 
-
-def _separate(
-    function: Function,
-    block: Block,
-    items: list[Store],
-    values: list[Store],
-    choice: Choice,
-    item: Expr,
-    value: Expr,
-) -> None:
     def combined(reducer: Reducer, store: Store, term: Expr) -> Expr:
         operands = (cast(x, x.dtype.arithmetic) for x in (_sides(store)[0], term))
         return cast(call(reducer.value, *operands), store.buffer.dtype)
@@ -74,3 +64,4 @@ def _separate(
     for at, store in zip(places, (*values, *items), strict=True):
         function.stores[at] = store
     function.remarks.append((block.line, "The extreme value is found first, and its index in later loops."))
+    return True

@@ -1,0 +1,1 @@
+"""Tensor expressions, and the schedules of `te.create_schedule`."""

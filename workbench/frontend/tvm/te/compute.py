@@ -1,0 +1,130 @@
+"""The functions that make tensor expressions, under `tvm` or `te`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import fold, is_extent
+from workbench.arith.expr import Const, Expr, Symbol, find
+from workbench.arith.interval import Interval, Intervals
+from workbench.arith.simplify import bounds, simplify
+from workbench.diagnostics import Kind, refusal
+from workbench.frontend.interp.python.values import Function
+from workbench.frontend.interp.values import out_of_scope
+from workbench.frontend.tvm.library import FUNCTIONS, Shape
+from workbench.frontend.tvm.session import Session, undefined_name
+from workbench.frontend.tvm.tensors import (
+    Loop,
+    Tensor,
+    Thread,
+    computed,
+    index_loops,
+    label,
+    listed,
+    reduce_loop,
+)
+from workbench.frontend.tvm.values import Read, Value, dtype_of, index_of, mistaken, value_of
+
+_TENSOR_WORK = 100
+
+
+@FUNCTIONS.entry()
+def placeholder(session: Session, shape: Shape, dtype: Any = None, name: Any = None) -> Tensor:
+    if missing := undefined_name(dtype):
+        session.assume(f"The text does not define {missing}, so it is taken as float32.")
+    made = Tensor(
+        label(name, "placeholder"), shape, dtype_of((not missing and dtype) or "float32"), session.line
+    )
+    session.tensors.append(made)
+    return made
+
+
+def stage(session: Session, name: str, axes: Sequence[Loop], value: Any, tag: str = "") -> Tensor:
+    made = computed(name, axes, value_of(value), session.line, session.reduce_axes)
+    made.tag = tag
+    session.py.spend(_TENSOR_WORK + value_of(value).size // 4)
+    session.tensors.append(made)
+    return made
+
+
+def staged(
+    session: Session, name: str, sizes: Sequence[Expr], formula: Callable[..., Any], tag: str = "injective"
+) -> Tensor:
+    """`compute`, with a function of the reader's own."""
+    axes = index_loops(sizes)
+    return stage(session, name, axes, formula(*axes), tag)
+
+
+@FUNCTIONS.entry()
+def compute(
+    session: Session,
+    shape: Shape,
+    fcompute: Any,
+    name: Any = None,
+    tag: Any = "",
+    *others: Any,
+    **options: Any,
+) -> Tensor | tuple[Tensor, ...]:
+    axes, name = index_loops(shape, parameter_names(fcompute, len(shape))), label(name, "compute")
+    outer, session.indices = session.indices, axes
+    try:
+        results = listed(session.apply(fcompute, *axes))
+    finally:
+        session.indices = outer
+    if len(results) == 1:
+        return stage(session, name, axes, results[0], tag if isinstance(tag, str) else "")
+    session.assume("Each result is a stage. Steps on the operation's loops apply to the first.")
+    several = [stage(session, f"{name}_v{at}", axes, result) for at, result in enumerate(results)]
+    for made in several:
+        made.outputs = several
+    return tuple(several)
+
+
+def parameter_names(function: Any, count: int) -> Sequence[str]:
+    """Those of a function that is to be given so many indices."""
+    if not isinstance(function, Function):
+        return ()
+    names = [parameter.arg for parameter in function.parameters.args]
+    least = len([name for name in names if name not in function.defaults])
+    if least > count or (len(names) < count and not function.parameters.vararg):
+        message = f"The shape has {count} axes, but the function takes {len(names)} indices."
+        raise refusal(Kind.SHAPE_MISMATCH, message)
+    return names[:count]
+
+
+@FUNCTIONS.entry("var", "size_var", "Var", "SizeVar")
+def var(session: Session, name: Any = "tindex", dtype: DType = DType.INT32, span: Any = None) -> Value:
+    return session.symbol(label(name, "size"), dtype)
+
+
+@FUNCTIONS.entry()
+def reduce_axis(session: Session, dom: Any, name: Any = "rv", thread_tag: Any = "", span: Any = None) -> Loop:
+    if not isinstance(dom, list | tuple) or len(dom) != 2:
+        raise mistaken(dom, "the range of a reduce_axis, as (start, stop),")
+    start, stop = (index_of(session.size(end), "the range") for end in dom)
+    length = length if is_extent(length := fold("sub", stop, start)) else simplify(length)
+    longest = length if is_extent(length) else _longest(length, session.indices)
+    made = reduce_loop(label(name, "rv"), longest, start)
+    if longest is not length:
+        session.assume(f"{made.name} runs over its longest range, and skips the terms beyond its end.")
+        made.guard = made.expr < stop
+    session.reduce_axes.append(made)
+    return made
+
+
+def _longest(length: Expr, indices: Sequence[Loop]) -> Expr:
+    """The most that a length comes to, over the indices of the stage that is being made."""
+    values = Intervals({axis.expr: Interval.below(axis.length) for axis in indices})
+    longest = None if find(Read, length) else values.of(simplify(length)).high
+    if longest is None or not is_extent(longest):
+        raise out_of_scope("a reduction whose length depends on data")
+    return longest if (most := bounds(longest)[1]) == math.inf else Const(max(int(most), 0))
+
+
+@FUNCTIONS.entry()
+def thread_axis(session: Session, dom: Any = None, tag: str = "", name: Any = "", span: Any = None) -> Thread:
+    tag = dom if isinstance(dom, str) else tag
+    return Thread(Symbol(tag), tag=tag)

@@ -1,0 +1,1 @@
+"""TensorIR: modules of functions, and `tir.Schedule`."""

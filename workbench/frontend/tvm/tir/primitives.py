@@ -1,0 +1,274 @@
+"""`tir.Schedule`, as people call it and as its traces are printed: queries, loops, caches and samples."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from workbench.arith.evaluate import fold_all
+from workbench.arith.expr import Const, Expr, as_int
+from workbench.diagnostics import Kind, plural, refusal
+from workbench.frontend.interp.python.values import Instance
+from workbench.frontend.interp.values import not_understood
+from workbench.frontend.limits import LIMITS
+from workbench.frontend.stage_schedule import ComputedAt
+from workbench.frontend.tvm import loops
+from workbench.frontend.tvm.library import TIR_SCHEDULE
+from workbench.frontend.tvm.schedule import Block, BlockRV, TvmSchedule
+from workbench.frontend.tvm.tensors import Loop, new_loop
+from workbench.frontend.tvm.tir.placement import apart, block_order, changing, join, nest, owners
+from workbench.frontend.tvm.values import number_of, plain
+from workbench.schedule.rewrites.cache import CacheRead, CacheWrite
+from workbench.schedule.rewrites.rfactor import FactorStage
+
+_ROOT = BlockRV(None)
+_ITER_TYPES = {"DataPar": 0, "CommReduce": 2}
+
+
+def _handles(blocks: list[Block]) -> list[BlockRV]:
+    return [BlockRV(block.number) for block in blocks]
+
+
+@TIR_SCHEDULE.entry("get_block", "get_sblock")
+def get_block(sch: TvmSchedule, name: str, func_name: Any = None) -> BlockRV:
+    return sch.block_named(name)
+
+
+@TIR_SCHEDULE.entry()
+def get_loops(sch: TvmSchedule, block: Any) -> list[Loop]:
+    if block == _ROOT:
+        return []
+    if (found := sch.block(block)).lost_loops:
+        raise not_understood(f"The reader has not recovered the loops of {found.name}: {found.lost_loops}.")
+    return nest(sch, found)
+
+
+@TIR_SCHEDULE.entry()
+def get_child_blocks(sch: TvmSchedule, block_or_loop: Any) -> list[BlockRV]:
+    return _handles([x for x in sch.in_order if block_or_loop in (_ROOT, *nest(sch, x))])
+
+
+@TIR_SCHEDULE.entry()
+def get_producers(sch: TvmSchedule, block: Block) -> list[BlockRV]:
+    return _handles([x for x in sch.holders(sch.tensor(block).producers) if sch.tensor(x).op])
+
+
+@TIR_SCHEDULE.entry()
+def get_consumers(sch: TvmSchedule, block: Block) -> list[BlockRV]:
+    return _handles(sch.holders(sch.tensor(block).consumers))
+
+
+@TIR_SCHEDULE.entry()
+def get_output_blocks(sch: TvmSchedule, scope_block: Any) -> list[BlockRV]:
+    return _handles(sch.holders(sch.state.outputs))
+
+
+@TIR_SCHEDULE.entry()
+def get(sch: TvmSchedule, rand_var_or_sref: Any) -> Any:
+    """A block has its `iter_vars`, by whose kinds a text may sort its loops."""
+    if not isinstance(rand_var_or_sref, BlockRV):
+        return rand_var_or_sref if isinstance(rand_var_or_sref, Loop) else plain(rand_var_or_sref)
+    block, variables = sch.block(rand_var_or_sref), []
+    for at in () if block.tensor is None else block_order(sch, block):
+        axis = (tensor := sch.tensor(block)).axes[tensor.logical[at]]
+        kind = _ITER_TYPES["CommReduce" if axis.is_reduction else "DataPar"]
+        variables.append(Instance({"iter_type": kind, "dom": new_loop("", axis.extent).dom, **_ITER_TYPES}))
+    return Instance({"name_hint": block.name, "iter_vars": variables})
+
+
+@TIR_SCHEDULE.entry()
+def split(
+    sch: TvmSchedule,
+    loop: Loop,
+    factors: list[Expr | None],
+    preserve_unit_iters: Any = True,
+    disable_predication: bool = False,
+) -> list[Loop]:
+    sizes, blocks, made = [None if x == Const(-1) else x for x in factors], owners(sch, loop), [loop]
+    numbers = [number for size in sizes if size is not None and (number := as_int(size)) is not None]
+    if not sizes or sizes.count(None) > 1 or min(numbers, default=1) < 1:
+        raise refusal(Kind.BAD_ARGUMENT, "Factors must be positive, and at most one may be None.")
+    if len(numbers) == len(sizes) and (product := math.prod(numbers)) < (length := as_int(loop.length) or 0):
+        raise refusal(Kind.BAD_ARGUMENT, f"The factors come to {product}, but the loop has {length} trips.")
+    if disable_predication:
+        sch.assume("The split is guarded all the same.")
+    with changing(sch, blocks):
+        for at, size in enumerate(sizes[:-1], 1):
+            if size is not None and None in sizes[at:]:
+                made[-1:] = loops.split(sch, blocks, made[-1], size, False)
+            else:
+                made[-1:] = loops.split(
+                    sch, blocks, made[-1], fold_all("mul", filter(None, sizes[at:])), True
+                )
+    return made
+
+
+def _running(sch: TvmSchedule, given: tuple[Loop, ...]) -> list[Block]:
+    blocks = owners(sch, given[0])
+    if any(owners(sch, loop) != blocks for loop in given):
+        raise refusal(
+            Kind.CANNOT_MERGE, "These loops are not nested one in another with nothing else between."
+        )
+    return blocks
+
+
+@TIR_SCHEDULE.entry()
+def fuse(sch: TvmSchedule, *given: Loop, preserve_unit_iters: Any = True) -> Loop:
+    if len(given) == 1:
+        return given[0]
+    with changing(sch, blocks := _running(sch, given)):
+        return loops.fuse(sch, blocks, given)
+
+
+@TIR_SCHEDULE.entry()
+def reorder(sch: TvmSchedule, *given: Loop) -> None:
+    """What is placed in these loops keeps its depth, and does not follow its loop."""
+    with changing(sch, blocks := _running(sch, given) if given[1:] else []):
+        for block in blocks:
+            depths = [(guest, x, block.loops.index(x.loop)) for guest, x in sch.placed_in(block)]
+            loops.reorder(sch, block, given)
+            for guest, placement, at in depths:
+                guest.placement = replace(placement, loop=block.loops[at])
+
+
+@TIR_SCHEDULE.entry()
+def add_unit_loop(sch: TvmSchedule, block_or_loop: Any) -> Loop:
+    if not isinstance(block_or_loop, Loop):
+        return (block := sch.block(block_or_loop)).add_unit_loop(len(block.loops))
+    made = new_loop("unit")
+    for block in owners(sch, block_or_loop):
+        block.add_unit_loop(block.loops.index(block_or_loop), made)
+    return made
+
+
+@TIR_SCHEDULE.entry()
+def bind(sch: TvmSchedule, loop: Loop, thread_axis: str) -> None:
+    if (blocks := owners(sch, loop))[0].tensor is None:
+        sch.session.skip(f"{blocks[0].name} is no stage here, so it has no loops of its own.")
+    loops.mark(sch, blocks, loop, thread_axis)
+
+
+@TIR_SCHEDULE.entry("parallel", "vectorize", "unroll")
+def mark(sch: TvmSchedule, loop: Loop, *, name: str) -> None:
+    bind(sch, loop, name)
+
+
+def read_by(sch: TvmSchedule, block: Block, index: Any) -> Block:
+    """The stage of a buffer that a block reads, given its place among the reads or its name."""
+    sources = [block] * block.reads_itself + sch.holders(sch.tensor(block).producers)
+    at = [sch.tensor(x).name for x in sources].index(index) if isinstance(index, str) else index
+    if not 0 <= (at := number_of(at, "the buffer")) < len(sources):
+        message = f"{block.name} reads {plural(len(sources), 'buffer')}, so there is no number {at}."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    return sources[at]
+
+
+def written_by(sch: TvmSchedule, block: Block, index: Any) -> Block:
+    """Each buffer that a block writes has a stage of the block's name."""
+    writers = [other for other in sch.in_order if other.name == block.name]
+    if not 0 <= (at := 0 if isinstance(index, str) else number_of(index, "the buffer")) < len(writers):
+        raise refusal(Kind.BAD_ARGUMENT, f"{block.name} writes no buffer number {at}.")
+    return writers[at] if at else block
+
+
+@TIR_SCHEDULE.entry()
+def cache_read(
+    sch: TvmSchedule,
+    block: Block,
+    read_buffer_index: Any,
+    storage_scope: str,
+    consumer_blocks: list[Block] | None = None,
+) -> BlockRV:
+    if (source := read_by(sch, block, read_buffer_index)) is block:
+        raise refusal(Kind.CANNOT_CACHE, f"That read of {block.name} is of its own buffer. Use cache_write.")
+    readers = tuple(map(sch.id_of, consumer_blocks)) if consumer_blocks else None
+    step = CacheRead(sch.id_of(source), loops.memory_of(sch, storage_scope), readers)
+    with apart(sch, [source]):
+        made, _ = sch.derive(step, f"{sch.tensor(source).name}_{storage_scope}", source)
+    join(sch, made, source)
+    made.aliases = (f"{source.name}_{storage_scope}",)
+    return BlockRV(made.number)
+
+
+@TIR_SCHEDULE.entry()
+def cache_write(
+    sch: TvmSchedule, block: Block, write_buffer_index: Any, storage_scope: str, consumer_blocks: Any = None
+) -> BlockRV:
+    """The block goes on to write the cache. The new block is the copy, in the loops that the block shares."""
+    if consumer_blocks:
+        raise not_understood("The reader cannot give a write cache to some consumers only.")
+    tensor = sch.tensor(block := written_by(sch, block, write_buffer_index))
+    step = CacheWrite(tensor.id, loops.memory_of(sch, storage_scope), keep_loops=True)
+    with apart(sch, [block]):
+        made, _ = sch.derive(step, f"{tensor.name}_{storage_scope}", block)
+        block.tensor, made.tensor, made.loops = made.tensor, block.tensor, sch.new_loops(tensor.id)
+    join(sch, made, block)
+    made.aliases = (f"{block.name}_{storage_scope}",)
+    return BlockRV(made.number)
+
+
+@TIR_SCHEDULE.entry()
+def set_scope(sch: TvmSchedule, block: Block, buffer_index: Any, storage_scope: str) -> None:
+    loops.set_scope(sch, written_by(sch, block, buffer_index), storage_scope)
+
+
+@TIR_SCHEDULE.entry()
+def rfactor(sch: TvmSchedule, loop: Loop, factor_axis: int) -> BlockRV:
+    """Both blocks have the kept loop as their first variable."""
+    tensor = sch.tensor(block := owners(sch, loop)[0])
+    sch.keep_names(block)
+    step, rank = FactorStage(tensor.id, (block.depth(loop) - 1,), factor_axis), len(tensor.visible)
+    made, _ = sch.derive(step, f"{tensor.name}_rf", block)
+    for old, new in zip(block.axes, made.loops, strict=True):
+        if old in sch.across_cores:
+            sch.across_cores[new] = replace(sch.across_cores[old], loop=new)
+    sch.place(made, block.placement)
+    block.loops = [other for other in block.loops if other is loop or not other.is_reduction]
+    made.block_order = tuple(dict.fromkeys([factor_axis % (rank + 1), *range(len(sch.tensor(made).logical))]))
+    made.aliases, block.block_order = (f"{block.name}_rf",), (rank, *range(rank))
+    return BlockRV(made.number)
+
+
+@TIR_SCHEDULE.entry()
+def decompose_reduction(sch: TvmSchedule, block: Block, loop: Loop) -> BlockRV:
+    """A reduction starts outside its reduction loops in any case, so this only makes a block."""
+    around = nest(sch, block)
+    if loop not in around or not any(own.is_reduction for own in block.loops):
+        message = f"Cannot decompose {block.name} there: it needs a reduction inside the loop."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    at = around.index(loop)
+    if any(outer.is_reduction for outer in around[:at] if outer in block.loops):
+        raise refusal(Kind.BAD_ARGUMENT, f"Cannot decompose {block.name} inside one of its reduction loops.")
+    made = sch.add_empty_block(
+        f"{block.name}_init", ((x.name, x.length) for x in around[at:] if not x.is_reduction)
+    )
+    if at:
+        made.placement = ComputedAt(sch.line, owners(sch, around[at - 1])[0].number, around[at - 1])
+    block.aliases, block.reads_itself = (*block.aliases, f"{block.name}_update"), True
+    sch.assume("A reduction is started just outside its outermost reduction loop, wherever it is decomposed.")
+    return BlockRV(made.number)
+
+
+def _decided(sch: TvmSchedule, decision: Any, otherwise: Any) -> Any:
+    if decision is None:
+        sch.assume("Nothing is drawn at random: the first choice is taken.")
+    return otherwise if decision is None else decision
+
+
+@TIR_SCHEDULE.entry()
+def sample_perfect_tile(
+    sch: TvmSchedule, loop: Loop, n: int, max_innermost_factor: Any = 16, decision: Any = None
+) -> Any:
+    return _decided(sch, decision, [as_int(loop.length), *[1] * (min(n, LIMITS.tvm_stage_loops) - 1)])
+
+
+@TIR_SCHEDULE.entry()
+def sample_categorical(sch: TvmSchedule, candidates: Any, probs: Any, decision: Any = None) -> Any:
+    return candidates[_decided(sch, decision, 0)]
+
+
+@TIR_SCHEDULE.entry()
+def sample_compute_location(sch: TvmSchedule, block: Block, decision: int | None = None) -> Any:
+    at = _decided(sch, decision, -1)
+    return at if at < 0 else get_loops(sch, get_consumers(sch, block)[0])[at]
