@@ -18,6 +18,7 @@ from workbench.frontend.interp.python.values import Class, Function, Scope, last
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.recording import Recording
+from workbench.frontend.text import signs
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
 from workbench.frontend.tvm.dialect import TvmDialect
@@ -30,10 +31,6 @@ from workbench.frontend.tvm.tensors import Tensor, sinks
 from workbench.frontend.tvm.tir.modules import Module, tir_schedule
 from workbench.frontend.tvm.values import mistaken
 
-_IS_TVM = re.compile(
-    r"\b(?:te|tvm)\.(?:placeholder|compute)\(|@(?:\w++\.){0,3}prim_func\b|@tvm\.script\.tir\b|tir\.Schedule\("
-    r"|\b(?:from|import) tvm\.te\b|\bfrom tvm import\b[^\n]{0,200}\bte as"
-)
 _MAKES_PROGRAM = re.compile(r"\b(?:create_schedule|create_prim_func|Schedule|schedule_\w+)\(|\.prim_func\b")
 _MAKES_TENSOR = re.compile(r"\b(?:placeholder|compute)\(")
 _BUILDS = re.compile(r"\b(?:te|tvm|topi|sch|s)[.\[](?!testing|nd\b)|\]\.(?:split|bind|fuse|compute_)")
@@ -124,11 +121,11 @@ def _schedule_of_module(session: Session) -> Any:
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
     """All the Python in a thread is one script, as helpers and schedules may stand in other fences."""
-    signs = ((region, found) for region in regions if (found := _IS_TVM.search(region.text)))
-    if (first := next((x.line + x.text.count("\n", 0, found.start()) for x, found in signs), None)) is None:
-        return
     if sum(len(region.lines) for region in regions) > LIMITS.python_lines:
-        yield Program("tvm", "a TVM program", first, _refuse_length)
+        lines = (
+            x.line + x.text.count("\n", 0, at.start()) for x in regions if (at := signs.TVM.search(x.text))
+        )
+        yield Program("tvm", "a TVM program", next(lines), _refuse_length)
     elif statements := parse(*regions):
         session, found = _survey(statements, None)
         for at, each in enumerate(found):

@@ -33,11 +33,15 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return ELEMENTWISE["floordiv"](a, b) if a.dtype.is_integer else ELEMENTWISE["floor"](a / b)
 
 
+def _floor_mod(a: Value, b: Value) -> Value:
+    return ELEMENTWISE["floormod"](a, b) if a.dtype.is_integer else a - _floor_divide(a, b) * b
+
+
 _SCALAR: dict[str, Callable[..., Value]] = {
     **ELEMENTWISE,
     **{name: partial(_of_float, name) for name in ("log", "log2", "log10", "sqrt", "rsqrt")},
     "floor_divide": _floor_divide,
-    "floor_mod": lambda a, b: a % b if a.dtype.is_integer else a - _floor_divide(a, b) * b,
+    "floor_mod": _floor_mod,
     "mod": ELEMENTWISE["truncmod"],
     "relu": lambda x: apply("max", x, typed(0, x.dtype)),
     "identity": value_of,

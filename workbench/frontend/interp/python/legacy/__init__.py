@@ -1,1 +1,0 @@
-"""The chain of classes that `Interpreter` and `Dialect` replace."""
