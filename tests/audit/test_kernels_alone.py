@@ -33,6 +33,14 @@ def checked(body):
     return wb.check_cuda(f"{HEAD}{body}\nT1[i] = y;\n}}", grid=2, block=(32, 4), T0=X, T1=X.shape)
 
 
+def test_the_functions_of_the_op_table_are_known():
+    results = (checked(body).outputs[0] for body in ("y = nextafter(x, 9.0f);", "y = gcd(t, -12LL);"))
+    np.testing.assert_array_equal(next(results), np.nextafter(X, np.float32(9)))
+    np.testing.assert_array_equal(next(results).reshape(2, -1), [np.gcd(np.arange(128), 12)] * 2)
+    with pytest.raises(wb.Error, match="gcd needs integers"):
+        checked("y = gcd(x, x);")
+
+
 def at(where, values):
     """`values` in the threads `where`, and 0 in the others."""
     result = np.zeros_like(X)

@@ -72,12 +72,23 @@ def every_pair(values, dtype):
 
 def test_the_tables_here_cover_every_op():
     tested = {*UNARY, *BINARY, *ON_FLOATS, *ON_INTEGERS, *TERNARY, "where", "bitwise_not", "nextafter"}
-    assert tested == set(FORMULAS) <= set(wb.__all__)
+    assert tested | {"gcd"} == set(FORMULAS) <= set(wb.__all__)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_unary_ops_treat_nan_and_infinity_as_numpy_does(dtype, any_backend):
     assert_table(UNARY, [np.array(AWKWARD, dtype)], any_backend)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "uint64"])
+def test_gcd_agrees_with_numpy_at_the_limits(dtype, any_backend):
+    """Two neighbouring Fibonacci numbers take Euclid's algorithm the most steps."""
+    info, fibonacci = np.iinfo(dtype), [1, 1]
+    while sum(fibonacci[-2:]) <= info.max:
+        fibonacci.append(sum(fibonacci[-2:]))
+    drawn = np.random.default_rng(0).integers(info.min // 6, info.max // 6, 6, dtype) * 6
+    values = np.array([0, 1, max(-1, info.min), info.min, info.max, *fibonacci[-2:], *drawn.tolist()], dtype)
+    assert_table({"gcd": np.gcd}, every_pair(values, dtype), any_backend)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -55,3 +55,12 @@ def test_each_language_has_the_arguments_in_its_own_order(form):
     data, chosen = np.arange(15, dtype="float32").reshape(3, 5), np.array([[4, 0], [1, 1], [2, 3]])
     for result in through(f, form).run(data, chosen):
         np.testing.assert_array_equal(result, np.take_along_axis(data, chosen, 1))
+
+
+@pytest.mark.parametrize("form", ["cpp", "nvfuser_direct", "printed"])
+@pytest.mark.parametrize(("op", "dtype"), [("gcd", "int32"), ("nextafter", "float32")])
+def test_a_row_and_a_formula_are_enough_to_write_an_op_and_read_it_back(op, dtype, form):
+    f = wb.Fusion()
+    f.output(getattr(wb, op)(f.input("x", (4,), dtype), f.input("y", (4,), dtype)))
+    x, y = np.array([12, 0, -18, 7], dtype), np.array([18, 5, 12, 7], dtype)
+    np.testing.assert_array_equal(through(f, form).run(x, y, backend="reference")[0], getattr(np, op)(x, y))

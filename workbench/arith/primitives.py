@@ -9,6 +9,7 @@ The rules that hold for all of them are these:
 - `min` and `max` keep NaN, `round` takes ties to even, and `pow` is for floats.
 - `not`, `and`, `or` and `xor` are logical on bools and bitwise on integers.
 - `shl` and `shr` are for integers. A count that is negative, or the width or more, shifts every bit out.
+- `gcd` is for integers. It is negative only where it is the lowest integer, whose magnitude wraps.
 - A float is cast to an integer type by way of its `after_float`, at whose limits it saturates. NaN gives 0.
 - `where` evaluates only the side that it picks, so it can guard a load.
 
@@ -151,6 +152,7 @@ PRIMITIVES: Mapping[str, Primitive] = {
     "xor": Primitive(2, np.bitwise_xor, bounds=_or_bounds),
     "shl": Primitive(2, bounds=_shl_bounds),
     "shr": Primitive(2, bounds=_shr_bounds),
+    "gcd": Primitive(2, np.gcd),
     "where": Primitive(3, np.where, bounds=lambda condition, a, b: hull([a, b])),
     "cast": Primitive(1, fold=int, bounds=lambda a: a),
     "pow": Primitive(2, np.power),

@@ -35,7 +35,7 @@ def _op(name: str, cpp: str, python: str | None = None, printed: str | None = No
 
 _SPELLED_ALIKE = """
 frac reciprocal relu sigmoid silu isnan isinf isfinite isposinf isneginf signbit truediv remainder pow
-nextafter clamp threshold lerp where
+gcd nextafter clamp threshold lerp where
 """
 POINTWISE = (
     *map(_pointwise, _SPELLED_ALIKE.split()),

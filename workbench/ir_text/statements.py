@@ -228,7 +228,7 @@ class Statement:
     def _operand_choices(self, arity: int) -> Iterator[tuple[Tensor | Expr, ...]]:
         """An op keeps only its formula, so its operands are sought among the tensors and scalars in that."""
         tensors = [self.state[id_] for id_ in self.op.producers]
-        scalars = dict.fromkeys(form for x in _scalar_parts(self.value) for form in _as_written(x))
+        scalars = dict.fromkeys(form for x in _scalar_parts(self.value, set()) for form in _as_written(x))
         if self.op.name in _FOLD_A_COUNT and self.value.dtype.is_integer:
             scalars |= dict.fromkeys(map(Const, range(64)))
         candidates: list[Tensor | Expr] = [
@@ -307,13 +307,14 @@ def _is_scalar(value: Expr) -> bool:
     return not any(isinstance(part, Load | Position) for part in walk(value))
 
 
-def _scalar_parts(value: Expr) -> Iterator[Expr]:
-    """The largest parts of a formula that are the same for every element."""
+def _scalar_parts(value: Expr, seen: set[Expr]) -> Iterator[Expr]:
+    """The largest parts of a formula that are the same for every element. Each is visited once."""
+    seen.add(value)
     if _is_scalar(value):
         yield value
     elif not isinstance(value, Load):
         for child in value.children:
-            yield from _scalar_parts(child)
+            yield from () if child in seen else _scalar_parts(child, seen)
 
 
 def _uncast(value: Expr) -> list[Expr]:

@@ -152,6 +152,7 @@ FORMULAS: dict[str, Formula] = {
     "isneginf": _float_test(lambda x: call("eq", x, -math.inf), False),
     "signbit": Formula(1, Typing.KEEP, _signbit),
     "nextafter": Formula(2, Typing.FLOAT, _nextafter),
+    "gcd": _primitive("gcd", Typing.INTEGER),
     "clamp": Formula(3, Typing.KEEP, lambda x, low, high: call("min", call("max", x, low), high)),
     "threshold": Formula(3, Typing.KEEP, lambda x, limit, value: call("where", x <= limit, value, x)),
     "lerp": Formula(3, Typing.FLOAT, _lerp),

@@ -227,6 +227,16 @@ def remainder_unsigned(a, b):
 def divide_unsigned_up(a, b):
     return divide_unsigned(a, b) + uint64(remainder_unsigned(a, b) != 0)
 
+def gcd(a, b):
+    while b != 0:
+        a, b = b, remainder_down(a, b)
+    return abs(a)
+
+def gcd_unsigned(a, b):
+    while b != 0:
+        a, b = b, remainder_unsigned(a, b)
+    return a
+
 def shl(a, count):
     return a << count if 0 <= count < 64 else 0
 

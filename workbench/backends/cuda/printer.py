@@ -30,6 +30,7 @@ _INTEGER_DIVISIONS = {  # the prelude's helpers for signed and for unsigned oper
     "ceildiv": ("divide_up", "divide_unsigned_up"),
     "mod": ("remainder_down", "remainder_unsigned"),
     "fmod": ("remainder_toward_zero", "remainder_unsigned"),
+    "gcd": ("gcd", "gcd_unsigned"),
 }
 
 

@@ -38,7 +38,7 @@ def _divide(a: Array, b: Array) -> Any:
 
 
 _EXACT: Mapping[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("abs", "floor", "ceil", "trunc", "fmod", "where")},
+    **{name: getattr(np, name) for name in ("abs", "floor", "ceil", "trunc", "fmod", "gcd", "where")},
     **{"neg": np.negative, "round": np.rint, "min": np.minimum, "max": np.maximum},
     **{"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal},
     **{"not": np.invert, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},

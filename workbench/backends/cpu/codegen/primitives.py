@@ -80,6 +80,8 @@ def _on_integers(b: Builder, function: str, dtype: DType, *args: Value) -> Value
             return b.intrinsic(("u" if dtype.is_unsigned else "s") + function, *args)
         case "shl" | "shr":
             return _shift(b, function, dtype, *args)
+        case "gcd":
+            return _on_integers(b, "abs", dtype, b.scalarize(partial(_euclid, b, dtype), dtype, *args))
         case _ if function in _DIVISIONS:
             return b.scalarize(partial(_divide_by_any, b, function, dtype), dtype, *args)
     return getattr(b, f"{function}_" if iskeyword(function) else function)(*args)
@@ -121,6 +123,21 @@ def _divide_by_any(b: Builder, function: str, dtype: DType, x: Value, y: Value) 
         traps = b.or_(traps, b.compare("==", y, -1))
     result = _divide(b, function, dtype, x, b.select(traps, 1, y))
     return result if function in ("mod", "fmod") else b.select(traps, b.mul(x, y), result)
+
+
+def _euclid(b: Builder, dtype: DType, x: Value, y: Value) -> Value:
+    """The greatest common divisor of two scalars, with either sign."""
+    before, body, after = b.block, b.append_basic_block(), b.append_basic_block()
+    b.branch(body)
+    b.position_at_end(body)
+    dividend, divisor = b.phi(x.type), b.phi(x.type)
+    rest = _divide_by_any(b, "fmod", dtype, dividend, divisor)
+    for phi, first, following in ((dividend, x, divisor), (divisor, y, rest)):
+        phi.add_incoming(first, before)
+        phi.add_incoming(following, body)
+    b.cbranch(b.compare("==", divisor, 0), after, body)
+    b.position_at_end(after)
+    return dividend
 
 
 def _on_floats(b: Builder, function: str, dtype: DType, *args: Value) -> Value:
