@@ -16,6 +16,7 @@ from workbench.api.stopping import PasteStoppedWarning as PasteStoppedWarning
 from workbench.api.stopping import paste_limits as paste_limits
 from workbench.api.tensor import Tensor as Tensor
 from workbench.diagnostics import Error as Error
+from workbench.pytorch import from_torch as from_torch
 from workbench.teaching import goals as goals
 from workbench.teaching.exercise import Exercise as Exercise
 

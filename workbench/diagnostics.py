@@ -173,6 +173,7 @@ class Kind(StrEnum):
     NO_GPU = "no-gpu"
     NO_JUPYTERLAB = "no-jupyterlab"
     NO_NVFUSER = "no-nvfuser"
+    NO_PYTORCH = "no-pytorch"
     NO_TOUR = "no-tour"
     NUMBA_CUDA_MISSING = "numba-cuda-missing"
     OUT_OF_MEMORY = "out-of-memory"

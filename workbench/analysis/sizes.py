@@ -12,11 +12,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from workbench.analysis.union_find import UnionFind
-from workbench.arith.evaluate import evaluate
+from workbench.arith.evaluate import evaluate, evaluate_at
 from workbench.arith.expr import ONE, Call, Const, Expr, Number, Symbol, call, find
-from workbench.arith.printer import format_extent
+from workbench.arith.printer import format_expr, format_extent
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
 from workbench.ir.limits import MOST_AXES, MOST_POINTS
@@ -112,8 +115,24 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
                 f"{_spell(agreement.right, right)}. Use arrays, or f.set_sizes, with sizes that agree.{hint}"
             )
             raise refusal(Kind.SHAPE_MISMATCH, message, tensors=agreement.tensors)
+    for condition in _unmet_conditions(state, sizes):
+        values = " and ".join(f"{size.name} is {sizes[size.name]}" for size in find(Symbol, condition))
+        message = (
+            f"This fusion is defined only where {format_expr(condition)}, "
+            f"but here {values or 'that is false'}. Use other sizes, or define or trace it again for these."
+        )
+        raise refusal(Kind.SHAPE_MISMATCH, message)
     for tensor in state.live:
         _check_extents(state, tensor, sizes)
+
+
+def _unmet_conditions(state: State, sizes: Mapping[str, Number]) -> Iterator[Expr]:
+    """Those of `require_sizes`. One on a size that the fusion no longer has cannot matter."""
+    for condition in state.size_conditions:
+        symbols = find(Symbol, condition)
+        values: dict[Expr, Any] = {size: np.int64(sizes[size.name]) for size in symbols if size.name in sizes}
+        if len(values) == len(symbols) and not evaluate_at(condition, values):
+            yield condition
 
 
 def _check_extents(state: State, tensor: Tensor, sizes: Mapping[str, Number]) -> None:
@@ -269,6 +288,8 @@ def _best_change(
 def are_usable(state: State, sizes: Mapping[str, Number]) -> bool:
     """Whether the ops fit together at these sizes, and none of them empties a tensor."""
     if any(evaluate(left, sizes) != evaluate(right, sizes) for left, right in _needs(state)):
+        return False
+    if list(_unmet_conditions(state, sizes)):
         return False
     symbolic = (size for tensor in state.live for size in tensor.shape if evaluate(size, state.sizes) is None)
     return all((evaluate(size, sizes) or 0) > 0 for size in symbolic)

@@ -21,7 +21,7 @@ from workbench.analysis.recomputation import Inlined, inlined_tensors
 from workbench.analysis.sizes import example_sizes
 from workbench.api import saving
 from workbench.api.failures import add_failures, reports_error
-from workbench.api.inputs import input_step, sizes_step, with_strides
+from workbench.api.inputs import Signature, input_step, sizes_step, with_strides
 from workbench.api.log import LogTables
 from workbench.api.stopping import mark_if_stopped, require_outputs, skip_note, stop_problem, warn_if_stopped
 from workbench.api.tensor import (
@@ -35,10 +35,11 @@ from workbench.api.tensor import (
     ids_if_given,
     ids_of,
 )
-from workbench.api.values import Operand, Scalar, Size
+from workbench.api.values import Operand, Scalar, Size, expression
 from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
 from workbench.backends.runtime.arrays import Array, signature
+from workbench.backends.runtime.results import is_on_gpu, returned_like
 from workbench.diagnostics import Diagnostic, Error, Fix, Kind, as_text, one_of, plural, refusal, shown
 from workbench.ids import AxisId
 from workbench.ir.domain import parse_parallel_type
@@ -55,7 +56,7 @@ from workbench.schedule.policies.broadcasts import BypassSqueezes, RemoveBroadca
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
 from workbench.schedule.policies.loop_domains import Direction, ScheduleLoopDomainsBy
 from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
-from workbench.schedule.primitives.define import AddOutput, AddScalar, OrderInputs
+from workbench.schedule.primitives.define import AddOutput, AddScalar, OrderInputs, RequireSizes
 from workbench.schedule.primitives.inline_position import SetPromotion, UninlineAll
 from workbench.schedule.primitives.loops import ClearSchedule
 from workbench.schedule.primitives.segment import Cut, Segment
@@ -121,6 +122,7 @@ class Fusion:
         self._functions: dict[Hashable, Callable[[Any], list[Array]]] = {}  # of the last runs on the CPU
         self._has_run = False
         self._asked: tuple[str | None, Interpreter] | None = None  # the card and the nvFuser that gave it
+        self._signature = Signature()
 
     # Inputs, outputs and tensors
 
@@ -215,6 +217,10 @@ class Fusion:
         (3, 4)
         """
         self.apply(sizes_step(self._state, sizes, more))
+
+    def require_sizes(self, *conditions: Scalar) -> None:
+        """Refuse every call whose sizes do not satisfy these conditions, such as `x.shape[0] > 1`."""
+        self.apply(RequireSizes(tuple(map(expression, conditions))))
 
     def __getitem__(self, name: str) -> Tensor:
         """The tensor of this name."""
@@ -558,12 +564,13 @@ class Fusion:
         """Random arrays of the sizes that the fusion names, or of small awkward ones."""
         from workbench.backends.runtime.examples import example_inputs
 
-        return example_inputs(self._state, abs(integer(seed, "The seed")))
+        drawn = example_inputs(self._state, abs(integer(seed, "The seed")))
+        return self._signature.examples(self._state, drawn)
 
     def run(
         self, *inputs: Any, backend: str = "auto", kernel: str = "ours", grid: Dim3 = None, block: Dim3 = None
-    ) -> list[Array]:
-        """The outputs, as NumPy arrays. A schedule that would compute anything else is refused.
+    ) -> list[Any]:
+        """The outputs, in the inputs' library and on their device. A schedule that would be wrong is refused.
 
         `backend` is "cuda", "cpu", "simulator" or "reference"; "auto" is "cuda" where there is a GPU.
         `kernel="nvfuser"` runs the CUDA in the pasted text instead, on the CPU, and refuses one with a fault.
@@ -578,7 +585,7 @@ class Fusion:
         if _is_nvfusers(kernel, backend, grid, block):
             from workbench.audit import run_pasted
 
-            return run_pasted(self._history, self._arguments(inputs), grid, block)
+            return returned_like(inputs, run_pasted(self._history, self._arguments(inputs), grid, block))
         key = (self._history.state, backend, signature(inputs)) if type(backend) is str else None
         if function := self._functions.get(key):  # arguments like these have passed every check
             return function(inputs)
@@ -587,14 +594,15 @@ class Fusion:
         # On the host, a read out of bounds could end the process.
         call, is_on_host = self._call(inputs), resolve_backend(backend) != "cuda"
         runner = make_runner(call.testing_promises() if is_on_host else call, backend)
-        if key and key[-1] and isinstance(runner, CpuRunner) and runner.reads_in_place(inputs):
+        is_whole = key and key[-1] and self._arguments(inputs) is inputs
+        if key and is_whole and isinstance(runner, CpuRunner) and runner.reads_in_place(inputs):
             self._functions = dict(list(self._functions.items())[-_MOST_FUNCTIONS:]) | {key: runner.function}
         if backend != "reference":
             if not self._has_run and not self._has_schedule():
                 message = "This fusion has no schedule, so it runs serially. f.auto_schedule() gives it one."
                 logging.getLogger("workbench").warning(message)
             self._has_run = True
-        return runner.run()
+        return returned_like(inputs, runner.run_on_gpu() if is_on_gpu(inputs) else runner.run())
 
     def check(
         self,
@@ -1035,7 +1043,9 @@ class Fusion:
         >>> f.copy()["y"].merge(0), y
         (y[iS4{512}], y[iS2{8}, iS3{64}])
         """
-        return _holding(self._history.copy())
+        other = _holding(self._history.copy())
+        other._signature = self._signature
+        return other
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole history to a `.fusion.json` file."""
@@ -1117,7 +1127,7 @@ class Fusion:
 
     def _arguments(self, inputs: Sequence[Any]) -> Sequence[Any]:
         require_outputs(self._history, "run")
-        return inputs or self.example_inputs()
+        return self._signature.inputs(inputs) if inputs else self.example_inputs()
 
     def _has_schedule(self) -> bool:
         return bool(self._history.current.reason) or any(x.is_scheduled for x in self._state.live)

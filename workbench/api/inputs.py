@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,17 @@ from workbench.ir.state import State
 from workbench.ir.strides import ArrayLayout
 from workbench.ops.arguments import checked_name, extent, integer, integers, sequence
 from workbench.schedule.primitives.define import AddInput, SetSizes
+
+
+class Signature:
+    """How the arguments of a call become the inputs. They are the same, unless the fusion was traced."""
+
+    def inputs(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        return arguments
+
+    def examples(self, state: State, drawn: list[Any]) -> list[Any]:
+        """The inputs for a call that passes none, given random ones."""
+        return drawn
 
 
 def input_step(name: Any, shape: Any, dtype: Any, order: Any, expanded: Any, contiguity: Any) -> AddInput:

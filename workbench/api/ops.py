@@ -157,6 +157,13 @@ def softmax(x: Tensor, axis: int = -1, *, name: str | None = None) -> Tensor:
     return define_one("softmax", x, axis, name=name)
 
 
+def rms_norm(
+    x: Tensor, weight: Tensor | None = None, eps: Operand = 1e-6, axes: Axes = -1, *, name: str | None = None
+) -> Tensor:
+    """`x / sqrt(mean(x * x, axes) + eps) * weight`, in the type of `x`. `weight` has just those axes."""
+    return define_one("rms_norm", x, weight, eps, axes, name=name)
+
+
 def reshape(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tensor:
     """One size may be -1."""
     return define_one("reshape", x, shape, name=name)

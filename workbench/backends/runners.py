@@ -62,6 +62,10 @@ class Runner(ABC):
     @abstractmethod
     def run(self) -> list[Array]: ...
 
+    def run_on_gpu(self) -> Sequence[Array | GpuArray]:
+        """As `run`, but an output that is computed on a GPU stays there."""
+        return self.run()
+
     def compile_seconds(self) -> float:
         """What lowering and compiling took when they were done, even if they have since come from a cache."""
         return 0.0
@@ -226,10 +230,21 @@ class GpuRunner(_KernelRunner):
             return toolkit.upload(_as_bits(self._call.flat_input(buffer)))
         return toolkit.allocate(buffer.size, dtype)
 
-    def run(self) -> list[Array]:
+    def _finished(self) -> None:
         self._launched()
         for flag in self._flags:
             self._program.raise_if_failed(witness_in(toolkit.download(flag).tolist()))
+
+    def run_on_gpu(self) -> Sequence[Array | GpuArray]:
+        outputs = list(self._call.output_buffers(self._program))
+        if any(is_shared or layout.strides is None for _, layout, is_shared in outputs):
+            return self.run()  # which makes the copies and the empty arrays
+        self._finished()
+        flat = [(self._arrays[place], layout) for place, layout, _ in outputs]
+        return [GpuArray(toolkit.address(x), at.shape, at.strides or (), at.dtype, x) for x, at in flat]
+
+    def run(self) -> list[Array]:
+        self._finished()
         buffers = {k: self._program.buffers[k] for k, _, _ in self._call.output_buffers(self._program)}
         require_memory(sum(buffer.nbytes for buffer in buffers.values()), "Bringing the outputs back")
         flat = {k: toolkit.download(self._arrays[k]) if b.size else np.empty(0) for k, b in buffers.items()}

@@ -37,9 +37,17 @@ from workbench.ops import OPERATORS
 from workbench.ops.formulas import op_of_primitive
 from workbench.ops.pointwise import differs_in_nvfuser
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
-from workbench.schedule.primitives.define import AddInput, AddScalar, Define, OrderInputs, Rename, SetSizes
+from workbench.schedule.primitives.define import (
+    AddInput,
+    AddScalar,
+    Define,
+    OrderInputs,
+    Rename,
+    RequireSizes,
+    SetSizes,
+)
 
-_UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, SetSizes)
+_UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, RequireSizes, SetSizes)
 
 # The pointwise ops that mean something else in nvFuser, in its ops that give the same values.
 _EQUIVALENTS = {

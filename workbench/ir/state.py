@@ -104,6 +104,7 @@ class State:
     promotion: str = "classic"  # the policy of loop promotion
     gone: Mapping[TensorId, GoneTensor] = field(default_factory=dict)
     fits: tuple[Fit, ...] = ()  # the sizes and scalar inputs that a call must not let wrap
+    size_conditions: tuple[Expr, ...] = ()  # what the sizes of a call must satisfy, beyond fitting together
     groups: tuple[Group, ...] = ()  # in running order
     printed: Mapping[tuple[str, str | None], PrintedTensor] = field(default_factory=dict)  # by name, read_by
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)

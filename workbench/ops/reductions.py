@@ -140,6 +140,23 @@ def softmax(b: Builder, x: Tensor, axis: int = -1) -> Tensor:
     return pointwise("mul", b, weights, scale)
 
 
+@operator
+def rms_norm(b: Builder, x: Tensor, weight: Tensor | None = None, eps: Any = 1e-6, axes: Any = -1) -> Tensor:
+    """`x / sqrt(mean(x * x) + eps) * weight`, computed in at least float32 and rounded once."""
+    wide = _in_float(b, x)
+    mean_square = mean(b, pointwise("mul", b, wide, wide), axes, keep_dim=True)
+    result = pointwise("mul", b, wide, pointwise("rsqrt", b, pointwise("add", b, mean_square, eps)))
+    if weight is not None:
+        chosen, rank = reduced_axes(b, x, axes), len(x.visible)
+        if len(b.tensor(weight).visible) != len(chosen):
+            message = f"The weight of rms_norm, {with_shape(weight)}, must have just the normalised axes."
+            raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[weight.id])
+        result = pointwise(
+            "mul", b, result, broadcast(b, weight, [axis not in chosen for axis in range(rank)])
+        )
+    return _stored_like(b, result, x) if x.dtype.is_float else result
+
+
 def _check_product(b: Builder, x: Tensor, y: Tensor, axis_of_y: int) -> None:
     if not b.tensor(x).visible or not b.tensor(y).visible:
         reason = "each needs an axis"

@@ -247,6 +247,18 @@ def view_dlpack(value: Any) -> Any:
     return StridedMemoryView.from_dlpack(value, stream_ptr=-1)
 
 
+def address(array: Any) -> int:
+    return int(array.__cuda_array_interface__["data"][0])
+
+
+def with_dlpack(array: Any) -> Any:
+    """A view with DLPack of an array that has only the CUDA array interface. It keeps the array alive."""
+    require_gpu().synchronize()
+    from cuda.core.utils import StridedMemoryView
+
+    return StridedMemoryView.from_cuda_array_interface(array, stream_ptr=-1)
+
+
 def clear(array: Any) -> None:
     from numba.cuda.cudadrv.driver import device_memset
 

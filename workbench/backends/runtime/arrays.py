@@ -16,7 +16,7 @@ from workbench.backends.cuda.toolkit import borrow, download, view_dlpack
 from workbench.diagnostics import Kind, refusal
 
 Array = NDArray[Any]
-_DLPACK_GPU = (2, 13)  # device memory and managed memory
+DLPACK_GPU = (2, 13)  # device memory and managed memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +28,11 @@ class GpuArray:
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
     owner: object
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        memory = {"data": (self.address, False), "shape": self.shape, "strides": self.strides}
+        return {**memory, "typestr": self.dtype.str, "version": 3}
 
 
 def as_array(value: Any, name: str, dtype: DType) -> Array | GpuArray:
@@ -58,7 +63,7 @@ def _through_protocol(value: Any, dtype: DType) -> Array | GpuArray:
         found = np.dtype(getattr(value, "dtype", None) if "V" in typestr else typestr)
         return _gpu_array(interface["data"][0], interface["shape"], interface.get("strides"), found, value)
     if hasattr(value, "__dlpack_device__"):
-        if value.__dlpack_device__()[0] not in _DLPACK_GPU:
+        if value.__dlpack_device__()[0] not in DLPACK_GPU:
             return np.from_dlpack(value)
         view = view_dlpack(value)
         # CuPy hands a negative stride over as if it were unsigned, so the product wraps around.

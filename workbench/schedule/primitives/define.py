@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ONE, Expr, Number, Symbol, as_int, find
+from workbench.arith.expr import ONE, Call, Const, Expr, Number, Symbol, as_int, find, walk
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ids import TensorId
 from workbench.ir.domain import AxisKind
@@ -220,6 +220,31 @@ class SetSizes(Step):
 
     def apply(self, state: State) -> State:
         return replace(state, sizes={**state.sizes, **dict(self.sizes)})
+
+
+class RequireSizes(Step):
+    """Refuse every call whose sizes do not satisfy these conditions.
+
+    >>> f = wb.Fusion()
+    >>> x = f.output(-f.input("x", ("N",)))
+    >>> f.require_sizes(x.shape[0] > 1)
+    >>> f.run([5], backend="reference")
+    Traceback (most recent call last):
+    workbench.diagnostics.Error: This fusion is defined only where 1 < N, but here N is 1. ...
+    """
+
+    kind = "require_sizes"
+    variadic = "conditions"
+    defines = True
+    conditions: tuple[Expr, ...]
+
+    def apply(self, state: State) -> State:
+        for condition in self.conditions:
+            is_of_sizes = all(isinstance(part, Call | Const | Symbol) for part in walk(condition))
+            if condition.dtype is not DType.BOOL or not is_of_sizes:
+                message = "require_sizes needs comparisons of sizes, such as wb.eq(x.shape[0] % 4, 0)."
+                raise refusal(Kind.BAD_ARGUMENT, message)
+        return replace(state, size_conditions=(*state.size_conditions, *self.conditions))
 
 
 class Define(TensorStep):

@@ -1,0 +1,177 @@
+"""Traced functions and modules give PyTorch's own values, at the traced sizes and at others."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import workbench as wb
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+
+
+def drawn(*shapes, dtype=torch.float32, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return [torch.randn(shape, generator=generator).to(dtype) for shape in shapes]
+
+
+def assert_same(ours, theirs, **tolerances):
+    theirs = [x.detach() for x in torch.utils._pytree.tree_leaves(theirs)]
+    torch.testing.assert_close(ours, theirs, **({"rtol": 2e-4, "atol": 2e-5} | tolerances), equal_nan=True)
+
+
+def rotate_half(x):
+    first, second = x.chunk(2, dim=-1)
+    return torch.cat([-second, first], dim=-1)
+
+
+def rope(q, angles):
+    cos, sin = angles
+    return q * cos + rotate_half(q) * sin
+
+
+class RMSNorm(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.weight = nn.Parameter(torch.rand(width) + 0.5)
+
+    def forward(self, hidden):
+        variance = hidden.float().pow(2).mean(-1, keepdim=True)
+        normed = hidden.float() * torch.rsqrt(variance + 1e-6)
+        return self.weight * normed.to(hidden.dtype)
+
+
+class LlamaBlock(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.post_norm = RMSNorm(16), nn.RMSNorm(16)
+        self.q, self.kv, self.o = (nn.Linear(16, 16, bias=False) for _ in range(3))
+        self.gate, self.up, self.down = nn.Linear(16, 24), nn.Linear(16, 24), nn.Linear(24, 16)
+
+    def forward(self, x, angles):
+        batch, length, _ = x.shape
+        hidden = self.norm(x)
+        q = self.q(hidden).view(batch, length, 4, 4).transpose(1, 2)
+        k, v = self.kv(hidden).view(batch, length, 4, 4).transpose(1, 2).split(2, dim=1)
+        heads = F.scaled_dot_product_attention(
+            rope(q, angles), rope(k, angles), v, is_causal=True, enable_gqa=True
+        )
+        x = x + self.o(heads.transpose(1, 2).reshape(batch, length, -1))
+        hidden = self.post_norm(x)
+        return x + self.down(F.silu(self.gate(hidden)) * self.up(hidden))
+
+
+class ResNetBlock(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(
+            nn.Conv2d(3, 4, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(4), nn.ReLU(inplace=True)
+        )
+        self.shortcut = nn.Conv2d(3, 4, 1, stride=2)
+
+    def forward(self, x):
+        out = self.body(x)
+        out = out + self.shortcut(x)
+        return F.adaptive_avg_pool2d(F.max_pool2d(out, 3, 2, 1), 1).flatten(1)
+
+
+def llama(batch, length):
+    x, *angles = drawn((batch, length, 16), (length, 4), (length, 4))
+    return x.requires_grad_(), tuple(angles)
+
+
+def resnet(batch, length):
+    [x] = drawn((batch, 3, length + 4, 10))
+    return (x.to(memory_format=torch.channels_last).requires_grad_(),)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize(("block", "arguments"), [(LlamaBlock, llama), (ResNetBlock, resnet)])
+def test_whole_blocks(block, arguments, backward):
+    torch.manual_seed(0)
+    module = block().eval()
+    f = wb.from_torch(module, *arguments(2, 5), backward=backward)
+    for given in (arguments(2, 5), arguments(3, 7)):
+        expected = module(*given)
+        if backward:
+            given = (*given, *drawn(expected.shape, seed=1))
+            expected = torch.autograd.grad(expected, [given[0], *module.parameters()], given[-1])
+        assert_same(f.run(*given, backend="reference"), expected)
+
+
+def test_names_come_from_the_code_and_parameters_from_the_module():
+    module, [x] = RMSNorm(32).bfloat16(), drawn((3, 32), dtype=torch.bfloat16)
+    f = wb.from_torch(module, x)
+    assert [(t.name, str(t.shape)) for t in f.inputs] == [("hidden", "(hidden_0, 32)"), ("weight", "(32,)")]
+    assert {"variance", "normed", "out"} < {t.name for t in f.tensors}
+    f.auto_schedule(target="cpu")
+    module.weight = nn.Parameter(module.weight * 2)
+    assert_same(f.run(x), module(x), rtol=2**-7)
+    assert_same(f.copy().run(x, module.weight / 2), module(x) / 2, rtol=2**-7)
+    assert isinstance(f.run()[0], np.ndarray)
+    assert f.check(x).ok
+
+
+def many_ops(x, y, rows):
+    image = x.view(2, 2, 3, 4)
+    return [
+        *(
+            F.gelu(x, approximate="tanh"),
+            x.clamp(-0.5, 0.5),
+            x // y,
+            x.sign(),
+            2**x,
+            torch.round(x, decimals=1),
+        ),
+        *(x.log_softmax(0), x.var(1), x.std(), x.max(1), x.argmin(), (x > 1).any(0)),
+        *(x[:, :1] * x, x[1::2, -3:], x[-1], x[rows], x.flip(1), x.tril(), F.embedding(rows.abs(), x)),
+        *(F.pad(x, (1, 2), value=3.0), torch.stack([x, x]), x.repeat(1, 2), x @ x.T, rows * 3 % 4 / 2),
+        *(F.layer_norm(x, (8,), y), F.group_norm(image, 2), F.avg_pool2d(image, 2, 2, 1, True, False)),
+        F.conv_transpose2d(image, y.view(2, 1, 2, 2), stride=2, groups=2, dilation=2),
+        x * torch.arange(x.shape[0])[:, None] / x.shape[0] ** 0.5,
+    ]
+
+
+def test_many_ops():
+    given = *drawn((6, 8), (8,)), torch.tensor([[0, -1], [3, 3]])
+    assert_same(wb.from_torch(many_ops, *given).run(*given, backend="reference"), many_ops(*given))
+
+
+def test_a_function_may_take_gradients_itself():
+    def gradients(x, w, seed):
+        _, pull_back = torch.func.vjp(lambda x, w: F.rms_norm(x, (8,), w).softmax(0)[:, 2:], x, w)
+        return pull_back(seed)
+
+    given = drawn((3, 8), (8,), (3, 6))
+    assert_same(wb.from_torch(gradients, *given).run(*given, backend="reference"), gradients(*given))
+
+
+def test_a_call_that_would_take_another_branch_is_refused_even_after_saving():
+    def scaled(x, factor):
+        return x * factor if x.shape[0] > 1 else x
+
+    f = wb.from_torch(scaled, torch.ones(4), 3.0)
+    assert_same(f.run(torch.ones(2), 3.0, backend="reference"), torch.full([2], 3.0))
+    with pytest.raises(wb.Error, match=r"factor was 3\.0 when"):
+        f.run(torch.ones(2), 5.0)
+    exported = {}
+    exec(f.export("python"), exported)
+    for each in (f, copy.deepcopy(f), exported["f"]):
+        with pytest.raises(wb.Error, match="only where 1 < x_0, but here x_0 is 1"):
+            each.run(torch.ones(1))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (
+            lambda x: torch.fft.rfft(x).abs(),
+            r"know the op aten._fft_r2c, .* line \d+ of test_from_torch.py, `.*rfft",
+        ),
+        (lambda x: x if x.sum() > 0 else -x, r"line \d+ of test_from_torch.py.* Use torch.where"),
+    ],
+)
+def test_what_cannot_be_traced_is_named_with_its_line(function, message):
+    with pytest.raises(wb.Error, match=message):
+        wb.from_torch(function, torch.ones(4))

@@ -1,0 +1,170 @@
+"""Walks a traced graph, and takes the steps that define its fusion."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch._subclasses import FakeTensor
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+
+from workbench.api.fusion import Fusion
+from workbench.api.tensor import Tensor
+from workbench.diagnostics import Error, Kind, refusal
+from workbench.ids import TensorId
+from workbench.pytorch.aten import TRANSLATIONS
+from workbench.pytorch.call import Call, as_type, dtype_name
+from workbench.pytorch.lines import line_of
+from workbench.pytorch.signature import unused_name
+from workbench.pytorch.sizes import Sizes
+from workbench.pytorch.trace import Trace, attribute_name
+from workbench.schedule.primitives.define import Define
+
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+# These say where and how a result is stored. Its type is in the node's example value too.
+_STORAGE_OPTIONS = (
+    "dtype",
+    "layout",
+    "device",
+    "pin_memory",
+    "memory_format",
+    "non_blocking",
+    "requires_grad",
+)
+
+
+def translate(trace: Trace) -> Fusion:
+    return _Translator(trace).fusion()
+
+
+class _Translator:
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._draft = trace, Fusion()
+        self._nodes = {node.name: node for node in trace.program.graph.nodes}
+        self._values: dict[Node, Any] = {}
+        self._parameters: dict[str, Callable[[], torch.Tensor]] = {}
+        arguments = (self._nodes[name] for name in trace.program.graph_signature.user_inputs)
+        self._arguments = dict(zip(trace.signature.tensors, arguments, strict=True))
+        examples = {name: node.meta["val"] for name, node in self._arguments.items()}
+        mode = detect_fake_mode(list(examples.values()))
+        self._sizes = Sizes(self._draft, mode and mode.shape_env, examples)
+
+    def fusion(self) -> Fusion:
+        needed = self._needed()
+        self._declare_inputs(needed)
+        for node in needed:
+            if node not in self._values:
+                self._values[node] = self._translated(node)
+        outputs = self._declare_outputs()
+        fusion = _renamed(self._draft, self._names(needed, outputs))
+        fusion._signature = replace(self._trace.signature, parameters=self._parameters)
+        return fusion
+
+    def _is_size(self, node: Node) -> bool:
+        return isinstance(value := node.meta.get("val"), _NUMBERS) and self._sizes.is_known(value)
+
+    def _needed(self) -> list[Node]:
+        """The nodes that the outputs depend on, in order. A size depends only on the sizes of the inputs."""
+        *nodes, output = self._nodes.values()
+        needed = set(output.all_input_nodes)
+        for node in reversed(nodes):
+            if node in needed and not self._is_size(node):
+                needed.update(node.all_input_nodes)
+        return [node for node in nodes if node in needed]
+
+    def _declare_inputs(self, needed: list[Node]) -> None:
+        for name, node in self._arguments.items():
+            self._declare(node, name, self._trace.signature.tensors[name])
+        for spec in self._trace.program.graph_signature.input_specs:
+            if spec.kind is not InputKind.USER_INPUT and (node := self._nodes[spec.arg.name]) in needed:
+                wanted, read = self._parameter(spec)
+                name = unused_name(wanted, {*self._arguments, *self._parameters, *self._sizes.examples})
+                self._declare(node, name, read())
+                self._parameters[name] = read
+        if self._sizes.examples:
+            self._draft.set_sizes(self._sizes.examples)
+            if guards := self._sizes.guards:
+                self._draft.require_sizes(*guards)
+
+    def _parameter(self, spec: Any) -> tuple[str, Callable[[], torch.Tensor]]:
+        """The name of a parameter, a buffer or a constant, and a way to get it as it is at the time."""
+        if spec.kind in (InputKind.PARAMETER, InputKind.BUFFER) or spec.target.startswith("owned."):
+            return attribute_name(spec.target), partial(operator.attrgetter(spec.target), self._trace.root)
+        constant = self._trace.program.constants[spec.target]
+        if not isinstance(constant, torch.Tensor) or isinstance(constant, FakeTensor):
+            message = "torch.export lost track of a tensor that the function computes. Trace a smaller part."
+            raise refusal(Kind.OUT_OF_SCOPE, message)
+        names = (name for name, tensor in self._trace.captured.items() if tensor.is_set_to(constant))
+        return next(names, "constant"), lambda: constant
+
+    def _declare(self, node: Node, name: str, example: torch.Tensor) -> None:
+        shape = [self._sizes.of(size) for size in node.meta["val"].shape]
+        order = None if example.is_contiguous() else example.dim_order()
+        self._values[node] = self._draft.input(name, shape, dtype_name(example.dtype, name), order)
+
+    def _translated(self, node: Node) -> Any:
+        if self._is_size(node):
+            return self._sizes.of(node.meta["val"])
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
+        where = f", from {line}" if (line := line_of(node)) else ""
+        op = str(getattr(node.target, "overloadpacket", getattr(node.target, "__name__", node.target)))
+        if node.target is not operator.getitem and op not in TRANSLATIONS:
+            advice = "Compute it in PyTorch, and trace the parts before and after it."
+            raise refusal(Kind.OUT_OF_SCOPE, f"from_torch does not know the op {op}{where}. {advice}")
+        try:
+            call = Call(self._draft, node, self._sizes)
+            if node.target is operator.getitem:
+                result = args[0][args[1]]()
+            else:
+                options = {name: value for name, value in kwargs.items() if name not in _STORAGE_OPTIONS}
+                result = TRANSLATIONS[op](call, *args, **options)
+            return as_type(result, call.dtype) if isinstance(result, Tensor) else result
+        except Error as error:
+            message = f"from_torch cannot translate {op}{where}. {error.diagnostic.message}"
+            raise refusal(error.diagnostic.kind, message) from error
+
+    def _declare_outputs(self) -> list[Tensor]:
+        outputs = []
+        for spec in self._trace.program.graph_signature.output_specs:
+            value = self._values[self._nodes[spec.arg.name]]
+            if spec.kind is OutputKind.USER_OUTPUT:
+                outputs.append(self._draft.output(value))
+        return outputs
+
+    def _names(self, nodes: list[Node], outputs: list[Tensor]) -> dict[TensorId, str]:
+        """A tensor has the name of the variable that the code assigns it to, or else that of its op."""
+        made = [node for node in nodes if node.op != "placeholder" and isinstance(self._values[node], Tensor)]
+        by_op = {
+            self._values[node]._id: node.name.strip("_").rstrip("_0123456789") for node in reversed(made)
+        }
+        last_of_lines = [list(run)[-1] for _, run in groupby(made, line_of)]
+        by_variable = {
+            self._values[node]._id: line.variable
+            for node in last_of_lines
+            if (line := line_of(node)) and line.variable
+        }
+        of_outputs = dict(zip((output._id for output in outputs), self._trace.output_names, strict=False))
+        wanted = by_op | {output._id: "out" for output in outputs} | by_variable | of_outputs
+        taken, names = {*self._arguments, *self._parameters, *self._sizes.examples}, dict[TensorId, str]()
+        for id_ in sorted(wanted):
+            names[id_] = unused_name(wanted[id_], taken)
+            taken.add(names[id_])
+        return names
+
+
+def _renamed(draft: Fusion, names: dict[TensorId, str]) -> Fusion:
+    """The same steps, each of which names its results, so that the history needs no renaming step."""
+    fusion = Fusion()
+    for node in draft._history.path():
+        step = node.step
+        if isinstance(step, Define):
+            step = replace(step, names=tuple(map(names.get, node.results)))
+        fusion.apply(step)
+    return fusion
