@@ -136,6 +136,8 @@ class _Translator:
             value = self._values[self._nodes[spec.arg.name]]
             if spec.kind is OutputKind.USER_OUTPUT:
                 outputs.append(self._draft.output(value))
+            else:
+                raise refusal(Kind.OUT_OF_SCOPE, f"The function changes {spec.target} in place.")
         return outputs
 
     def _names(self, nodes: list[Node], outputs: list[Tensor]) -> dict[TensorId, str]:

@@ -46,7 +46,7 @@ class Sizes:
     @property
     def examples(self) -> dict[str, int]:
         """The value of each size in the inputs that were traced."""
-        return {name: int(self._env.size_hint(symbol)) for symbol, name in self._names.items()}
+        return {name: int(self._env.guarding_hint_or_throw(symbol)) for symbol, name in self._names.items()}
 
     @property
     def guards(self) -> list[Scalar]:
