@@ -33,7 +33,7 @@ RUN = "KernelExecutor ke; ke.compile(&fusion);\n"
         ("std::vector<int> v{2, 1}; std::sort(v.begin(), v.end());", "std::sort"),
         ("std::vector<int> v{2}; tv1->split(0, v[1]);", "no item 1"),
         ("tv1->split(0, 1 / 0);", "1 / 0"),
-        ("tv1->swizzle(SwizzleType::XOR, 0, 1);", "swizzles"),
+        ("tv1->swizzle1d(0, ParallelType::DIDx);", "swizzles"),
         ("tv1->circularBuffer(2);", "circular buffering"),
         ("tv1->cacheAfter(LoadStoreOpType::CpAsync);", "CpAsync"),
         ("auto r = rand_like(tv0);", "random numbers"),

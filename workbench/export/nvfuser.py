@@ -23,7 +23,7 @@ from workbench.arith.expr import ZERO, Call, Const, Expr, Symbol, as_expr, cast,
 from workbench.diagnostics import Kind, refusal
 from workbench.export.python import size_sources
 from workbench.export.retrace import Script
-from workbench.ids import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.op import Load
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
@@ -145,11 +145,23 @@ class Writer(ABC):
 
     def _variable(self, held: TensorId | Symbol) -> str:
         name = held.name if isinstance(held, Symbol) else self.final[held].name
+        self._variables[held] = self.new_variable(name)
+        return self._variables[held]
+
+    def new_variable(self, name: str) -> str:
         stem = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"[^A-Za-z0-9]+", "_", name))
         choices = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
-        self._variables[held] = variable = next(x for x in choices if x not in self._taken)
-        self._taken.add(variable)
+        self._taken.add(variable := next(x for x in choices if x not in self._taken))
         return variable
+
+    def axis(self, axis: AxisId) -> str:
+        """An axis by its place in one of its tensor's domains."""
+        tensor = self.before[self.before.owners[axis]]
+        domains = (x for x in ("loop", "logical", "root", "allocation_domain") if x in self.syntax)
+        if (name := next((x for x in domains if axis in getattr(tensor, x)), None)) is None:
+            lost = f"{tensor.axes[axis].name}, which is in no domain of {tensor.name}"
+            cannot_export(f"{self.title} has no name for {lost}.", tensor.id)
+        return self.syntax[name].format(self.tensor(tensor.id), getattr(tensor, name).index(axis))
 
     # Calls
 

@@ -5,17 +5,28 @@ import textwrap
 from typing import Any, ClassVar
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Const, Symbol
+from workbench.arith.expr import Const, Expr, Symbol
 from workbench.export import nvfuser
+from workbench.export.retrace import Script
 from workbench.ids import AxisId
 from workbench.ir.domain import ParallelType
-from workbench.ir.step import Step
+from workbench.ir.step import Step, parameters
 from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import SwizzleType
 from workbench.ir_text.op_table import OPS, POINTWISE, STEPS, templates
 from workbench.ir_text.spellings import enumerator
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost, ReplayAndInline
+from workbench.schedule.policies.loop_domains import ScheduleLoopDomainsBy
 from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.define import Define
+from workbench.schedule.primitives.domains import (
+    MergeIds,
+    ResizeId,
+    SetAllocationDomain,
+    SetLoopDomain,
+    SplitId,
+    SwizzleIds,
+)
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.rewrites.rfactor import RFactor
 
@@ -41,6 +52,7 @@ KernelArgumentHolder inputs;
 {inputs}{run}
 testValidate(&fusion, outputs, inputs, __LINE__, __FILE__);
 """
+_INDEX = "IrBuilder::create<Val>({}L, DataType::Index)"
 _RUN_AS_SCHEDULED = "KernelExecutor ke;\nke.compile(&fusion, inputs);\nauto outputs = ke.run(inputs);"
 _RUN = "FusionExecutorCache cache(std::move(fusion_ptr));\nauto outputs = cache.runFusionWithInputs(inputs);"
 
@@ -70,10 +82,21 @@ class CppWriter(nvfuser.Writer):
         "value": "IrBuilder::create<Val>({})",
         "typed value": "IrBuilder::create<Val>({}, {})",
         "size": "size({}, {})",
+        "loop": "{}->axis({})",
+        "logical": "{}->getLogicalDomain().at({})",
+        "root": "{}->getRootDomain().at({})",
+        "allocation_domain": "{}->getAllocationDomain().at({})",
         "operand": "ir_utils::producerTvsOf({}).at({})",
         "randn": "at::randn({shape}, options.dtype(at::k{aten_type}))",
         "randint": "at::randint(0, {limit}, {shape}, options.dtype(at::k{aten_type}))",
     }
+
+    def __init__(self, script: Script) -> None:
+        super().__init__(script)
+        self._by_hand: dict[AxisId, str] = {}  # the variable of each IterDomain that has one
+
+    def axis(self, axis: AxisId) -> str:
+        return self._by_hand.get(axis) or super().axis(axis)
 
     def program(self, arguments: list[str]) -> str:
         body = _TEST.format(
@@ -147,10 +170,40 @@ class CppWriter(nvfuser.Writer):
             case ScheduleLoopDomainsLike():
                 reference = self.before[step.reference]
                 loops = reference.loop[: reference.loop_boundary(step.position)]
-                given["position"] = list(map(self._loop, loops))
+                given["position"] = list(map(self.axis, loops)) if step.ids is None else ""
+                given["ids"] = list(map(self.axis, step.ids or ()))
+            case ScheduleLoopDomainsBy():
+                given["ids"] = [f"{self.axis(axis)}->definition()" for axis in step.ids]
+                given["direction"] = step.direction.title()
+            case SetLoopDomain():
+                given["ids"] = list(map(self.axis, step.ids))
+            case SetAllocationDomain():
+                given["ids"], tensor = list(map(self.axis, step.ids)), self.after[step.tensor]
+                flag = nvfuser.uniform_contiguity(tensor)
+                given["contiguity"] = self._contiguity_list(tensor) if flag is None else flag
+            case SplitId() | MergeIds() | ResizeId() | SwizzleIds():
+                given |= self._arguments_by_hand(step)
         return self.templates[step.kind]
 
+    def _arguments_by_hand(self, step: Step) -> dict[str, str]:
+        """`IterDomain`'s own functions take axes, and sizes as `Val`s, and their results need variables."""
+        given = {x.name: self.axis(step.fields[x.name]) for x in parameters(type(step)) if x.type is AxisId}
+        for name, size in step.fields.items():
+            if isinstance(size, Expr):
+                is_number = isinstance(size, Const)
+                given[name] = (
+                    _INDEX.format(self.argument(size)) if is_number else self.argument(size, as_val=True)
+                )
+        made = [axis for axis in self.after.axes if axis >= self.before.next_axis]
+        self._by_hand |= {axis: self.new_variable(f"id{axis}") for axis in made}
+        return given | {"made": ", ".join(map(self.axis, made))}
+
     def literal(self, value: Any) -> str:
+        if isinstance(value, SwizzleType):
+            if value is not SwizzleType.XOR:
+                reason = f"nvFuser can index only the XOR swizzle, and this one is {value}."
+                nvfuser.cannot_export(reason)
+            return f"SwizzleType::{value}"
         if isinstance(value, DType | ParallelType | Memory):
             return enumerator(value, "cpp")
         return "nullptr" if value is None else str(value).lower()
@@ -178,4 +231,4 @@ class CppWriter(nvfuser.Writer):
     def _contiguity_list(self, tensor: Tensor) -> str:
         """In braces alone, a single flag would be taken for the overload that takes a bool."""
         flags = self.argument(["std::nullopt" if flag is None else flag for flag in tensor.contiguity])
-        return "std::vector<std::optional<bool>>" * (len(tensor.logical) < 2) + flags
+        return "std::vector<std::optional<bool>>" * (len(tensor.contiguity) < 2) + flags

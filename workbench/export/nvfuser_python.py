@@ -13,6 +13,7 @@ from workbench.ir.tensor import Memory, Tensor
 from workbench.ir_text.spellings import enumerator
 from workbench.schedule.policies.propagate import ParallelizeLike
 from workbench.schedule.primitives.define import Define
+from workbench.schedule.primitives.domains import SetAllocationDomain
 from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SplitAxis
 from workbench.schedule.rewrites.cache import CacheAfter
 from workbench.schedule.rewrites.rfactor import RFactor
@@ -50,6 +51,9 @@ class DirectWriter(nvfuser.Writer):
         "value": "{}",
         "typed value": "fd.define_scalar({}, dtype={})",
         "size": "{}.size({})",
+        "loop": "{}.axis({})",
+        "logical": "{}.get_logical_domain()[{}]",
+        "root": "{}.get_root_domain()[{}]",
         "operand": "{}.definition().input({})",
         "randn": "torch.randn({shape}, dtype=torch.{dtype}, device='cuda')",
         "randint": "torch.randint(0, {limit}, {shape}, dtype=torch.{dtype}, device='cuda')",
@@ -107,6 +111,12 @@ class DirectWriter(nvfuser.Writer):
                 given["moves"] = str(dict(step.moves))
             case ParallelizeLike() if step.types:
                 given["types"] = f"selected_parallel_types={{{', '.join(map(self.literal, step.types))}}}"
+            case SetAllocationDomain():
+                given["ids"] = list(map(self.axis, step.ids))
+                given["contiguity"] = nvfuser.uniform_contiguity(self.after[step.tensor])
+                if given["contiguity"] is None:
+                    reason = "nvfuser_direct takes one contiguity for all the axes of an allocation domain."
+                    nvfuser.cannot_export(reason, step.tensor, advice='Export it as "cpp".')
             case SetAllocationOrder():
                 given["contiguity"] = nvfuser.uniform_contiguity(self.before[step.tensor])
                 if given["contiguity"] is None:  # so it is an input, which `declare` gave its last order

@@ -22,6 +22,7 @@ from workbench.ops.formulas import FORMULAS
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.policies.inline import POLICIES, ComputeWith, InlineAt, InlineMost
 from workbench.schedule.primitives.define import Define, OrderInputs, SetSizes
+from workbench.schedule.primitives.domains import SetLoopDomain, SwizzleAxes, by_hand
 from workbench.schedule.primitives.inline_position import (
     SetComputeWith,
     SetInlinePositions,
@@ -39,6 +40,11 @@ def public_steps(state: State, step: Step) -> Iterator[list[Step]]:
     idle = SetSizes(()), SetPromotion(state.promotion), OrderInputs(tuple(range(len(state.inputs))))
     if isinstance(step, SetLoops) and not step.twins:
         yield splits_and_merges(step.tensor, state[step.tensor].loop, step.transforms, step.loop) or []
+        made = [by_hand(step.tensor, transform) for transform in step.transforms]
+        yield [*filter(None, made), SetLoopDomain(step.tensor, step.loop)]
+    elif isinstance(step, SwizzleAxes):
+        yield [step]
+        yield step.parts(state)
     elif step in idle:
         yield []
     elif isinstance(step, ChooseOrder):
@@ -66,7 +72,7 @@ def plain_copies(state: State, step: Step) -> Iterator[list[Step]]:
     """A cache is refused if its readers are left out of a selection, so it becomes a copy that none reads."""
     if isinstance(step, CacheAfter | CacheRead):
         source, copy = state[step.tensor], Define("set", (TensorRef(step.tensor),), names=step.names)
-        order = (source.visible.index(x) for x in source.allocation or () if x in source.visible)
+        order = (source.visible.index(x) for x in source.in_memory if x in source.visible)
         yield [copy]
         yield [copy, SetAllocationOrder(state.next_tensor, tuple(order))]
 

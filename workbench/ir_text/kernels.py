@@ -18,7 +18,7 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir.numbering import PrintedTensor, as_input, read_view
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, SwizzleType, Tail, Transform
+from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, Tail, Transform
 from workbench.ir_text import spellings
 from workbench.ir_text.scalars import Scalars
 from workbench.ir_text.statements import Statement, type_name
@@ -246,7 +246,7 @@ class _Kernel:
                 return f"Resize: {inputs} by {size(left)} and {size(right)} -> {outputs}"
             case Swizzle(kind=kind):
                 sides = (self._axes(tensor, side, " , ") for side in (transform.inputs, transform.outputs))
-                return f"{'Xor' if kind is SwizzleType.XOR else kind}(2D): {' -> '.join(sides)}"
+                return f"{spellings.SWIZZLE_NAMES[kind]}(2D): {' -> '.join(sides)}"
             case Additional():
                 return ""
         assert_never(transform)

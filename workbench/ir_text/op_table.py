@@ -20,8 +20,8 @@ from typing import Any
 
 from workbench.arith.expr import FLOAT_FUNCTIONS
 from workbench.ir_text.rows import Language, Row, Signature, Unsupported
-from workbench.schedule.policies import allocation_order, inline, propagate
-from workbench.schedule.primitives import define, loops
+from workbench.schedule.policies import allocation_order, inline, loop_domains, propagate
+from workbench.schedule.primitives import define, domains, loops
 from workbench.schedule.rewrites import cache, rfactor
 
 
@@ -195,12 +195,40 @@ STEPS = (
     ),
     Row(
         propagate.ScheduleLoopDomainsLike.kind,
-        "scheduler_tools::scheduleLoopDomainsLike({tensors}, {position})",
+        "scheduler_tools::scheduleLoopDomainsLike({tensors}, {position}{ids:%}{update_only:, %})",
     ),
+    Row(
+        loop_domains.ScheduleLoopDomainsBy.kind,
+        "scheduler_tools::scheduleLoopDomainsBy({tensors}, {ids}{direction:, Direction::%})",
+    ),
+    Row(
+        loop_domains.PropagateResizeToInputs.kind,
+        "scheduler_tools::propagateResizeToInputs({tensor}->definition())",
+    ),
+    Row(
+        loop_domains.CancelReshapes.kind,
+        "scheduler_tools::cancelReshapeInLoopDomains({tensor}{skip_innermost:, %})",
+    ),
+    Row(domains.SplitId.kind, "auto [{made}] = IterDomain::split({source}, {factor}, {inner})"),
+    Row(domains.MergeIds.kind, "auto {made} = IterDomain::merge({outer_id}, {inner_id})"),
+    Row(domains.ResizeId.kind, "auto {made} = IterDomain::resize({source}, {left}, {right})"),
+    Row(domains.SwizzleIds.kind, "auto [{made}] = IterDomain::swizzle({swizzle}, {x_id}, {y_id})"),
+    Row(domains.SwizzleAxes.kind, "{tensor}->swizzle({swizzle}, {x}, {y})", "{tensor}.swizzle({x}, {y})"),
+    Row(domains.SetLoopDomain.kind, "{tensor}->setLoopDomain({ids})"),
+    Row(
+        domains.SetAllocationDomain.kind,
+        "{tensor}->setAllocationDomain({ids}, {contiguity})",
+        "{tensor}.set_allocation_domain({ids}, {contiguity})",
+    ),
+    Row(
+        allocation_order.BuildAllocationFromLoops.kind,
+        "scheduler_utils::buildAllocationDomainFromLoopIds({tensor})",
+    ),
+    Row(domains.CommitLeafToLogical.kind, "{tensor}->commitLeafToLogical()"),
 )
 
 UNSUPPORTED = (
-    Unsupported("swizzles", cpp=r".*[sS]wizzle.*", python="swizzle"),
+    Unsupported("swizzles across devices", cpp="swizzle1d", python="swizzle1d"),
     Unsupported("circular buffering", cpp=r".*(?:[cC]ircular|[dD]ouble)Buffer.*"),
     Unsupported(
         "tensor cores",

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from workbench.arith.dtypes import DType
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
+from workbench.ir.transforms import SwizzleType
 from workbench.ir_text.op_table import POINTWISE, ROWS, pointwise_names
 from workbench.ir_text.rows import Language
 from workbench.ops.formulas import FORMULAS
@@ -53,6 +54,8 @@ ENUMERATIONS: dict[type, tuple[str, Mapping[str, Any]]] = {
     ParallelType: ("ParallelType", {parallel.value: parallel for parallel in ParallelType}),
     Memory: ("MemoryType", {memory.title(): memory for memory in Memory}),
 }
+SWIZZLE_NAMES = {kind: "Xor" if kind is SwizzleType.XOR else kind.value for kind in SwizzleType}
+SWIZZLES = {name: kind for kind, name in SWIZZLE_NAMES.items()}
 TYPE_NAMES = {dtype: names.printed for dtype, names in TYPES.items()}
 INDEX_TYPE = "nvfuser_index_t"
 _IN_CASTS = {dtype: TYPE_NAMES[dtype].lstrip("_") if dtype.is_float else dtype.value for dtype in DType}

@@ -38,7 +38,7 @@ def _entry(row: rows.Row, signature: rows.Signature, language: rows.Language) ->
 
     listed = [Parameter("c", Parameter.POSITIONAL_OR_KEYWORD)]
     for name, keyword, type_, default in signature.parameters:
-        key = keyword or ("arg" if name in ("x", "tensor") else name)
+        key = keyword or ("arg" if name == ("tensor" if row.name in STEP_TYPES else "x") else name)
         follow.__annotations__[key] = _IN_CPP.get(type_, type_) if language == "cpp" else type_
         listed.append(Parameter(key, Parameter.POSITIONAL_OR_KEYWORD, default=default))
     # As in C++, a parameter is optional only if all that follow it are.

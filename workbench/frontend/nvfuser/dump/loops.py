@@ -24,7 +24,7 @@ from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.state import State
 from workbench.ir.step import Transition, take_step
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Transform
+from workbench.ir.transforms import Swizzle, Transform
 from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.primitives.loops import SetLoops, splits_and_merges
 
@@ -121,7 +121,8 @@ def set_loops(draft: Draft, targets: Sequence[Target]) -> None:
 def _by_itself(draft: Draft, target: Target) -> None:
     """By splits, merges and a reordering if those can do it, since each of them can then be changed."""
     draft.line, tensor, domains = target.view.line, draft.state[target.id], target.domains
-    if target.is_plain and tensor.loop == tensor.logical:
+    is_swizzled = any(isinstance(made, Swizzle) for made in target.transforms)
+    if target.is_plain and not is_swizzled and tensor.loop == tensor.logical:
         transform(draft, target.id, domains, domains.logical, domains.loop, target.aliases)
     else:
         draft.take(_whole_domain(draft.state, target))

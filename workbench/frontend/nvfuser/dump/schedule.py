@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from workbench.diagnostics import Error
+from workbench.frontend.nvfuser.dump.allocation import set_allocation
 from workbench.frontend.nvfuser.dump.definition.calls import reducer_of
 from workbench.frontend.nvfuser.dump.definition.definer import Definer, lay_out
 from workbench.frontend.nvfuser.dump.draft import Draft, unmodelled
@@ -62,6 +63,10 @@ class Scheduler:
             if not (view.is_at_root or view.placed_at):
                 self._store(view.line, tensor.id, view.memory)
         set_loops(draft, targets)
+        for view in (view for view in views if view.name in dump.domains):
+            tensor = draft.state[self.tensors[view.name]]
+            if view.name in dump.makers or (tensor.is_input and not tensor.domains.is_allocation_transformed):
+                set_allocation(draft, Target(tensor.id, view, self.defined.domains[view.name], self.aliases))
         self._parallelize(targets, are_placed=False)
         self._inline(targets)
         attach(draft, views, self.tensors)

@@ -319,12 +319,12 @@ class Definer:
 
 
 def lay_out(draft: Draft, view: View, id_: TensorId, domains: Domains) -> None:
-    """Give a computed tensor the dump's allocation domain."""
+    """Give a computed tensor the dump's allocation order. A transformed domain waits for its loops."""
     tensor, logical, layout = draft.state[id_], ids(domains.logical), ids(domains.allocation or ())
     if len(logical) != len(tensor.logical):  # a matrix product is followed by a cast here
         logical = ids(domains.visible)
         layout = [axis for axis in layout if axis in logical]
-    if not layout or layout == logical:
+    if layout == logical or set(ids(domains.allocation or ())) - set(ids(domains.logical)) or not layout:
         return
     if sorted(layout) != sorted(logical) or len(logical) != len(tensor.logical):
         reason = "Its allocation domain is not a permutation of its axes, so it is laid out as they are."

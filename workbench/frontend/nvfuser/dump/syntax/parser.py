@@ -17,7 +17,7 @@ from workbench.frontend.text.sentences import is_elision
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain
 from workbench.ir.strides import ArrayLayout
-from workbench.ir.transforms import Merge, Resize, Split, Tail, Transform
+from workbench.ir.transforms import Merge, Resize, Split, Swizzle, Tail, Transform
 from workbench.ir_text import spellings
 
 MOST_STATEMENTS = 3000
@@ -27,7 +27,7 @@ _OPENING = r"%kernel(?:_math)?\{"
 _DOMAIN = r"(root|logical|rfactor|allocation|alternateloop|loop|leaf)domain:\("
 _ANNOUNCES_DOMAIN = re.compile(r"(?:root|logical)domain:\(")
 _HOLDS_IR = re.compile(r"T\d+\w{0,30}\[(?:[irb?]\w|0?\])|^[\W\d]*=[^=]|[bdfi]\d+=|^[-+*/]\w+;")
-_HOLDS_TRANSFORM = re.compile(r"domain:\(|(?:[Ss]plit|Merge|Resize):[irb?]\w|\.\.\.|…|<snip>")
+_HOLDS_TRANSFORM = re.compile(r"domain:\(|(?:[Ss]plit|Merge|Resize|\(2D\)):[irb?]\w|\.\.\.|…|<snip>")
 _TENSOR_NAME = re.compile(r"(T\d+)\w{0,30}\[")
 _LONGEST_INTERRUPTION = 6  # lines
 _SIZE = r"([a-z]\d{1,9}|(?:block|grid)Dim\.[xyz])=(-?\d{1,19}(?:\.\d{1,20})?(?:e[-+]\d{1,3})?)[,;]"
@@ -243,6 +243,9 @@ def _transform(terms: Terms, axes: dict[AxisId, IterDomain]) -> Transform | None
         scan.need("and", "`and`")
         right = terms.size()
         return Resize(source, axis_after(_ARROW), left, right)
+    if found := scan.take(rf"({'|'.join(spellings.SWIZZLES)})\(2D\):"):
+        kind = spellings.SWIZZLES[found[1]]
+        return Swizzle(axis(), axis_after(","), axis_after(_ARROW), axis_after(","), kind)
     if scan.peek(r"\w{0,12}(?:\(2D\))?:[irb][A-Zbt]|[Ss]wizzle"):
-        raise unmodelled("swizzles, or any transform but split, merge and resize")
+        raise unmodelled("any transform but split, merge, resize and a swizzle of two axes")
     return None
