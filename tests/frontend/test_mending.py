@@ -51,8 +51,8 @@ def steps(f):
 @pytest.mark.parametrize(
     ("text", "obstacle"),
     [
-        (CPP, "  tv1->circularBuffer(2);"),
-        (CPP, "  tv1->circularBuffer(\n      2, /* ; */\n      1);"),
+        (CPP, "  tv1->myScheduler(2);"),
+        (CPP, "  tv1->myScheduler(\n      2, /* ; */\n      1);"),
         (CPP, "  for (auto tv : myTensors(tv1)) {\n    tv->merge(0);\n  }"),
         (CPP, "  tv1->split(0, 2;"),
         (CPP, "  tv1->split(0, 2)"),
@@ -78,8 +78,8 @@ def test_skipping_the_line_of_a_stop_reads_as_if_its_statement_were_deleted(text
 @pytest.mark.parametrize(
     ("text", "block", "line"),
     [
-        (CPP, "  if (false)  // never\n    tv1->circularBuffer(2);", 7),
-        (CPP, "  if (true) {\n    tv1->circularBuffer(2); }", 7),
+        (CPP, "  if (false)  // never\n    tv1->myScheduler(2);", 7),
+        (CPP, "  if (true) {\n    tv1->myScheduler(2); }", 7),
         (TVM, "if True:\n    s[tv1].tensorize(tv1.op.axis[0], mine)", 5),
     ],
 )
@@ -99,7 +99,7 @@ def test_any_of_the_scheduling_lines_can_be_skipped():
 
 
 def test_a_skipped_line_is_never_forgotten(tmp_path):
-    pasted = wb.paste(CPP % "  tv1->circularBuffer(2);", skip=[6])
+    pasted = wb.paste(CPP % "  tv1->myScheduler(2);", skip=[6])
     pasted.save(tmp_path / "a.fusion.json")
     small = pasted.minimize(lambda g: True).fusion
     for f in (pasted, pasted.shrink(16), small, wb.load(tmp_path / "a.fusion.json")):

@@ -68,7 +68,7 @@ TEST_P(BufferTest, Rows) {
   auto tv1 = set(tv0);
   auto tv2 = set(tv1);
   fusion.addOutput(tv2);
-  tv1->circularBuffer(
+  tv1->myScheduler(
       2);
   tv2->split(1, 4);
   tv2->axis(0)

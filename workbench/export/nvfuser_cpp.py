@@ -4,17 +4,15 @@ import re
 import textwrap
 from typing import Any, ClassVar
 
-from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, Symbol
 from workbench.export import nvfuser
 from workbench.export.retrace import Script
 from workbench.ids import AxisId
-from workbench.ir.domain import ParallelType
 from workbench.ir.step import Step, parameters
-from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import SwizzleType
 from workbench.ir_text.op_table import OPS, POINTWISE, STEPS, templates
-from workbench.ir_text.spellings import enumerator
+from workbench.ir_text.spellings import Enumerated, enumerator
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost, ReplayAndInline
 from workbench.schedule.policies.loop_domains import ScheduleLoopDomainsBy
 from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
@@ -27,6 +25,7 @@ from workbench.schedule.primitives.domains import (
     SplitId,
     SwizzleIds,
 )
+from workbench.schedule.primitives.load_store import CircularBuffer, SetOpType
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.rewrites.rfactor import RFactor
 
@@ -158,6 +157,11 @@ class CppWriter(nvfuser.Writer):
             case RFactor() if (op := self.before[step.tensor].op) and op.outputs[1:]:
                 given["siblings"] = list(map(self.tensor, op.outputs))
                 return "{tensor}->rFactor({axes}, {siblings})"
+            case SetOpType(cache_op=cache_op) if cache_op:
+                copy = f"{self.tensor(step.tensor)}->definition()->as<LoadStoreOp>()"
+                given["cache_op"] = f";\n{copy}->setCacheOp({self.literal(cache_op)})"
+            case CircularBuffer(warp_specialized=None):
+                return "{tensor}->circularBuffer({stages}{prefetch:, %})"
             case ReplayAndInline():
                 given["mode"] = step.mode.title().replace("_", "")
             case InlineMost() | InlineAllAt():
@@ -204,7 +208,7 @@ class CppWriter(nvfuser.Writer):
                 reason = f"nvFuser can index only the XOR swizzle, and this one is {value}."
                 nvfuser.cannot_export(reason)
             return f"SwizzleType::{value}"
-        if isinstance(value, DType | ParallelType | Memory):
+        if isinstance(value, Enumerated):
             return enumerator(value, "cpp")
         return "nullptr" if value is None else str(value).lower()
 

@@ -7,21 +7,22 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, Symbol
 from workbench.arith.printer import format_extent
 from workbench.export import nvfuser
-from workbench.ir.domain import ParallelType
 from workbench.ir.step import Step
-from workbench.ir.tensor import Memory, Tensor
-from workbench.ir_text.spellings import enumerator
+from workbench.ir.tensor import Tensor
+from workbench.ir_text.spellings import PYTHON_OP_TYPES, Enumerated, enumerator
 from workbench.schedule.policies.propagate import ParallelizeLike
 from workbench.schedule.primitives.define import Define
 from workbench.schedule.primitives.domains import SetAllocationDomain
+from workbench.schedule.primitives.load_store import CircularBuffer
 from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SplitAxis
-from workbench.schedule.rewrites.cache import CacheAfter
+from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
 from workbench.schedule.rewrites.rfactor import RFactor
 
 _NAMES = "fd torch inputs outputs float getattr FusionDefinition DataType MemoryType ParallelType"
+_ONLY_IF_USED = "CacheOp", "LoadStoreOpType"
 _SCRIPT = """\
 import torch
-from nvfuser_direct import DataType, FusionDefinition, MemoryType, ParallelType
+from nvfuser_direct import DataType, FusionDefinition, MemoryType, ParallelType{imports}
 
 with FusionDefinition() as fd:
 {definition}
@@ -45,7 +46,7 @@ class DirectWriter(nvfuser.Writer):
 
     title = "nvfuser_direct"
     language = "python"
-    reserved = (*keyword.kwlist, *_NAMES.split())
+    reserved = (*keyword.kwlist, *_NAMES.split(), *_ONLY_IF_USED)
     syntax: ClassVar = {
         "list": "[{}]",
         "value": "{}",
@@ -62,11 +63,14 @@ class DirectWriter(nvfuser.Writer):
     @classmethod
     def has(cls, step: Step) -> bool:
         has_siblings = isinstance(step, RFactor) and len(step.names) > 1
-        return super().has(step) and not has_siblings
+        is_pipelined = isinstance(step, CircularBuffer) and not step.warp_specialized
+        is_unbound = isinstance(step, CacheAfter | CacheBefore) and step.op_type not in PYTHON_OP_TYPES
+        return super().has(step) and not (has_siblings or is_pipelined or is_unbound)
 
     def program(self, arguments: list[str]) -> str:
         lines = [*(self.lines or ["pass"]), *(f"# {note}" for note in self.notes)]
         return _SCRIPT.format(
+            imports="".join(f", {name}" for name in _ONLY_IF_USED if any(name in x for x in self.lines)),
             definition="".join(f"    {line}\n" for line in lines),
             inputs="".join(f"    {argument},\n" for argument in arguments),
             run="manual_execute" if self.is_scheduled else "execute",
@@ -132,9 +136,10 @@ class DirectWriter(nvfuser.Writer):
             nvfuser.cannot_export(f"nvfuser_direct {reason}.", tensor.id, advice=advice)
 
     def literal(self, value: Any) -> str:
-        if value is Memory.GLOBAL:  # whose name is one of Python's keywords
-            return "getattr(MemoryType, 'global')"
-        return enumerator(value, "python") if isinstance(value, DType | ParallelType | Memory) else str(value)
+        if not isinstance(value, Enumerated):
+            return str(value)
+        enumeration, _, name = (spelled := enumerator(value, "python")).partition(".")
+        return f"getattr({enumeration}, {name!r})" if keyword.iskeyword(name) else spelled
 
     def number(self, value: Const) -> str:
         return nvfuser.format_float(value.value, "float('inf')", "float('nan')")

@@ -15,6 +15,7 @@ from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.analysis.segments import Segment, parts_between_cuts, segments
 from workbench.arith.expr import Number, Symbol, find
 from workbench.ids import AxisId, TensorId
+from workbench.ir.load_store import CircularBufferOptions, safe_pending
 from workbench.ir.numbering import PrintedTensor, as_input, read_view
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
@@ -192,6 +193,8 @@ class _Kernel:
         for name, point in (("placed_at", tensor.placement), ("stored_at", tensor.stored_at)):
             if point:
                 yield name, f"T{self.numbers[point.consumer]}, {point.position}"
+        if options := tensor.circular_buffer:
+            yield "circular_buffer", _buffer_options(options)
 
     def _is_as_printed(self, tensor: Tensor) -> bool:
         """A tensor that ends a kernel shares no loop here, whatever position nvFuser gave it."""
@@ -250,6 +253,18 @@ class _Kernel:
             case Additional():
                 return ""
         assert_never(transform)
+
+
+def _buffer_options(options: CircularBufferOptions) -> str:
+    """nvFuser prints nothing of a circular buffer, so these are the workbench's own words."""
+    given = {
+        "pending": None if options.pending == safe_pending(options.prefetch) else options.pending,
+        "warp_specialized": options.warp_specialized,
+        "registers": options.registers and "{{{}, {}}}".format(*options.registers),
+        "slice_position": options.slice_position,
+    }
+    named = "".join(f", {name} = {value}" for name, value in given.items() if value is not None)
+    return f"{options.stages}, prefetch = {options.prefetch}{named}"
 
 
 def _distinct(claims: Mapping[TensorId, int], highest: int) -> dict[TensorId, int]:

@@ -6,8 +6,8 @@ thought has an entry of the same name in that reader's library, which is then us
 
 >>> ROWS["take_along_axis"].template("cpp")
 'takeAlongAxis({x}, {index}, {axis})'
->>> pointwise_names("cpp")["ceilDiv"], unsupported("circularBuffer", "cpp")
-('ceil_div', 'circular buffering')
+>>> pointwise_names("cpp")["ceilDiv"], unsupported("setDeviceMesh", "cpp")
+('ceil_div', 'multiple GPUs')
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from typing import Any
 from workbench.arith.expr import FLOAT_FUNCTIONS
 from workbench.ir_text.rows import Language, Row, Signature, Unsupported
 from workbench.schedule.policies import allocation_order, inline, loop_domains, propagate
-from workbench.schedule.primitives import define, domains, loops
+from workbench.schedule.primitives import define, domains, load_store, loops
 from workbench.schedule.rewrites import cache, rfactor
 
 
@@ -128,6 +128,7 @@ OPS = (
 )
 
 _UNINLINABLE = "{uninlinable:, std::unordered_set<IterDomain*>%}"
+_COPY_OF = "{tensor}->definition()->as<LoadStoreOp>()"
 _SELECTED = "{selected:, selected_tensors=%}"
 STEPS = (
     Row(define.AddOutput.kind, "fusion.addOutput({tensor})", "fd.add_output({tensor})"),
@@ -159,8 +160,26 @@ STEPS = (
         allocation_order.InferAllocationOrder.kind,
         "OptimizationPass<preseg_passes::AllocationDomainPass>::runPass(&fusion)",
     ),
-    Row(cache.CacheBefore.kind, "{tensor}->cacheBefore()", "{tensor}.cache_before()"),
-    Row(cache.CacheAfter.kind, "{tensor}->cacheAfter()", "{tensor}.cache_after()"),
+    Row(cache.CacheBefore.kind, "{tensor}->cacheBefore({op_type:%})", "{tensor}.cache_before({op_type:%})"),
+    Row(
+        cache.CacheAfter.kind,
+        "{tensor}->cacheAfter({op_type:%}{cache_op:, %})",
+        "{tensor}.cache_after({op_type:%}{cache_op:, %})",
+    ),
+    Row(load_store.SetOpType.kind, _COPY_OF + "->setOpType({op_type}){cache_op:%}"),
+    Row(
+        load_store.CircularBuffer.kind,
+        "{tensor}->circularBuffer({stages}, {prefetch}, WarpSpecialized({warp_specialized}"
+        "{registers:, std::pair<int64_t, int64_t>%}{slice_position:, %}))",
+        "fd.sched.warp_specialize({tensor}, {stages}, {prefetch}, {warp_specialized}{registers:, %})",
+        keywords={
+            "tensor": "tv",
+            "stages": "number_of_stages",
+            "prefetch": "prefetch_distance",
+            "warp_specialized": "parallel_type",
+            "registers": "num_registers",
+        },
+    ),
     Row(cache.CacheFork.kind, "{tensor}->cacheFork()"),
     Row(rfactor.RFactor.kind, "{tensor}->rFactor({axes})", "{tensor}.rfactor({axes})"),
     Row(
@@ -229,16 +248,10 @@ STEPS = (
 
 UNSUPPORTED = (
     Unsupported("swizzles across devices", cpp="swizzle1d", python="swizzle1d"),
-    Unsupported("circular buffering", cpp=r".*(?:[cC]ircular|[dD]ouble)Buffer.*"),
     Unsupported(
         "tensor cores",
         cpp=r".*(?:[mM]ma(?![a-z])|MMA).*",
         python=r"\w*(?:grouped|scaled)_(?:mm|matmul)\w*|mma",
-    ),
-    Unsupported(
-        "TMA and asynchronous copies",
-        cpp=r".*(?:\btma|Tma|TMA|CpAsync).*",
-        python="tma|load_matrix|store_matrix|warp_specialize",
     ),
     Unsupported(
         "multiple GPUs",

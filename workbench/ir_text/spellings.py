@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from workbench.arith.dtypes import DType
 from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import CacheOp, LoadStoreOpType
 from workbench.ir.tensor import Memory
 from workbench.ir.transforms import SwizzleType
 from workbench.ir_text.op_table import POINTWISE, ROWS, pointwise_names
@@ -53,6 +54,21 @@ ENUMERATIONS: dict[type, tuple[str, Mapping[str, Any]]] = {
     DType: ("DataType", DATA_TYPES),
     ParallelType: ("ParallelType", {parallel.value: parallel for parallel in ParallelType}),
     Memory: ("MemoryType", {memory.title(): memory for memory in Memory}),
+    LoadStoreOpType: ("LoadStoreOpType", {op_type.value: op_type for op_type in LoadStoreOpType}),
+    CacheOp: ("CacheOp", {"Unspecified": None, "Streaming": None} | {each.value: each for each in CacheOp}),
+}
+Enumerated = DType | ParallelType | Memory | LoadStoreOpType | CacheOp
+# The bindings have only these instructions.
+PYTHON_OP_TYPES = {
+    LoadStoreOpType.SET: "set",
+    LoadStoreOpType.CP_ASYNC: "cp_async",
+    LoadStoreOpType.TENSOR_TILE: "tma",
+    LoadStoreOpType.LD_MATRIX: "load_matrix",
+}
+_IN_PYTHON: Mapping[Any, str] = {
+    **PYTHON_OP_TYPES,
+    ParallelType.BULK: "tma",
+    CacheOp.ALL_LEVELS: "all_levels",
 }
 SWIZZLE_NAMES = {kind: "Xor" if kind is SwizzleType.XOR else kind.value for kind in SwizzleType}
 SWIZZLES = {name: kind for kind, name in SWIZZLE_NAMES.items()}
@@ -77,21 +93,21 @@ GRID_DEPENDENCIES = ("waitForPriorGrid", "launchDependentGrid")
 OWN_MEANING = "wb."  # before an op that has the workbench's values where nvFuser's would differ
 
 _CAST = re.compile(r"__(?:to_|(half|bfloat|float|double|u?int\d*?|index|bool|e\dm\d)2)(\w+)")
-_COPY = re.compile(r"(?:(?:Segmenter)?Set|CpAsync\w*)(?:\.Permute)?|set|transpose|permute")
+_COPY = re.compile(rf"(?:SegmenterSet|{'|'.join(LoadStoreOpType)})(?:\.Permute)?|set|transpose|permute")
 
 
-def enumerator(value: DType | ParallelType | Memory, language: Language) -> str:
+def enumerator(value: Enumerated, language: Language) -> str:
     enumeration, members = ENUMERATIONS[type(value)]
     name = next(name for name, member in members.items() if member is value)
     if language == "cpp":
         return f"{enumeration}::{name}"
     if isinstance(value, ParallelType) and value.is_launch:
         name = f"{'grid' if value.is_block else 'block'}_{value[-1]}"
-    return f"{enumeration}.{name if isinstance(value, DType) else name.lower()}"
+    return f"{enumeration}.{name if isinstance(value, DType) else _IN_PYTHON.get(value, name.lower())}"
 
 
 def is_copy(name: str) -> bool:
-    """Whether the op only moves elements. An asynchronous copy is read as a plain one."""
+    """Whether the op only moves elements, with any instruction."""
     return bool(_COPY.fullmatch(name))
 
 

@@ -16,6 +16,7 @@ from workbench.arith.printer import LONGEST_REPEAT, repeated_parts
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import TensorId
+from workbench.ir.load_store import LoadStoreOpType
 from workbench.ir.op import (
     BoundsCheck,
     Load,
@@ -105,17 +106,23 @@ class Statement:
             return None
         source, kept = self.view(load.tensor), [index for index in load.indices if index != ZERO]
         if list(load.indices) == root:
-            name = (self.printed and self.printed.call) or "Set"
-            cache = self.printed.cache_op if self.printed and self.printed.call else "Streaming"
+            name, cache = self._instruction()
             permute = ".Permute" * (self.tensor.root != self.tensor.logical)
-            return (
-                f"{name.removesuffix('.Permute')}{permute}( {source}{f', cache_op={cache}' * bool(cache)} )"
-            )
+            return f"{name}{permute}( {source}{f', cache_op={cache}' * bool(cache)} )"
         if kept == root:
             return f"squeeze( {source}, flags = {_flags(index == ZERO for index in load.indices)} )"
         if list(load.indices) == [axis for axis in root if axis in kept]:
             return f"broadcast( {source}, flags = {_flags(axis not in kept for axis in root)} )"
         return None
+
+    def _instruction(self) -> tuple[str, str | None]:
+        """The name of a copy, and its cache operator. A plain one that was pasted keeps those of its text."""
+        op_type, printed = self.tensor.op_type, self.printed
+        if op_type is not LoadStoreOpType.SET:
+            return op_type, self.tensor.cache_op if op_type is LoadStoreOpType.CP_ASYNC else None
+        if printed and printed.call and "Set" in printed.call:
+            return printed.call.removesuffix(".Permute"), printed.cache_op
+        return op_type, "Streaming"
 
     def _resizes(self) -> list[tuple[Expr, Expr, Expr]]:
         """For each root axis, its size and what is added on its left and on its right."""

@@ -10,7 +10,7 @@ from support.pasting import TWO_TESTS
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench_widgets.panes import pasting
 
-OBSTACLE = TWO_TESTS.split("\n").index("  tv1->circularBuffer(") + 1
+OBSTACLE = TWO_TESTS.split("\n").index("  tv1->myScheduler(") + 1
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The steps that choose the instruction of a copy, and that give it a circular buffer."""
 
 from collections.abc import Iterator
+from typing import Self
 
 from workbench.analysis.circular_buffer import circular_axes, shared_axes
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
@@ -92,6 +93,21 @@ class CircularBuffer(Step):
     slice_position: int | None = None
     pending: int | None = None  # by default, as many as is safe
     force: bool = False  # take a `prefetch` or `pending` that races, for the checker to show
+
+    @classmethod
+    def of(cls, tensor: TensorId, options: CircularBufferOptions) -> Self:
+        """The step that gives a tensor these options, even if they race."""
+        stages, prefetch = options.stages, options.prefetch
+        pending = None if options.pending == safe_pending(prefetch) else options.pending
+        warps = options.warp_specialized, options.registers, options.slice_position
+        return cls(
+            tensor,
+            stages,
+            -1 if prefetch == stages - 1 else prefetch,
+            *warps,
+            pending,
+            bool(race_in(options)),
+        )
 
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]

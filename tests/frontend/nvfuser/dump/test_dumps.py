@@ -183,7 +183,7 @@ OPS = [
         lambda x: [x[[1, 3]]],
     ),
     (f"T9_g_float[iS2{{4}}, iS3{{4}}, rS4{{6}}] = linear({X},\n {X})", lambda x: [x @ x.T]),
-    (f"{Y} = CpAsync( {X} )", lambda x: [x]),
+    (f"{Y} = SegmenterSet( {X} )", lambda x: [x]),
     (f"T9_g_bool[iS2{{4}}, iS3{{6}}] = signbit({X});", lambda x: [np.signbit(x)]),
     (f"{Y} = scan({X}, dim=1, op_type=add, init=float(0))", lambda x: [x.cumsum(1)]),
     (

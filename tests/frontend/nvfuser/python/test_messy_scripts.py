@@ -90,7 +90,6 @@ STOPS = [
     ("z = fd.ops.cumsum(y, 0)", "out-of-scope", "cumsum"),
     ("z = fd.ops.cast(y, DataType.Float8_e4m3fn)", "out-of-scope", "Float8_e4m3fn"),
     ("y.axis(0).parallelize(ParallelType.mesh_x)", "out-of-scope", "multiple GPUs"),
-    ("y.cache_after(LoadStoreOpType.tma)", "out-of-scope", "TMA"),
     ("z = fd.ops.frobnicate(y)", "not-understood", "frobnicate"),
     ("z = fd.ops.sum(y, dims=[0], sideways=True)", "not-understood", "ops.sum"),
     ("z = fd.ops.neg(stale)", "not-understood", "stale"),

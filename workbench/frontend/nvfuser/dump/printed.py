@@ -11,6 +11,7 @@ from workbench.arith.expr import ONE, Expr, Number, Symbol
 from workbench.diagnostics import Diagnostic
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain, ParallelType
+from workbench.ir.load_store import CircularBufferOptions, LoadStoreOpType
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.transforms import Transform
 
@@ -35,6 +36,7 @@ class View:
     is_at_root: bool = False
     placed_at: tuple[str, int] | None = None
     stored_at: tuple[str, int] | None = None
+    circular_buffer: CircularBufferOptions | None = None
 
     @property
     def number(self) -> int:
@@ -63,8 +65,8 @@ class Statement:
 
     @property
     def is_set(self) -> bool:
-        """Whether it is a plain copy, such as a scheduler's cache."""
-        return self.call.name == "Set"
+        """Whether it is a copy with no permutation, such as a scheduler's cache."""
+        return self.call.name in list(LoadStoreOpType)
 
     @property
     def operands(self) -> list[View]:

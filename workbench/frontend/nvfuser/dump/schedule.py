@@ -18,17 +18,19 @@ from workbench.frontend.nvfuser.dump.loops import (
     unreachable,
     without_reductions,
 )
-from workbench.frontend.nvfuser.dump.printed import Statement, ids
+from workbench.frontend.nvfuser.dump.printed import Statement, View, ids
 from workbench.frontend.nvfuser.dump.sizes import Aliases, bind_launch, distinct_sizes
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import CacheOp, LoadStoreOpType
 from workbench.ir.tensor import Memory
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
+from workbench.schedule.primitives.load_store import CircularBuffer, SetOpType
 from workbench.schedule.primitives.loops import Parallelize, ParallelizeEach, SetMemory
 from workbench.schedule.rewrites.cache import CacheAfter
 from workbench.schedule.rewrites.rfactor import RFactor
 
-_MEMORIES = {"s": Memory.SHARED, "g": Memory.GLOBAL}
+_MEMORIES = {"s": Memory.SHARED, "g": Memory.GLOBAL, "t": Memory.TENSOR}
 
 
 class Scheduler:
@@ -62,6 +64,7 @@ class Scheduler:
                 targets.append(Target(tensor.id, view, domains, self.aliases, own, view.name in hiding))
             if not (view.is_at_root or view.placed_at):
                 self._store(view.line, tensor.id, view.memory)
+        self._choose_instructions()
         set_loops(draft, targets)
         for view in (view for view in views if view.name in dump.domains):
             tensor = draft.state[self.tensors[view.name]]
@@ -71,6 +74,7 @@ class Scheduler:
         self._inline(targets)
         attach(draft, views, self.tensors)
         self._parallelize(targets, are_placed=True)
+        self._buffer(views)
 
     def _factor(self, stages: Sequence[Statement]) -> None:
         draft, domains, rename = self.draft, self.defined.domains, self.defined.around.rename
@@ -95,6 +99,20 @@ class Scheduler:
         if memory and not self.defined.dump.is_segment and state.memory(state[id_]) is Memory.LOCAL:
             self.draft.line = line
             self.draft.take(SetMemory(id_, memory))
+
+    def _choose_instructions(self) -> None:
+        for statement in self.defined.dump.statements:
+            name, cache = statement.call.name.removesuffix(".Permute"), statement.call.options.get("cache_op")
+            if name in list(LoadStoreOpType) and name != LoadStoreOpType.SET:
+                self.draft.line, copy = statement.line, self.tensors[statement.outputs[0].name]
+                cache_op = CacheOp.GLOBAL if cache == CacheOp.GLOBAL else None
+                self.draft.take(SetOpType(copy, LoadStoreOpType(name), cache_op))
+
+    def _buffer(self, views: Sequence[View]) -> None:
+        for view in views:
+            if view.circular_buffer and view.name in self.defined.dump.makers:
+                self.draft.line = view.line
+                self.draft.take(CircularBuffer.of(self.tensors[view.name], view.circular_buffer))
 
     def _parallelize(self, targets: Sequence[Target], are_placed: bool) -> None:
         """The vectors of a stage wait until it is placed, as only then may they have a constant extent."""

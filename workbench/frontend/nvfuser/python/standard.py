@@ -8,15 +8,18 @@ from typing import Any
 from workbench.frontend.interp.python.values import Instance
 from workbench.frontend.nvfuser.python import arrays
 from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import CacheOp
 from workbench.ir.tensor import Memory
-from workbench.ir_text.spellings import DATA_TYPES, enumerator
+from workbench.ir_text.spellings import DATA_TYPES, PYTHON_OP_TYPES, enumerator
 from workbench.lower.device import H100
 
 CONSTANTS: dict[str, Any] = {
     **{f"DataType.{name}": dtype for name, dtype in DATA_TYPES.items()},
     "DataType.Null": None,
     **{f"torch.{name}": dtype for name, dtype in arrays.DTYPES.items()},
-    **{enumerator(constant, "python"): constant for constant in (*Memory, *ParallelType)},
+    **{enumerator(constant, "python"): constant for constant in (*Memory, *ParallelType, *CacheOp)},
+    **{enumerator(op_type, "python"): op_type for op_type in PYTHON_OP_TYPES},
+    **dict.fromkeys(("CacheOp.unspecified", "CacheOp.streaming")),
 }
 
 

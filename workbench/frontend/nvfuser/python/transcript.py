@@ -13,14 +13,12 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Const, Expr
-from workbench.frontend.interp.python.values import last_name
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.library.making import contiguity_flags
 from workbench.frontend.nvfuser.python.values import Operands
 from workbench.ids import TensorId
-from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import LoadStoreOpType
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir.tensor import Memory
 from workbench.ir_text import spellings
 from workbench.ir_text.op_table import STEPS, plain_calls
 
@@ -94,7 +92,7 @@ _REDUCTIONS = ("ops.sum", "ops.prod", "ops.max", "ops.min")
 _UNNAMED = ("ops.clamp", "ops.add_alpha", "ops.sub_alpha", "ops.addcmul")
 
 
-def enumerator(constant: DType | ParallelType | Memory) -> Enumerator:
+def enumerator(constant: spellings.Enumerated) -> Enumerator:
     return Enumerator(spellings.enumerator(constant, "python"))
 
 
@@ -177,7 +175,7 @@ class Transcript:
         if isinstance(read, list):
             items = given if isinstance(given, Sequence) else read
             return [self._data(*pair, is_item=True) for pair in zip(items, read, strict=True)]
-        if isinstance(read, DType | ParallelType | Memory):
+        if isinstance(read, spellings.Enumerated):
             return INDEX if given is INDEX else enumerator(read)
         if not isinstance(read, TensorRef | Expr):
             return read
@@ -276,9 +274,9 @@ class Transcript:
                 "axis_i": outer + 1 if read["axis_i"] is None else read["axis_i"] % rank,
             }
         elif name.startswith("cache"):
-            policy = last_name(read["cache_op"])
-            hint = {"op_type": Enumerator("LoadStoreOpType.set"), "cache_op": Enumerator(f"CacheOp.{policy}")}
-            read = {"arg": read["arg"], **(hint if policy and name == "cache_after" else {})}
+            self.is_whole &= read.get("propagate_allocation_domain", True)
+            is_plain = read.get("op_type") is LoadStoreOpType.SET and read.get("cache_op") is None
+            read = {key: read[key] for key in list(read)[: 1 if is_plain else 3]}
         data = {key: self._data(given.get(key), value) for key, value in read.items()}
         data |= {key: [] for key, value in data.items() if value is None and key.startswith("selected")}
         return f"sched.{'rfactor' if name == 'reduction_factor' else name}", data

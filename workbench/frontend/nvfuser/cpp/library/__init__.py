@@ -3,6 +3,7 @@
 from workbench.frontend.nvfuser.cpp.library import (
     aten,
     composites,
+    copies,
     device,
     graphs,
     making,
@@ -20,6 +21,7 @@ from workbench.frontend.nvfuser.table_entries import table_entries
 __all__ = [
     "aten",
     "composites",
+    "copies",
     "device",
     "function_only_looks",
     "graphs",

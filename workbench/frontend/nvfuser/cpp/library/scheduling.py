@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,6 @@ from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir.step import Step
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.policies.inline import InlineAllAt, InlineAt, InlineMost, ReplayAndInline
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate, ScheduleLoopDomainsLike
@@ -29,14 +28,8 @@ from workbench.schedule.primitives.loops import (
     SetAllocationOrder,
     SplitAxis,
 )
-from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
 from workbench.schedule.rewrites.rfactor import RFactor
 
-_CACHES: dict[str, Callable[[TensorId], Step]] = {
-    "after": CacheAfter,
-    "before": CacheBefore,
-    "fork": CacheFork,
-}
 _MODES = {"Standard": "standard", "BestEffort": "best_effort", "MostInlined": "most_inlined"}
 
 
@@ -103,15 +96,6 @@ def run_pass(c: Context, fusion: Any, *, template: str) -> None:
     if (name := template.rpartition("::")[2]) != "AllocationDomainPass":
         raise out_of_scope(f"the pass {name}")
     c.take(InferAllocationOrder())
-
-
-@method("cacheAfter", "cache_after", "cacheBefore", "cache_before", "cacheFork", "cache_fork")
-def cache(
-    c: Context, tv: TensorRef, op: Enumerator | None = None, hint: Enumerator | None = None, *, name: str
-) -> TensorRef:
-    if op and op.name != "Set":
-        raise out_of_scope(f"{op.enumeration}::{op.name}")
-    return c.take(_CACHES[name[5:].lstrip("_").lower()](tv.id))[0]
 
 
 @method("rFactor")

@@ -175,14 +175,14 @@ class Definer:
             return False
         if statement.call.name == "pad":
             return reader.call.name == "cat" and self._pads_its_parts(reader)
-        if _is_plain_copy(statement):  # partial results may go through memory on their way to the next stage
+        if statement.is_set:  # partial results may go through memory on their way to the next stage
             return bool(statement.operands) and self._is_waiting(statement)
         domains = self.domains[name]
         is_partial = domains.root != domains.logical or any(axis.is_rfactor for axis in domains.logical)
         if not (reducer := reducer_of(statement)) or not (is_partial or len(reader.operands) == 3):
             return False
         for _ in self.dump.statements:
-            if not reader or not _is_plain_copy(reader):
+            if not reader or not reader.is_set:
                 break
             reader = self._sole_reader(reader.outputs[0].name)
         return reader is not None and reducer_of(reader) == reducer
@@ -331,10 +331,6 @@ def lay_out(draft: Draft, view: View, id_: TensorId, domains: Domains) -> None:
         draft.assume(view.name, reason)
     else:
         draft.take(SetAllocationOrder(id_, tuple(logical.index(axis) for axis in layout)))
-
-
-def _is_plain_copy(statement: Statement) -> bool:
-    return statement.call.name in ("Set", "CpAsync")
 
 
 def _scalars_in(value: object) -> list[Expr]:

@@ -203,7 +203,7 @@ class Inference:
             for place, view in enumerate(statement.outputs):
                 found[view.name] = groups.setdefault((statement.call.name, place, *operands), [])
                 found[view.name].append(view.name)
-                is_copy = statement.call.name in ("Set", "CpAsync") and operands
+                is_copy = statement.is_set and operands
                 first[view.name] = operands[0] if is_copy else found[view.name][0]
         return found
 

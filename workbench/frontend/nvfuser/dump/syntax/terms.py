@@ -14,6 +14,7 @@ from workbench.frontend.nvfuser.dump.printed import Apply, Axes, View
 from workbench.frontend.nvfuser.dump.syntax.scanner import Scanner
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
+from workbench.ir.load_store import CircularBufferOptions, safe_pending
 from workbench.ir_text import spellings
 from workbench.ops.formulas import on_nvfuser_scalars
 
@@ -26,6 +27,10 @@ SCALAR = r"[a-z]\d{1,9}"
 _OPERATOR = rf"&&|\|\||<<|>>|[<>=!]=|-(?!>|{AXIS})|[+*%<>&|^]|/(?!/)"
 _NUMBER = r"-?(?:\d{1,400}(\.\d*)?(e[-+]?\d+)?|(inf|nan)(?=[),;}]))"
 _SIZE = r"(T\d+)\.(?:logical_)?size\[(\d{1,2})\]"
+_CIRCULAR_BUFFER = (
+    r"circular_buffer\((\d{1,4}),prefetch=(\d{1,4})(?:,pending=(\d{1,4}))?(?:,warp_specialized=(TID[xyz]))?"
+    r"(?:,registers=\{(\d{1,3}),(\d{1,3})\})?(?:,slice_position=(\d{1,2}))?\)"
+)
 _KINDS = {"r": AxisKind.REDUCTION, "b": AxisKind.BROADCAST}
 _ON_SIZES = {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "ceil_div": "ceildiv"}
 
@@ -76,15 +81,29 @@ class Terms:
         is_at_root, points = bool(scan.take(r"placed_at\(root\)")), {}
         while found := scan.take(r"(placed_at|stored_at)\((T\d{1,9}),(\d{1,4})\)"):
             points[found[1]] = found[2], int(found[3])
+        buffer = self._circular_buffer()
         if scan.take(r"\(DeviceMesh[^()]*\)"):
             self._unmodelled = "multiple GPUs"
-        if memory in ("t", "sym"):
-            self._unmodelled = "tensor memory or symmetric memory"
+        if memory == "sym":
+            self._unmodelled = "symmetric memory"
         inlined = positions.get("ca_pos", positions.get("compute_at", 0))
         beside, produced = positions.get("compute_with", 0), positions.get("produce_pos", 0)
         head = name, line, memory, dtype, loop, inlined, beside
         placed, stored = points.get("placed_at"), points.get("stored_at")
-        return View(*head, self._unmodelled, produced, self._marks, is_at_root, placed, stored)
+        return View(*head, self._unmodelled, produced, self._marks, is_at_root, placed, stored, buffer)
+
+    def _circular_buffer(self) -> CircularBufferOptions | None:
+        if not (found := self.scan.take(_CIRCULAR_BUFFER)):
+            return None
+        stages, prefetch, pending, warps, loading, computing, position = found.groups()
+        return CircularBufferOptions(
+            int(stages),
+            int(prefetch),
+            int(pending) if pending else safe_pending(int(prefetch)),
+            ParallelType(warps) if warps else None,
+            (int(loading), int(computing)) if loading else None,
+            int(position) if position else None,
+        )
 
     def axes(self, closing: str) -> Axes:
         found = []

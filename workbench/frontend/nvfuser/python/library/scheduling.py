@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from workbench.analysis.dataflow import reachable
-from workbench.frontend.interp.binder import Mismatch
-from workbench.frontend.interp.python.values import last_name
-from workbench.frontend.nvfuser.cpp.library import scheduling
+from workbench.frontend.nvfuser.cpp.library import copies, scheduling
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
 from workbench.frontend.nvfuser.python.library.queries import domain, loop_axis
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import CacheOp, LoadStoreOpType
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir.step import Step
 from workbench.ir_text.rows import Size
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
-from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork
-
-_CACHES: dict[str, Callable[[TensorId], Step]] = {
-    "cache_after": CacheAfter,
-    "cache_before": CacheBefore,
-    "cache_fork": CacheFork,
-}
 
 
 def _both(*names: str) -> list[str]:
@@ -68,11 +58,25 @@ def parallelize_axis(c: Building, arg: AxisRef, parallel_type: ParallelType) -> 
     scheduling.parallelize(c, arg, parallel_type)
 
 
-@entry(*_both(*_CACHES))
-def cache(c: Building, arg: TensorRef, op_type: Any = None, cache_op: Any = None, *, name: str) -> TensorRef:
-    if op_type is not None and last_name(op_type) != "set":
-        raise Mismatch
-    return c.take(_CACHES[name](arg.id))[0]
+@entry(*_both("cache_after"))
+def cache_after(
+    c: Building,
+    arg: TensorRef,
+    op_type: LoadStoreOpType = LoadStoreOpType.SET,
+    cache_op: CacheOp | None = None,
+    propagate_allocation_domain: bool = True,
+) -> TensorRef:
+    return copies.cache_after(c, arg, op_type, cache_op, propagate_allocation_domain)
+
+
+@entry(*_both("cache_before"))
+def cache_before(c: Building, arg: TensorRef, op_type: LoadStoreOpType = LoadStoreOpType.SET) -> TensorRef:
+    return copies.cache_before(c, arg, op_type)
+
+
+@entry(*_both("cache_fork"))
+def cache_fork(c: Building, arg: TensorRef) -> TensorRef:
+    return copies.cache_fork(c, arg)
 
 
 @entry("Tensor.set_allocation_domain")
