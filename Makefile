@@ -3,6 +3,8 @@ BIN := .venv/bin
 # Stamps of what is installed: what the lab needs, and on top of that what the tests and linters need.
 LAB := .venv/installed
 DEV := .venv/installed-dev
+# The versions of the extras halide, tvm and torch that the tests compare with.
+PEERS := 'halide>=19' 'apache-tvm>=0.27,<0.28' 'torch==2.13.0'
 # The checks of the JavaScript, which alone need node.
 NODE := widgets/node_modules/.package-lock.json
 NODE_BIN := widgets/node_modules/.bin
@@ -21,7 +23,8 @@ $(LAB): pyproject.toml
 
 $(DEV): $(LAB)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	@$(BIN)/python -m pip install --quiet --only-binary=halide --editable '.[halide]' || echo "Halide has no build for this Python, so the tests that compare with it are skipped."
+	@for peer in $(PEERS); do $(BIN)/python -m pip install --quiet --only-binary=:all: "$$peer" \
+	|| echo "$$peer has no build for this machine, so the tests that need it are skipped."; done
 	@touch $@
 
 $(NODE): widgets/package-lock.json

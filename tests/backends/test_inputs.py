@@ -136,9 +136,7 @@ def test_pytorch_tensors_on_the_gpu_are_read_in_place(dtype):
     f = doubling(dtype=dtype)
     assert f._call([tensor]).arrays[0].address == tensor.data_ptr()
     for given, backend in ((tensor, "cuda"), (tensor, "cpu"), (tensor.cpu(), "cuda")):
-        np.testing.assert_array_equal(
-            f.run(given, backend=backend)[0], tensor.detach().float().cpu().numpy() * 2
-        )
+        torch.testing.assert_close(f.run(given, backend=backend), [given.detach() * 2])  # and its device
 
 
 @pytest.mark.gpu
@@ -148,8 +146,8 @@ def test_cupy_arrays_come_by_either_protocol_and_at_any_alignment():
     f.output(wb.set(f.input("x", ["N"]))).split(0, 4).parallelize(0, "TIDx").parallelize(1, "Vectorize")
     flat = cupy.asarray(BASE).ravel()
     for array in (flat, flat[1:65], flat[::-2]):
-        for given in (array, OnlyDLPack(array)):
-            np.testing.assert_array_equal(f.run(given)[0], array.get())
+        np.testing.assert_array_equal(f.run(array)[0].get(), array.get())
+        np.testing.assert_array_equal(f.run(OnlyDLPack(array))[0], array.get())  # which has no library
 
 
 def test_the_simulator_refuses_what_would_take_it_hours_even_on_one_thread():

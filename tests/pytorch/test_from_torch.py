@@ -138,6 +138,40 @@ def test_many_ops():
     assert_same(wb.from_torch(many_ops, *given).run(*given, backend="reference"), many_ops(*given))
 
 
+def ordered_ops(x, labels, rows):
+    assigned = x.clone()
+    assigned[rows] = x[0]
+    assigned[x > 1] = 2.0
+    assigned[1, 2:4] = 3
+    return [
+        *(x.cumsum(1), (x > 0).cumsum(0), x.sort(descending=True), x.topk(2, 0), x[0, 0].max(0)),
+        *(x.scatter_add(1, labels[:, None], x), x.index_add(0, rows[1], x[:2]), assigned),
+    ]
+
+
+def test_scans_sorts_and_stores():
+    given = *drawn((4, 6)), torch.tensor([1, 0, 5, 5]), torch.tensor([[0, -2], [3, 3]])
+    assert_same(wb.from_torch(ordered_ops, *given).run(*given, backend="reference"), ordered_ops(*given))
+
+
+def test_the_gradient_of_an_embedding_adds_up_equal_rows():
+    def loss(table, tokens):
+        return F.cross_entropy(F.embedding(tokens, table), tokens)
+
+    [table], tokens = drawn((5, 6)), torch.tensor([1, 3, 3, 0])
+    f = wb.from_torch(loss, table, tokens, backward=True)
+    expected = torch.autograd.grad(loss(table.requires_grad_(), tokens), table)
+    assert_same(f.run(table, tokens, torch.tensor(1.0), backend="reference"), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_rms_norm_returns_torch_tensors_for_torch_inputs(dtype):
+    f, name = wb.Fusion(), str(dtype).removeprefix("torch.")
+    f.output(wb.rms_norm(f.input("x", ("N", 8), name), f.input("weight", (8,), name), 1e-3))
+    x, weight = drawn((3, 8), (8,), dtype=dtype)
+    torch.testing.assert_close(f.run(x, weight, backend="cpu"), [F.rms_norm(x, (8,), weight, 1e-3)])
+
+
 def test_a_function_may_take_gradients_itself():
     def gradients(x, w, seed):
         _, pull_back = torch.func.vjp(lambda x, w: F.rms_norm(x, (8,), w).softmax(0)[:, 2:], x, w)

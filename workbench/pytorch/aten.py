@@ -7,10 +7,10 @@ To add an op, write a function in one of the modules below, and list it in that 
 from collections.abc import Callable
 from typing import Any
 
-from workbench.pytorch import pointwise, reductions, views, windows
+from workbench.pytorch import ordered, pointwise, reductions, views, windows
 
 TRANSLATIONS: dict[str, Callable[..., Any]] = {
     name if "." in name else f"aten.{name}": translation
-    for module in (pointwise, reductions, views, windows)
+    for module in (ordered, pointwise, reductions, views, windows)
     for name, translation in module.TABLE.items()
 }

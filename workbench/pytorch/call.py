@@ -66,6 +66,11 @@ def is_number(size: Any, number: int) -> bool:
     return isinstance(size, int) and size == number
 
 
+def over(size: Any, name: str) -> Any:
+    """A reduce axis, or just 0 where there is only one term."""
+    return 0 if is_number(size, 1) else ops.reduce_axis(size, name)
+
+
 def stage(shape: Sequence[Any], formula: Callable[..., Any], fusion: Fusion) -> Tensor:
     """As `wb.compute`, but an axis of size 1 is a broadcast, as it is everywhere else in a traced fusion."""
     is_unit = [is_number(size, 1) for size in shape]

@@ -107,6 +107,8 @@ def _unchanged(call: Call, x: Tensor, *_: Any) -> Tensor:
 
 
 def _full(call: Call, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return ops.expand(value, call.shape) if call.shape else value
     if isinstance(value, int | float) and DType(call.dtype).is_float:
         value = ops.cast(value, call.dtype)  # which makes an infinity of what is too large, as PyTorch does
     return call.fusion.full(call.shape, value, call.dtype)

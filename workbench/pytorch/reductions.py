@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -43,26 +43,21 @@ def _truth(
     return x if dim == [] or not x.shape else reduction(x, _axes(x, dim), keepdim)
 
 
-def _variance_and_mean(
-    call: Call, x: Tensor, dim: Any = None, *, correction: float | None = None, keepdim: bool = False
-) -> Results:
+def _variance(call: Call, x: Tensor, dim: Any, correction: float = 1) -> Any:
     """In two passes over the elements, which a kernel that keeps them in registers does best."""
     x, axes = _widened(x, call.dtype), _axes(x, dim)
-    mean = cache(lambda: ops.mean(x, axes, keep_dim=True))
-    freedom = prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
+    freedom = prod(x.shape[axis] for axis in axes) - correction
     freedom = max(freedom, 0) if isinstance(freedom, int | float) else wb.maximum(freedom, 0)
-
-    def variance() -> Any:
-        deviation = x - mean()
-        return ops.sum(deviation * deviation, axes, keepdim) / freedom
-
-    return variance, mean if keepdim else lambda: ops.squeeze(mean(), axes)
+    deviation = x - ops.mean(x, axes, keep_dim=True)
+    return ops.sum(deviation * deviation, axes) / freedom
 
 
 def _place_of(
     reduction: Callable[..., Tensor], call: Call, x: Tensor, dim: int | None = None, keepdim: bool = False
 ) -> Tensor:
     """The index of the first greatest or least element. NaN counts as both."""
+    if not x.shape:
+        return call.fusion.full([], 0, "int64")
     if dim is None:
         return ops.reshape(_place_of(reduction, call, ops.reshape(x, [-1]), 0), call.shape)
     [axis], rank = _axes(x, dim), len(x.shape)
@@ -106,9 +101,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "argmin": partial(_place_of, ops.min),
     "any": partial(_truth, ops.max),
     "all": partial(_truth, ops.min),
-    "prims.var": lambda call, x, dims, correction=1: _variance_and_mean(call, x, dims, correction=correction)[
-        0
-    ](),
+    "prims.var": _variance,
     "_softmax": _softmax,
     "rms_norm": _rms_norm,
     "linear": lambda call, *operands: ops.linear(*operands),

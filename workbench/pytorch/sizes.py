@@ -17,19 +17,27 @@ from workbench.pytorch.signature import unused_name
 
 # For each of SymPy's and PyTorch's functions, the pointwise op that computes it from two operands.
 _BINARY = {
-    **{
-        "Add": "add",
-        "Mul": "mul",
-        "Max": "maximum",
-        "Min": "minimum",
-        "And": "logical_and",
-        "Or": "logical_or",
-    },
-    **{"FloorDiv": "floordiv", "CleanDiv": "floordiv", "CeilDiv": "ceil_div"},
-    **{"Mod": "remainder", "PythonMod": "remainder"},
-    **{"IntTrueDiv": "truediv", "FloatTrueDiv": "truediv", "FloatPow": "pow", "Pow": "pow"},
-    **{"Equality": "eq", "Unequality": "ne", "StrictLessThan": "lt", "LessThan": "le"},
-    **{"StrictGreaterThan": "gt", "GreaterThan": "ge", "PowByNatural": "pow"},
+    function: op
+    for op, functions in {
+        "add": ["Add"],
+        "mul": ["Mul"],
+        "maximum": ["Max"],
+        "minimum": ["Min"],
+        "logical_and": ["And"],
+        "logical_or": ["Or"],
+        "floordiv": ["FloorDiv", "CleanDiv"],
+        "ceil_div": ["CeilDiv"],
+        "remainder": ["Mod", "PythonMod"],
+        "truediv": ["IntTrueDiv", "FloatTrueDiv"],
+        "pow": ["Pow", "FloatPow", "PowByNatural"],
+        "eq": ["Equality"],
+        "ne": ["Unequality"],
+        "lt": ["StrictLessThan"],
+        "le": ["LessThan"],
+        "gt": ["StrictGreaterThan"],
+        "ge": ["GreaterThan"],
+    }.items()
+    for function in functions
 }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import Any
 
 from workbench.api import ops
@@ -127,28 +127,52 @@ def _flip(call: Call, x: Tensor, dims: Sequence[int]) -> Tensor:
     )
 
 
-def _element(x: Tensor, indices: Sequence[Any]) -> Any:
+def broadcast_element(x: Tensor, indices: Sequence[Any]) -> Any:
     """An element of `x`, which is broadcast to as many axes as there are indices."""
-    own = indices[len(indices) - len(x.shape) :]
+    missing = len(x.shape) - len(indices)  # leading axes of size 1, which an assignment may drop
+    own = [*[0] * missing, *indices[max(-missing, 0) :]]
     return x[tuple(0 if is_number(size, 1) else index for size, index in zip(x.shape, own, strict=True))]
 
 
+class AdvancedIndex:
+    """NumPy's `x[indices]`. The axes of the indices come first, unless the indexed axes are adjacent."""
+
+    def __init__(self, x: Tensor, indices: Sequence[Tensor | None]) -> None:
+        self._sizes = x.shape
+        self.tensors = {axis: index for axis, index in enumerate(indices) if index is not None}
+        if any(index.dtype in ("bool", "uint8") for index in self.tensors.values()):
+            message = "Indexing by a mask gives a size that depends on the data. Use torch.where instead."
+            raise refusal(Kind.OUT_OF_SCOPE, message)
+        shapes = zip_longest(*(index.shape[::-1] for index in self.tensors.values()), fillvalue=1)
+        self.shape = [next((n for n in sizes if not is_number(n, 1)), 1) for sizes in shapes][::-1]
+        self._first = min(self.tensors) if max(self.tensors) - min(self.tensors) < len(self.tensors) else 0
+
+    def place(self, in_indices: Sequence[Any], in_other_axes: Sequence[Any]) -> list[Any]:
+        """A place in `x[indices]`, from its two parts."""
+        return [*in_other_axes[: self._first], *in_indices, *in_other_axes[self._first :]]
+
+    def element(self, place: Sequence[Any]) -> tuple[Any, ...]:
+        """The indices of the element of `x` that is at this place in `x[indices]`."""
+        first, last = self._first, self._first + len(self.shape)
+        picked = {axis: broadcast_element(index, place[first:last]) for axis, index in self.tensors.items()}
+        wrapped = {axis: wb.where(at < 0, at + self._sizes[axis], at) for axis, at in picked.items()}
+        others = iter((*place[:first], *place[last:]))
+        return tuple(wrapped[axis] if axis in wrapped else next(others) for axis in range(len(self._sizes)))
+
+
 def _index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
-    """NumPy's advanced indexing. The axes of the indices come first, unless the indexed axes are adjacent."""
-    given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(index.dtype in ("bool", "uint8") for index in given.values()):
-        message = "Indexing by a mask gives a size that depends on the data. Use torch.where instead."
-        raise refusal(Kind.OUT_OF_SCOPE, message)
-    rank = max(len(index.shape) for index in given.values())
-    first = min(given) if max(given) - min(given) < len(given) else 0
+    index = AdvancedIndex(x, indices)
+    return stage(call.shape, lambda *place: x[index.element(place)], call.fusion)
 
-    def element(*i: Any) -> Any:
-        picked = {axis: _element(index, i[first : first + rank]) for axis, index in given.items()}
-        wrapped = {axis: wb.where(at < 0, at + x.shape[axis], at) for axis, at in picked.items()}
-        others = iter((*i[:first], *i[first + rank :]))
-        return x[tuple(wrapped[axis] if axis in given else next(others) for axis in range(len(x.shape)))]
 
-    return stage(call.shape, element, call.fusion)
+def _as_strided(call: Call, x: Tensor, sizes: Any, strides: Sequence[Any], offset: Any = None) -> Tensor:
+    """Decompositions use it to restate the strides of axes of size 1, which changes no element."""
+    example = call.node.args[0].meta["val"]
+    axes = zip(x.shape, map(call.sizes.of, example.stride()), strides, strict=False)
+    is_same = list(map(str, x.shape)) == list(map(str, call.shape)) and offset is None
+    if not is_same or any(str(old) != str(new) for size, old, new in axes if not is_number(size, 1)):
+        raise refusal(Kind.OUT_OF_SCOPE, "Its result depends on the strides. Use view, permute or unfold.")
+    return x
 
 
 def _index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -166,6 +190,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "expand": _expand,
     "copy": lambda call, x, source, *_: _expand(call, source),
     "prims.broadcast_in_dim": _broadcast_in_dim,
+    "as_strided": _as_strided,
     "unfold": _unfold,
     "permute": _permute,
     "slice": _slice,

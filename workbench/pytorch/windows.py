@@ -14,7 +14,7 @@ from workbench.api import pointwise as wb
 from workbench.api.tensor import Tensor
 from workbench.api.values import Scalar
 from workbench.arith.dtypes import DType
-from workbench.pytorch.call import Call, Results, is_number, stage
+from workbench.pytorch.call import Call, Results, over, stage
 
 Indices = Sequence[Any]
 
@@ -34,7 +34,7 @@ class Window:
         return cls(*(list(numbers) * (rank // len(numbers)) for numbers in lists))
 
     def offsets(self) -> list[Any]:
-        return [_over(size, f"k{axis}") for axis, size in enumerate(self.sizes)]
+        return [over(size, f"k{axis}") for axis, size in enumerate(self.sizes)]
 
     def element(self, place: Indices, offsets: Indices) -> list[Any]:
         axes = zip(place, offsets, self.strides, self.paddings, self.dilations, strict=True)
@@ -57,14 +57,9 @@ def _scalar(index: Any) -> Scalar:
     return scalar
 
 
-def _over(size: Any, name: str) -> Any:
-    """A reduce axis, or just 0 where there is only one term."""
-    return 0 if is_number(size, 1) else ops.reduce_axis(size, name)
-
-
 def _reduced(reduction: Callable[..., Any], term: Any, axes: Indices) -> Any:
-    over = [axis for axis in axes if isinstance(axis, Scalar)]
-    return reduction(term, over) if over else term
+    real = [axis for axis in axes if isinstance(axis, Scalar)]
+    return reduction(term, real) if real else term
 
 
 def _is_inside(indices: Indices, shape: Sequence[Any]) -> Scalar:
@@ -83,7 +78,7 @@ def _padded(x: Tensor, indices: Indices, window: Window) -> Scalar:
 
 def _convolved(call: Call, x: Tensor, weight: Tensor, window: Window, groups: int, shape: Indices) -> Tensor:
     outputs, inputs = weight.shape[0] // groups, weight.shape[1]
-    c, offsets = _over(inputs, "c"), window.offsets()
+    c, offsets = over(inputs, "c"), window.offsets()
 
     def element(n: Any, o: Any, *place: Any) -> Any:
         at = (n, _channel(o, outputs, groups, c, inputs), *window.element(place, offsets))
@@ -95,7 +90,7 @@ def _convolved(call: Call, x: Tensor, weight: Tensor, window: Window, groups: in
 def _transposed(call: Call, y: Tensor, weight: Tensor, window: Window, groups: int, shape: Indices) -> Tensor:
     """The gradient of `_convolved` with respect to `x`, given that of its result."""
     outputs, inputs = weight.shape[0] // groups, weight.shape[1]
-    within, offsets = _over(outputs, "o"), window.offsets()
+    within, offsets = over(outputs, "o"), window.offsets()
 
     def element(n: Any, c: Any, *at: Any) -> Any:
         o = _channel(c, inputs, groups, within, outputs)
@@ -108,7 +103,7 @@ def _transposed(call: Call, y: Tensor, weight: Tensor, window: Window, groups: i
 
 def _weight_gradient(call: Call, x: Tensor, y: Tensor, window: Window, groups: int, shape: Indices) -> Tensor:
     """The gradient of `_convolved` with respect to its weight, given that of its result."""
-    n, place = _over(x.shape[0], "n"), [_over(size, f"p{axis}") for axis, size in enumerate(y.shape[2:])]
+    n, place = over(x.shape[0], "n"), [over(size, f"p{axis}") for axis, size in enumerate(y.shape[2:])]
 
     def element(o: Any, c: Any, *offsets: Any) -> Any:
         at = (n, _channel(o, shape[0] // groups, groups, c, shape[1]), *window.element(place, offsets))
