@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from workbench.frontend.nvfuser.failure import error_lines, without_errors
@@ -13,6 +14,16 @@ from workbench.frontend.text.signs import has_sign
 
 if TYPE_CHECKING:
     from workbench.frontend.nvfuser.log import Logs
+
+# The module that has each dialect's `programs`, and the signs of which a text must have one.
+_READERS = {
+    "nvfuser.cpp.locating": [signs.STARTS_CPP_FUSION, signs.CHANGES_CPP_FUSION],
+    "nvfuser.python": [signs.FUSION_DEFINITION],
+    "nvfuser.dump": [signs.PRINTED_TENSOR],
+    "halide.cpp": [signs.DECLARES_HALIDE, signs.DEFINES_FUNC],
+    "halide.python.locating": [signs.HALIDE_PYTHON],
+    "tvm": [signs.TVM],
+}
 
 
 def apart_from_logs(whole: Sequence[Region]) -> tuple[list[Region], Logs | None]:
@@ -26,33 +37,8 @@ def apart_from_logs(whole: Sequence[Region]) -> tuple[list[Region], Logs | None]
     return logs.rest, logs
 
 
-def programs(regions: Sequence[Region]) -> Iterator[Program]:
+def programs(regions: Sequence[Region], readers: Iterable[str] = _READERS) -> Iterator[Program]:
     """Those of every dialect but the logs."""
-    if has_sign(regions, signs.STARTS_CPP_FUSION, signs.CHANGES_CPP_FUSION):
-        from workbench.frontend.nvfuser.cpp import locating
-
-        yield from locating.programs(regions)
-    if has_sign(regions, signs.FUSION_DEFINITION):
-        from workbench.frontend.nvfuser import python
-
-        yield from python.programs(regions)
-    yield from dumps(regions)
-    if has_sign(regions, signs.DECLARES_HALIDE, signs.DEFINES_FUNC):
-        from workbench.frontend.halide import cpp as halide_cpp
-
-        yield from halide_cpp.programs(regions)
-    if has_sign(regions, signs.HALIDE_PYTHON):
-        from workbench.frontend.halide.python import locating as halide_python
-
-        yield from halide_python.programs(regions)
-    if has_sign(regions, signs.TVM):
-        from workbench.frontend import tvm
-
-        yield from tvm.programs(regions)
-
-
-def dumps(regions: Sequence[Region]) -> Iterator[Program]:
-    if has_sign(regions, signs.PRINTED_TENSOR):
-        from workbench.frontend.nvfuser import dump
-
-        yield from dump.programs(regions)
+    for reader in readers:
+        if has_sign(regions, *_READERS[reader]):
+            yield from import_module(f"workbench.frontend.{reader}").programs(regions)

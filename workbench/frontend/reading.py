@@ -77,10 +77,11 @@ def transcribe(text: str, number: int, sizes: Mapping[str, object]) -> tuple[His
     >>> [call.method for call in transcript.calls]
     ['define_tensor', 'ops.mul', 'add_output']
     """
-    from workbench.frontend.nvfuser.python import transcript_of
+    from workbench.frontend.nvfuser.python import programs
 
     recording = Recording("classic", {name: _value(name, size) for name, size in sizes.items()}, {})
-    transcript = transcript_of(dialects.apart_from_logs(_regions(text))[0], number, recording)
+    scripts = list(programs(dialects.apart_from_logs(_regions(text))[0], wants_transcript=True))
+    transcript = scripts[number].read(recording) if number < len(scripts) else None
     return (recording.finish(text, "fd", ()), transcript) if transcript else None
 
 
@@ -150,7 +151,9 @@ def _programs(whole: Sequence[Region]) -> tuple[list[Region], list[Program]]:
     found = list(dialects.programs(parts))
     if logs and not (found := logs.among(found)):
         logs.require_ir()
-    found = found or list(dialects.dumps(whole))  # what an error quotes may be all there is
+    found = found or list(
+        dialects.programs(whole, ["nvfuser.dump"])
+    )  # what an error quotes may be all there is
     if not found and (marked := first_marked_line(parts)):
         message = f"There is no fusion in this text that can be read. {unreadable(marked).message}"
         raise refusal(Kind.NO_PROGRAM, message, line=marked.line)

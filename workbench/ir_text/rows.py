@@ -120,7 +120,7 @@ class Row:
 
     def step(self, given: Mapping[str, Any]) -> Step:
         """The step for a call, given the values of its holes. A flag, and what follows one, goes by name."""
-        given = {name: _frozen(value) for name, value in given.items()}
+        given = {name: frozen(value) for name, value in given.items()}
         if self.name in STEP_TYPES:
             kind = STEP_TYPES[self.name]
             # nvFuser takes an empty list for all, as None is taken here.
@@ -174,8 +174,8 @@ def _as_passed(type_: Any) -> Any:
     return {Tensor: TensorRef, TensorId: TensorRef, Any: Expr}.get(type_, type_)
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+def frozen(value: Any) -> Any:
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def _ids(value: Any) -> Any:

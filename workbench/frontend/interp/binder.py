@@ -23,9 +23,10 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from inspect import Parameter
+from inspect import BoundArguments, Parameter, Signature
 from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,9 +40,24 @@ class Mismatch(Exception):
     """The arguments do not fit. A function may raise it too, before it has done anything."""
 
 
+class Call(NamedTuple):
+    """A call that has been made: its arguments as the text gave them, and as the function got them."""
+
+    given: dict[str, Any]
+    converted: dict[str, Any]
+    result: Any
+
+
 @dataclass(frozen=True)
 class Overload:
+    """Another language's binding of a function has `keywords` of its own, and tells it the original `name`.
+
+    The parameters after the last keyword keep their defaults.
+    """
+
     function: Callable[..., Any]
+    keywords: Sequence[str] = ()
+    name: str | None = None
 
     @cached_property
     def _all(self) -> list[Parameter]:
@@ -52,64 +68,28 @@ class Overload:
         return [p.name for p in self._all if p.kind is Parameter.KEYWORD_ONLY and p.name in _SPELLING]
 
     @cached_property
-    def parameters(self) -> dict[str, Parameter]:
-        """Those that the text gives."""
-        return {p.name: p for p in self._all if p.name not in self.told}
+    def signature(self) -> Signature:
+        """Of the parameters that the text gives."""
+        own = [p for p in self._all if p.name not in self.told]
+        return Signature([p.replace(name=key) for key, p in zip(self.keywords, own, strict=False)] or own)
 
     @cached_property
-    def hints(self) -> dict[str, Any]:
-        return typing.get_type_hints(self.function)
+    def _hints(self) -> dict[str, Any]:
+        hints = typing.get_type_hints(self.function)
+        return hints | {key: hints[p.name] for key, p in zip(self.keywords, self._all, strict=False)}
 
-    def match(self, arguments: Sequence[Any], options: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments by parameter, with a tuple for `*rest` and a dict for `**others`."""
-        rest, others, given = list(arguments), dict(options), dict[str, Any]()
-        for key, parameter in self.parameters.items():
-            if parameter.kind is Parameter.VAR_POSITIONAL:
-                given[key], rest = tuple(rest), []
-            elif parameter.kind is Parameter.VAR_KEYWORD:
-                given[key], others = others, {}
-            elif rest and parameter.kind is not Parameter.KEYWORD_ONLY:
-                given[key] = rest.pop(0)
-            elif key in others:
-                given[key] = others.pop(key)
-            elif parameter.default is Parameter.empty:
-                raise Mismatch
-        if rest or others or any(key in options for key in self.told):
-            raise Mismatch
-        return given
-
-    def converted(self, context: Any, given: Mapping[str, Any], convert: Conversion | None) -> dict[str, Any]:
-        """A value for every parameter. Defaults and `**others` are not converted."""
-        values = {key: given.get(key, parameter.default) for key, parameter in self.parameters.items()}
+    def call(self, context: Any, bound: BoundArguments, convert: Conversion | None, **spelling: str) -> Call:
+        """Defaults and `**others` are not converted."""
+        given = dict(bound.arguments)
         for key, value in given.items():
-            kind = self.parameters[key].kind
+            kind = self.signature.parameters[key].kind
             if convert and kind is Parameter.VAR_POSITIONAL:
-                values[key] = tuple(convert(context, item, self.hints[key]) for item in value)
+                bound.arguments[key] = tuple(convert(context, item, self._hints[key]) for item in value)
             elif convert and kind is not Parameter.VAR_KEYWORD:
-                values[key] = convert(context, value, self.hints[key])
-        return values
-
-    def call(self, context: Any, values: Mapping[str, Any], spelling: Mapping[str, str]) -> Any:
-        arguments, options = [], {key: spelling[key] for key in self.told}
-        for key, value in values.items():
-            match self.parameters[key].kind:
-                case Parameter.VAR_POSITIONAL:
-                    arguments += value
-                case Parameter.VAR_KEYWORD:
-                    options |= value
-                case Parameter.KEYWORD_ONLY:
-                    options[key] = value
-                case _:
-                    arguments.append(value)
-        return self.function(context, *arguments, **options)
-
-
-class Call(NamedTuple):
-    """A call that has been made: its arguments as the text gave them, and as the function got them."""
-
-    given: dict[str, Any]
-    converted: dict[str, Any]
-    result: Any
+                bound.arguments[key] = convert(context, value, self._hints[key])
+        bound.apply_defaults()
+        told = {key: spelling[key] for key in self.told}
+        return Call(given, bound.arguments, self.function(context, *bound.args, **bound.kwargs | told))
 
 
 @dataclass(eq=False)
@@ -166,31 +146,29 @@ class Library:
         template: str = "",
     ) -> Call:
         """As `call`, but it also gives the arguments as they were bound."""
-        spelling = {"name": name.rpartition(".")[2], "template": template}
         for overload in self.overloads.get(name, ()):
             keywords = {self._keyword(overload, key): value for key, value in (options or {}).items()}
             try:
-                given = overload.match(arguments, keywords)
-                values = overload.converted(context, given, self.convert)
-                return Call(given, values, overload.call(context, values, spelling))
-            except Mismatch:
+                bound = overload.signature.bind(*arguments, **keywords)
+            except TypeError:
                 continue
+            with suppress(Mismatch):
+                spelt = overload.name or name.rpartition(".")[2]
+                return overload.call(context, bound, self.convert, name=spelt, template=template)
         raise Mismatch
 
     def forms(self, name: str) -> str:
         """What the overloads take, for a message."""
-        return " or ".join(f"({', '.join(overload.parameters)})" for overload in self.overloads[name])
+        return " or ".join(f"({', '.join(each.signature.parameters)})" for each in self.overloads[name])
 
     def _keyword(self, overload: Overload, key: str) -> str:
         spellings = (key, *(other for group in self.synonyms if key in group for other in group))
-        return next((spelling for spelling in spellings if spelling in overload.parameters), key)
+        return next((spelling for spelling in spellings if spelling in overload.signature.parameters), key)
 
 
 def convert_union(convert: Conversion, context: Any, value: Any, kinds: Iterable[Any]) -> Any:
     """The value as the first of these kinds that it fits."""
     for kind in kinds:
-        try:
+        with suppress(Mismatch):
             return convert(context, value, kind)
-        except Mismatch:
-            continue
     raise Mismatch

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
-
-LARGEST_SCALAR = 500
-LONGEST = 10_000  # items of one container, with those of the containers in it
+from workbench.frontend.limits import LIMITS
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +19,9 @@ class Unknown:
     why: str
     of_fusion: bool = False
     name: str | None = None  # if it is a name that the text does not define
-    wanted: str | None = field(default=None, kw_only=True)  # the name that `why` advises giving to paste
-    origin: str | None = field(
-        default=None, kw_only=True
-    )  # the undefined name or function that it comes from
+    _: KW_ONLY
+    wanted: str | None = None  # the name that `why` advises giving to paste
+    origin: str | None = None  # the undefined name or function that it comes from
 
     def derived(self, of_fusion: bool = False, name: str | None = None) -> Unknown:
         """A value that depends on this one, and so is unknown for the same reason."""
@@ -64,19 +61,19 @@ def first_unknown(value: Any) -> Unknown | None:
 
 
 def check_length(length: int) -> int:
-    if not 0 <= length <= LONGEST:
-        raise too_large(f"A container must have 0 to {LONGEST:,} items, not {length:,}.")
+    if not 0 <= length <= LIMITS.container_items:
+        raise too_large(f"A container must have 0 to {LIMITS.container_items:,} items, not {length:,}.")
     return length
 
 
 def check_size(*scalars: Expr) -> None:
     """Shared parts count each time, so that what doubles at each line is caught before it is walked."""
     pending = list(scalars)
-    for _ in range(LARGEST_SCALAR):
+    for _ in range(LIMITS.scalar_terms):
         if not pending:
             return
         pending.extend(pending.pop().children)
-    raise too_large(f"A scalar or a shape here has over {LARGEST_SCALAR} terms. Use constant sizes.")
+    raise too_large(f"A scalar or a shape here has over {LIMITS.scalar_terms} terms. Use constant sizes.")
 
 
 def not_understood(message: str, wanted: str | None = None) -> Error:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.arith.expr import Expr
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Error
 from workbench.frontend.interp.budget import Budget
-from workbench.frontend.interp.values import Reachability, check_size, not_understood
+from workbench.frontend.interp.values import Reachability, check_size, not_understood, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.cpp.inputs import Inputs
 from workbench.frontend.nvfuser.cpp.values import AxisRef
@@ -18,8 +18,8 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.schedule.policies.inline import ComputeWith, InlineAllAt, InlineAt, InlineMost
-from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
+from workbench.ir_text.rows import frozen
+from workbench.schedule.policies.inline import ComputeWith, InlineAt
 from workbench.schedule.primitives.define import Define
 
 _STEP_WORK = 40
@@ -69,12 +69,7 @@ class Context(Reachability):
         known = len(self.state.tensors)
         self.spend(known * 20 if step in self._composites else known // 4)
         if self.recording.line in self._composite_lines and not isinstance(step, InlineAt | ComputeWith):
-            selected = (
-                step.selected
-                if isinstance(step, InlineMost | InlineAllAt | Propagate | ParallelizeLike)
-                else None
-            )
-            visited = selected or self.state.ids_from(0)
+            visited = getattr(step, "selected", None) or self.state.ids_from(0)
             self.spend(sum(_VISIT_WORK + len(self.state[id_].axes) for id_ in visited), is_repeated=True)
         self._composites.add(step)
         self._composite_lines.add(self.recording.line)
@@ -102,15 +97,9 @@ class Context(Reachability):
         return self.define_several(operator, *arguments, **options)[0]
 
     def define_several(self, operator: str, *arguments: Any, **options: Any) -> list[TensorRef]:
-        return self.take(Define(operator, _frozen(arguments), tuple(options.items())))
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+        return self.take(Define(operator, frozen(arguments), tuple(options.items())))
 
 
 def _check_axes(count: int) -> None:
     if count > LIMITS.iter_domains:
-        raise refusal(
-            Kind.TOO_LARGE, f"A tensor here has over {LIMITS.iter_domains} IterDomains. Transform it less."
-        )
+        raise too_large(f"A tensor here has over {LIMITS.iter_domains} IterDomains. Transform it less.")

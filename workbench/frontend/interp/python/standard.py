@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
-import itertools
 import math
 import operator
 import re
 from collections.abc import Callable, Iterable
+from itertools import combinations, islice, permutations, product
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.frontend.interp.values import LONGEST, undefined
+from workbench.frontend.interp.values import undefined
+from workbench.frontend.limits import LIMITS
 
 # What an operation on the wrong values raises. The script might too, but only a step that needs it stops.
 MISTAKES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -22,7 +23,7 @@ _WIDEST = 128  # bits of an integer
 
 def _multiply(a: Any, b: Any) -> Any:
     for items, count in ((a, b), (b, a)):
-        if isinstance(items, list | tuple | str) and len(items) * count > LONGEST:
+        if isinstance(items, list | tuple | str) and len(items) * count > LIMITS.container_items:
             raise OverflowError
     return a * b
 
@@ -51,7 +52,7 @@ def formatted(template: str, *values: Any, **named: Any) -> str:
 
 
 def bounded(value: Any) -> Any:
-    is_long = isinstance(value, list | tuple | str | dict) and len(value) > LONGEST
+    is_long = isinstance(value, list | tuple | str | dict) and len(value) > LIMITS.container_items
     if is_long or isinstance(value, complex) or (isinstance(value, int) and value.bit_length() > _WIDEST):
         raise OverflowError
     return value
@@ -86,10 +87,10 @@ OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str]] = {
 }
 
 
-def items_of(value: Any) -> list[Any]:
+def items_of(value: Any = ()) -> list[Any]:
     if not isinstance(value, list | tuple | dict | range):
         raise TypeError
-    if len(value) > LONGEST:
+    if len(value) > LIMITS.container_items:
         raise OverflowError
     return list(value)
 
@@ -113,26 +114,18 @@ def _product(values: Any) -> Any:
     return total
 
 
-def _list(values: Any = ()) -> list[Any]:
-    return items_of(values)
-
-
-def _tuple(values: Any = ()) -> tuple[Any, ...]:
-    return tuple(items_of(values))
-
-
 def _dict(pairs: Any = (), **more: Any) -> dict[Any, Any]:
     return dict(pairs if isinstance(pairs, dict) else items_of(pairs), **more)
 
 
-def _listed(combinations: Callable[..., Iterable[Any]], lists: int | None) -> Callable[..., Any]:
+def _listed(iterate: Callable[..., Iterable[Any]], lists: int | None) -> Callable[..., Any]:
     """One of itertools' functions, whose first arguments are lists."""
 
     def listed(*arguments: Any, **options: Any) -> list[Any]:
         pools, counts = list(map(items_of, arguments[:lists])), arguments[len(arguments[:lists]) :]
         if max([len(pools), *counts, *options.values(), *map(len, pools)]) > _MOST_COMBINED:
             raise OverflowError
-        return list(itertools.islice(combinations(*pools, *counts, **options), LONGEST + 1))
+        return list(islice(iterate(*pools, *counts, **options), LIMITS.container_items + 1))
 
     return listed
 
@@ -142,19 +135,18 @@ def _listed(combinations: Callable[..., Iterable[Any]], lists: int | None) -> Ca
 
 def distinct(values: Any = ()) -> list[Any]:
     """A set, as a list. Integers come in the order that Python gives them, which is not that of insertion."""
-    items = list(items_of(values))
+    items = items_of(values)
     return list(set(items) if all(isinstance(item, int) for item in items) else dict.fromkeys(items))
 
 
 ON_CONTAINERS: dict[str, Callable[..., Any]] = {
     "len": len,
-    "list": _list,
-    "tuple": _tuple,
-    "Size": _tuple,
+    "list": items_of,
+    **dict.fromkeys(("tuple", "Size"), lambda values=(): tuple(items_of(values))),
     "dict": _dict,
-    "product": _listed(itertools.product, None),
-    "permutations": _listed(itertools.permutations, 1),
-    "combinations": _listed(itertools.combinations, 1),
+    "product": _listed(product, None),
+    "permutations": _listed(permutations, 1),
+    "combinations": _listed(combinations, 1),
     "reversed": lambda values: items_of(values)[::-1],
     "enumerate": lambda values, *start, **named: list(enumerate(items_of(values), *start, **named)),
     "zip": lambda *lists, **named: list(zip(*map(items_of, lists), strict=named.get("strict", False))),
@@ -197,26 +189,17 @@ WRITERS: dict[str, Callable[..., Any]] = {
     "update": lambda held, other=(), **more: held.update(_dict(other, **more)),
 }
 
-_CONSTANTS: dict[str, Any] = {
-    "__name__": "__main__",
-    **{
-        f"{module}{name}": getattr(math, name)
-        for module in ("", "math.", "torch.", "np.", "numpy.")
-        for name in ("inf", "nan")
-    },
-    **{
-        f"{module}.{name}": getattr(math, name)
-        for module in ("math", "torch", "np", "numpy")
-        for name in ("pi", "e")
-    },
+_CONSTANTS: dict[str, Any] = {"__name__": "__main__", "inf": math.inf, "nan": math.nan} | {
+    f"{module}.{name}": getattr(math, name)
+    for module in ("math", "torch", "np", "numpy")
+    for name in ("inf", "nan", "pi", "e")
 }
 _MODULE = re.compile(r"(?:builtins|itertools|math|np|numpy|torch)\.(\w+)|(\w+)")
 
 
 def named(path: str) -> Any:
     """The value of a dotted name that the text does not define."""
-    key = ".".join(path.split(".")[-2:])
-    return _CONSTANTS[key] if key in _CONSTANTS else undefined(path)
+    return _CONSTANTS.get(".".join(path.split(".")[-2:])) or undefined(path)
 
 
 def builtin_name(path: str) -> str:

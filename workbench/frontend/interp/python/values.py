@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.values import LONGEST, Unknown
+from workbench.frontend.interp.values import Unknown
+from workbench.frontend.limits import LIMITS
 
 
 @dataclass(eq=False)
@@ -97,7 +98,7 @@ class Overlong(Exception):
 def contents(value: Any) -> Iterator[Any]:
     """The value, or all that is in it. A container may hold itself, or another many times over."""
     pending = [value]
-    for _ in range(3 * LONGEST):
+    for _ in range(3 * LIMITS.container_items):
         if not pending:
             return
         item = pending.pop()
@@ -107,7 +108,7 @@ def contents(value: Any) -> Iterator[Any]:
             pending += item
         else:
             yield item
-        if len(pending) > 3 * LONGEST:
+        if len(pending) > 3 * LIMITS.container_items:
             break
     raise Overlong
 

@@ -27,27 +27,27 @@ class Inputs:
         self._recording = recording
         self._take = take
         self._scalars: dict[FreeScalar, Symbol] = {}
-        self._symbols: dict[str, Symbol] = {}
+        self.symbols: dict[str, Symbol] = {}
         self._numbers = count()
         self._is_bound = False
 
     def new_size(self) -> Symbol:
-        return self._new_symbol(None, DType.INT64)
+        return self.new_symbol(None, DType.INT64)
 
     def named_size(self, name: str) -> Symbol:
-        return self._symbols.setdefault(name, Symbol(name))
+        return self.symbols.setdefault(name, Symbol(name))
 
     def symbol(self, scalar: FreeScalar) -> Symbol:
         if scalar not in self._scalars:
-            symbol = self._new_symbol(scalar.name, scalar.dtype)
+            symbol = self.new_symbol(scalar.name, scalar.dtype)
             self._take(AddScalar(symbol.name, symbol.dtype))
             self._scalars[scalar] = symbol
         return self._scalars[scalar]
 
-    def _new_symbol(self, name: str | None, dtype: DType) -> Symbol:
-        while name is None or name in self._symbols:
+    def new_symbol(self, name: str | None, dtype: DType) -> Symbol:
+        while name is None or name in self.symbols:
             name = f"{'d' if dtype.is_float else 'i'}{next(self._numbers)}"
-        return self._symbols.setdefault(name, Symbol(name, dtype))
+        return self.symbols.setdefault(name, Symbol(name, dtype))
 
     def made(self, array: Array) -> Array:
         self._arrays.append(array)
@@ -101,7 +101,7 @@ class Inputs:
 
     def bind_launch(self, sizes: Mapping[str, Any]) -> None:
         """Take the sizes of the grid and the block that the schedule splits by."""
-        unset = self._symbols.keys() - self._recording.state.sizes.keys()
+        unset = self.symbols.keys() - self._recording.state.sizes.keys()
         self._set({name: n for name, n in sizes.items() if name in unset and isinstance(n, int) and n > 0})
 
     def _pairs(self, given: TensorId | Symbol, value: Any) -> Iterator[tuple[str | None, Number | None]]:
@@ -133,7 +133,7 @@ class Inputs:
                 self._keep_layouts(tensors, self._arrays)
         for tensor, layout in self._layouts.items():
             self._recording.set_layout(tensor, layout)
-        given = {symbol: self._recording.given(name) for name, symbol in self._symbols.items()}
+        given = {symbol: self._recording.given(name) for name, symbol in self.symbols.items()}
         self._set({s.name: self._checked(s, value) for s, value in given.items() if value is not None})
 
     def _checked(self, symbol: Symbol, value: Number) -> Number:

@@ -1,5 +1,5 @@
 """Python `FusionDefinition` scripts, of any generation. They are parsed and followed, never executed."""
 
-from workbench.frontend.nvfuser.python.running import programs, transcript_of
+from workbench.frontend.nvfuser.python.running import programs
 
-__all__ = ["programs", "transcript_of"]
+__all__ = ["programs"]

@@ -21,7 +21,6 @@ DTYPES = {dtype.value: dtype for dtype in DType} | {
     "int": DType.INT32,
     "long": DType.INT64,
 }
-FLOATS = [dtype for dtype in DType if dtype.is_float]
 _FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "make_tensor")
 _KEEP_LAYOUT = "detach requires_grad_ clamp_ uniform_ normal_ random_ fill_ zero_ mul_ add_ copy_"
 _POINTWISE = "abs neg exp log sin cos tanh sigmoid relu sqrt rsqrt clamp round"
@@ -59,10 +58,7 @@ def made(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
     elif name == "randint":
         array = Array(_shape(size or arguments[-1:]), DType.INT64)
     elif name == "full":
-        array = Array(
-            _shape(size or arguments[:1]),
-            _dtype_of(options["fill_value"] if "fill_value" in options else arguments[-1]),
-        )
+        array = Array(_shape(size or arguments[:1]), _dtype_of(options.get("fill_value", *arguments[-1:])))
     elif name in ("tensor", "as_tensor", "scalar_tensor"):
         shape, first = _nested_shape(arguments[0])
         if not isinstance(first, int | float):
@@ -123,12 +119,8 @@ def arithmetic(name: str, operands: Sequence[Any], unknown: Callable[[], Unknown
     first = next((x for x in operands if isinstance(x, Array)), None)
     if first is None or not all(isinstance(x, int | float) or x == first for x in operands):
         return None
-    stays = first.dtype in FLOATS or not any(isinstance(x, float) for x in operands)
+    stays = getattr(first.dtype, "is_float", False) or not any(isinstance(x, float) for x in operands)
     return first.copied() if stays and name not in ("div", "@") else replace(first.copied(), dtype=unknown())
-
-
-def indexed(array: Array, index: Any) -> Array:
-    return array.index(index if isinstance(index, tuple) else [index])
 
 
 _METHODS: dict[str, Callable[..., Any]] = {
@@ -167,6 +159,5 @@ def attribute(array: Array, name: str) -> Any:
     if name in ("T", "mT") and len(array.shape) > 1:
         return array.transpose(-2, -1) if name == "mT" else array.t()
     shape = tuple(Unknown("this size is not known") if size is None else size for size in array.shape)
-    return {"shape": shape, "ndim": len(shape), "dtype": array.dtype, "data": array, "device": "cuda"}.get(
-        name
-    )
+    values = {"shape": shape, "ndim": len(shape), "dtype": array.dtype, "data": array, "device": "cuda"}
+    return values.get(name)

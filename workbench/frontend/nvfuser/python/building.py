@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,9 +41,7 @@ class Building(Context):
         self._learnt = learnt  # from an earlier reading
         self._arguments = list(arguments)
         self._fixes_sizes = fixes_sizes
-        self._symbols: dict[str, Symbol] = {}
         self._layouts: dict[TensorId, ArrayLayout] = {}
-        self._numbers = itertools.count()
 
     def assume(self, reason: str) -> None:
         self.recording.assume(excerpt(self.text), reason)
@@ -61,11 +58,7 @@ class Building(Context):
                 "The script's own argument is unknown or does not fit, so the declared shape is used."
             )
         sizes = tuple(map(self._size, shape, lengths))
-        if (
-            self._fixes_sizes
-            and arrays
-            and any(a is None and isinstance(b, Const) for a, b in zip(shape, sizes, strict=True))
-        ):
+        if arrays and any(a is None and isinstance(b, Const) for a, b in zip(shape, sizes, strict=True)):
             self.assume(
                 "Its sizes are fixed at those of the script's run, as an op's result depends on them."
             )
@@ -75,7 +68,7 @@ class Building(Context):
         return tensor
 
     def add_scalar(self, dtype: DType) -> Symbol:
-        given, symbol = self._next_argument(), self._symbol(self.variable, dtype)
+        given, symbol = self._next_argument(), self.inputs.new_symbol(self.variable, dtype)
         self.take(AddScalar(symbol.name, dtype))
         self._give(symbol, given)
         return symbol
@@ -89,7 +82,7 @@ class Building(Context):
 
     def open_size(self, name: str) -> Symbol:
         self.assume(f"The text does not define {name}, so it is taken as a symbolic size.")
-        return self._symbols.setdefault(name, Symbol(name))
+        return self.inputs.named_size(name)
 
     def learn(self, tensor: TensorRef, shape: Sequence[int]) -> None:
         """Take example values from a call that states a tensor's shape."""
@@ -118,7 +111,7 @@ class Building(Context):
     def finish(self) -> None:
         for tensor, layout in self._layouts.items():
             self.recording.set_layout(tensor, layout)
-        for name, symbol in self._symbols.items():
+        for name, symbol in self.inputs.symbols.items():
             self._give(symbol, self.recording.given(name))
         if self.examples:
             self.recording.take(SetSizes(tuple(self.examples.items())))
@@ -130,11 +123,11 @@ class Building(Context):
     def _size(self, declared: Expr | None, length: int | None) -> Expr:
         if declared is not None:
             return declared
-        symbol = self._symbol(None, DType.INT64)
+        symbol = self.inputs.new_size()
         self._give(symbol, self._learnt.get(symbol.name, length))
         if not self._fixes_sizes or symbol.name not in self.examples:
             return symbol
-        del self._symbols[symbol.name]
+        del self.inputs.symbols[symbol.name]
         return const(self.examples.pop(symbol.name))
 
     def _give(self, symbol: Symbol, value: Any) -> None:
@@ -148,11 +141,6 @@ class Building(Context):
             if symbol not in self.state.inputs:
                 extent(value, f"The size {symbol.name}")
             self.examples[symbol.name] = const(value, symbol.dtype).value
-
-    def _symbol(self, name: str | None, dtype: DType) -> Symbol:
-        while name is None or name in self._symbols:
-            name = f"{'d' if dtype.is_float else 'i'}{next(self._numbers)}"
-        return self._symbols.setdefault(name, Symbol(name, dtype))
 
 
 def _fits(declared: Expr | None, length: int | None) -> bool:

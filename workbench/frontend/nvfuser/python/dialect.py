@@ -171,11 +171,9 @@ class Script(Dialect):
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, OfAnotherFusion):
             return replace(owner, name=None)
-        return (
-            self.py.attempt(arrays.indexed, owner, key)
-            if isinstance(owner, Array)
-            else super().item(owner, key)
-        )
+        if isinstance(owner, Array):
+            return self.py.attempt(owner.index, key if isinstance(key, tuple) else [key])
+        return super().item(owner, key)
 
     def operate(self, op: ast.AST, *operands: Any) -> Any:
         operation, name = standard.OPERATORS[type(op)]

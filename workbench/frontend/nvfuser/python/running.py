@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -38,41 +37,20 @@ _LINE = re.compile(r"[^\n]+")
 _TITLE = "a Python FusionDefinition"
 
 
-@dataclass(frozen=True)
-class _Text:
-    statements: Sequence[Statement]
-    survey: Script
-    transcripts: list[Transcript] | None  # if one is wanted, where a reading puts it
-
-
-def programs(regions: Sequence[Region]) -> Iterator[Program]:
-    return _programs(regions, None)
-
-
-def transcript_of(regions: Sequence[Region], number: int, recording: Recording) -> Transcript | None:
-    """Read one of the scripts, counted from 0, and give its calls too. None if there is no such script."""
-    transcripts: list[Transcript] = []
-    for program in list(_programs(regions, transcripts))[number : number + 1]:
-        program.read(recording)
-    return next(iter(transcripts), None)
-
-
-def _programs(regions: Sequence[Region], transcripts: list[Transcript] | None) -> Iterator[Program]:
+def programs(regions: Sequence[Region], wants_transcript: bool = False) -> Iterator[Program]:
     """All the Python in a thread is read as one script, as inputs and helpers may stand in other fences."""
     python = [r for r in regions if _IS_PYTHON.search(r.text) or _sets_variables(r)]
     lines, calls = (sum(len(p.findall(region.text)) for region in python) for p in (_LINE, FUSION_CALL))
     if lines > LIMITS.python_lines or calls > LIMITS.fusion_calls:
         yield Program("fd", _TITLE, python[0].line, _refuse_length)
-        return
-    statements = parse(*python)
-    if not statements:
-        return
-    text = _Text(statements, _survey(statements, None), transcripts)
-    sites = [definition.site for definition in text.survey.definitions if definition.is_program]
-    if not sites and text.survey.py.overrun:
-        sites = [(text.survey.py.overrun[0].line,)]
-    for site in dict.fromkeys(site for site in sites if site):
-        yield Program("fd", titled(_TITLE, statements, site), site[-1], partial(_read, text, site))
+    elif statements := parse(*python):
+        survey = _survey(statements, None)
+        sites = [definition.site for definition in survey.definitions if definition.is_program]
+        if not sites and survey.py.overrun:
+            sites = [(survey.py.overrun[0].line,)]
+        for site in dict.fromkeys(site for site in sites if site):
+            read = partial(_read, statements, survey, site, wants_transcript)
+            yield Program("fd", titled(_TITLE, statements, site), site[-1], read)
 
 
 def _sets_variables(region: Region) -> bool:
@@ -89,24 +67,31 @@ def _survey(statements: Sequence[Statement], recording: Recording | None) -> Scr
     return survey
 
 
-def _read(text: _Text, site: Site, recording: Recording) -> None:
+def _read(
+    statements: Sequence[Statement], survey: Script, site: Site, wants_transcript: bool, recording: Recording
+) -> Transcript | None:
     """Sizes stay symbolic, unless the script reads further or fits together only with those of its run."""
-    survey = text.survey
     if [name for name in survey.py.undefined if recording.given_value(name) is not None]:
-        survey = _survey(text.statements, recording)
+        survey = _survey(statements, recording)
     definition = next((found for found in survey.definitions if found.site == site), Definition())
     arguments = definition.arguments or _likely_arguments(survey, definition)
-    attempt = partial(_attempt, text, survey, site, arguments)
-    best = symbolic = attempt(copy.deepcopy(recording), False)
+
+    def attempt(fixes_sizes: bool, learnt: Mapping[str, Number]) -> Building:
+        building = Building(copy.deepcopy(recording), arguments, fixes_sizes, learnt)
+        building.transcript = Transcript(definition.options) if wants_transcript else None
+        py = Interpreter(script := Script(building, site), building.recording)
+        py.overrun = survey.py.overrun
+        _build(script, building, statements)
+        return building
+
+    best = symbolic = attempt(False, {})
     fits = not symbolic.needs_sizes and _fits_together(symbolic.state, symbolic.examples)
     if symbolic.recording.stopped or not fits:
         sizes = fitting_sizes(symbolic.state, symbolic.examples, symbolic.slice_ends)
-        fixed = attempt(copy.deepcopy(recording), True, sizes) if sizes or symbolic.needs_sizes else symbolic
+        fixed = attempt(True, sizes) if sizes or symbolic.needs_sizes else symbolic
         best = fixed if not fits or _reach(fixed.recording) > _reach(symbolic.recording) else symbolic
     vars(recording).update(vars(best.recording))  # as another reading would leave it
-    if text.transcripts is not None and best.transcript:
-        best.transcript.options = definition.options
-        text.transcripts.append(best.transcript)
+    return best.transcript
 
 
 def _reach(recording: Recording) -> tuple[bool, int]:
@@ -129,21 +114,9 @@ def _refuse_length(recording: Recording) -> None:
     raise too_large(f"The Python here has over {limits}. Paste a smaller script.")
 
 
-def _attempt(
-    text: _Text,
-    survey: Script,
-    site: Site,
-    arguments: Sequence[Any],
-    recording: Recording,
-    fixes_sizes: bool,
-    learnt: Mapping[str, Number] | None = None,
-) -> Building:
-    building = Building(recording, arguments, fixes_sizes, learnt or {})
-    building.transcript = None if text.transcripts is None else Transcript()
-    py = Interpreter(script := Script(building, site), recording)
-    py.overrun = survey.py.overrun
+def _build(script: Script, building: Building, statements: Sequence[Statement]) -> None:
     try:
-        read_whole(script, text.statements)
+        read_whole(script, statements)
     except NeedsSizes:
         building.needs_sizes = True
     except Error as error:
@@ -151,9 +124,8 @@ def _attempt(
         if is_done and error.diagnostic.kind == Kind.TOO_LARGE:
             building.note("The fusion has been run by here, and the rest is too long to read.")
         else:
-            recording.stop(error.diagnostic)
+            building.recording.stop(error.diagnostic)
     building.finish()
-    return building
 
 
 def _likely_arguments(survey: Script, definition: Definition) -> Sequence[Any]:

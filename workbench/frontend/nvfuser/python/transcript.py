@@ -103,9 +103,9 @@ class Transcript:
     the script is handed a copy of each result, which is known again by its identity.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, options: dict[str, list[str]]) -> None:
         self.calls: list[FusionCall] = []
-        self.options: dict[str, list[str]] = {}  # the `_enable_options` and `_disable_options` of its run
+        self.options = options  # the `_enable_options` and `_disable_options` of its run
         self.is_whole = True
         self._copies: dict[int, tuple[Any, Any, Value]] = {}  # by identity: the copy, its original, its value
         self._tensors: dict[TensorId, Value] = {}
@@ -239,8 +239,7 @@ class Transcript:
                 "dtype": data["dtype"],
             }
         elif name == "ops.full":
-            shape, fill = data.get("shape", data.get("size")), data.get("fill_value", data.get("arg"))
-            data = {"shape": shape, "fill_value": fill, "dtype": data["dtype"]}
+            data = {key: data[key] for key in ("shape", "fill_value", "dtype")}
         elif name == "ops.embedding_fwd":  # whose options are scalars, of no bearing on the values
             own = {key: self.original(read[key]) for key in list(read)[2:] if read[key] is not None}
             known = {key: x for key, x in own.items() if isinstance(x, Expr | int | float)}

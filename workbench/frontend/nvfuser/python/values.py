@@ -12,13 +12,14 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.frontend.interp.python.values import Function, Instance, Opaque
 from workbench.frontend.interp.values import Unknown
+from workbench.frontend.nvfuser.cpp.library.graphs import TransformRef
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.views import View
-from workbench.ids import AxisId, TensorId
+from workbench.ids import AxisId
 from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
-from workbench.ir.transforms import Merge, Split, Transform
+from workbench.ir.transforms import Merge, Split
 
 Site = tuple[int, ...]  # the lines of a statement and of the calls that led to it, outermost first
 
@@ -46,14 +47,6 @@ class Operands:
     """The op that makes a tensor, as far as a script can reach other tensors through it."""
 
     tensor: TensorRef
-
-
-@dataclass(frozen=True, slots=True)
-class TransformRef:
-    """The split, merge or other transform that makes or uses an axis."""
-
-    tensor: TensorId
-    transform: Transform
 
 
 @dataclass(eq=False)

@@ -8,8 +8,9 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, as_expr, cast
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.nvfuser.cpp.library import composites, ops
+from workbench.frontend.nvfuser.cpp.library.ops import Operand
 from workbench.frontend.nvfuser.python.building import Building
-from workbench.frontend.nvfuser.python.library.overloads import Operand, entry
+from workbench.frontend.nvfuser.python.library.overloads import entry
 from workbench.frontend.nvfuser.table_entries import plain
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.op_table import pointwise_names
@@ -39,18 +40,9 @@ def clamp(c: Building, arg: Operand, low: Expr | None = None, high: Expr | None 
     return ops.clamp(c, arg, low, high)
 
 
-@entry("ops.set", "ops.segment_set")
-def set_(c: Building, arg: Operand) -> Operand:
-    return ops.set_(c, arg)
-
-
 @entry("ops.cast")
 def cast_op(c: Building, arg: Operand, dtype: DType) -> Operand:
     return cast(arg, dtype) if isinstance(arg, Expr) else c.define("cast", arg, dtype.value)
-
-
-entry("ops.add_alpha", "ops.sub_alpha")(ops.with_alpha)
-entry("ops.addcmul")(ops.addcmul)
 
 
 @entry("ops.isreal")

@@ -11,7 +11,14 @@ from workbench.arith.expr import Const, Expr, as_int, const
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.interp.binder import Library, Mismatch, convert_union
 from workbench.frontend.interp.python.values import contents
-from workbench.frontend.interp.values import LONGEST, Unknown, check_length, not_understood, out_of_scope
+from workbench.frontend.interp.values import (
+    Unknown,
+    blocked,
+    check_length,
+    not_understood,
+    out_of_scope,
+    too_large,
+)
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.values import Array
@@ -19,13 +26,11 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.op_table import unsupported
 from workbench.ir_text.rows import Size
 
-Operand = TensorRef | Expr
-
-
 # The names that an argument has had, in one generation or another.
 _SYNONYMS = (
     ("arg", "arg1", "input", "tensor", "reference_tv", "output"),
     ("dims", "axes", "dim", "axis", "axis_o"),
+    ("fill_value", "arg"),
     ("keepdim", "keep_dim"),
     ("shape", "output_shape", "new_shape", "symbolic_sizes", "size"),
     ("contiguity", "contiguous"),
@@ -53,9 +58,7 @@ def _misfit(name: str, given: list[Any]) -> Error:
     for item in contents(given):
         if isinstance(item := item.dtype if isinstance(item, Array) else item, Unknown):
             lacking = not_modelled(item.name or "") if "." in (item.name or "") else None
-            return lacking or not_understood(
-                f"Cannot work out an argument of {name}: {item.why}.", item.wanted
-            )
+            return lacking or blocked(f"Cannot work out an argument of {name}", item)
         if isinstance(item, complex):
             return out_of_scope(f"complex numbers ({item})")
     return not_understood(f"These arguments do not fit {name}, which takes {LIBRARY.forms(name)}.")
@@ -66,7 +69,7 @@ def convert(c: Building, value: Any, kind: Any) -> Any:
     if origin in (types.UnionType, typing.Union):
         return convert_union(convert, c, value, parts)
     if origin is list and isinstance(value, list | tuple | range):
-        c.spend(check_length(len(value[: LONGEST + 1])))
+        c.spend(check_length(len(value[: LIMITS.container_items + 1])))
         if parts[0] is not TensorRef:
             few(len(value))
         return [convert(c, item, parts[0]) for item in value]
@@ -109,7 +112,5 @@ def _single(c: Building, value: Any, kind: Any) -> Any:
 def few(count: int) -> int:
     """A number of axes, or of the parts of one op."""
     if not 0 <= count <= LIMITS.array_axes:
-        raise refusal(
-            Kind.TOO_LARGE, f"A call takes 0 to {LIMITS.array_axes} axes or parts here, not {count}."
-        )
+        raise too_large(f"A call takes 0 to {LIMITS.array_axes} axes or parts here, not {count}.")
     return count

@@ -10,14 +10,14 @@ from workbench.arith.expr import Expr
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.python.values import last_name
 from workbench.frontend.interp.values import Unknown
+from workbench.frontend.nvfuser.cpp.library.graphs import TransformRef
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
-from workbench.frontend.nvfuser.python.values import IdModel, Operands, TransformRef, ValGraph
+from workbench.frontend.nvfuser.python.values import IdModel, Operands, ValGraph
 from workbench.ids import TensorId
 from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir.transforms import Merge, Split
 
 
 @entry("sched.tensors", "fusion.vals")
@@ -33,16 +33,6 @@ def ends(c: Building, *, name: str) -> list[Any]:
 @entry("sched.is_reduction")
 def has_reduction(c: Building, arg: TensorRef) -> bool:
     return not c[arg].is_input and len(c[arg].visible) < len(c[arg].logical)
-
-
-@entry("Tensor.axis")
-def loop_axis(c: Building, arg: TensorRef, index: int) -> AxisRef:
-    return AxisRef(arg.id, c[arg].loop[c[arg].loop_index(index)])
-
-
-@entry(*(f"Tensor.get_{kind}_domain" for kind in ("root", "logical", "loop")))
-def domain(c: Building, arg: TensorRef, *, name: str) -> list[AxisRef]:
-    return [AxisRef(arg.id, axis) for axis in getattr(c[arg], name.split("_")[1])]
 
 
 @entry("Tensor.dtype")
@@ -74,22 +64,6 @@ def operand(c: Building, arg: Operands, index: int) -> TensorRef | Unknown:
     return Unknown(f"operand {index} of {tensor.name} is not known")
 
 
-@entry("IterDomain.extent")
-def extent(c: Building, arg: AxisRef) -> Expr:
-    return c.domain(arg).extent
-
-
-@entry("IterDomain.is_reduction", "IterDomain.is_broadcast")
-def is_of_kind(c: Building, arg: AxisRef, *, name: str) -> bool:
-    return bool(getattr(c.domain(arg), name))
-
-
-@entry("IterDomain.definition")
-def axis_definition(c: Building, arg: AxisRef) -> TransformRef | None:
-    owner = c.owner(arg)
-    return TransformRef(owner.id, owner.definitions[arg.id]) if arg.id in owner.definitions else None
-
-
 @entry("IterDomain.uses")
 def axis_uses(c: Building, arg: AxisRef) -> list[TransformRef]:
     owner = c.owner(arg)
@@ -102,13 +76,6 @@ def transform_end(c: Building, arg: TransformRef, index: int, *, name: str) -> A
     if not 0 <= index < len(axes):
         raise Mismatch
     return AxisRef(arg.tensor, axes[index])
-
-
-@entry("Transform.outer", "Transform.inner")
-def transform_half(c: Building, arg: TransformRef, *, name: str) -> AxisRef:
-    if not isinstance(arg.transform, Split | Merge):
-        raise Mismatch
-    return AxisRef(arg.tensor, getattr(arg.transform, name))
 
 
 @entry("IdModel")

@@ -9,7 +9,6 @@ from workbench.frontend.nvfuser.cpp.library import copies, scheduling
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
-from workbench.frontend.nvfuser.python.library.queries import domain, loop_axis
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.load_store import CacheOp, LoadStoreOpType
@@ -17,6 +16,7 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.rows import Size
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
+from workbench.schedule.primitives.loops import Parallelize
 
 
 def _both(*names: str) -> list[str]:
@@ -33,29 +33,14 @@ def split(c: Building, arg: TensorRef, dim: int, factor: Size, inner_split: bool
     return scheduling.split(c, arg, dim, factor, inner_split, name=name)
 
 
-@entry(*_both("merge"))
-def merge(c: Building, arg: TensorRef, dim: int, axis_i: int | None = None) -> TensorRef:
-    return scheduling.merge(c, arg, dim, axis_i)
-
-
 @entry(*_both("reorder"))
 def reorder(c: Building, arg: TensorRef, old2new: dict[int, int]) -> TensorRef:
     return scheduling.reorder(c, arg, list(old2new.items()))
 
 
-@entry(*_both("rfactor", "reduction_factor"))
-def rfactor(c: Building, arg: TensorRef, dims: list[int]) -> TensorRef:
-    return scheduling.rfactor(c, arg, dims)
-
-
 @entry("sched.parallelize")
 def parallelize(c: Building, arg: TensorRef, axis: int, parallel_type: ParallelType) -> None:
-    parallelize_axis(c, loop_axis(c, arg, axis), parallel_type)
-
-
-@entry("IterDomain.parallelize")
-def parallelize_axis(c: Building, arg: AxisRef, parallel_type: ParallelType) -> None:
-    scheduling.parallelize(c, arg, parallel_type)
+    c.take(Parallelize(arg.id, c[arg].loop_index(axis), parallel_type))
 
 
 @entry(*_both("cache_after"))
@@ -88,12 +73,7 @@ def set_allocation(
 
 @entry("sched.set_allocation_as_loop")
 def allocate_as_loop(c: Building, arg: TensorRef) -> None:
-    set_allocation(c, arg, domain(c, arg, name="get_loop_domain"), True)
-
-
-@entry("sched.transform_like")
-def transform_like(c: Building, arg: TensorRef, selected_tensors: list[TensorRef] | None = None) -> None:
-    c.take(Propagate(arg.id, -1, _ids(selected_tensors)))
+    set_allocation(c, arg, [AxisRef(arg.id, axis) for axis in c[arg].loop], True)
 
 
 @entry("sched.bounded_transform_backward")
@@ -111,18 +91,6 @@ def transform_backward(
     if propagate_parallel_type:
         types = tuple(each for each in ParallelType if each.value not in ("Vectorize", "Mma"))
         c.take(ParallelizeLike(arg.id, -1, selected or None, types))
-
-
-@entry("sched.parallelize_like")
-def parallelize_like(
-    c: Building,
-    arg: TensorRef,
-    pos: int = -1,
-    selected_tensors: list[TensorRef] | None = None,
-    selected_parallel_types: list[ParallelType] | None = None,
-    propagate_padding: bool = True,
-) -> None:
-    scheduling.parallelize_like_at(c, arg, pos, selected_tensors, selected_parallel_types)
 
 
 @entry("sched.inline_most")

@@ -26,11 +26,6 @@ def _concretised(c: Building, made: TensorRef) -> TensorRef:
     return made
 
 
-@entry("ops.shape", "ops.tensor_sizes", "Tensor.shape")
-def shape_of(c: Building, arg: TensorRef) -> list[Expr]:
-    return list(c[arg].shape)
-
-
 @entry("ops.size", "Tensor.size")
 def size_of(c: Building, arg: TensorRef, dim: int) -> Expr:
     return c[arg].shape[array_axes(c[arg], [dim], "take the size of")[0]]
@@ -46,11 +41,6 @@ def item_of(c: Building, arg: list[Expr], index: int) -> Expr:
 @entry("ops.full")
 def full(c: Building, shape: list[Size], fill_value: Expr, dtype: DType) -> TensorRef:
     return _concretised(c, c.define("full", plain(shape), plain(stored(fill_value, dtype)), dtype.value))
-
-
-@entry("ops.full")
-def older_full(c: Building, size: list[Size], arg: Expr, dtype: DType) -> TensorRef:
-    return full(c, size, arg, dtype)
 
 
 @entry("ops.full")
