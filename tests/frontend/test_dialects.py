@@ -22,6 +22,7 @@ def loaded():
 found = [loaded()]
 for text in json.loads(sys.argv[1]):
     assert wb.paste(text).check().ok
+    assert wb.paste(f"{text}unknown(1)\\n", skip=text.count("\\n") + 1).stopped is None
     found.append(loaded())
 print(json.dumps(found))
 """

@@ -151,9 +151,7 @@ def _programs(whole: Sequence[Region]) -> tuple[list[Region], list[Program]]:
     found = list(dialects.programs(parts))
     if logs and not (found := logs.among(found)):
         logs.require_ir()
-    found = found or list(
-        dialects.programs(whole, ["nvfuser.dump"])
-    )  # what an error quotes may be all there is
+    found = found or list(dialects.programs(whole, ["nvfuser.dump"]))  # the IR that an error quotes
     if not found and (marked := first_marked_line(parts)):
         message = f"There is no fusion in this text that can be read. {unreadable(marked).message}"
         raise refusal(Kind.NO_PROGRAM, message, line=marked.line)
