@@ -1,6 +1,7 @@
 """The calls that do just what one in C++ does, as nvFuser's own bindings list them.
 
-A row has the names in Python, the name in the C++ reader's library, and Python's keywords.
+A row has the names in Python (`sched.x` is also the method `x` of a tensor), the name in the C++ reader's
+library, and Python's keywords.
 """
 
 from __future__ import annotations
@@ -15,8 +16,11 @@ _ROWS = (
     ("ops.sub_alpha", "sub_alpha", "x y alpha"),
     ("ops.addcmul", "addcmul", "x y z scale"),
     ("ops.shape ops.tensor_sizes Tensor.shape", "shape", "arg"),
-    ("sched.merge Tensor.merge", "merge", "arg dim axis_i"),
-    ("sched.rfactor Tensor.rfactor sched.reduction_factor Tensor.reduction_factor", "rFactor", "arg dims"),
+    ("sched.merge", "merge", "arg dim axis_i"),
+    ("sched.rfactor sched.reduction_factor", "rFactor", "arg dims"),
+    ("sched.cache_after", "cacheAfter", "arg op_type cache_op propagate_allocation_domain"),
+    ("sched.cache_before", "cacheBefore", "arg op_type"),
+    ("sched.cache_fork", "cacheFork", "arg"),
     ("IterDomain.parallelize", "parallelize", "arg parallel_type"),
     (
         "sched.parallelize_like",
@@ -47,4 +51,5 @@ def _bound(cpp_name: str, keywords: list[str]) -> list[Overload]:
 
 
 for _names, _cpp_name, _keywords in _ROWS:
-    LIBRARY.overloads |= {name: _bound(_cpp_name, _keywords.split()) for name in _names.split()}
+    for _name in {*_names.split(), *_names.replace("sched.", "Tensor.").split()}:
+        LIBRARY.overloads[_name] = _bound(_cpp_name, _keywords.split())

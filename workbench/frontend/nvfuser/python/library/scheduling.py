@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.analysis.dataflow import reachable
-from workbench.frontend.nvfuser.cpp.library import copies, scheduling
+from workbench.frontend.nvfuser.cpp.library import scheduling
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.load_store import CacheOp, LoadStoreOpType
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.rows import Size
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
@@ -41,27 +40,6 @@ def reorder(c: Building, arg: TensorRef, old2new: dict[int, int]) -> TensorRef:
 @entry("sched.parallelize")
 def parallelize(c: Building, arg: TensorRef, axis: int, parallel_type: ParallelType) -> None:
     c.take(Parallelize(arg.id, c[arg].loop_index(axis), parallel_type))
-
-
-@entry(*_both("cache_after"))
-def cache_after(
-    c: Building,
-    arg: TensorRef,
-    op_type: LoadStoreOpType = LoadStoreOpType.SET,
-    cache_op: CacheOp | None = None,
-    propagate_allocation_domain: bool = True,
-) -> TensorRef:
-    return copies.cache_after(c, arg, op_type, cache_op, propagate_allocation_domain)
-
-
-@entry(*_both("cache_before"))
-def cache_before(c: Building, arg: TensorRef, op_type: LoadStoreOpType = LoadStoreOpType.SET) -> TensorRef:
-    return copies.cache_before(c, arg, op_type)
-
-
-@entry(*_both("cache_fork"))
-def cache_fork(c: Building, arg: TensorRef) -> TensorRef:
-    return copies.cache_fork(c, arg)
 
 
 @entry("Tensor.set_allocation_domain")
