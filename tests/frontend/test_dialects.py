@@ -10,7 +10,7 @@ TEXTS = {
     "halide.python": "import halide as hl\nx, f = hl.Var('x'), hl.Func('f')\nf[x] = x * 2\nf.realize([8])\n",
     "nvfuser.python": "x = fd.define_tensor([8])\nfd.add_output(fd.ops.neg(x))\n",
 }
-READERS = (*TEXTS, "halide.cpp", "nvfuser.dump", "nvfuser.log", "nvfuser.cuda", "interp.cpp.interpreter")
+READERS = (*TEXTS, "halide.cpp", "nvfuser.dump", "nvfuser.log", "nvfuser.cuda", "nvfuser.cpp.locating")
 PROBE = """
 import json, sys
 sys.modules["tree_sitter"] = sys.modules["tree_sitter_cpp"] = None  # so that importing either fails

@@ -11,7 +11,7 @@ from numbers import Integral
 from typing import Any
 
 from workbench.diagnostics import Error, Kind, refusal, shown
-from workbench.frontend.interp.cpp.source import outline
+from workbench.frontend.interp.cpp.source import outline, syntax
 from workbench.frontend.interp.python import parsing
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.text.markup import Region
@@ -75,7 +75,7 @@ class Statements:
         """From the start of a line to the end of the last whole C++ statement that starts on it."""
         code, end = outline.passage(self.text_of(range(line, line + _LONGEST)), line), 0
         for statement in outline.statements(code):
-            if statement.line > line or not statement.bare.endswith((";", "}")) or not _is_cpp(statement):
+            if statement.line > line or not _is_cpp(statement):
                 break
             end = code.text.index(statement.text, end) + len(statement.text)
         return code.cut(0, end) if end else None
@@ -87,10 +87,9 @@ class Statements:
 
 
 def _is_cpp(statement: outline.Passage) -> bool:
-    from workbench.frontend.interp.cpp.source import syntax  # which a paste of Python must not need
-
     try:
-        return not any(node.is_broken for node in syntax.parse(statement.text, statement.line))
+        is_ended = statement.bare.endswith(tuple(";}"))
+        return is_ended and not any(node.is_broken for node in syntax.parse(statement.text, statement.line))
     except Error:
         return False
 

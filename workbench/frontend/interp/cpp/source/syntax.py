@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from dataclasses import dataclass, field, replace
-from functools import cache
-
-import tree_sitter
-import tree_sitter_cpp
+from typing import TYPE_CHECKING
 
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.interp.cpp.source.outline import passage
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.text.sentences import excerpt
+
+if TYPE_CHECKING:
+    import tree_sitter
 
 _OPENING = b"void f() { "
 # What the grammar takes for a template or a declaration: `x < n && y >`, `f(x) = 0;` and `f[i](x) =`.
@@ -75,9 +75,12 @@ def syntax_error(text: str) -> Error:
     return refusal(Kind.SYNTAX_ERROR, message)
 
 
-@cache
-def _language() -> tree_sitter.Language:
-    return tree_sitter.Language(tree_sitter_cpp.language())
+def _parser() -> tree_sitter.Parser:
+    """It is imported only now, since the readers of Python share modules with this one."""
+    import tree_sitter
+    import tree_sitter_cpp
+
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_cpp.language()))
 
 
 def parse(text: str, line: int, *, is_definition: bool = False) -> list[Syntax]:
@@ -88,7 +91,7 @@ def parse(text: str, line: int, *, is_definition: bool = False) -> list[Syntax]:
             f"This statement has over {LIMITS.statement_characters:,} characters. Split it up.",
         )
     source = text.encode() if is_definition else _OPENING + text.encode() + b"\n}"
-    parser = tree_sitter.Parser(_language())
+    parser = _parser()
     root = parser.parse(plainer := _AMBIGUOUS.sub(_stand_in, source)).root_node
     if root.has_error and plainer != source:
         root = min(root, parser.parse(source).root_node, key=lambda node: node.has_error)
