@@ -30,6 +30,7 @@ from inspect import BoundArguments, Parameter, Signature
 from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 Conversion = Callable[[Any, Any, Any], Any]  # of the context, a value and an annotation; may raise Mismatch
 
 # Keyword-only parameters of these names are told how the call was spelt. A text cannot pass them.
@@ -121,6 +122,12 @@ class Library:
         """The same for methods of the reader's own classes. The object is the first argument."""
         kinds = owners if isinstance(owners, tuple) else (owners,)
         return self.entry(*(f"{kind.__name__}.{name}" for kind in kinds for name in names))
+
+    def table(self, first: type[T], rows: Mapping[str, Callable[[Any, T], Any]]) -> None:
+        """List lambdas that take one argument of this type. A key holds names, with spaces between them."""
+        for names, function in rows.items():
+            function.__annotations__[list(inspect.signature(function).parameters)[1]] = first
+            self.entry(*names.split())(function)
 
     def method_name(self, owner: type, name: str) -> str | None:
         """The name under which a class, or its nearest base, lists a method."""

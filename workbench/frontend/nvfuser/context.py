@@ -64,6 +64,12 @@ class Context(Reachability):
     def domain(self, axis: AxisRef) -> IterDomain:
         return self.owner(axis).axes[axis.id]
 
+    def resolved(self, value: Any, wanted: Any) -> Any:
+        """An entry that only looks may ask for the `Tensor` or the `IterDomain` that a handle stands for."""
+        if wanted is Tensor and isinstance(value, TensorRef):
+            return self[value]
+        return self.domain(value) if wanted is IterDomain and isinstance(value, AxisRef) else value
+
     def _spend_on_composite(self, step: Composite) -> None:
         """It may visit every tensor. Repeating one is the mark of a loop that will not end."""
         known = len(self.state.tensors)

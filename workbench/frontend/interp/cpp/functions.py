@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from workbench.diagnostics import Kind, refusal
 from workbench.frontend.interp.cpp.declarations import bind_parameters
 from workbench.frontend.interp.cpp.source.outline import split_list
 from workbench.frontend.interp.cpp.source.syntax import Syntax, parse, unreadable_syntax
@@ -22,7 +21,7 @@ from workbench.frontend.interp.cpp.values import (
     copied,
     member,
 )
-from workbench.frontend.interp.values import not_understood
+from workbench.frontend.interp.values import not_understood, too_large
 from workbench.frontend.limits import LIMITS
 
 if TYPE_CHECKING:
@@ -102,7 +101,7 @@ def call(cpp: Interpreter, function: Function, arguments: Sequence[Any], templat
 def _entered(cpp: Interpreter, scope: Scope, names: Sequence[str], template: str) -> Iterator[None]:
     """Inside a function or a class. A template parameter that is not given is deduced."""
     if cpp.call_depth >= LIMITS.call_depth:
-        raise refusal(Kind.TOO_LARGE, f"Calls nest over {LIMITS.call_depth} deep here. Use a loop instead.")
+        raise too_large(f"Calls nest over {LIMITS.call_depth} deep here. Use a loop instead.")
     outer, given = cpp.aliases, zip(names, split_list(template, "<>()"), strict=False)
     cpp.aliases, cpp.call_depth = outer | dict.fromkeys(names, "auto") | dict(given), cpp.call_depth + 1
     try:

@@ -44,22 +44,8 @@ CONSTANTS = {
     "__FILE__": Unknown("it is a file name"),
 }
 _ON_FLOATS = (
-    *(
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-    ),
-    *("sqrt", "exp", "log", "log2", "pow", "fabs", "floor", "ceil", "trunc", "erf"),
+    *(name for base in ("sin", "cos", "tan") for name in (base, f"a{base}", f"{base}h", f"a{base}h")),
+    *("atan2", "sqrt", "exp", "log", "log2", "pow", "fabs", "floor", "ceil", "trunc", "erf"),
 )
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "abs": abs,
@@ -150,21 +136,46 @@ def limit(cpp: Interpreter, *, name: str, template: str) -> Any:
     return cpp.dialect.number(float(limits[name.rpartition(":")[2]]), dtype)
 
 
+_ANY: Any = Any
+_CONTAINER: Any = list[Any] | dict[Any, Any]
+
+METHODS.table(_ANY, {"as value vector vec c_str": lambda cpp, value: value})
+FUNCTIONS.table(_ANY, {"std::move std::forward std::ref std::cref": lambda cpp, value: value})
+FUNCTIONS.table(_ANY, {"std::optional std::make_optional": lambda cpp, value: value})
+METHODS.table(_CONTAINER, {"size": lambda cpp, items: len(items), "empty": lambda cpp, items: not items})
+FUNCTIONS.table(_CONTAINER, {"std::size std::ssize": lambda cpp, items: len(items)})
+METHODS.table(
+    list[Any],
+    {
+        "front": lambda cpp, items: item(items, 0),
+        "back": lambda cpp, items: item(items, len(items) - 1),
+        "begin cbegin": lambda cpp, items: Cursor(items, 0),
+        "end cend": lambda cpp, items: Cursor(items, len(items)),
+        # A tuple cannot be written to, so these two are for reading only.
+        "rbegin": lambda cpp, items: Cursor(tuple(_visited(cpp, items)[::-1]), 0),
+        "rend": lambda cpp, items: Cursor(tuple(_visited(cpp, items)[::-1]), len(items)),
+        "pop_back": lambda cpp, items: _splice(cpp, items, len(items) - 1, len(items), []),
+        "clear": lambda cpp, items: _splice(cpp, items, 0, len(items), []),
+    },
+)
+FUNCTIONS.table(
+    list[Any],
+    {
+        "std::begin": lambda cpp, items: Cursor(items, 0),
+        "std::end": lambda cpp, items: Cursor(items, len(items)),
+        "enumerate": lambda cpp, items: [list(pair) for pair in enumerate(_visited(cpp, items))],
+    },
+)
+
+
+def _visited(cpp: Interpreter, items: list[Any]) -> list[Any]:
+    cpp.spend(len(items))
+    return items
+
+
 @function("std::to_string")
-def to_string(cpp: Interpreter, number: Any) -> str:
-    if not isinstance(number, int):
-        raise Mismatch
-    return str(int(number))
-
-
-@function("std::move", "std::forward", "std::ref", "std::cref", "std::optional", "std::make_optional")
-def itself(cpp: Interpreter, value: Any) -> Any:
-    return value
-
-
-@method("as", "value", "vector", "vec", "c_str")
-def held(cpp: Interpreter, value: Any) -> Any:
-    return value
+def to_string(cpp: Interpreter, number: int | float) -> Any:
+    return str(int(number)) if isinstance(number, int) else Unknown("it is the text of a float")
 
 
 @function("std::make_pair", "std::make_tuple", "std::tie")
@@ -186,27 +197,9 @@ def counting(cpp: Interpreter, first: int, second: int | None = None, step: int 
     return list(numbers)
 
 
-@function("enumerate")
-def numbered(cpp: Interpreter, items: list[Any]) -> list[Any]:
-    cpp.spend(len(items))
-    return [list(pair) for pair in enumerate(items)]
-
-
 @function("zip")
 def zipped(cpp: Interpreter, first: list[Any], second: list[Any]) -> list[Any]:
-    cpp.spend(len(first))
-    return [list(pair) for pair in zip(first, second, strict=False)]
-
-
-@method("size")
-@function("std::size", "std::ssize")
-def size(cpp: Interpreter, items: list[Any] | dict[Any, Any]) -> int:
-    return len(items)
-
-
-@method("empty")
-def is_empty(cpp: Interpreter, items: list[Any] | dict[Any, Any]) -> bool:
-    return not items
+    return [list(pair) for pair in zip(_visited(cpp, first), second, strict=False)]
 
 
 @method("at")
@@ -214,28 +207,9 @@ def at(cpp: Interpreter, items: list[Any] | dict[Any, Any], key: Any) -> Place:
     return item(items, key)
 
 
-@method("front", "back")
-def end_item(cpp: Interpreter, items: list[Any], *, name: str) -> Place:
-    return item(items, 0 if name == "front" else len(items) - 1)
-
-
 @method("count", "contains", "has")
 def count(cpp: Interpreter, items: list[Any] | dict[Any, Any], key: Any) -> Any:
-    cpp.spend(len(items))
-    return first_unknown([key, *items]) or int(key in list(items))
-
-
-@method("begin", "end", "cbegin", "cend")
-@function("std::begin", "std::end")
-def cursor(cpp: Interpreter, items: list[Any], *, name: str) -> Cursor:
-    return Cursor(items, 0 if name.endswith("begin") else len(items))
-
-
-@method("rbegin", "rend")
-def reverse_cursor(cpp: Interpreter, items: list[Any], *, name: str) -> Cursor:
-    """For reading only."""
-    cpp.spend(len(items))
-    return Cursor(tuple(items[::-1]), 0 if name == "rbegin" else len(items))
+    return first_unknown([key, *items]) or int(key in _visited(cpp, list(items)))
 
 
 def _splice(cpp: Interpreter, items: Any, start: int, stop: int, new: list[Any]) -> None:
@@ -276,7 +250,7 @@ def resize(cpp: Interpreter, items: Vector, length: int, *fill: Any) -> None:
 
 @method("insert")
 def insert_range(cpp: Interpreter, items: list[Any], where: Cursor, first: Cursor, last: Cursor) -> None:
-    _splice(cpp, items, where.index, where.index, list(first.items[first.index : last.index]))
+    _splice(cpp, items, where.index, where.index, first.until(last))
 
 
 @method("insert")
@@ -298,11 +272,6 @@ def emplace(cpp: Interpreter, entries: dict[Any, Any], key: int, value: Any) -> 
 @method("insert")
 def insert_pair(cpp: Interpreter, entries: dict[Any, Any], pair: tuple[int, Any]) -> None:
     emplace(cpp, entries, *pair)
-
-
-@method("pop_back", "clear")
-def shorten(cpp: Interpreter, items: list[Any], *, name: str) -> None:
-    _splice(cpp, items, 0 if name == "clear" else len(items) - 1, len(items), [])
 
 
 @method("erase")
@@ -330,13 +299,12 @@ def iota(cpp: Interpreter, first: Cursor, last: Cursor, start: int) -> None:
 
 @function("std::reverse")
 def reverse(cpp: Interpreter, first: Cursor, last: Cursor) -> None:
-    _splice(cpp, first.items, first.index, last.index, list(first.items[first.index : last.index][::-1]))
+    _splice(cpp, first.items, first.index, last.index, first.until(last)[::-1])
 
 
 @function("std::find")
 def find(cpp: Interpreter, first: Cursor, last: Cursor, value: Any) -> Any:
-    among = list(first.items[first.index : last.index])
-    cpp.spend(len(among))
+    among = _visited(cpp, first.until(last))
     found = Cursor(first.items, first.index + among.index(value)) if value in among else last
     return first_unknown([value, among]) or found
 

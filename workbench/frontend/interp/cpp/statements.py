@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from workbench.diagnostics import Kind, refusal
 from workbench.frontend.interp.cpp import assertions, declarations, functions
 from workbench.frontend.interp.cpp.source.syntax import Syntax, syntax_error, unreadable_syntax
 from workbench.frontend.interp.cpp.values import Data, Jump, Place, Set, item, of_fusion
-from workbench.frontend.interp.values import Unknown
+from workbench.frontend.interp.values import Unknown, too_large
 from workbench.frontend.limits import LIMITS
 
 if TYPE_CHECKING:
@@ -116,9 +115,7 @@ def _loop(cpp: Interpreter, node: Syntax) -> Jump | None:
     with cpp.budget.repeating():
         for trip, why in enumerate(cpp.dialect.trips(body, trips)):
             if trip == LIMITS.loop_trips:
-                raise refusal(
-                    Kind.TOO_LARGE, f"This loop takes over {LIMITS.loop_trips:,} trips. Shorten it."
-                )
+                raise too_large(f"This loop takes over {LIMITS.loop_trips:,} trips. Shorten it.")
             jump = None if why else cpp.execute(body)
             if jump and jump.kind == "continue":
                 continue

@@ -125,7 +125,7 @@ def constructed(cpp: Interpreter, type_: str, arguments: Sequence[Any]) -> Any:
         case [list() | dict() as items]:
             return convert(items, type_)
         case [Cursor() as first, Cursor() as last]:
-            return convert(list(first.items[first.index : last.index]), type_)
+            return convert(first.until(last), type_)
         case [int(count), *fill] if name in _SEQUENCES and len(fill) < 2:
             return Vector(filled(cpp, item_type, count, fill), item_type)
     return first_unknown(arguments) or Unknown(f"the reader cannot build this {name}", of_fusion(arguments))

@@ -72,6 +72,9 @@ class Cursor:
     items: Sequence[Any]
     index: int
 
+    def until(self, last: Cursor) -> list[Any]:
+        return list(self.items[self.index : last.index])
+
 
 @dataclass(slots=True)
 class Place:

@@ -17,19 +17,31 @@ from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.interp.cpp.values import Cursor, Enumerator, Jump, Parameter, Place, of_fusion, weight
 from workbench.frontend.interp.values import Unknown, blocked, first_unknown, not_understood, out_of_scope
 from workbench.frontend.nvfuser.context import Context
-from workbench.frontend.nvfuser.cpp import library
+from workbench.frontend.nvfuser.cpp.library import FUNCTIONS, METHODS
 from workbench.frontend.nvfuser.cpp.names import canonical
-from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, METHODS
-from workbench.frontend.nvfuser.cpp.values import AnotherFusion, Array, FreeScalar, TheFusion
+from workbench.frontend.nvfuser.cpp.values import AnotherFusion, Array, FreeScalar, TheFusion, data_type
 from workbench.frontend.nvfuser.views import IN_PLACE, View
 from workbench.frontend.recording import Recording
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.op_table import unsupported
-from workbench.ir_text.spellings import DATA_TYPES
 
 _ENUMERATOR = re.compile(r"(?:\w+::)*(\w+(?:Type|Mode|Op|Option)|MemoryFormat|indexing)::(\w+)")
 _CONSTANT = re.compile(
     r"(?:static |inline )*(?:const|constexpr|int\w*|auto|size_t|bool|std::vector|using|typedef|enum)\b"
+)
+# Calls of these names leave the fusion as it is, by nvFuser's conventions.
+_LOOKING_METHODS = re.compile(
+    r"(?:is|has|get|print|to|are|num|strictAre|permissiveAre|all)(?:[A-Z_]\w*)?|build\w*Graphs?|\w+Of"
+    r"|bankConflictInfo|name|str|c_str|idGraph|disjoint\w+Sets?|exprs|unordered_exprs|uses|definition"
+    r"|inputs?|outputs?|in|out|inner|outer|lookupTv|size|empty|count|contains|begin|end|at|front|back"
+    r"|domain|contiguity|sameAs|evaluate|extent|nDims|axis|dtype|bdim[xyz]|gdim[xyz]|smem"
+)
+_LOOKING_FUNCTIONS = re.compile(
+    r"(?:\w+::)*(?:is|has|print|check|validate)(?:[A-Z_]\w*)?"
+    r"|(?:ir_utils|DependencyCheck|StmtSort|TransformReplay)::(?:get\w+|\w+Of|filterByType)"
+    r"|(?:cuda|device|get(?:Data|Device|Scalar|Test))\w+|f?printf|debug|dynamic_cast|dataTypeSize\w*|data_type_to_aten"
+    r"|aten_to_data_type|ceilDiv|arange|enumerate|zip|\w+DomainMap|CompileParams|maybeClearAllocator"
+    r"|\w+OptionsGuard(?:::\w+)?|SCOPED_TRACE|NVFUSER_TEST_CUDA_ARCH\w+|FUSER_PERF_SCOPE|srand|toDelimitedString|toString|REQUIRE_DEVICE_\w+"
 )
 
 
@@ -90,9 +102,7 @@ class NvFuser(Dialect):
         return Array() if name.startswith("at::") else super().predefined(name)
 
     def type_value(self, dtype: DType) -> Any:
-        return Enumerator(
-            "DataType", next((name for name in DATA_TYPES if DATA_TYPES[name] is dtype), dtype.value)
-        )
+        return data_type(dtype)
 
     def is_type(self, name: str) -> bool:
         return name in FUNCTIONS or super().is_type(name)
@@ -173,14 +183,13 @@ class NvFuser(Dialect):
             self.cpp.passed_over = "It works on data, not on the fusion."
             return Array()
         unknown = first_unknown(arguments)
-        if is_apart or (library.method_only_looks if is_method else library.function_only_looks)(name):
+        if is_apart or (_LOOKING_METHODS if is_method else _LOOKING_FUNCTIONS).fullmatch(name):
             self.cpp.passed_over = "It does not change the fusion."
             return (unknown or Unknown(f"the reader does not evaluate {name}")).derived(of_fusion(arguments))
         if feature := unsupported(name, "cpp"):
             raise out_of_scope(f"{feature} ({name})")
-        if not any(
-            name in x for x in ((METHODS, standard.METHODS) if is_method else (FUNCTIONS, standard.FUNCTIONS))
-        ):
+        tables = (METHODS, standard.METHODS) if is_method else (FUNCTIONS, standard.FUNCTIONS)
+        if not any(name in table for table in tables):
             raise not_understood(
                 f"The reader does not know {name}, which may change the fusion. Write out what it does."
             )

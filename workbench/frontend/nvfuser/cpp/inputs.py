@@ -81,23 +81,25 @@ class Inputs:
         if self._is_bound:
             return None
         self.put_in_order()
-        inputs = self._recording.state.inputs
-        pairs = [
-            pair
-            for given, value in zip(inputs, arguments, strict=False)
-            for pair in self._pairs(given, value)
-        ]
         self._is_bound = True
-        self._keep_layouts(inputs, arguments)
-        self._set({name: value for name, value in pairs if name and value is not None})
-        if len(arguments) < len(self.added) or any(value is None for _, value in pairs):
+        if not self._take_examples(self._recording.state.inputs, arguments) or len(arguments) < len(
+            self.added
+        ):
             return "Some are unknown or do not fit the inputs, so those get example sizes and dense strides."
         return None
 
-    def _keep_layouts(self, inputs: Sequence[TensorId | Symbol], arguments: Sequence[Any]) -> None:
-        for given, value in zip(inputs, arguments, strict=False):
-            if not isinstance(given, Symbol) and all(n is not None for _, n in self._pairs(given, value)):
+    def _take_examples(self, inputs: Sequence[TensorId | Symbol], values: Sequence[Any]) -> bool:
+        """Take the sizes and the layouts that are known, and say whether all were."""
+        pairs: list[tuple[str | None, Number | None]] = []
+        for given, value in zip(inputs, values, strict=False):
+            pairs += self._pairs(given, value)
+            if not isinstance(given, Symbol) and self._fits(given, value):
                 self._layouts[given] = value.view.layout
+        self._set({name: value for name, value in pairs if name and value is not None})
+        return all(map(self._fits, inputs, values))
+
+    def _fits(self, given: TensorId | Symbol, value: Any) -> bool:
+        return all(number is not None for _, number in self._pairs(given, value))
 
     def bind_launch(self, sizes: Mapping[str, Any]) -> None:
         """Take the sizes of the grid and the block that the schedule splits by."""
@@ -122,15 +124,10 @@ class Inputs:
     def finish(self) -> None:
         """With no run in the text, its arrays stand for the inputs, in order, if their ranks agree."""
         self.put_in_order()
-        state = self._recording.state
-        tensors = [given for given in state.inputs if not isinstance(given, Symbol)]
-        if not self._is_bound and len(self._arrays) >= len(tensors):
-            pairs = [
-                p for given, a in zip(tensors, self._arrays, strict=False) for p in self._pairs(given, a)
-            ]
-            if all(value is not None for _, value in pairs):
-                self._set({name: value for name, value in pairs if name and value is not None})
-                self._keep_layouts(tensors, self._arrays)
+        tensors = [given for given in self._recording.state.inputs if not isinstance(given, Symbol)]
+        are_enough = len(self._arrays) >= len(tensors)
+        if not self._is_bound and are_enough and all(map(self._fits, tensors, self._arrays)):
+            self._take_examples(tensors, self._arrays)
         for tensor, layout in self._layouts.items():
             self._recording.set_layout(tensor, layout)
         given = {symbol: self._recording.given(name) for name, symbol in self.symbols.items()}

@@ -6,13 +6,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.arith.dtypes import DType
-from workbench.frontend.interp.cpp.values import Data, OfFusion
+from workbench.frontend.interp.cpp.values import Data, Enumerator, OfFusion
 from workbench.frontend.nvfuser.views import REFUSED, View
 from workbench.ids import AxisId, TensorId
+from workbench.ir_text.spellings import DATA_TYPES
 
 
 class AnotherFusion(Exception):
     """The fusion has been run, and the text goes on to build a new one."""
+
+
+def data_type(dtype: DType) -> Enumerator:
+    return Enumerator(
+        "DataType", next((name for name in DATA_TYPES if DATA_TYPES[name] is dtype), dtype.value)
+    )
 
 
 @dataclass(frozen=True, slots=True)

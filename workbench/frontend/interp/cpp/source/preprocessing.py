@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.interp.cpp.source.outline import Passage, passage, split_list
+from workbench.frontend.interp.values import too_large
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.sentences import excerpt
 
@@ -15,7 +17,7 @@ _DIRECTIVE = re.compile(r"\s*#\s*(if|ifdef|ifndef|elif|else|endif|define|undef|i
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 _DEFINITION = re.compile(r'(\w+)(?:\(([\w\s,]*)\))?((?:(?<=\))|\s)[^"]*)?')
 _CALL = re.compile(r"\b(\w++) ?\(((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\))*+)\)")
-_LONGEST_MACRO, _DEEPEST_MACRO = 2000, 8
+_DEEPEST_MACRO = 8
 _MOST_EXPANDED = 200_000
 
 
@@ -42,7 +44,7 @@ class Preprocessor:
         return not self._choices or self._choices[-1].is_active
 
     def __call__(self, code: Passage) -> Passage:
-        if "#" not in code.bare and not self._macros:
+        if "#" not in code.bare:
             return code
         kept = []
         try:
@@ -89,8 +91,8 @@ class Preprocessor:
                 self._macros[name] = body = self._expanded(body)
             else:
                 self._functions[name] = _NAME.findall(found[2]), body
-            if len(body) > _LONGEST_MACRO:
-                raise refusal(Kind.TOO_LARGE, f"The macro {name} is over {_LONGEST_MACRO:,} characters long.")
+            if len(body) > LIMITS.macro_characters:
+                raise too_large(f"The macro {name} is over {LIMITS.macro_characters:,} characters long.")
 
     def _test(self, directive: str, condition: str) -> bool:
         if directive in ("else", "ifdef", "ifndef"):
@@ -115,11 +117,7 @@ class Preprocessor:
             text, before = _CALL.sub(self._called, text), text
             if text == before:
                 break
-        return (
-            _NAME.sub(lambda name: self._spent(self._macros.get(name[0]), name[0]), text)
-            if self._macros
-            else text
-        )
+        return self._substituted(text, self._macros)
 
     def _called(self, call: re.Match[str]) -> str:
         if call[1] not in self._functions:
@@ -127,12 +125,14 @@ class Preprocessor:
         (parameters, body), arguments = self._functions[call[1]], split_list(call[2])
         if len(arguments) != len(parameters):
             return call[0]
-        given = dict(zip(parameters, arguments, strict=True))
-        body = _NAME.sub(lambda name: self._spent(given.get(name[0]), name[0]), body)
-        return self._spent(re.sub(r"\s*##\s*", "", body), "")
+        body = self._substituted(body, dict(zip(parameters, arguments, strict=True)))
+        return self._spent(re.sub(r"\s*##\s*", "", body))
 
-    def _spent(self, replacement: str | None, otherwise: str) -> str:
-        self._room -= len(replacement or "")
+    def _substituted(self, text: str, names: Mapping[str, str]) -> str:
+        return _NAME.sub(lambda name: self._spent(names[name[0]]) if name[0] in names else name[0], text)
+
+    def _spent(self, replacement: str) -> str:
+        self._room -= len(replacement)
         if self._room < 0:
-            raise refusal(Kind.TOO_LARGE, "The macros of this text expand to too much code. Write it out.")
-        return otherwise if replacement is None else replacement
+            raise too_large("The macros of this text expand to too much code. Write it out.")
+        return replacement

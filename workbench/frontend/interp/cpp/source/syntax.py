@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.interp.cpp.source.outline import passage
+from workbench.frontend.interp.values import not_understood, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.text.sentences import excerpt
 
@@ -44,9 +45,7 @@ class Syntax:
 
     @property
     def opening(self) -> str:
-        return self.source[self.span.start : min(self.span.start + 40, self.span.stop)].decode(
-            errors="ignore"
-        )
+        return str(memoryview(self.source)[self.span][:40], errors="ignore")
 
     @property
     def excerpt(self) -> str:
@@ -63,9 +62,7 @@ class Syntax:
 
 def unreadable_syntax(node: Syntax) -> Error:
     what = node.kind.replace("_", " ")
-    return refusal(
-        Kind.NOT_UNDERSTOOD, f"The reader does not know this {what}: `{node.excerpt}`. Rewrite it."
-    )
+    return not_understood(f"The reader does not know this {what}: `{node.excerpt}`. Rewrite it.")
 
 
 def syntax_error(text: str) -> Error:
@@ -86,10 +83,7 @@ def _parser() -> tree_sitter.Parser:
 def parse(text: str, line: int, *, is_definition: bool = False) -> list[Syntax]:
     """The statements of `text`, which starts on `line`; or the function that it defines."""
     if len(text) > LIMITS.statement_characters:
-        raise refusal(
-            Kind.TOO_LARGE,
-            f"This statement has over {LIMITS.statement_characters:,} characters. Split it up.",
-        )
+        raise too_large(f"This statement has over {LIMITS.statement_characters:,} characters. Split it up.")
     source = text.encode() if is_definition else _OPENING + text.encode() + b"\n}"
     parser = _parser()
     root = parser.parse(plainer := _AMBIGUOUS.sub(_stand_in, source)).root_node
@@ -126,15 +120,12 @@ def _is_accidental(node: Syntax) -> bool:
 class _Converter:
     def __init__(self, source: bytes, line: int) -> None:
         self.source, self.line = source, line
-        self.line_ends: list[int] = []
-        while (end := source.find(b"\n", self.line_ends[-1] + 1 if self.line_ends else 0)) >= 0:
-            self.line_ends.append(end)
+        self.line_ends = [found.start() for found in re.finditer(b"\n", source)]
 
     def convert(self, node: tree_sitter.Node, depth: int) -> Syntax:
         if depth > LIMITS.cpp_statement_depth:
-            raise refusal(
-                Kind.TOO_LARGE,
-                f"This statement nests over {LIMITS.cpp_statement_depth} deep. Split it into several.",
+            raise too_large(
+                f"This statement nests over {LIMITS.cpp_statement_depth} deep. Split it into several."
             )
         line = self.line + bisect_left(self.line_ends, node.start_byte)
         made = Syntax(node.type, line, self.source, slice(node.start_byte, node.end_byte))

@@ -1,39 +1,15 @@
 """The functions and methods that the reader knows. Importing a module enters its own in the tables."""
 
-from workbench.frontend.nvfuser.cpp.library import (
-    aten,
-    composites,
-    copies,
-    device,
-    graphs,
-    making,
-    ops,
-    queries,
-    runs,
-    scheduler_utils,
-    scheduling,
-    views,
-)
-from workbench.frontend.nvfuser.cpp.library.limits import function_only_looks, method_only_looks
+import importlib
+import pkgutil
+
 from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, METHODS, function, method
 from workbench.frontend.nvfuser.table_entries import table_entries
 
-__all__ = [
-    "aten",
-    "composites",
-    "copies",
-    "device",
-    "function_only_looks",
-    "graphs",
-    "making",
-    "method_only_looks",
-    "ops",
-    "queries",
-    "runs",
-    "scheduler_utils",
-    "scheduling",
-    "views",
-]
+__all__ = ["FUNCTIONS", "METHODS"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 for _name, _is_method, _entry in table_entries("cpp"):
     if _name not in (METHODS if _is_method else FUNCTIONS):

@@ -9,24 +9,12 @@ from typing import Any
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.cpp.values import Enumerator, Record
 from workbench.frontend.nvfuser.context import Context
-from workbench.frontend.nvfuser.cpp.overloads import function, method
+from workbench.frontend.nvfuser.cpp.overloads import METHODS, function, method
 from workbench.frontend.nvfuser.cpp.values import Array
 from workbench.frontend.nvfuser.views import BY_NUMBERS, REFUSED, View
 
 _FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "full")
-_VIEWS = (*BY_NUMBERS, "slice")
-
-
-def _shape(array: Array) -> tuple[int, ...]:
-    if array.shape is None:
-        raise Mismatch
-    return array.shape
-
-
-def _axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise Mismatch
-    return axis % rank
+_VIEWS = (*BY_NUMBERS, "slice", "permute", "expand", "broadcast_to")
 
 
 def _memory_format(options: Sequence[Any], default: str) -> str:
@@ -41,7 +29,7 @@ def _viewed(c: Context, array: Array, change: Callable[[View], View]) -> Array:
     return result
 
 
-@function(*(f"at::{name}" for name in _FACTORIES))
+@function("at::randperm", *(f"at::{name}" for name in _FACTORIES))
 def fresh(c: Context, shape: Any, *options: Any) -> Array:
     sizes = [shape] if isinstance(shape, int) else shape
     is_known = isinstance(sizes, list) and all(isinstance(size, int) and size >= 0 for size in sizes)
@@ -75,11 +63,6 @@ def counting(c: Context, end: int, options: Array | None = None) -> Array:
     return fresh(c, end)
 
 
-@function("at::randperm")
-def permutation(c: Context, length: int, *options: Any) -> Array:
-    return fresh(c, length)
-
-
 @function(*(f"at::{name}_like" for name in _FACTORIES))
 def fresh_like(c: Context, like: Array, *options: Any) -> Array:
     return c.inputs.made(like.viewed(lambda view: view.copied(_memory_format(options, "Preserve"))))
@@ -93,40 +76,34 @@ def same_array(c: Context, array: Array, *options: Any) -> Array:
 
 
 @function("abs", "at::abs")
-@method("to", "cpu", "clone", "abs")
-def copied(c: Context, array: Array, *options: Any) -> Array:
+@method("to", "cpu", "clone", "abs", "contiguous")
+def copied(c: Context, array: Array, *options: Any, name: str) -> Array:
+    copy, default = (View.contiguous, "Contiguous") if name == "contiguous" else (View.copied, "Preserve")
     if array.shape is None:
         return array
-    return _viewed(c, array, lambda view: view.copied(_memory_format(options, "Preserve")))
-
-
-@method("contiguous")
-def contiguous(c: Context, array: Array, *options: Any) -> Array:
-    if array.shape is None:
-        return array
-    return _viewed(c, array, lambda view: view.contiguous(_memory_format(options, "Contiguous")))
+    return _viewed(c, array, lambda view: copy(view, _memory_format(options, default)))
 
 
 @method(*_VIEWS)
 @function(*(f"at::{name}" for name in _VIEWS))
-def view_by_numbers(c: Context, array: Array, *numbers: int | None, name: str) -> Array:
-    return _viewed(c, array, lambda view: getattr(view, name.removeprefix("at::"))(*numbers))
+def view_by_numbers(c: Context, array: Array, *numbers: int | list[int] | None, name: str) -> Array:
+    method_name = "expand" if name == "broadcast_to" else name.removeprefix("at::")
+    return _viewed(c, array, lambda view: getattr(view, method_name)(*numbers))
+
+
+@method("expand_as")
+def expanded_as(c: Context, array: Array, other: View) -> Array:
+    return _viewed(c, array, lambda view: view.expand(other.shape))
 
 
 @method("split", "chunk", "unbind")
 @function("at::split", "at::chunk", "at::unbind")
-def pieces(c: Context, array: Array, *numbers: int | list[int], name: str) -> list[Array]:
+def pieces(c: Context, whole: View, *numbers: int | list[int], name: str) -> list[Array]:
     try:
-        views = getattr(array.view, name.removeprefix("at::"))(*numbers)
+        views = getattr(whole, name.removeprefix("at::"))(*numbers)
     except REFUSED:
         raise Mismatch from None
     return [Array(view.shape, view.strides, view.offset) for view in views]
-
-
-@method("permute")
-@function("at::permute")
-def permuted(c: Context, array: Array, order: list[int]) -> Array:
-    return _viewed(c, array, lambda view: view.permute(order))
 
 
 @method("as_strided")
@@ -155,17 +132,7 @@ def reshaped(c: Context, array: Array, shape: list[int]) -> Array:
     return _viewed(c, Array(tuple(shape)) if is_stated else array, lambda view: view.reshape(shape))
 
 
-@method("expand", "broadcast_to")
-def expanded(c: Context, array: Array, shape: list[int]) -> Array:
-    return _viewed(c, array, lambda view: view.expand(shape))
-
-
-@method("expand_as")
-def expanded_as(c: Context, array: Array, other: Array) -> Array:
-    return expanded(c, array, list(_shape(other)))
-
-
-@function("at::indexing::Slice")
+@function("Slice", "at::indexing::Slice")
 def index_range(c: Context, start: Any = None, stop: Any = None, step: Any = None) -> Record:
     return Record("Slice", {"start": start, "stop": stop, "step": step})
 
@@ -182,31 +149,19 @@ def _index_item(item: Any) -> Any:
     return {"None": None, "Ellipsis": ..., "...": ...}.get(getattr(item, "name", None) or str(item), item)
 
 
-@method("strides")
-def strides(c: Context, array: Array) -> list[int]:
-    return list(View(_shape(array), strides=array.strides).layout.strides)
+METHODS.table(
+    View,
+    {
+        "sizes": lambda c, view: list(view.shape),
+        "strides": lambda c, view: list(view.layout.strides),
+        "numel": lambda c, view: math.prod(view.layout.shape),
+        "dim ndimension": lambda c, view: len(view.shape),
+    },
+)
 
 
-@method("stride")
-def stride(c: Context, array: Array, axis: int) -> int:
-    return strides(c, array)[_axis(axis, len(_shape(array)))]
-
-
-@method("sizes")
-def sizes(c: Context, array: Array) -> list[int]:
-    return list(_shape(array))
-
-
-@method("size")
-def size(c: Context, array: Array, axis: int) -> int:
-    return _shape(array)[_axis(axis, len(_shape(array)))]
-
-
-@method("numel")
-def element_count(c: Context, array: Array) -> int:
-    return math.prod(_shape(array))
-
-
-@method("dim", "ndimension")
-def rank(c: Context, array: Array) -> int:
-    return len(_shape(array))
+@method("size", "stride")
+def size_or_stride(c: Context, view: View, axis: int, *, name: str) -> int:
+    if not -len(view.shape) <= axis < len(view.shape):
+        raise Mismatch
+    return (view.layout.shape if name == "size" else view.layout.strides)[axis]

@@ -5,21 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.id_model.graphs import Mode, id_graph, parse_mode
 from workbench.arith.expr import Const, Symbol, find
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.context import Context
-from workbench.frontend.nvfuser.cpp.overloads import function, method
+from workbench.frontend.nvfuser.cpp.library.queries import tensor_refs
+from workbench.frontend.nvfuser.cpp.overloads import METHODS, function, method
 from workbench.frontend.nvfuser.cpp.values import AxisRef, TheFusion
 from workbench.ids import TensorId
 from workbench.ir.op import Op, OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.transforms import Merge, Split, Transform
-
-_MODES = {mode.name.replace("_", ""): mode for mode in Mode}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,12 +54,11 @@ def operands(c: Context, made: OpRef) -> list[TensorRef]:
     op = made.op
     if op.kind is not OpKind.CAT and any(find(kind, *op.values) for kind in (Const, Symbol)):
         raise Mismatch
-    return [TensorRef(tensor) for tensor in op.producers]
+    return tensor_refs(op.producers)
 
 
-@method("outputs")
-def results(c: Context, made: OpRef) -> list[TensorRef]:
-    return [TensorRef(tensor) for tensor in made.op.outputs]
+METHODS.table(OpRef, {"outputs": lambda c, made: tensor_refs(made.op.outputs)})
+METHODS.table(Model, {"disjointValSets": lambda c, graph: graph})
 
 
 @function("dynamic_cast")
@@ -88,19 +86,12 @@ def model(c: Context, fusion: TheFusion, *options: Any) -> Model:
 
 @method("idGraph", "buildGraph", "maybeBuildGraph")
 def graph(c: Context, model: Model, mode: Enumerator) -> Model:
-    if mode.name not in _MODES:
-        raise Mismatch
-    return Model(model.state, _MODES[mode.name])
+    return Model(model.state, parse_mode(mode.name))
 
 
 @method(*(f"build{mode}Graph" for mode in ("Exact", "AlmostExact", "Broadcast", "Permissive", "Loop")))
 def named_graph(c: Context, model: Model, *, name: str) -> Model:
-    return Model(model.state, _MODES[name[5:-5].upper()])
-
-
-@method("disjointValSets")
-def sets(c: Context, graph: Model) -> Model:
-    return graph
+    return Model(model.state, parse_mode(name[5:-5]))
 
 
 @method("strictAreMapped", "permissiveAreMapped", "areMapped")

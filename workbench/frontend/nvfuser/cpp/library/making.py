@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.arith.dtypes import DType
@@ -14,7 +13,7 @@ from workbench.frontend.interp.cpp.values import OfFusion
 from workbench.frontend.interp.values import Unknown, check_length, first_unknown, not_understood
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.names import canonical
-from workbench.frontend.nvfuser.cpp.overloads import convert, function, method
+from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, convert, function, method
 from workbench.frontend.nvfuser.cpp.values import AnotherFusion, AxisRef, FreeScalar, TheFusion
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.spellings import DATA_TYPES
@@ -23,6 +22,10 @@ from workbench.schedule.primitives.define import AddInput, AddOutput, contiguity
 # The classes that scalars once had. Float was as wide as Double is.
 _SCALAR_CLASSES = {"Float": DType.FLOAT64, "Double": DType.FLOAT64, "Int": DType.INT64, "Bool": DType.BOOL}
 _OPEN = Const(-1)
+_BUILDER_SETTINGS = {
+    **{"ndims": int, "shape": list[Expr], "dtype": DType},
+    **{"contiguity": Any, "expanded": list[bool], "strideOrder": list[int]},
+}
 
 
 @function("Fusion")
@@ -42,41 +45,31 @@ def new_fusion(c: Context, *copied: Any, template: str) -> TheFusion:
     return fusion(c, *copied)
 
 
-@function(
-    "FusionGuard",
-    "std::unique_ptr",
-    "std::shared_ptr",
-    "FusionGuard::getCurFusion",
-    "FusionGuard::setCurFusion",
-)
+@function("FusionGuard", "FusionGuard::getCurFusion", "FusionGuard::setCurFusion")
+@function("std::unique_ptr", "std::shared_ptr")
 @method("get", "release", "fusion", "container")
 def same_fusion(c: Context, held: TheFusion | TensorRef | None = None) -> TheFusion:
     return TheFusion()
 
 
 @function("IrBuilder::create")
-def typed_scalar(c: Context, dtype: DType, *, template: str) -> FreeScalar:
-    _scalar_class(template)
-    return FreeScalar(dtype)
-
-
-@function("IrBuilder::create")
 def scalar(
-    c: Context, value: bool | int | float | None = None, dtype: DType | None = None, *, template: str
-) -> Any:
-    dtype = dtype or _scalar_class(template)
-    if value is not None:
+    c: Context, value: bool | int | float | DType | None = None, dtype: DType | None = None, *, template: str
+) -> Const | FreeScalar:
+    """A constant; or, given only a type, a scalar that has no value yet."""
+    if (name := canonical(template)[0]) not in ("Val", "Scalar", *_SCALAR_CLASSES):
+        raise not_understood(f"The reader cannot build a {name} by hand. Use the op that makes it.")
+    dtype = value if isinstance(value, DType) else dtype or _SCALAR_CLASSES.get(name)
+    if isinstance(value, int | float):
         return const(value, dtype)
     if dtype is None:
         raise Mismatch
     return FreeScalar(dtype)
 
 
-def _scalar_class(template: str) -> DType | None:
-    name = canonical(template)[0]
-    if name not in ("Val", "Scalar", *_SCALAR_CLASSES):
-        raise not_understood(f"The reader cannot build a {name} by hand. Use the op that makes it.")
-    return _SCALAR_CLASSES.get(name)
+@function("IrBuilder::createInContainer")
+def in_container(c: Context, fusion: TheFusion, *arguments: Any, template: str) -> Any:
+    return FUNCTIONS.call(c, "IrBuilder::create", arguments, template=template)
 
 
 @method("zeroVal", "oneVal", "falseVal", "trueVal")
@@ -149,14 +142,9 @@ def _left_open(c: Context, size: Unknown) -> Symbol:
     return c.inputs.named_size(size.name)
 
 
-@dataclass(slots=True)
 class TensorViewBuilder(OfFusion):
-    rank: int = 0
-    shape: list[Expr] = field(default_factory=list)
-    dtype: DType = DType.FLOAT32
-    expanded: list[bool] = field(default_factory=list)
-    stride_order: list[int] = field(default_factory=list)
-    contiguity: Any = False  # as the text gives it
+    def __init__(self) -> None:
+        self.settings: dict[str, Any] = {}
 
 
 @function("TensorViewBuilder")
@@ -164,61 +152,30 @@ def builder(c: Context) -> TensorViewBuilder:
     return TensorViewBuilder()
 
 
-@method("ndims")
-def builder_rank(c: Context, builder: TensorViewBuilder, rank: int) -> TensorViewBuilder:
-    builder.rank = check_length(rank)
-    return builder
-
-
-@method("shape")
-def builder_shape(c: Context, builder: TensorViewBuilder, shape: list[Expr]) -> TensorViewBuilder:
-    builder.shape = shape
-    return builder
-
-
-@method("dtype")
-def builder_dtype(c: Context, builder: TensorViewBuilder, dtype: DType) -> TensorViewBuilder:
-    builder.dtype = dtype
-    return builder
-
-
-@method("contiguity")
-def builder_contiguity(c: Context, builder: TensorViewBuilder, flags: Any) -> TensorViewBuilder:
-    builder.contiguity = flags
-    return builder
-
-
-@method("expanded")
-def builder_expanded(c: Context, builder: TensorViewBuilder, flags: list[bool]) -> TensorViewBuilder:
-    builder.expanded = flags
-    return builder
-
-
-@method("strideOrder")
-def builder_stride_order(c: Context, builder: TensorViewBuilder, ranks: list[int]) -> TensorViewBuilder:
-    builder.stride_order = ranks
+@method(*_BUILDER_SETTINGS)
+def builder_setting(c: Context, builder: TensorViewBuilder, value: Any, *, name: str) -> TensorViewBuilder:
+    builder.settings[name] = convert(c, value, _BUILDER_SETTINGS[name])
     return builder
 
 
 @method("build")
 def build(c: Context, builder: TensorViewBuilder) -> TensorRef:
-    ranks = builder.stride_order
-    flag_count = len(builder.contiguity) if isinstance(builder.contiguity, list) else 0
-    shape = builder.shape or [_OPEN] * (builder.rank or len(builder.expanded) or len(ranks) or flag_count)
+    given = builder.settings.get
+    ranks, is_expanded, contiguity = (
+        given("strideOrder", []),
+        given("expanded", []),
+        given("contiguity", False),
+    )
+    flag_count = len(contiguity) if isinstance(contiguity, list) else 0
+    shape = given("shape") or [_OPEN] * check_length(
+        given("ndims") or len(is_expanded or ranks) or flag_count
+    )
     order = tuple(sorted(range(len(ranks)), key=lambda axis: -ranks[axis])) or None
-    expanded = tuple(axis for axis, flag in enumerate(builder.expanded) if flag)
+    expanded = tuple(axis for axis, flag in enumerate(is_expanded) if flag)
     broadcasts = {*expanded, *(axis for axis, size in enumerate(shape) if size == ONE)}
-    flags = contiguity_flags(builder.contiguity, [axis in broadcasts for axis in order or range(len(shape))])
-    return _input(c, shape, builder.dtype, order=order, expanded=expanded, contiguity=contiguity_field(flags))
-
-
-@function("IrBuilder::createInContainer")
-def in_container(
-    c: Context, fusion: TheFusion, value: Any, dtype: DType | None = None, *, template: str
-) -> Any:
-    if isinstance(value, int | float):
-        return scalar(c, value, dtype, template=template)
-    return typed_scalar(c, convert(c, value, DType), template=template)
+    flags = contiguity_flags(contiguity, [axis in broadcasts for axis in order or range(len(shape))])
+    dtype = given("dtype", DType.FLOAT32)
+    return _input(c, shape, dtype, order=order, expanded=expanded, contiguity=contiguity_field(flags))
 
 
 @method("addInput")

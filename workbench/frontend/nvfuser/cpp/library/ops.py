@@ -16,7 +16,7 @@ from workbench.frontend.interp.cpp.values import Enumerator, Record
 from workbench.frontend.interp.values import check_size, not_understood, out_of_scope
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.library.scheduling import rfactor_siblings
-from workbench.frontend.nvfuser.cpp.overloads import convert, function, method
+from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, convert, function, method
 from workbench.ir.limits import fits
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.op_table import pointwise_names
@@ -261,9 +261,8 @@ def filled(c: Context, shape: list[Expr], dtype: DType, *, name: str) -> TensorR
     return full(c, shape, ONE if name == "ones" else ZERO, dtype)
 
 
-@function("zeros_like", "ones_like")
-def filled_like(c: Context, like: TensorRef, *, name: str) -> TensorRef:
-    return full_like(c, like, ONE if name == "ones_like" else ZERO)
+FUNCTIONS.table(TensorRef, {"zeros_like": lambda c, like: full_like(c, like, ZERO)})
+FUNCTIONS.table(TensorRef, {"ones_like": lambda c, like: full_like(c, like, ONE)})
 
 
 @function("iota")

@@ -6,41 +6,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.analysis.inlining import best_effort_replay
+from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Const, Expr, Symbol, find
+from workbench.arith.expr import ONE, ZERO, Const, Expr, Symbol, find
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.names import canonical
-from workbench.frontend.nvfuser.cpp.overloads import function, method
-from workbench.frontend.nvfuser.cpp.values import AxisRef, FreeScalar, TheFusion
-from workbench.ids import TensorId
-from workbench.ir.domain import AxisKind, ParallelType
+from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, METHODS, function, method
+from workbench.frontend.nvfuser.cpp.values import AxisRef, FreeScalar, TheFusion, data_type
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir_text.spellings import DATA_TYPES
+from workbench.ir.tensor import Tensor
+from workbench.ops.arguments import array_axes
 
 _CLASSES = {"TensorView": TensorRef, "IterDomain": AxisRef}
-
-
-def _refs(tensors: Iterable[TensorId]) -> list[TensorRef]:
-    return [TensorRef(tensor) for tensor in tensors]
-
-
-@method("axis")
-def axis(c: Context, tv: TensorRef, number: int) -> AxisRef:
-    return AxisRef(tv.id, c[tv].loop[c[tv].loop_index(number)])
-
-
-@method("nDims")
-def loop_count(c: Context, tv: TensorRef) -> int:
-    return len(c[tv].loop)
-
-
-@method("getLoopDomain", "getLeafDomain")
-def loop_domain(c: Context, tv: TensorRef) -> list[AxisRef]:
-    return [AxisRef(tv.id, id_) for id_ in c[tv].loop]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,61 +30,121 @@ class TensorDomain(OfFusion):
     of: TensorRef
 
 
-@method("domain")
-def domain(c: Context, tv: TensorRef) -> TensorDomain:
-    return TensorDomain(tv)
+def tensor_refs(tensors: Iterable[TensorId]) -> list[TensorRef]:
+    return [TensorRef(tensor) for tensor in tensors]
 
 
-@method("domain", "loop", "leaf")
-def loop_of_domain(c: Context, domain: TensorDomain) -> list[AxisRef]:
-    return loop_domain(c, domain.of)
+def axis_refs(tensor: Tensor, axes: Iterable[AxisId]) -> list[AxisRef]:
+    return [AxisRef(tensor.id, axis) for axis in axes]
 
 
-@method("getLogicalDomain", "getMaybeRFactorDomain", "getRFactorDomain")
-def logical_domain(c: Context, tv: TensorRef) -> list[AxisRef]:
-    return [AxisRef(tv.id, id_) for id_ in c[tv].logical]
+def _all_tensors(c: Context, *, only_live: bool = True) -> list[TensorRef]:
+    c.spend(len(c.state.tensors))
+    return tensor_refs((tensor.id for tensor in c.state.live) if only_live else c.state.ids_from(0))
 
 
-@method("getRootDomain", "getMaybeRootDomain")
-def root_domain(c: Context, tv: TensorRef) -> list[AxisRef]:
-    return [AxisRef(tv.id, id_) for id_ in c[tv].root]
+METHODS.table(
+    Tensor,
+    {
+        "nDims": lambda c, t: len(t.loop),
+        "domain": lambda c, t: TensorDomain(TensorRef(t.id)),
+        "getLoopDomain getLeafDomain": lambda c, t: axis_refs(t, t.loop),
+        "getLogicalDomain getMaybeRFactorDomain getRFactorDomain": lambda c, t: axis_refs(t, t.logical),
+        "getRootDomain getMaybeRootDomain": lambda c, t: axis_refs(t, t.root),
+        "getMaybeAllocationDomain": lambda c, t: axis_refs(t, t.allocation or t.logical),
+        "getComputeAtPosition getThisComputeAtAxis": lambda c, t: t.inline_position,
+        "hasComputeAt": lambda c, t: t.inline_position > 0,
+        "getMaxProducerPosition": lambda c, t: max_producer_position(c.state, t),
+        "getMemoryType": lambda c, t: Enumerator("MemoryType", c.state.memory(t).title()),
+        "hasReduction": lambda c, t: any(axis.is_reduction for axis in t.domain(t.loop)),
+        "hasBroadcast": lambda c, t: any(axis.is_broadcast for axis in t.domain(t.loop)),
+        "getValType vtype": lambda c, t: Enumerator("ValType", "TensorView"),
+    },
+)
+FUNCTIONS.table(
+    Tensor,
+    {
+        "shape": lambda c, t: list(t.shape),
+        "ir_utils::producerTvsOf": lambda c, t: tensor_refs(t.producers),
+        "ir_utils::consumerTvsOf": lambda c, t: tensor_refs(t.consumers),
+        "ir_utils::siblingTvsOf": lambda c, t: tensor_refs(t.siblings),
+    },
+)
+METHODS.table(
+    TensorDomain, {"domain loop leaf": lambda c, domain: axis_refs(c[domain.of], c[domain.of].loop)}
+)
+METHODS.table(
+    IterDomain,
+    {
+        "extent": lambda c, axis: axis.extent,
+        "getMaybeExpandedExtent": lambda c, axis: axis.size,
+        "isIteration": lambda c, axis: axis.kind is AxisKind.ITERATION,
+        "isReduction": lambda c, axis: axis.is_reduction,
+        "isBroadcast": lambda c, axis: axis.is_broadcast,
+        "getParallelType": lambda c, axis: Enumerator("ParallelType", axis.parallel.value),
+        "isParallelized": lambda c, axis: axis.parallel is not ParallelType.SERIAL,
+        "isThread": lambda c, axis: axis.parallel.is_launch,
+        "isThreadDim": lambda c, axis: axis.parallel.is_thread,
+        "isBlockDim": lambda c, axis: axis.parallel.is_block,
+    },
+)
+FUNCTIONS.table(
+    list[AxisRef],
+    {
+        "TensorDomain::noReductions": lambda c, axes: [x for x in axes if not c.domain(x).is_reduction],
+        "TensorDomain::noBroadcasts": lambda c, axes: [x for x in axes if not c.domain(x).is_broadcast],
+    },
+)
+FUNCTIONS.table(ParallelType, {"isParallelTypeVectorize": lambda c, type_: type_ is ParallelType.VECTORIZE})
+METHODS.table(
+    Expr,
+    {
+        "isConstScalar isConstInt": lambda c, scalar: not find(Symbol, scalar),
+        "isOneInt": lambda c, scalar: scalar == ONE and id(scalar) not in c.folded,
+        "isZeroInt": lambda c, scalar: scalar == ZERO and id(scalar) not in c.folded,
+        "getValType vtype": lambda c, scalar: Enumerator("ValType", "Others"),
+    },
+)
+METHODS.table(
+    TheFusion,
+    {
+        "inputs": lambda c, _: [x if isinstance(x, Symbol) else TensorRef(x) for x in c.inputs.added],
+        "outputs": lambda c, _: tensor_refs(c.state.outputs),
+        "allTvs usedMathVals": lambda c, _: _all_tensors(c),
+        # Only the tensors: texts go through the values in search of those.
+        "vals deterministic_vals": lambda c, _: _all_tensors(c, only_live=False),
+    },
+)
+FUNCTIONS.table(
+    TheFusion,
+    {
+        "ir_utils::allTvs scheduler_utils::allTvs": lambda c, _: _all_tensors(c),
+        "scheduler_utils::getReductionTvs": lambda c, _: tensor_refs(
+            t.id for t in c.state.live if t.op and t.op.reducer and t.id == t.op.outputs[0]
+        ),
+    },
+)
 
 
-@method("getMaybeAllocationDomain")
-def allocation_domain(c: Context, tv: TensorRef) -> list[AxisRef]:
-    return [AxisRef(tv.id, id_) for id_ in c[tv].allocation or c[tv].logical]
+@function("ir_utils::allTvsExcept")
+def all_except(c: Context, fusion: TheFusion, left_out: list[TensorRef]) -> list[TensorRef]:
+    unwanted = set(left_out)
+    return [tensor for tensor in _all_tensors(c) if tensor not in unwanted]
 
 
-@function("TensorDomain::noReductions", "TensorDomain::noBroadcasts")
-def without(c: Context, axes: list[AxisRef], *, name: str) -> list[AxisRef]:
-    kind = AxisKind.REDUCTION if name.endswith("Reductions") else AxisKind.BROADCAST
-    return [axis for axis in axes if c.domain(axis).kind is not kind]
+@method("axis")
+def axis(c: Context, tensor: Tensor, number: int) -> AxisRef:
+    return AxisRef(tensor.id, tensor.loop[tensor.loop_index(number)])
 
 
-@method("getComputeAtPosition", "getThisComputeAtAxis")
-def inline_position(c: Context, tv: TensorRef) -> int:
-    return c[tv].inline_position
-
-
-@method("hasComputeAt")
-def is_inlined(c: Context, tv: TensorRef) -> bool:
-    return c[tv].inline_position > 0
-
-
-@method("getMaxProducerPosition")
-def max_producer_position(c: Context, tv: TensorRef) -> int:
-    return best_effort_replay.max_producer_position(c.state, c[tv])
-
-
-@method("getMemoryType")
-def memory(c: Context, tv: TensorRef) -> Enumerator:
-    return Enumerator("MemoryType", c.state.memory(c[tv]).title())
+@function("size")
+def size(c: Context, tensor: Tensor, axis: int) -> Expr:
+    return tensor.shape[array_axes(tensor, [axis], "take the size of")[0]]
 
 
 @method("dtype", "getDataType")
-def dtype(c: Context, value: TensorRef | FreeScalar | Expr) -> Enumerator:
-    held = c[value].dtype if isinstance(value, TensorRef) else value.dtype
-    return Enumerator("DataType", next(name for name, known in DATA_TYPES.items() if known is held))
+def dtype(c: Context, value: Tensor | FreeScalar | Expr) -> Enumerator:
+    return data_type(value.dtype)
 
 
 @method("isFusionInput")
@@ -120,73 +162,10 @@ def has(c: Context, fusion: TheFusion, value: TensorRef | Expr, *, name: str) ->
     return is_input(c, value) if name == "hasInput" else is_output(c, value)
 
 
-@method("hasReduction", "hasBroadcast")
-def has_kind(c: Context, tv: TensorRef, *, name: str) -> bool:
-    return any(axis.kind == name[3:].lower() for axis in c[tv].domain(c[tv].loop))
-
-
-@method("isReduction", "isBroadcast", "isIteration")
-def is_kind(c: Context, axis: AxisRef, *, name: str) -> bool:
-    return c.domain(axis).kind == name[2:].lower()
-
-
-@method("getParallelType")
-def parallel_type(c: Context, axis: AxisRef) -> Enumerator:
-    return Enumerator("ParallelType", c.domain(axis).parallel.value)
-
-
-@method("isParallelized", "isThread", "isThreadDim", "isBlockDim")
-def is_parallel(c: Context, axis: AxisRef, *, name: str) -> bool:
-    parallel = c.domain(axis).parallel
-    kinds = {
-        "isThread": parallel.is_launch,
-        "isThreadDim": parallel.is_thread,
-        "isBlockDim": parallel.is_block,
-    }
-    return kinds.get(name, parallel is not ParallelType.SERIAL)
-
-
-@function("isParallelTypeVectorize")
-def is_vectorize(c: Context, parallel: ParallelType) -> bool:
-    return parallel is ParallelType.VECTORIZE
-
-
-@method("extent", "getMaybeExpandedExtent")
-def extent(c: Context, axis: AxisRef, *, name: str) -> Expr:
-    return c.domain(axis).extent if name == "extent" else c.domain(axis).size
-
-
-@function("shape")
-def shape(c: Context, tv: TensorRef) -> list[Expr]:
-    return list(c[tv].shape)
-
-
-@function("size")
-def size(c: Context, tv: TensorRef, axis: int) -> Expr:
-    if not -len(c[tv].shape) <= axis < len(c[tv].shape):
-        raise Mismatch
-    return c[tv].shape[axis]
-
-
 @method("evaluate", "evaluateInt", "value")
 def constant_value(c: Context, scalar: Expr) -> Any:
     value = scalar.value if isinstance(scalar, Const) else evaluate(scalar, {})
     return Unknown("it is symbolic") if value is None else value
-
-
-@method("isConstScalar", "isConstInt")
-def is_constant(c: Context, scalar: Expr) -> bool:
-    return not find(Symbol, scalar)
-
-
-@method("isOneInt", "isZeroInt")
-def is_unit(c: Context, scalar: Expr, *, name: str) -> bool:
-    return scalar == Const(int(name == "isOneInt")) and id(scalar) not in c.folded
-
-
-@method("getValType", "vtype")
-def value_type(c: Context, value: TensorRef | Expr) -> Enumerator:
-    return Enumerator("ValType", "TensorView" if isinstance(value, TensorRef) else "Others")
 
 
 @method("isA")
@@ -204,53 +183,3 @@ def dynamic_cast(c: Context, value: TensorRef | AxisRef | Expr, *, template: str
 @function("ir_utils::filterByType")
 def filter_by_type(c: Context, values: list[TensorRef | AxisRef | Expr], *, template: str) -> list[Any]:
     return [value for value in values if is_a(c, value, template=template)]
-
-
-@method("inputs")
-def inputs(c: Context, fusion: TheFusion) -> list[Any]:
-    return [given if isinstance(given, Symbol) else TensorRef(given) for given in c.inputs.added]
-
-
-@method("outputs")
-def outputs(c: Context, fusion: TheFusion) -> list[TensorRef]:
-    return _refs(c.state.outputs)
-
-
-@method("allTvs", "usedMathVals")
-@function("ir_utils::allTvs", "scheduler_utils::allTvs")
-def all_tensors(c: Context, fusion: TheFusion) -> list[TensorRef]:
-    c.spend(len(c.state.tensors))
-    return _refs(tensor.id for tensor in c.state.live)
-
-
-@method("vals", "deterministic_vals")
-def all_values(c: Context, fusion: TheFusion) -> list[TensorRef]:
-    """Only the tensors: texts go through the values in search of those."""
-    c.spend(len(c.state.tensors))
-    return _refs(c.state.ids_from(0))
-
-
-@function("ir_utils::allTvsExcept")
-def all_except(c: Context, fusion: TheFusion, left_out: list[TensorRef]) -> list[TensorRef]:
-    unwanted = set(left_out)
-    return [tensor for tensor in all_tensors(c, fusion) if tensor not in unwanted]
-
-
-@function("ir_utils::producerTvsOf")
-def producers(c: Context, tv: TensorRef) -> list[TensorRef]:
-    return _refs(c[tv].producers)
-
-
-@function("ir_utils::consumerTvsOf")
-def consumers(c: Context, tv: TensorRef) -> list[TensorRef]:
-    return _refs(c[tv].consumers)
-
-
-@function("ir_utils::siblingTvsOf")
-def siblings(c: Context, tv: TensorRef) -> list[TensorRef]:
-    return _refs(c[tv].siblings)
-
-
-@function("scheduler_utils::getReductionTvs")
-def reductions(c: Context, fusion: TheFusion) -> list[TensorRef]:
-    return _refs(t.id for t in c.state.live if t.op and t.op.reducer and t.id == t.op.outputs[0])

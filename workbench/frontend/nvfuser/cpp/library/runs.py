@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from workbench.frontend.interp.cpp.values import Record
 from workbench.frontend.interp.values import Unknown, check_length, out_of_scope
 from workbench.frontend.nvfuser.context import Context
-from workbench.frontend.nvfuser.cpp.overloads import function, method
+from workbench.frontend.nvfuser.cpp.overloads import METHODS, function, method
 from workbench.frontend.nvfuser.cpp.values import Array, TheFusion
 
+_COMPILED = Unknown("it is part of nvFuser's own kernel")  # a copy: nothing done to it reaches the fusion
 
-@dataclass(frozen=True, slots=True)
+
 class Executor:
-    pass
+    """It keeps nothing: the fusion that it compiles is the one being read."""
 
 
 @function("KernelExecutor", "FusionExecutor", "FusionExecutorCache")
@@ -46,15 +46,13 @@ def run(c: Context, executor: Executor, arguments: Any = None, *options: Any) ->
     return Array()
 
 
-@method("fusion")
-def compiled_fusion(c: Context, executor: Executor) -> TheFusion:
-    return TheFusion()
-
-
-@method("kernel", "compiledKernel", "getMostRecentKernelRuntime", "lastLaunchParams")
-def compiled(c: Context, executor: Executor) -> Unknown:
-    """A copy: nothing done to it reaches the fusion."""
-    return Unknown("it is part of nvFuser's own kernel")
+METHODS.table(
+    Executor,
+    {
+        "fusion": lambda c, _: TheFusion(),
+        "kernel compiledKernel getMostRecentKernelRuntime lastLaunchParams": lambda c, _: _COMPILED,
+    },
+)
 
 
 @method("push")
@@ -73,7 +71,7 @@ def validate(c: Context, *arguments: Any) -> None:
 def lowered(c: Context, fusion: TheFusion, *options: Any) -> Unknown:
     c.is_compiled = True
     c.passed_over = "It lowers a copy of the fusion; kernel() does that here."
-    return compiled(c, Executor())
+    return _COMPILED
 
 
 @function("scheduleAndRun", "SchedulerEntry::scheduleWith")

@@ -13,7 +13,7 @@ from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.library.making import set_contiguity
-from workbench.frontend.nvfuser.cpp.overloads import function, method
+from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, function, method
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
@@ -30,11 +30,15 @@ from workbench.schedule.primitives.loops import (
 )
 from workbench.schedule.rewrites.rfactor import RFactor
 
+Tensors = list[TensorRef] | None
+Axes = list[AxisRef] | None
+ParallelTypes = list[ParallelType] | None
+
 _MODES = {"Standard": "standard", "BestEffort": "best_effort", "MostInlined": "most_inlined"}
 
 
-def _ids(handles: Sequence[TensorRef | AxisRef]) -> tuple[Any, ...]:
-    return tuple(handle.id for handle in handles)
+def _ids(handles: Sequence[TensorRef | AxisRef] | None) -> tuple[Any, ...]:
+    return tuple(handle.id for handle in handles or ())
 
 
 @method("split", "inner_split", "outer_split")
@@ -132,43 +136,29 @@ def inline_at(c: Context, tv: TensorRef, position: int, best_effort: bool = Fals
 
 
 @function("inlineMost")
-def inline_most(c: Context, uninlinable: list[AxisRef] | None = None) -> None:
+def inline_most(c: Context, uninlinable: Axes = None) -> None:
     if uninlinable == []:
-        raise not_understood(
-            "An empty list means everything to inlineMost or nothing, by its type. Leave it out."
-        )
-    c.take(InlineMost(c.recording.inlining, uninlinable=_ids(uninlinable or [])))
+        message = "An empty list means everything to inlineMost or nothing, by its type. Leave it out."
+        raise not_understood(message)
+    c.take(InlineMost(c.recording.inlining, uninlinable=_ids(uninlinable)))
 
 
 @function("inlineMost")
-def inline_selected_most(
-    c: Context, selected: list[TensorRef], uninlinable: list[AxisRef] | None = None
-) -> None:
-    c.take(InlineMost(c.recording.inlining, _ids(selected), uninlinable=_ids(uninlinable or [])))
+def inline_selected_most(c: Context, selected: list[TensorRef], uninlinable: Axes = None) -> None:
+    c.take(InlineMost(c.recording.inlining, _ids(selected), uninlinable=_ids(uninlinable)))
 
 
 @function("inlineAllAt")
-def inline_all_at(
-    c: Context,
-    tv: TensorRef,
-    position: int,
-    best_effort: bool = False,
-    uninlinable: list[AxisRef] | None = None,
-) -> None:
-    inline_selected_at(c, None, tv, position, best_effort, uninlinable)
+def inline_all_at(c: Context, *arguments: Any) -> None:
+    FUNCTIONS.call(c, "inlineSelectedAt", [None, *arguments])
 
 
 @function("inlineSelectedAt")
 def inline_selected_at(
-    c: Context,
-    selected: list[TensorRef] | None,
-    tv: TensorRef,
-    position: int,
-    best_effort: bool = False,
-    uninlinable: list[AxisRef] | None = None,
+    c: Context, selected: Tensors, tv: TensorRef, at: int, best_effort: bool = False, uninlinable: Axes = None
 ) -> None:
     chosen = None if selected is None else _ids(selected)
-    c.take(InlineAllAt(tv.id, position, best_effort, chosen, c.recording.inlining, _ids(uninlinable or [])))
+    c.take(InlineAllAt(tv.id, at, best_effort, chosen, c.recording.inlining, _ids(uninlinable)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,7 +176,7 @@ class Selector(OfFusion):
 @dataclass(frozen=True, slots=True)
 class SpanningTree(OfFusion):
     reference: TensorRef
-    selector: Selector | None
+    selected: tuple[TensorId, ...] | None
 
 
 @function("TransformPropagator", "TransformPropagatorWithCheck")
@@ -200,20 +190,17 @@ def inline_propagator(c: Context, tv: TensorRef, position: int, mode: Enumerator
     return Propagator(tv, position, mode.name if mode else "Standard")
 
 
-@function("SetSelector")
-def selector(c: Context, selected: list[TensorRef]) -> Selector:
-    return Selector(_ids(selected))
+FUNCTIONS.table(list[TensorRef], {"SetSelector": lambda c, selected: Selector(_ids(selected))})
 
 
 @function("MaxLogicalDomainInfoSpanningTree", "MaxRootDomainInfoSpanningTree")
 def spanning_tree(c: Context, tv: TensorRef, selector: Selector | None = None) -> SpanningTree:
-    return SpanningTree(tv, selector)
+    return SpanningTree(tv, selector.selected if selector else None)
 
 
 @method("traverse")
 def traverse(c: Context, tree: SpanningTree, propagator: Propagator) -> None:
-    tv, position = propagator.reference, propagator.position
-    selected = tree.selector.selected if tree.selector else None
+    tv, position, selected = propagator.reference, propagator.position, tree.selected
     if tree.reference != tv:
         raise not_understood(
             "The spanning tree and the propagator start from different tensors. Give both the same."
@@ -235,11 +222,7 @@ def propagate(c: Context, tv: TensorRef, position: int = -1) -> None:
 
 @function("scheduler_utils::parallelizeAllLike", "parallelizeAllLike")
 def parallelize_like(
-    c: Context,
-    tv: TensorRef,
-    selected: list[TensorRef],
-    types: list[ParallelType] | None = None,
-    padding: bool = True,
+    c: Context, tv: TensorRef, selected: list[TensorRef], types: ParallelTypes = None, padding: bool = True
 ) -> None:
     parallelize_like_at(c, tv, -1, selected, types)
 
@@ -255,12 +238,12 @@ def parallelize_types_like(
 def parallelize_like_at(
     c: Context,
     tv: TensorRef,
-    position: int = -1,
-    selected: list[TensorRef] | None = None,
-    types: list[ParallelType] | None = None,
+    at: int = -1,
+    selected: Tensors = None,
+    types: ParallelTypes = None,
     padding: bool = True,
 ) -> None:
-    c.take(ParallelizeLike(tv.id, position, _ids(selected or []) or None, tuple(types or ()) or None))
+    c.take(ParallelizeLike(tv.id, at, _ids(selected) or None, tuple(types or ()) or None))
 
 
 @function("allParallelTypesExcept")

@@ -6,12 +6,11 @@ from typing import Any
 
 from workbench.arith.expr import ONE, Expr
 from workbench.diagnostics import Kind, plural, refusal
-from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.cpp.values import Record
 from workbench.frontend.interp.values import not_understood
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.library.ops import stored
-from workbench.frontend.nvfuser.cpp.overloads import convert, function
+from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, convert, function
 from workbench.ir.python_syntax import TensorRef
 
 
@@ -64,13 +63,9 @@ def permute(c: Context, x: TensorRef, order: list[int]) -> TensorRef:
 
 
 @function("transpose")
-def transpose(c: Context, x: TensorRef, first: int, second: int) -> TensorRef:
-    return c.define("transpose", x, first, second)
-
-
-@function("transpose")
-def transpose_matrix(c: Context, x: TensorRef) -> TensorRef:
-    return x if len(c[x].visible) < 2 else transpose(c, x, 0, 1)
+def transpose(c: Context, x: TensorRef, first: int | None = None, second: int = 1) -> TensorRef:
+    is_vector = first is None and len(c[x].visible) < 2
+    return x if is_vector else c.define("transpose", x, first or 0, second)
 
 
 @function("pad")
@@ -78,35 +73,19 @@ def pad(c: Context, x: TensorRef, widths: list[Expr], value: Expr | None = None)
     return c.define("pad", x, widths, *([] if value is None else [stored(value, c[x].dtype)]))
 
 
-@function("Slice")
-def range_(c: Context, start: Any = None, stop: Any = None, step: Any = None) -> Record:
-    return Record("Slice", {"start": start, "stop": stop, "step": step})
-
-
 @function("slice")
 def slice_by_numbers(
     c: Context, x: TensorRef, starts: list[int], stops: list[int], steps: list[int] | None = None
 ) -> TensorRef:
-    _require_unit(all(step == 1 for step in steps or ()))
-    return c.define("slice", x, starts, stops)
+    if any(step not in (None, 1, ONE) for step in steps or ()):
+        raise not_understood("A slice with a step other than 1 is not modelled. Reshape, then slice.")
+    return c.define("slice", x, [start or 0 for start in starts], stops)
 
 
 @function("slice")
 def slice_by_ranges(
     c: Context, x: TensorRef, ranges: list[Record | list[Any]], is_normal: bool = False
 ) -> TensorRef:
-    starts, stops = [], []
-    for given in ranges:
-        if isinstance(given, list) and len(given) > 3:
-            raise Mismatch
-        fields = (given if isinstance(given, Record) else range_(c, *given)).fields
-        start, stop, step = (convert(c, fields.get(key), Expr | None) for key in ("start", "stop", "step"))
-        _require_unit(step in (None, ONE))
-        starts.append(start or 0)
-        stops.append(stop)
-    return c.define("slice", x, starts, stops)
-
-
-def _require_unit(is_unit: bool) -> None:
-    if not is_unit:
-        raise not_understood("A slice with a step other than 1 is not modelled. Reshape, then slice.")
+    slices = [each if isinstance(each, Record) else FUNCTIONS.call(c, "Slice", each) for each in ranges]
+    bounds = ([each.fields.get(key) for each in slices] for key in ("start", "stop", "step"))
+    return slice_by_numbers(c, x, *(convert(c, listed, list[Expr | None]) for listed in bounds))

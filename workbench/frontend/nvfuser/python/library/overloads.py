@@ -87,6 +87,7 @@ entry = LIBRARY.entry
 def _single(c: Building, value: Any, kind: Any) -> Any:
     if c.transcript and kind is not Any:
         value = c.transcript.original(value)
+    value = c.resolved(value, kind)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise refusal(Kind.BAD_ARGUMENT, f"{value} does not fit in 64 bits. Write it as a float.")
     if kind is Size:
