@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -55,6 +55,11 @@ class Region:
     @cached_property
     def lines(self) -> list[str]:
         return self.text.split("\n")
+
+    def without(self, gone: set[int]) -> Region:
+        """The region with an empty line in the place of each line that has one of these numbers."""
+        kept = ("" if line in gone else text for line, text in enumerate(self.lines, self.line))
+        return replace(self, text="\n".join(kept)) if gone else self
 
 
 def regions(text: str) -> list[Region]:

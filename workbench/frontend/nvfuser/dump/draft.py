@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Number
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
-from workbench.frontend.nvfuser.dump.printed import Domains
+from workbench.frontend.nvfuser.dump.printed import Domains, Dump
 from workbench.frontend.recording import Recording
 from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.ir.step import Step, take_step
 from workbench.ir_text.spellings import DTYPES
 from workbench.schedule.builder import ScheduleBuilder
-from workbench.schedule.primitives.define import SetSizes
+from workbench.schedule.primitives.define import Rename, SetSizes
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,15 @@ class Draft(ScheduleBuilder):
         if sizes:
             self.take(SetSizes(tuple(sizes.items())))
 
+    def free_names(self, names: Iterable[str]) -> None:
+        """Rename the tensors that have these names, or those of their uncast forms, for new ones to take."""
+        taken = set(self.state.names)
+        for name in (each for stem in names for each in (stem, *(f"{stem}_{dtype}" for dtype in DType))):
+            if name in taken and (holder := self.state.named(name)):
+                aside = self.state.free_name(f"{name}_old", 2) if f"{name}_old" in taken else f"{name}_old"
+                self.do(Rename(holder.id, aside))
+                taken ^= {name, aside}
+
     def absorb(self, later: Draft) -> None:
         """Add the steps of a draft that went on from this one, and raise its failure, if it has one."""
         self.append(*later.transitions)
@@ -73,6 +82,11 @@ class Draft(ScheduleBuilder):
         return replace(super().fork(), assumptions=list(self.assumptions))
 
 
+def note_passed_over(dump: Dump, recording: Recording) -> None:
+    for line, text in dump.passed_over.items():
+        recording.skip(text, "It is no part of this dump.", line)
+
+
 def dtype_of(spelling: str) -> DType:
     if "complex" in spelling:
         raise unmodelled("complex types")
@@ -82,14 +96,17 @@ def dtype_of(spelling: str) -> DType:
 
 
 class NeedsTransforms(Error):
-    """A refusal that the dump's transforms would cure, and whose message asks for them."""
+    """A refusal that the dump's transforms would cure. Its message ends by asking for them."""
 
-    @classmethod
-    def of(cls, kind: Kind, message: str) -> NeedsTransforms:
-        return cls(Diagnostic(kind, message))
+    def __init__(self, kind: Kind, problem: str) -> None:
+        advice = "Paste the whole dump, with its transforms (NVFUSER_DUMP=fusion_ir)."
+        super().__init__(Diagnostic(kind, f"{problem} {advice}"))
 
 
 def unmodelled(what: str, line: int | None = None) -> Error:
-    return refusal(
-        Kind.NOT_MODELLED, f"The workbench does not model {what}. Remove it to read on.", line=line
-    )
+    message = f"The workbench does not model {what}. Remove it to read on."
+    return refusal(Kind.NOT_MODELLED, message, line=line)
+
+
+def not_computed(name: str) -> Error:
+    return refusal(Kind.UNDEFINED_NAME, f"{name} is not computed before here. Paste the whole dump.")

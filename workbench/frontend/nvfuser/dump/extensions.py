@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.arith.expr import Const, Expr, rewrite
 from workbench.diagnostics import Error, Kind, one_of, refusal
-from workbench.frontend.nvfuser.dump.draft import Draft, dtype_of, unmodelled
+from workbench.frontend.nvfuser.dump.draft import Draft, dtype_of, not_computed, unmodelled
 from workbench.frontend.nvfuser.dump.printed import Domains, Statement, View
 from workbench.ids import AxisId, TensorId
 from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, Position, Reduced, Reducer, with_policy
@@ -81,7 +81,7 @@ def attach(draft: Draft, views: Sequence[View], tensors: Mapping[str, TensorId])
 
     def point(attached: tuple[str, int]) -> tuple[TensorId, int]:
         if attached[0] not in tensors:
-            raise refusal(Kind.UNDEFINED_NAME, f"{attached[0]} is not computed here. Paste the whole dump.")
+            raise not_computed(attached[0])
         return tensors[attached[0]], attached[1]
 
     for view in reversed(views):

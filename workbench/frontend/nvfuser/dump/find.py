@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice, pairwise, takewhile
 
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Diagnostic, Error, Kind
-from workbench.frontend.nvfuser.dump.draft import Surroundings
+from workbench.frontend.nvfuser.dump.draft import Surroundings, note_passed_over
 from workbench.frontend.nvfuser.dump.printed import Dump, View
 from workbench.frontend.nvfuser.dump.reader import read_dump
-from workbench.frontend.nvfuser.dump.sizes import given_launch, set_layouts, set_sizes
+from workbench.frontend.nvfuser.dump.sizes import fit_vectors, given_launch, set_layouts, set_sizes
 from workbench.frontend.nvfuser.dump.syntax.parser import parse
-from workbench.frontend.nvfuser.dump.syntax.scanner import excerpt
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
@@ -28,6 +27,7 @@ _STATEMENT = re.compile(rf"\s*(?:{_TENSOR}|[bdfi]\d+ = )")
 _AFTER_PREFIX = re.compile(rf"(.{{1,120}}?[\s:\]])\s*{_TENSOR}")
 _HAS_TENSOR = re.compile(_TENSOR)
 _IS_SOURCE = re.compile(r'\s*(?://|\*|#|")')
+JOINED = "The inputs are what no segment makes, and the outputs what none reads, each in order of number."
 _MOST_DUMPS = 100
 _LONGEST_INTERRUPTION, _LONGEST_HEADING = 5, 100  # lines
 
@@ -88,7 +88,7 @@ def _lost_heading(lines: Sequence[str], line: int) -> Diagnostic | None:
 
 
 def _read(span: tuple[list[str], int], recording: Recording) -> None:
-    _record(parse(*span), recording, dict(enumerate(span[0], span[1])))
+    _record(parse(*span), recording)
 
 
 def _read_joined(spans: Sequence[tuple[list[str], int]], recording: Recording) -> None:
@@ -103,9 +103,8 @@ def _read_joined(spans: Sequence[tuple[list[str], int]], recording: Recording) -
     whole.inputs = [*(listed.get(view.name, view) for view in sources), *scalars]
     outputs = {view.name: view for part in parts for view in part.outputs or () if view.name not in listed}
     whole.outputs = sorted(outputs.values(), key=lambda view: view.number)
-    reason = "The inputs are what no segment makes, and the outputs what none reads, each in order of number."
-    recording.assume(f"{len(parts)} segments", reason, whole.line)
-    _record(whole, recording, {})
+    recording.assume(f"{len(parts)} segments", JOINED, whole.line)
+    _record(whole, recording)
 
 
 def _starts(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
@@ -158,10 +157,8 @@ def unprefixed(lines: Sequence[str], prefix: str) -> list[str]:
     if not prefix.strip():
         return list(lines)
     parts = re.findall(r"\d+|\s+|[^\d\s]+", prefix.strip())
-    pattern = re.compile(
-        r"\s*+"
-        + "".join(r"\d++" if p[0].isdecimal() else r"\s++" if p.isspace() else re.escape(p) for p in parts)
-    )
+    patterns = (r"\d++" if x[0].isdecimal() else r"\s++" if x.isspace() else re.escape(x) for x in parts)
+    pattern = re.compile(r"\s*+" + "".join(patterns))
     return [line[found.end() :] if (found := pattern.match(line)) else line for line in lines]
 
 
@@ -171,7 +168,7 @@ def _is_whole(dump: Dump) -> bool:
     return len(dump.statements) > 1 and not dump.failure and all(view.memory == "g" for view in ends)
 
 
-def _record(dump: Dump, recording: Recording, lines: Mapping[int, str]) -> None:
+def _record(dump: Dump, recording: Recording) -> None:
     """Read a dump that stands alone as a whole fusion, with its outputs, schedule and example sizes."""
     reading = read_dump(dump, Surroundings(recording.state, launch=given_launch(recording, dump)))
     definition = reading.definition
@@ -179,12 +176,12 @@ def _record(dump: Dump, recording: Recording, lines: Mapping[int, str]) -> None:
     schedule = reading.schedule(definition.state)
     try:
         set_sizes(schedule, dump, recording)
+        fit_vectors(schedule)
     except Error as error:
         schedule.fail(error.diagnostic)
     definition.record(recording)
     schedule.record(recording)
     set_layouts(dump, recording)
-    for line in dump.passed_over:
-        recording.skip(excerpt(lines.get(line, "")), "It is no part of this dump.", line)
+    note_passed_over(dump, recording)
     if failure := definition.failure or schedule.failure:
         recording.stop(failure)

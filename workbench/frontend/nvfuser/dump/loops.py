@@ -135,14 +135,8 @@ def _reference(state: State, pending: Sequence[Target]) -> Target | None:
         tensor = state[target.id]
         real = sum(not axis.is_broadcast for axis in tensor.domain(tensor.root))
         is_reduction = tensor.visible != tensor.logical
-        return (
-            not target.hides_broadcasts,
-            not tensor.is_input,
-            forms[target.form],
-            real,
-            is_reduction,
-            tensor.id,
-        )
+        is_fit = not target.hides_broadcasts, not tensor.is_input
+        return *is_fit, forms[target.form], real, is_reduction, tensor.id
 
     forms = Counter(target.form for target in pending)
     used = {tensor.id for tensor in in_use(state)}

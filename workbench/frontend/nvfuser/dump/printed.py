@@ -125,7 +125,7 @@ class Dump:
     arguments: list[ArrayLayout] = field(default_factory=list)  # if a log lists them; strides may be empty
     scalars: dict[str, Expr] = field(default_factory=dict)  # those that its statements define
     sizes: dict[str, Number] = field(default_factory=dict)  # the example values that `Fusion.ir` lists
-    passed_over: list[int] = field(default_factory=list)  # lines
+    passed_over: dict[int, str] = field(default_factory=dict)  # the lines that are no part of it
     failure: Diagnostic | None = None
     is_segment: bool = False
 
@@ -134,17 +134,20 @@ class Dump:
         """The statement that computes each tensor, once all have been parsed."""
         return {view.name: statement for statement in self.statements for view in statement.outputs}
 
+    @property
+    def input_views(self) -> list[View]:
+        return [item for item in self.inputs or () if isinstance(item, View)]
+
     def views(self) -> Iterator[View]:
-        yield from (item for item in self.inputs or () if isinstance(item, View))
+        yield from self.input_views
         for statement in self.statements:
             yield from (*statement.operands, *statement.outputs)
 
     def sources(self) -> list[View]:
         """The tensors that are listed as inputs, or read and never computed."""
-        made = {view.name for statement in self.statements for view in statement.outputs}
-        found = {item.name: item for item in self.inputs or () if isinstance(item, View)}
+        found = {view.name: view for view in self.input_views}
         for view in self.views():
-            if view.name not in made:
+            if view.name not in self.makers:
                 found.setdefault(view.name, view)
         return list(found.values())
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import zip_longest
 
 from workbench.arith.expr import Call, Expr, Symbol, find
 from workbench.diagnostics import Diagnostic, Error, Kind
@@ -12,12 +14,15 @@ from workbench.frontend.nvfuser.dump.draft import Draft, NeedsTransforms, Surrou
 from workbench.frontend.nvfuser.dump.inference.domains import Inference
 from workbench.frontend.nvfuser.dump.inference.shapes import HiddenBroadcasts
 from workbench.frontend.nvfuser.dump.inference.unscheduled import plain_domains
-from workbench.frontend.nvfuser.dump.numbers import keep_numbers
-from workbench.frontend.nvfuser.dump.printed import Dump, View
+from workbench.frontend.nvfuser.dump.loops import without_reductions
+from workbench.frontend.nvfuser.dump.printed import Domains, Dump, View, ids
 from workbench.frontend.nvfuser.dump.schedule import Scheduler
 from workbench.ids import TensorId
+from workbench.ir.numbering import PrintedTensor
 from workbench.ir.state import State
+from workbench.ir_text import spellings
 from workbench.schedule.primitives.define import AddOutput
+from workbench.schedule.primitives.numbering import KeepNumbers
 
 _MOST_HIDING = 8  # inputs whose broadcasts no loop shows
 _ADVICE = "Loops alone may not fix the sizes: paste the dump with its transforms (NVFUSER_DUMP=fusion_ir)."
@@ -64,7 +69,7 @@ class Reading:
     def schedule(self, state: State) -> Draft:
         """The steps that schedule the tensors, from a later state in which the outputs need them."""
         draft, is_whole = self._schedule(state)
-        numbers = keep_numbers(self.definer.dump, self.definer.domains, self.definer.around)
+        numbers = _keep_numbers(self.definer.dump, self.definer.domains, self.definer.around)
         own = ((each, draft.state.named(each.name)) for each in numbers.tensors if not each.read_by)
         # Loops that were made in another way than the printed one get their numbers by their places.
         if is_whole and any(tensor and not each.is_current(tensor) for each, tensor in own):
@@ -143,7 +148,7 @@ def _read(dump: Dump, around: Surroundings, way: _Way) -> Reading:
         domains = inference.domains
         if failure:
             dump = replace(dump, statements=dump.statements[:count], failure=failure.diagnostic)
-    draft.take(keep_numbers(dump, domains, around))
+    draft.take(_keep_numbers(dump, domains, around))
     definer = Definer(dump, domains, draft, around)
     reading = Reading(draft, definer, tensors=definer.tensors)
     if inference:
@@ -173,3 +178,48 @@ def _inferred(
         except HiddenBroadcasts as found:
             hidden[found.name] = found.flags
     return _inferred(dump, around, True)
+
+
+def _keep_numbers(dump: Dump, domains: Mapping[str, Domains], around: Surroundings) -> KeepNumbers:
+    """The step by which tensors and axes keep their printed numbers. `domains` may be listed or inferred."""
+    kept: list[PrintedTensor] = []
+    # A tensor has one loop domain, so what each kernel prints on its inputs is kept for that kernel.
+    reader = around.rename(dump.statements[-1].outputs[0].name) if dump.statements else None
+    for view in (view for view in dump.sources() if view.name in domains):
+        given = around.state[around.inputs[view.name]] if view.name in around.inputs else None
+        name = given.name if given else around.rename(view.name)
+        printed, earlier = _printed(name, view, without_reductions(domains[view.name])), around.state.printed
+        is_taken = (name, None) in earlier and earlier[name, None].transforms
+        if given is None or (given.is_input and not is_taken):
+            kept.append(printed)
+        if reader and not around.is_unscheduled:
+            kept.append(replace(printed, read_by=reader))
+    for statement, after in zip_longest(dump.statements, dump.statements[1:]):
+        name, options = statement.call.name, statement.call.options
+        words = {key: value for key, value in options.items() if isinstance(value, str)}
+        call = name if spellings.is_copy(name) and name[0].isupper() else words.get("op")
+        is_unread = name in spellings.GRID_DEPENDENCIES
+        precedes = around.rename(after.outputs[0].name) if after and is_unread else None
+        for view in (view for view in statement.outputs if view.name in domains):
+            printed = _printed(around.rename(view.name), view, domains[view.name])
+            kept.append(replace(printed, call=call, cache_op=words.get("cache_op"), precedes=precedes))
+    return KeepNumbers(tuple(kept), around.highest)
+
+
+def _printed(name: str, view: View, domains: Domains) -> PrintedTensor:
+    axes = {axis.id: axis for axis in (*domains.axes.values(), *domains.root, *domains.loop)}
+    marks = {id_: ["rf"] * axis.is_rfactor for id_, axis in axes.items() if id_ >= 0}
+    for id_, own in view.marks.items():
+        marks.setdefault(id_, []).extend(mark for mark in ("n", "_p", "_c") if mark in own)
+    return PrintedTensor(
+        name,
+        view.number,
+        tuple(ids(domains.root)),
+        tuple(ids(domains.loop)),
+        domains.transforms,
+        tuple((id_, " ".join(own)) for id_, own in marks.items() if own),
+        inline_position=view.inline_position,
+        producer_position=view.producer_position,
+        lists_allocation=domains.allocation is not None,
+        is_index=view.dtype == spellings.INDEX_TYPE,
+    )

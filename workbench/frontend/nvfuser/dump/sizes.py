@@ -9,19 +9,19 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain, count
 
-from workbench.analysis.sizes import are_usable, example_sizes, propagate_sizes, size_symbols
+from workbench.analysis.sizes import example_sizes, fitted_sizes, propagate_sizes, size_symbols
 from workbench.arith.evaluate import evaluate, fold, is_extent
 from workbench.arith.expr import Call, Expr, Number, Symbol, as_int, call, cast, const, find
 from workbench.backends.runtime.fitting import scalar_value
 from workbench.frontend.nvfuser.dump.draft import Draft
 from workbench.frontend.nvfuser.dump.printed import Dump
 from workbench.frontend.recording import Recording
-from workbench.ir.domain import AxisKind, IterDomain, ParallelType
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.state import State
-from workbench.ir.tensor import Memory
 from workbench.schedule.primitives.define import SetSizes
 
 _LAUNCH = {"blockDim_x": 32, "blockDim_y": 4, "blockDim_z": 2, "gridDim_x": 4, "gridDim_y": 3, "gridDim_z": 2}
+_MOST_ELEMENTS = 1 << 20  # of an example array, where smaller sizes would do
 
 
 class Aliases:
@@ -140,7 +140,6 @@ def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
             sizes[name] = guesses[name]
             draft.assume(name, f"The dump gives it no value, so it is {guesses[name]}. Set it with {name}=….")
     draft.set_sizes(sizes)
-    fit_vectors(draft)
 
 
 def set_layouts(dump: Dump, recording: Recording) -> None:
@@ -157,26 +156,34 @@ def set_layouts(dump: Dump, recording: Recording) -> None:
 
 
 def fit_vectors(draft: Draft) -> None:
-    """nvFuser vectorized for sizes that allow it, which the usual examples would not.
+    """nvFuser vectorized for sizes that allow it, which the usual examples would not."""
+    vectors = (axis for axis in draft.state.axes.values() if axis.parallel is ParallelType.VECTORIZE)
+    width = math.lcm(*(evaluate(axis.extent, {}) or 1 for axis in vectors))
+    if width > 1 and (chosen := fitting_sizes(draft.state, width)):
+        assume_sizes(draft, chosen, "dump")
 
-    The innermost sizes of the inputs and outputs are multiplied, each as far as the ops still fit together.
+
+def assume_sizes(draft: Draft, sizes: Mapping[str, Number], text: str) -> None:
+    reason = f"The {text} gives them no values, so the examples have some that suit its ops and its vectors."
+    draft.assume(", ".join(sizes), f"{reason} Set them with {next(iter(sizes))}=….")
+    draft.set_sizes(sizes)
+
+
+def fitting_sizes(state: State, width: int, is_least: bool = False) -> dict[str, Number]:
+    """Values for the open sizes. Each is a multiple of `width`, if the ops then still fit together.
+
+    >>> f = wb.Fusion()
+    >>> _ = f.output(wb.pad(f.input("x", ("N", "M")), [0, 3]) + f.input("y", ("K", 40)))
+    >>> sorted(fitting_sizes(f._state, 4).items())
+    [('K', 16), ('M', 37), ('N', 16)]
     """
-    state = draft.state
-    vectors = (axis for axis in state.axes.values() if axis.parallel is ParallelType.VECTORIZE)
-    if (width := math.lcm(*(evaluate(axis.extent, {}) or 1 for axis in vectors))) == 1:
-        return
-    stored = (tensor for tensor in state.live if state.memory(tensor) is Memory.GLOBAL)
-    rows = [[x.extent for x in t.domain(t.in_memory) if x.kind is AxisKind.ITERATION] for t in stored]
-    fixed, sizes = propagate_sizes(state, state.sizes), dict(example_sizes(state))
-    chosen: dict[str, Number] = {}
-    for symbol in find(Symbol, *(row[-1] for row in rows if row)):
-        if symbol.name not in fixed and symbol.name not in chosen and sizes[symbol.name] % width:
-            wider = propagate_sizes(state, {**fixed, **chosen, symbol.name: sizes[symbol.name] * width})
-            if are_usable(state, sizes | wider):
-                chosen = {name: size for name, size in wider.items() if name not in fixed}
-    if chosen:
-        reason = (
-            f"The dump gives them no values, so the examples are multiples of its vectors' {width} elements."
-        )
-        draft.assume(", ".join(chosen), reason)
-        draft.set_sizes(chosen)
+    fixed, examples = propagate_sizes(state, state.sizes), example_sizes(state)
+    names = [name for name in size_symbols(state) if name not in fixed]
+    start = fixed | {name: math.ceil(examples[name] / width) * width for name in names}
+    shapes = (tensor.shape for tensor in state.input_tensors)
+    counts = (math.prod(evaluate(size, start) or 1 for size in shape) for shape in shapes)
+    if is_least or max(counts, default=0) > _MOST_ELEMENTS:
+        start |= dict.fromkeys(names, max(width, 2))
+    sizes = fitted_sizes(state, start, width) or examples
+    # A size that an op fixes is set too, since a pass may remove that op.
+    return {name: size for name, size in sizes.items() if name not in state.sizes}

@@ -13,7 +13,7 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PureWindowsPath
 
 from workbench.diagnostics import Kind
@@ -36,8 +36,9 @@ _ASSERT = re.compile(
     re.DOTALL,
 )
 _RAISED = re.compile(r"\W*+Exception raised from .{1,300}? at (?P<path>[^\s:]{1,300}):(?P<row>\d{1,9})")
-_FRAME = re.compile(r"\W*+(?:frame #\d|omitting python frames)")
-_AFTERWORD = re.compile(r'\s*+(?:" thrown in |Use NVFUSER_DISABLE=)')
+_TRACE = re.compile(
+    rf'{_RAISED.pattern}|\W*+(?:frame #\d|omitting python frames)|\s*+(?:" thrown in |Use NVFUSER_DISABLE=)'
+)
 _ANOTHER_TEXT = re.compile(
     r"\s*+(?:$|Inputs:|%kernel|Fusion IR|Segmented_Fusion|===|Traceback|\[ +[A-Z]+ +\]|Aborted"
     r"|import |from |def |with |class |TEST|#include|(?:auto|Fusion|TensorView\*?) \w+ ?[=;])"
@@ -47,9 +48,7 @@ _NVRTC = "CUDA NVRTC compile error"
 _TRACEBACK_ROW = re.compile(r'\s*+(?:File "(.{1,300})", line \d|File (\S{1,300}):\d)')
 _CALLS_NVFUSER = re.compile(r"nvfuser|\bfd\.|execute\(")
 _PYTORCH_PATH = re.compile(r"(?:^|/)(?:aten|c10|torch/csrc(?!/jit/codegen/cuda))/")
-_PYTORCH_ERROR = re.compile(
-    r"CUDA error: |CUDA out of memory|The following operation failed in the TorchScript"
-)
+_PYTORCH_ERRORS = ("CUDA error: ", "CUDA out of memory", "The following operation failed in the TorchScript")
 # With no GPU, a kernel that compiles ends in one of the first two. The last only introduces other errors.
 _NO_FAULT = re.compile(
     r"stopped before compiling|.{0,40}libcuda\.so\.1: cannot open"
@@ -89,9 +88,7 @@ class PrintedError:
     lines: range
     failure: Failure | None
     has_trace: bool
-    is_unattributed: bool = (
-        False  # nothing says whose it is, so it is nvFuser's only if it ends nvFuser's log
-    )
+    is_unattributed: bool = False  # nothing says whose it is, so it is nvFuser's only if it ends its log
 
 
 def printed_errors(region: Region) -> Iterator[PrintedError]:
@@ -110,7 +107,8 @@ def printed_errors(region: Region) -> Iterator[PrintedError]:
             at += 1
             continue
         at = end
-        while at < len(lines) and _is_trace(lines, at):
+        # An error that wraps others has its own trace after theirs, and empty lines between.
+        while _TRACE.match(next(filter(str.strip, lines[at : at + 4]), "")):
             at += 1
         span = range(region.line + start, region.line + at)
         yield _read(span, lines[start:end], lines[end:at], lines[max(free, start - 6) : start])
@@ -124,9 +122,7 @@ def error_lines(region: Region) -> set[int]:
 
 def without_errors(region: Region) -> Region:
     """The region with empty lines for each error that has a trace, and so an end that is beyond doubt."""
-    traced = {line for error in printed_errors(region) if error.has_trace for line in error.lines}
-    lines = ("" if number in traced else line for number, line in enumerate(region.lines, region.line))
-    return replace(region, text="\n".join(lines)) if traced else region
+    return region.without({line for x in printed_errors(region) if x.has_trace for line in x.lines})
 
 
 def _starts_error(line: str) -> bool:
@@ -153,7 +149,7 @@ def _end_of_message(lines: Sequence[str], start: int) -> int:
     is_comment = _is_comment(lines[start])
     for at in range(start + 1, len(lines)):
         line = lines[at]
-        if _RAISED.match(line) or _FRAME.match(line) or _AFTERWORD.match(line):
+        if _TRACE.match(line):
             return at
         if is_comment and not _is_comment(line):
             break
@@ -168,12 +164,6 @@ def _end_of_message(lines: Sequence[str], start: int) -> int:
     else:
         at = len(lines)
     return at if unended is None else unended
-
-
-def _is_trace(lines: Sequence[str], at: int) -> bool:
-    """An error that wraps others has its own trace after theirs, and empty lines between."""
-    following = next((line for line in lines[at : at + 4] if line.strip()), "")
-    return bool(_RAISED.match(following) or _FRAME.match(following) or _AFTERWORD.match(following))
 
 
 def _read(span: range, said: Sequence[str], trace: Sequence[str], before: Sequence[str]) -> PrintedError:
@@ -214,7 +204,7 @@ def _is_nvfusers(
     """None if nothing tells. PyTorch raises errors of the same form, and nvFuser used its macros at first."""
     if any("nvfuser::" in line for line in trace) or _NVRTC in message:
         return True
-    if _PYTORCH_PATH.search(path) or _PYTORCH_ERROR.match(message) or type_ == "AssertionError":
+    if _PYTORCH_PATH.search(path) or message.startswith(_PYTORCH_ERRORS) or type_ == "AssertionError":
         return False
     if path or type_ is None:
         return True

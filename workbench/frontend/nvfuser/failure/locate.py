@@ -3,23 +3,43 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from workbench.analysis.segments import segments
 from workbench.frontend.nvfuser.failure.complaints import CRASH, first_complaint
 from workbench.frontend.nvfuser.failure.errors import printed_errors
-from workbench.frontend.nvfuser.failure.mentions import Mentions, mentions
 from workbench.frontend.text.markup import Region
+from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import ParallelType
 from workbench.ir.failure import Failure, Phase
 from workbench.ir.history import PRINTED_DIALECTS, Choice, History, Node, Source
 from workbench.ir.log import Log
-from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 
 _MOST_READ, _MOST_FAILURES = 200, 20  # each rank of a job may print the same error
-_AFTER_PASS = re.compile(r"Fusion after pass: (\w+)")
+_AFTER_PASS = re.compile(r"Fusion after pass: (\w+)")  # so the pass that failed is never named
+_TEST_RUN = re.compile(r"^\s*(\[ RUN .*)")
+_AXIS = re.compile(r"(?<![\w.])([ibrn?])((?:thread|block|device)Idx\.[xyz]|[A-Za-z]{1,9}?)(\d{1,9})\{")
+# `T3_l_float[iS4{i0}]`, whose extents may hold brackets of their own; or `T3`, `TV3` and `tensor t3`.
+_TENSOR = re.compile(
+    r"\b(?:TV?|tensor t)(\d{1,9})(?:_[glst]\w*+\[((?:[^\[\]{}]|\{[^{}]*+\})*+)\]|_[glst]|\b)"
+)
+# A set of the ID graph. An indexing error lists those that it could not reach, and then "(from:" the others.
+_GROUP = re.compile(r"idg\{((?:\d{1,9}+ ?)++)\}")
+# Some messages go on to print everything, which singles out nothing.
+_WHOLE_FUSION = re.compile(r"Compute at map \{|IdGraphs? ?\{|%kernel|^Inputs:", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Mentions:
+    """`agreeing` counts the tensors that the message prints with the loops that they have in the state."""
+
+    tensors: tuple[TensorId, ...] = ()
+    axes: tuple[AxisId, ...] = ()
+    agreeing: int = 0
+    differing: int = 0
 
 
 def note_failures(history: History, parts: Sequence[Region]) -> None:
@@ -75,6 +95,7 @@ def _reported(source: Source, parts: Sequence[Region], logs: dict[Choice, range]
             errors = [(Failure(at, line.strip()), True) for at, line in lines if CRASH.match(line, 0, 400)]
         for failure, is_unattributed in errors:
             is_logged = failure.line in own
+            is_in_pass = is_logged and failure.phase is Phase.PASS
             pick = None if is_logged else next((x.pick for x in logs if failure.line in logs[x]), None)
             if (own and pick is not None) or _is_of_another_test(failure, part, source.programs):
                 continue
@@ -83,21 +104,19 @@ def _reported(source: Source, parts: Sequence[Region], logs: dict[Choice, range]
                 is_nvfusers=source.is_nvfusers and (failure.is_nvfusers or (is_unattributed and is_logged)),
                 is_logged=is_logged,
                 pick=pick,
-                last_pass=_last_pass(failure, part) if is_logged and failure.phase is Phase.PASS else "",
+                last_pass=_last_before(failure, part, _AFTER_PASS) if is_in_pass else "",
             )
 
 
-def _last_pass(failure: Failure, part: Region) -> str:
-    """A pass prints its name when it has ended, so the one that failed is never named."""
+def _last_before(failure: Failure, part: Region, pattern: re.Pattern[str]) -> str:
+    """The first group of the last match above the failure, or an empty string."""
     earlier = reversed(part.lines[: failure.line - part.line])
-    return next((found[1] for line in earlier if (found := _AFTER_PASS.search(line))), "")
+    return next((found[1] for line in earlier if (found := pattern.search(line))), "")
 
 
 def _is_of_another_test(failure: Failure, part: Region, programs: Sequence[Choice]) -> bool:
     """GoogleTest names the test before its output, as in `[ RUN      ] Suite.Name/0`."""
-    earlier = reversed(part.lines[: failure.line - part.line])
-    run = next((line for line in earlier if line.lstrip().startswith("[ RUN ")), "")
-    name = run.rpartition(".")[2].partition("/")[0].strip()
+    name = _last_before(failure, part, _TEST_RUN).rpartition(".")[2].partition("/")[0].strip()
     named = [program for program in programs if name in re.findall(r"\w+", program.title)]
     return bool(named) and not any(program.is_picked for program in named)
 
@@ -159,13 +178,58 @@ def _named(error: Failure, node: Node, source: Source) -> Mentions:
     renamed = dict(log.segments[place].renamed) if log and place is not None else {}
 
     def printed(number: int) -> Tensor | None:
-        return state.named(renamed.get(f"T{number}", f"T{number}"))
+        """A script's variables are not nvFuser's names, but both number tensors in the order of making."""
+        if source.is_printed:
+            return state.named(renamed.get(f"T{number}", f"T{number}"))
+        return next((tensor for tensor in state if tensor.id == number), None)
 
-    if source.is_printed:
-        return mentions(error.message, printed, _kernel(node, log) if error.is_logged else ())
-    return mentions(error.message, lambda number: _made_as(state, number))
+    kernel = _kernel(node, log) if source.is_printed and error.is_logged else ()
+    return _mentions(error.message, printed, kernel)
 
 
-def _made_as(state: State, number: int) -> Tensor | None:
-    """A script's variables are not nvFuser's names, but both number tensors in the order of making."""
-    return next((tensor for tensor in state if tensor.id == number), None)
+def _mentions(message: str, find: Callable[[int], Tensor | None], kernel: Sequence[Tensor] = ()) -> Mentions:
+    """`find` gives the tensor that nvFuser would call T3, for 3.
+
+    That is a guess, and is kept only if the loops agree, unless the message is known to be about `kernel`.
+    The axes are those that the message names by themselves, or else the loops of the tensors that it prints.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 4)), name="y")).parallelize(0, "TIDx")
+    >>> _mentions("T1_g_float[ithreadIdx.x7{8}, iS8{4}] at iS8{4}", lambda n: f._state[n])
+    Mentions(tensors=(1,), axes=(3,), agreeing=1, differing=0)
+    """
+    has_numbers, message = bool(kernel), _WHOLE_FUSION.split(message, maxsplit=1)[0]
+    named: dict[TensorId, Tensor] = {}
+    loops: dict[int, AxisId] = {}
+    agreeing, differing = set[int](), set[int]()
+    for found in _TENSOR.finditer(message):
+        tensor, printed = find(int(found[1])), _AXIS.findall(found[2] or "")
+        agrees = tensor is not None and found[2] is not None and _agrees(tensor, printed, has_numbers)
+        if found[2] is not None:
+            (agreeing if agrees else differing).add(int(found[1]))
+        if tensor and (agrees or has_numbers):
+            named[tensor.id] = tensor
+        if tensor and agrees:
+            loops.update(zip((int(number) for *_, number in printed), tensor.loop, strict=True))
+    own = (axis for tensor in (*kernel, *named.values()) for axis in tensor.axes.values() if has_numbers)
+    known = {axis.number: axis.id for axis in own} | loops
+    numbers = [number for *_, number in _AXIS.findall(_TENSOR.sub("", message))]
+    numbers += " ".join(_GROUP.findall(message.partition("(from:")[0])).split() if has_numbers else []
+    alone = [known[number] for number in map(int, numbers) if number in known]
+    axes = tuple(dict.fromkeys(alone or loops.values()))
+    owners = (tensor.id for tensor in kernel if not tensor.axes.keys().isdisjoint(axes))
+    return Mentions(tuple(named or owners), axes, len(agreeing), len(differing))
+
+
+def _agrees(tensor: Tensor, printed: list[tuple[str, str, str]], has_numbers: bool) -> bool:
+    """Lowering spreads parallel types over shared loops, so a serial loop may be printed with one."""
+    own = tensor.domain(tensor.loop)
+    pairs = list(zip(own, printed, strict=False))
+    parallel = [(axis, type_) for axis, (_, type_, _) in pairs if axis.parallel is not ParallelType.SERIAL]
+    if len(own) != len(printed) or any(axis.parallel.printed != type_ for axis, type_ in parallel):
+        return False
+    if has_numbers:
+        return all(axis.number in (None, int(number)) for axis, (*_, number) in pairs)
+    if any(axis.kind[0] != kind for axis, (kind, *_) in pairs):
+        return False
+    return bool(parallel) or (bool(own) and all(axis.shown_number == int(n) for axis, (*_, n) in pairs))

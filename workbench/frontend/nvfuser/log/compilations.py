@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from workbench.frontend.nvfuser.log.prints import Print, fullest
+from workbench.frontend.nvfuser.log.prints import Print
 from workbench.frontend.nvfuser.log.sections import Part, Section, sections
 from workbench.frontend.text.markup import Region
 
@@ -26,7 +26,8 @@ class Kernel:
 
     @property
     def best(self) -> Print:
-        return fullest(self.prints)
+        """The print that shows the most of its schedule."""
+        return max(self.prints, key=lambda each: (each.section.is_closed or not each.dump.failure, each.form))
 
 
 @dataclass
@@ -60,17 +61,13 @@ class Compilation:
         return (re.findall(r"\w+", found[1]), re.findall(r"\w+", found[2])) if found else None
 
     @property
-    def has_ir(self) -> bool:
-        groups = (line for section in self.parts(Part.GROUPS) for line in section.lines)
-        return bool(self.fusions or self.kernels) or any(line.strip() == "inputs:" for line in groups)
-
-    @property
     def is_log(self) -> bool:
         """A single print is a dump, as is a lone `Launch Parameters:` or `After …:` beside one."""
         signs = (x.part not in (Part.PRINT, Part.LOWERING, Part.LAUNCH, Part.OTHER) for x in self.sections)
-        prints = [each.section.part for kernel in self.kernels for each in kernel.prints]
-        is_lowered = len(self.parts(Part.LOWERING)) > 1
-        return self.has_ir and (any(signs) or len(prints) > 1 or is_lowered)
+        groups = (line for section in self.parts(Part.GROUPS) for line in section.lines)
+        has_ir = bool(self.fusions or self.kernels) or any(line.strip() == "inputs:" for line in groups)
+        prints = sum(len(kernel.prints) for kernel in self.kernels)
+        return has_ir and (any(signs) or prints > 1 or len(self.parts(Part.LOWERING)) > 1)
 
     @property
     def signature(self) -> tuple[tuple[str, ...], ...]:
@@ -131,9 +128,8 @@ def _by_fusion(run: list[Section]) -> Iterator[Compilation]:
         last = present.kernels[-1] if present.kernels else None
         if section.part is Part.PRINT or (section.part is Part.LOWERING and _lists_ops(section, lowering)):
             new = Print(section)
-            if present.ends:
-                present.kernels.append(Kernel([new]))
-            elif last and not last.cuda and _is_near(last, new) and last.best.is_earlier_form_of(new):
+            is_open = last and not last.cuda and not present.ends and _is_near(last, new)
+            if last and is_open and last.best.is_earlier_form_of(new):
                 last.prints.append(new)
             elif _continues(present, new):
                 present.kernels.append(Kernel([new]))
@@ -178,17 +174,10 @@ def _continues(present: Compilation, new: Print) -> bool:
 
 def _is_awaited(new: Print, present: Compilation) -> bool:
     """Whether a kernel has an op of the whole fusion that no earlier kernel has, whatever its caches are."""
-
-    def ops(each: Print) -> set[tuple[str, str, tuple[str, ...]]]:
-        return {
-            (name, statement.call.name, tuple(view.name for view in statement.operands))
-            for name, statement in each.statements.items()
-        }
-
     if not present.fusions or not new.is_scheduled or not _is_near(present.kernels[-1], new):
         return False
-    awaited = ops(Print(present.fusions[-1])).difference(*(ops(kernel.best) for kernel in present.kernels))
-    return not awaited.isdisjoint(ops(new))
+    awaited = Print(present.fusions[-1]).ops.difference(*(kernel.best.ops for kernel in present.kernels))
+    return not awaited.isdisjoint(new.ops)
 
 
 def _clash(old: Print, new: Print) -> bool:

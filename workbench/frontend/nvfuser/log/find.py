@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -27,12 +26,12 @@ class Logs:
 
     def __init__(self, regions: Sequence[Region], errors: set[int]) -> None:
         self._last_error = max(errors, default=0)
-        self._all = compilations([_without(region, errors) for region in regions])
+        self._all = compilations([region.without(errors) for region in regions])
         self._logs = [compilation for compilation in self._all if compilation.is_log]
         code = (x for each in self._all for x in each.parts(Part.CUDA) if x.is_closed)
         sections = chain(code, *(log.sections for log in self._logs))
         taken = {line for section in sections for line in range(section.heading_line, section.end)}
-        self.rest = [_without(region, taken) for region in regions]
+        self.rest = [region.without(taken) for region in regions]
 
     def among(self, others: Sequence[Program]) -> list[Program]:
         """All the text's programs. A log and the script that it came from are one, as is a repeated log."""
@@ -51,9 +50,8 @@ class Logs:
 
     def require_ir(self) -> None:
         """Refuse a log whose options print no fusion."""
-        for section in (
-            x for each in self._all for x in each.parts(Part.CUDA, Part.PARAMETERS, Part.ATTEMPT)
-        ):
+        signs = (x for each in self._all for x in each.parts(Part.CUDA, Part.PARAMETERS, Part.ATTEMPT))
+        if section := next(signs, None):
             message = "This log has no IR. Add segmented_fusion,fusion_ir to NVFUSER_DUMP, and paste that."
             message += " wb.check_cuda checks a kernel alone." * (section.part is Part.CUDA)
             raise refusal(Kind.NO_PROGRAM, message, line=section.heading_line)
@@ -62,13 +60,6 @@ class Logs:
         has_failed = self._last_error > log.sections[-1].heading_line
         LogReader(log, script.state if script else None, has_failed, recording).read()
         _note_updates(log, script, recording)
-
-
-def _without(region: Region, lines: set[int]) -> Region:
-    if not lines:
-        return region
-    kept = ("" if line in lines else text for line, text in enumerate(region.lines, region.line))
-    return replace(region, text="\n".join(kept))
 
 
 def _neighbours(programs: Sequence[Program], line: int) -> list[Program]:
@@ -88,16 +79,13 @@ def _same_fusion(script: Program, log: Compilation) -> Recording | None:
         return None
     LogReader(log, None, True, theirs := Recording("classic", {}, {})).read_definition()
     a, b = ours.state, theirs.state
-    if theirs.stopped or len(a.inputs) != len(b.inputs):
-        return None
-    if not all(_are_alike(a, x, b, y) for x, y in zip(a.inputs, b.inputs, strict=True)):
-        return None
-    if ours.updated:
-        is_same = all(any(_are_alike(a, x, b, y) for y in b.outputs) for x in a.outputs)
-    else:
-        pairs = zip(a.outputs, b.outputs, strict=False)
-        is_same = len(a.outputs) == len(b.outputs) and all(_are_alike(a, x, b, y) for x, y in pairs)
-    return ours if is_same else None
+
+    def match(xs: Sequence[TensorId | Symbol], ys: Sequence[TensorId | Symbol]) -> bool:
+        return len(xs) == len(ys) and all(_are_alike(a, x, b, y) for x, y in zip(xs, ys, strict=True))
+
+    has_each = all(any(_are_alike(a, x, b, y) for y in b.outputs) for x in a.outputs)
+    has_outputs = has_each if ours.updated else match(a.outputs, b.outputs)
+    return ours if not theirs.stopped and match(a.inputs, b.inputs) and has_outputs else None
 
 
 def _are_alike(a: State, x: TensorId | Symbol, b: State, y: TensorId | Symbol) -> bool:

@@ -15,10 +15,10 @@ from workbench.arith.expr import Expr, Number, Symbol
 from workbench.diagnostics import Kind, listed, refusal
 from workbench.frontend.nvfuser.dump import Reading, Surroundings, launch_sizes, read_dump
 from workbench.frontend.nvfuser.dump.draft import Draft
+from workbench.frontend.nvfuser.dump.find import JOINED
 from workbench.frontend.nvfuser.dump.printed import Domains, Dump
 from workbench.frontend.nvfuser.log.prints import Print
 from workbench.frontend.nvfuser.log.segmenter import Segment
-from workbench.frontend.nvfuser.log.timeline import free_names
 from workbench.frontend.nvfuser.log.whole_fusion import WholeFusion
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
@@ -30,7 +30,7 @@ from workbench.schedule.primitives.segment import Cut, SetGroups
 from workbench.schedule.rewrites.supersede import Supersede
 
 _ADVICE = "Add segmented_fusion to NVFUSER_DUMP, and paste that log."
-_WHOLE = "Paste all that f.ir() printed."
+_WHOLE_LOG, _WHOLE = "Paste the whole log.", "Paste all that f.ir() printed."
 _THREADS = [parallel for parallel in ParallelType if parallel.is_thread]
 
 
@@ -80,7 +80,7 @@ class Kernels:
         assert self._whole
         for place, segment in enumerate(self.segments):
             if unknown := [x for x in (*segment.inputs, *segment.outputs) if x not in self._whole.tensors]:
-                message = f"This segment has {listed(unknown)}, unlike the fusion above. Paste the whole log."
+                message = f"This segment has {listed(unknown)}, unlike the fusion above. {_WHOLE_LOG}"
                 raise refusal(Kind.UNDEFINED_NAME, message, line=segment.line)
             if not self._shared.isdisjoint(segment.members):
                 dump = self._whole.segment(set(segment.members), set(segment.stored))
@@ -93,9 +93,7 @@ class Kernels:
         segment = self.segments[place]
         stored = self._define(draft, place, segment.stored)
         if missing := [name for name in segment.stored if name not in stored]:
-            message = (
-                f"This kernel does not store {listed(missing)}, as its segment does. Paste the whole log."
-            )
+            message = f"This kernel does not store {listed(missing)}, as its segment does. {_WHOLE_LOG}"
             raise refusal(Kind.NOT_UNDERSTOOD, message, line=self.readings[place].definition.line)
         cuts = [id_ for name, id_ in stored.items() if draft.state[self.tensors[name]].is_cut]
         self._supersede(draft, stored, f"kernel {place + 1}")
@@ -125,11 +123,7 @@ class Kernels:
             ends = (name for name in names if name not in read or draft.state[self.tensors[name]].is_input)
             outputs = [self.tensors[name] for name in sorted(ends, key=_number)]
             _sort_inputs(draft)
-            reason = (
-                "The inputs are what no segment makes, and the outputs what none reads, "
-                f"each in order of number. {_ADVICE}"
-            )
-            draft.assume(f"{len(self.segments)} segments", reason)
+            draft.assume(f"{len(self.segments)} segments", f"{JOINED} {_ADVICE}")
         for id_ in outputs:
             draft.take(AddOutput(id_))
         return [list(outputs.values()) for outputs in stored]
@@ -140,9 +134,8 @@ class Kernels:
         """As `define_all`, for the text of `Fusion.ir`, which lists the fusion's inputs and outputs."""
         for place, segment in enumerate(self.segments):
             if segment.kernel is None:
-                raise refusal(
-                    Kind.SYNTAX_ERROR, f"This segment's kernel is missing. {_WHOLE}", line=segment.line
-                )
+                message = f"This segment's kernel is missing. {_WHOLE}"
+                raise refusal(Kind.SYNTAX_ERROR, message, line=segment.line)
             known = {own: self.tensors[x] for x, own in segment.printed_as.items() if x in self.tensors}
             reading = self.readings[place] = self._read(draft, place, segment.kernel.dump, known)
             self.tensors |= {x: reading.tensors[own] for x, own in segment.printed_as.items()}
@@ -190,7 +183,7 @@ class Kernels:
         known = self.tensors if known is None else known
         draft.line, inputs = dump.line, draft.state.inputs
         given = {x.name: known[x.name] for x in dump.sources() if x.name in known}
-        free_names(draft, [self.name(place, name) for name in dump.makers])
+        draft.free_names([self.name(place, name) for name in dump.makers])
         around = replace(
             self._around,
             state=draft.state,
@@ -255,9 +248,8 @@ def _with_lists(kernel: Print, unscheduled: Print | None) -> Dump:
     views = {view.name: view for view in dump.views()}
     stored = kernel.stand_ins([view.name for view in listed_before.outputs])
     outputs = [views.get(stored.get(view.name, view.name), view) for view in listed_before.outputs]
-    return replace(
-        dump, inputs=[views.get(item.name, item) for item in listed_before.inputs], outputs=outputs
-    )
+    inputs = [views.get(item.name, item) for item in listed_before.inputs]
+    return replace(dump, inputs=inputs, outputs=outputs)
 
 
 def _names(segment: Segment) -> set[str]:
@@ -304,7 +296,6 @@ def _sort_inputs(draft: Draft) -> None:
 def _launch(segment: Segment) -> dict[str, int]:
     """The pointwise scheduler gives its block's size in words of its own."""
     text = segment.parameters.text if segment.parameters else ""
-    block = {
-        f"blockDim.{axis.lower()}": int(size) for axis, size in re.findall(r"Blck([XY]): *(\d{1,9})", text)
-    }
+    found = re.findall(r"Blck([XY]): *(\d{1,9})", text)
+    block = {f"blockDim.{axis.lower()}": int(size) for axis, size in found}
     return block | launch_sizes(text) | launch_sizes(segment.launch)

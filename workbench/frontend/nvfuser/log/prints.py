@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -31,9 +31,8 @@ class Print:
     @cached_property
     def math(self) -> list[str]:
         """The lines of its inputs, outputs and ops. The segmenter's tries leave marks of global memory."""
-        text = (
-            "\n".join(self.section.lines).partition("TransformPrinter")[0].replace("%kernel_math", "%kernel")
-        )
+        text = "\n".join(self.section.lines).replace("%kernel_math", "%kernel")
+        text = text.partition("TransformPrinter")[0]
         lines = (line.rstrip() for line in _MEMORY.sub("", text).split("\n"))
         return [line for line in lines if line and not line.lstrip().startswith("}")]
 
@@ -99,7 +98,7 @@ class Print:
 
     def is_earlier_form_of(self, later: Print) -> bool:
         """Whether both print one kernel, as `fusion_ir_presched`, `fusion_ir` and `lower_verbose` all do."""
-        is_same_form = self._form == later._form and self.math != later.math
+        is_same_form = self.form == later.form and self.math != later.math
         return (
             not is_same_form
             and (later.dump.inputs is None or self.sources.keys() <= later.sources.keys())
@@ -109,18 +108,19 @@ class Print:
         )
 
     @property
-    def _form(self) -> tuple[bool, bool, bool]:
+    def form(self) -> tuple[bool, bool, bool]:
+        """How much of a schedule it shows."""
         return self.is_scheduled, bool(self.dump.domains), self.dump.inputs is not None
+
+    @property
+    def ops(self) -> set[tuple[str, ...]]:
+        """Each computed tensor, with the names of its op and of that one's operands."""
+        return {(name, s.call.name, *(x.name for x in s.operands)) for name, s in self.statements.items()}
 
     @property
     def calls(self) -> set[str]:
         """The names of its ops, other than the copies that a scheduler may add."""
         return {statement.call.name for statement in self.dump.statements} - {"Set", "SegmenterSet"}
-
-
-def fullest(prints: Iterable[Print]) -> Print:
-    """The print of a kernel that shows the most of its schedule."""
-    return max(prints, key=lambda each: (each.section.is_closed or not each.dump.failure, each._form))
 
 
 def meanings(dump: Dump) -> dict[str, Hashable]:

@@ -5,26 +5,63 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from workbench.analysis.sizes import are_usable, example_sizes
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Error, Kind, listed, plural, refusal
-from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings
+from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings, note_passed_over
 from workbench.frontend.nvfuser.dump.printed import Dump
 from workbench.frontend.nvfuser.dump.sizes import given_launch, set_layouts
-from workbench.frontend.nvfuser.dump.syntax.scanner import excerpt
 from workbench.frontend.nvfuser.log.compilations import Compilation
 from workbench.frontend.nvfuser.log.fills import fills_in_cuda, fills_in_script
 from workbench.frontend.nvfuser.log.kernels import Kernels
 from workbench.frontend.nvfuser.log.sections import Part, Section
 from workbench.frontend.nvfuser.log.segmenter import WITHOUT_KERNEL, Segment, attempts, segments
-from workbench.frontend.nvfuser.log.sizes import arguments, choose_sizes, is_usable, scalar_arguments
-from workbench.frontend.nvfuser.log.timeline import Timeline
+from workbench.frontend.nvfuser.log.sizes import arguments, choose_sizes, scalar_arguments
 from workbench.frontend.nvfuser.log.versions import Version, Versions
 from workbench.frontend.nvfuser.log.whole_fusion import WholeFusion
 from workbench.frontend.recording import Recording
 from workbench.ir.log import Excerpt, Log, LoggedSegment, LogStage, StageKind
 from workbench.ir.state import State
+from workbench.ir.step import Transition
+from workbench.schedule.builder import InOrder
 
 _SEGMENTER = "nvFuser's segmenter chose this."
+
+
+class Timeline:
+    """A stage is opened, and then steps are tried in a draft and kept. One that gets no step is left out."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.stages: list[LogStage] = []
+        self._opened: LogStage | None = None
+        self._reason: str | None = None
+
+    def open(self, stage: LogStage, reason: str | None = None) -> None:
+        """The steps of a schedule have a `reason`, by which `auto_schedule` knows to leave them out."""
+        self._opened, self._reason, self.recording.line = stage, reason, stage.line
+
+    def draft(self, line: int) -> Draft:
+        return Draft(state=self.recording.state, line=line)
+
+    def keep(self, draft: Draft) -> None:
+        """Keep each of its steps, and then raise its failure, if it has one."""
+        if draft.transitions and self._opened:
+            self.stages.append(self._opened)
+            self._opened = None
+        draft.record(self.recording, stage=len(self.stages) - 1, reason=self._reason)
+        if draft.failure:
+            raise Error(draft.failure)
+
+    def keep_as_one(self, draft: Draft, title: str, line: int) -> None:
+        """Keep its steps as a single one, so that the fusion is never seen half rewritten."""
+        step = InOrder(tuple(taken.step for taken in draft.transitions), title)
+        whole = Transition(step, tuple(draft.primitives), self.recording.state, draft.state, line=line)
+        self.keep(replace(draft, transitions=[whole]))
+
+    def remark(self, title: str, line: int) -> None:
+        """Take a step that changes nothing, for something that the log says."""
+        self.keep_as_one(self.draft(line), title, line)
 
 
 class LogReader:
@@ -105,7 +142,8 @@ class LogReader:
         whole = WholeFusion(dump, self._around)
         draft = whole.define(self._recording.state)
         is_dynamic = any(re.search(r"[\[ ]\?S\d", line) for line in first.print.math)
-        if later and is_dynamic and (draft.failure or not is_usable(draft.state)):
+        state = draft.state
+        if later and is_dynamic and (draft.failure or not are_usable(state, example_sizes(state))):
             reason = "What its ops do depends on the sizes, so the timeline starts at the concretized fusion."
             self._recording.skip(first.section.heading, reason, first.section.heading_line)
             return self._define(later)
@@ -116,7 +154,7 @@ class LogReader:
             reason = "The log lists none, so they are its global tensors, each in order of number."
             self._recording.assume("the inputs and outputs", reason, first.section.line)
         self._keep_definition(draft, replace(dump), later[-1] if later else None)
-        self._note_passed_over(first.section, dump.passed_over)
+        note_passed_over(dump, self._recording)
         return whole, later
 
     def _keep_definition(self, draft: Draft, dump: Dump, last: Version | None = None) -> None:
@@ -137,20 +175,17 @@ class LogReader:
         line, before = version.section.heading_line, self._recording.state
         whole.rewrite(draft := self._timeline.draft(line), self._versions.dump_of(version), version.title)
         self._timeline.keep_as_one(draft, f"{version.title}: {_difference(before, draft.state)}", line)
-        self._note_passed_over(version.section, version.print.dump.passed_over)
+        note_passed_over(version.print.dump, self._recording)
 
     def _is_complete(self, section: Section) -> bool:
         """A log may end anywhere if nvFuser failed. Otherwise it was cut off, which stops the paste."""
         if section.is_closed or section is not self._compilation.sections[-1]:
             return True
+        line = section.heading_line
         if not self._has_failed:
-            message = (
-                "The log ends inside this section, so the rest of the timeline is missing. Paste all of it."
-            )
-            raise refusal(Kind.SYNTAX_ERROR, message, line=section.heading_line)
-        self._recording.skip(
-            section.heading, "nvFuser failed before it printed all of this.", section.heading_line
-        )
+            message = "The log ends inside this section, so the rest of the timeline is missing."
+            raise refusal(Kind.SYNTAX_ERROR, f"{message} Paste all of it.", line=line)
+        self._recording.skip(section.heading, "nvFuser failed before it printed all of this.", line)
         return False
 
     def _join_segments(self) -> None:
@@ -202,9 +237,8 @@ class LogReader:
         scheduler = f"{segment.scheduler} scheduler" if segment.scheduler else "scheduler"
         reason = f"nvFuser's {scheduler} chose this." if self._is_automatic else None
         timeline.open(LogStage(StageKind.SEGMENT, title, line, segment=place), reason)
-        timeline.remark(
-            f"{title}: {_summary(segment)}", segment.parameters.line if segment.parameters else line
-        )
+        parameters = segment.parameters
+        timeline.remark(f"{title}: {_summary(segment)}", parameters.line if parameters else line)
         if segment.kernel is None or (not segment.kernel.dump.statements and not segment.kernel.dump.failure):
             if not segment.kernel and segment.stored and segment.scheduler not in (*WITHOUT_KERNEL, "no_op"):
                 advice = "The log has no IR for it, so it is unscheduled. Add fusion_ir to NVFUSER_DUMP."
@@ -216,7 +250,7 @@ class LogReader:
             kernels.replace_ops(draft := timeline.draft(line), place)
             timeline.keep_as_one(draft, f"{title}: {_difference(before, draft.state, False)}", line)
         timeline.keep(kernels.readings[place].schedule(self._recording.state))
-        self._note_passed_over(segment.kernel.section, segment.kernel.dump.passed_over)
+        note_passed_over(segment.kernel.dump, self._recording)
 
     def _note_unscheduled(self) -> None:
         """A log that was cut off between two sections shows it only by the kernels that it lacks."""
@@ -224,20 +258,13 @@ class LogReader:
         if self._has_failed or (self._compilation.parts(Part.GROUPS) and self._segments):
             return
         stored = {id_ for group in state.groups for id_ in group.outputs}
-        if names := [
-            state[x].name for x in dict.fromkeys(state.outputs) if x not in stored and not state[x].is_input
-        ]:
+        left = (state[id_] for id_ in dict.fromkeys(state.outputs) if id_ not in stored)
+        if names := [tensor.name for tensor in left if not tensor.is_input]:
             reason = (
                 "No kernel in the log computes this, so it is unscheduled, and a check says nothing about "
                 "nvFuser's schedule. Paste all of a log that has segmented_fusion,fusion_ir in NVFUSER_DUMP."
             )
             self._recording.assume(listed(names), reason, self._compilation.sections[-1].heading_line)
-
-    def _note_passed_over(self, section: Section, lines: list[int]) -> None:
-        for line in (line for line in lines if 0 <= line - section.line < len(section.lines)):
-            self._recording.skip(
-                excerpt(section.lines[line - section.line]), "It is no part of this dump.", line
-            )
 
 
 def _difference(before: State, after: State, lists_changed: bool = True) -> str:
@@ -249,9 +276,8 @@ def _difference(before: State, after: State, lists_changed: bool = True) -> str:
         "changes": [name for name in new if lists_changed and old.get(name, new[name]) != new[name]],
     }
     phrases = [f"{verb} {listed(names)}" for verb, names in effects.items() if names]
-    return "; ".join(phrases) or (
-        "changes the outputs" if before.outputs != after.outputs and lists_changed else "the same ops"
-    )
+    has_other_outputs = lists_changed and before.outputs != after.outputs
+    return "; ".join(phrases) or ("changes the outputs" if has_other_outputs else "the same ops")
 
 
 def _summary(segment: Segment) -> str:

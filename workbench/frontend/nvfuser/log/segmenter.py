@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -18,6 +17,7 @@ from workbench.ir.log import Attempt, Excerpt, Verdict
 _VERDICT = re.compile(r"\s*(?:Scheduler _(\w+)_ \*+rejected\*+ because *:|\*+Accepted\*+ as: *(\w+))(.*)")
 _COMPUTED = re.compile(r"\s*(T\d+)\w*\[")
 _GROUP = re.compile(r"\s*g\{(?:\((\w+)\))?\s*")
+_GROUP_ID = re.compile(r"group id: *(\d{1,9})")
 _LONGEST_REASON = 1000  # characters
 # The word in the heading of a scheduler's parameters.
 _HEURISTICS = {"pointwise": "Pointwise", "transpose": "Transpose", "resize": "Resize", "matmul": "Matmul"}
@@ -93,34 +93,17 @@ def segments(compilation: Compilation) -> tuple[list[Segment], list[Kernel]]:
 def _listed(section: Section) -> Iterator[Segment]:
     starts = [(row, found[1]) for row, text in enumerate(section.lines) if (found := _GROUP.fullmatch(text))]
     for (start, scheduler), (end, _) in zip(starts, [*starts[1:], (len(section.lines), None)], strict=False):
-        lines, line = section.lines[start:end], section.line + start
-        listing = Print(replace(section, line=line, lines=lines))
-        segment = Segment(line, scheduler, listing=listing)
-        words = [text.strip() for text in lines]
-        if "inputs:" not in words or "outputs:" not in words or "}" not in words:
-            # It is damaged, or has lost its line breaks, so only the parser can tell what it holds.
-            segment.inputs, segment.members = list(listing.sources), list(listing.statements)
-            segment.outputs = [view.name for view in listing.dump.outputs or ()]
-        else:
-            inputs, outputs = words.index("inputs:"), words.index("outputs:")
-            ops = next((row for row in range(outputs + 1, len(words)) if _starts_op(words, row)), len(words))
-            segment.inputs, segment.outputs = _computed(lines[inputs:outputs]), _computed(lines[outputs:ops])
-            segment.members = _computed(lines[ops:])
-            segment.scalars = [
-                x.split()[0] for x in words[inputs + 1 : outputs] if x and not _COMPUTED.match(x)
-            ]
-        if found := re.search(r"group id: *(\d{1,9})", " ".join(words[:3])):
-            segment.group = int(found[1])
+        listing = Print(replace(section, line=section.line + start, lines=section.lines[start:end]))
+        dump, group = listing.dump, _GROUP_ID.search(" ".join(section.lines[start:end][:3]))
+        segment = Segment(listing.section.line, scheduler, int(group[1]) if group else None, listing=listing)
+        segment.inputs = [view.name for view in dump.input_views or dump.sources()]
+        segment.outputs, segment.members = [view.name for view in dump.outputs or ()], list(dump.makers)
+        segment.scalars = [item.name for item in dump.inputs or () if not isinstance(item, View)]
         yield segment
 
 
-def _starts_op(words: Sequence[str], row: int) -> bool:
-    following = words[row + 1] if row + 1 < len(words) else ""
-    return not words[row] or "=" in words[row] or "(Avg)" in words[row] or following.startswith("=")
-
-
 def _pair_by_place(segment: Segment, kernel: Print) -> None:
-    inputs = [item.name for item in kernel.dump.inputs or () if isinstance(item, View)]
+    inputs = [view.name for view in kernel.dump.input_views]
     outputs = [view.name for view in kernel.dump.outputs or ()]
     segment.kernel, segment.members = kernel, segment.outputs
     pairs = zip(segment.inputs, inputs, strict=False), zip(segment.outputs, outputs, strict=False)
@@ -193,7 +176,6 @@ def _runtime_order(
 
 def _assign_parameters(compilation: Compilation, found: Sequence[Segment]) -> None:
     """Heuristics run in the segments' order. Any that the segmenter's own attempts print come earlier."""
-    printed: dict[str, list[Excerpt]] = defaultdict(list)
     in_order, statistics = list[tuple[str, Excerpt]](), None
     for section in compilation.sections:
         if section.part is not Part.PARAMETERS:
@@ -203,21 +185,21 @@ def _assign_parameters(compilation: Compilation, found: Sequence[Segment]) -> No
         else:
             lines = [*(statistics.lines if statistics else ()), *section.lines]
             excerpt = Excerpt("\n".join(lines).rstrip(), (statistics or section).line)
-            heuristic, statistics = section.heading.split()[-3], None
-            printed[heuristic].append(excerpt)
-            in_order.append((heuristic, excerpt))
+            in_order.append((section.heading.split()[-3], excerpt))
+            statistics = None
     kernels = [x for x in found if x.scheduler not in WITHOUT_KERNEL and x.scheduler != "no_op"]
-    for heuristic, excerpts in printed.items():
+    for heuristic in dict(in_order):
+        excerpts = [excerpt for word, excerpt in in_order if word == heuristic]
         own = [segment for segment in kernels if _heuristic(segment.scheduler) == heuristic]
         for segment, excerpt in zip(own, excerpts[-len(own) :], strict=False):
             segment.parameters = excerpt
     if not any(segment.scheduler for segment in kernels):
         # The resize scheduler prints none, so the kernels that it may have taken are passed over.
         unknown = kernels if len(kernels) == len(in_order) else [x for x in kernels if not _resizes(x)]
-        for segment, (heuristic, excerpt) in zip(unknown, in_order, strict=False):
-            if len(unknown) == len(in_order):
-                segment.parameters = excerpt
-                segment.scheduler = heuristic.lower() if heuristic in _HEURISTICS.values() else None
+        pairs = zip(unknown, in_order, strict=True) if len(unknown) == len(in_order) else ()
+        for segment, (heuristic, excerpt) in pairs:
+            segment.parameters = excerpt
+            segment.scheduler = heuristic.lower() if heuristic in _HEURISTICS.values() else None
     launched = [segment for segment in found if segment.scheduler not in WITHOUT_KERNEL]
     launches = compilation.parts(Part.LAUNCH)
     if launched and len(launches) % len(launched) == 0:  # each call launches them all
@@ -232,5 +214,4 @@ def _heuristic(scheduler: str | None) -> str | None:
 
 
 def _resizes(segment: Segment) -> bool:
-    calls = (x.call.name for x in segment.kernel.dump.statements) if segment.kernel else ()
-    return any(name in ("pad", "slice") for name in calls)
+    return bool(segment.kernel and segment.kernel.calls & {"pad", "slice"})

@@ -7,13 +7,13 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from workbench.analysis.sizes import are_usable, example_sizes, fitted_sizes, propagate_sizes, size_symbols
+from workbench.analysis.sizes import are_usable, example_sizes, fitted_sizes, propagate_sizes
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Number, Symbol
 from workbench.frontend.nvfuser.dump import parse
 from workbench.frontend.nvfuser.dump.draft import Draft
 from workbench.frontend.nvfuser.dump.printed import Dump
-from workbench.frontend.nvfuser.dump.sizes import set_sizes
+from workbench.frontend.nvfuser.dump.sizes import assume_sizes, fitting_sizes, set_sizes
 from workbench.frontend.nvfuser.log.compilations import Compilation
 from workbench.frontend.nvfuser.log.sections import Part
 from workbench.frontend.recording import Recording
@@ -21,7 +21,6 @@ from workbench.ir.state import State
 from workbench.ir.strides import ArrayLayout
 
 _VECTOR = re.compile(r"[ib]V\d+\{(\d{1,2})\}")
-_MOST_ELEMENTS = 1 << 20  # of an example array, where smaller sizes would do
 
 
 def arguments(compilation: Compilation, script: State | None) -> list[ArrayLayout]:
@@ -62,9 +61,9 @@ def choose_sizes(
     lines = (line for kernel in compilation.kernels for line in kernel.best.math)
     width = math.lcm(*{int(found) or 1 for line in lines for found in _VECTOR.findall(line)})
     state = draft.state
-    if chosen := _fitting_sizes(state, width):
+    if chosen := fitting_sizes(state, width):
         if not can_launch({**chosen, **state.sizes}):  # a persistent kernel's block grows with its rows
-            chosen = _fitting_sizes(state, width, is_least=True)
+            chosen = fitting_sizes(state, width, is_least=True)
         final = last()
         chosen |= {name: size for name, size in final.sizes.items() if name not in state.sizes}
         for form in (replace(final, sizes={**final.sizes, **state.sizes}), state):
@@ -73,9 +72,7 @@ def choose_sizes(
             if form is not state:
                 fitted |= _replaced_sizes(state, form, start | fitted)
             chosen |= {name: size for name, size in fitted.items() if name in chosen}
-        reason = "The log gives them no values, so the examples have some that suit its ops and its vectors."
-        draft.assume(", ".join(chosen), f"{reason} Set them with {next(iter(chosen))}=….")
-        draft.set_sizes(chosen)
+        assume_sizes(draft, chosen, "log")
 
 
 def _replaced_sizes(first: State, last: State, sizes: Mapping[str, Number]) -> dict[str, Number]:
@@ -84,28 +81,3 @@ def _replaced_sizes(first: State, last: State, sizes: Mapping[str, Number]) -> d
     pairs = zip(before, after, strict=True) if len(before) == len(after) else ()
     values = ((old, evaluate(new, sizes)) for old, new in pairs)
     return {old.name: value for old, value in values if isinstance(old, Symbol) and value is not None}
-
-
-def is_usable(state: State) -> bool:
-    """Whether its ops fit together at some sizes."""
-    return are_usable(state, example_sizes(state))
-
-
-def _fitting_sizes(state: State, width: int, is_least: bool = False) -> dict[str, Number]:
-    """Values for the open sizes. Each is a multiple of `width`, if the ops then still fit together.
-
-    >>> f = wb.Fusion()
-    >>> _ = f.output(wb.pad(f.input("x", ("N", "M")), [0, 3]) + f.input("y", ("K", 40)))
-    >>> sorted(_fitting_sizes(f._state, 4).items())
-    [('K', 16), ('M', 37), ('N', 16)]
-    """
-    fixed, examples = propagate_sizes(state, state.sizes), example_sizes(state)
-    names = [name for name in size_symbols(state) if name not in fixed]
-    start = fixed | {name: math.ceil(examples[name] / width) * width for name in names}
-    shapes = (tensor.shape for tensor in state.input_tensors)
-    counts = (math.prod(evaluate(size, start) or 1 for size in shape) for shape in shapes)
-    if is_least or max(counts, default=0) > _MOST_ELEMENTS:
-        start |= dict.fromkeys(names, max(width, 2))
-    sizes = fitted_sizes(state, start, width) or examples
-    # A size that an op fixes is set too, since a pass may remove that op.
-    return {name: size for name, size in sizes.items() if name not in state.sizes}

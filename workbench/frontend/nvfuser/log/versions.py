@@ -51,21 +51,16 @@ class Versions:
 
     def __init__(self, compilation: Compilation) -> None:
         self._compilation = compilation
+        self._prints = list(_with_transforms(compilation))
         self.unchanged: list[str] = []
         self.all = list(self._distinct())
 
     def _distinct(self) -> Iterator[Version]:
         """A pass that only chose layouts prints the same ops as before, under other transforms."""
         last: Version | None = None
-        layouts, transforms = self._first_layouts(), None
-        fusions = set(map(id, self._compilation.fusions))
-        for section in self._compilation.sections:
-            transforms = section if section.part is Part.TRANSFORMS else transforms
-            if id(section) not in fusions:
-                continue
-            new = Print(section)
-            if listing := section if section.has_transforms else transforms:
-                layouts, transforms = _layouts(listing), None
+        layouts = self._first_layouts()
+        for new, transforms in self._prints:
+            section, layouts = new.section, _layouts(transforms) if transforms else layouts
             if last is None:
                 yield (last := Version(new, layouts))
             elif change := _change(last, version := Version(new, layouts)):
@@ -97,8 +92,8 @@ class Versions:
     @cached_property
     def listing(self) -> Dump | None:
         """The first print that lists the fusion's inputs and outputs."""
-        listed = (x for x in self._compilation.fusions if x.lines[0].lstrip().startswith("Inputs:"))
-        return next((Print(section).dump for section in listed), None)
+        listed = (x for x, _ in self._prints if x.section.lines[0].lstrip().startswith("Inputs:"))
+        return next((each.dump for each in listed), None)
 
     def _with_lists(self, dump: Dump) -> Dump:
         """A print that lists no inputs and outputs has those of one that does, or its global tensors."""
@@ -131,19 +126,25 @@ class Versions:
     @cached_property
     def _lenders(self) -> list[Dump]:
         """The first and the last print that have transforms."""
-        found: list[tuple[Section, Section]] = []
-        transforms = None
-        for section in self._compilation.sections:
-            if section.is_whole_fusion and section.is_closed and (section.has_transforms or transforms):
-                found.append((section, transforms or section))
-            transforms = section if section.part is Part.TRANSFORMS else None
-        ends = {id(section): (section, listing) for section, listing in (*found[:1], *found[-1:])}
-        return [self._parsed(section, listing) for section, listing in ends.values()]
+        found = [(each, listed) for each, listed in self._prints if listed and each.section.is_closed]
+        return [_parsed(*pair) for pair in dict(found[:1] + found[-1:]).items()]
 
-    def _parsed(self, section: Section, listing: Section) -> Dump:
-        if listing is not section:
-            return parse([*section.lines[:-1], "TransformPrinter :", *listing.lines[1:], "}"], section.line)
-        return next((each.print for each in self.all if each.section is section), Print(section)).dump
+
+def _with_transforms(compilation: Compilation) -> Iterator[tuple[Print, Section | None]]:
+    """Each print of the whole fusion, and the section that lists its transforms, if any does."""
+    fusions, earlier = set(map(id, compilation.fusions)), None
+    for section in compilation.sections:
+        if section.part is Part.TRANSFORMS:
+            earlier = section
+        elif id(section) in fusions:
+            yield Print(section), section if section.has_transforms else earlier
+            earlier = None
+
+
+def _parsed(fusion: Print, transforms: Section) -> Dump:
+    if (section := fusion.section) is transforms:
+        return fusion.dump
+    return parse([*section.lines[:-1], "TransformPrinter :", *transforms.lines[1:], "}"], section.line)
 
 
 def _layouts(listing: Section) -> Layouts:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from workbench.analysis.dataflow import reachable
@@ -10,9 +10,8 @@ from workbench.arith.expr import Expr, Symbol, find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.nvfuser.dump import Surroundings, read_dump
 from workbench.frontend.nvfuser.dump.draft import Draft
-from workbench.frontend.nvfuser.dump.printed import Domains, Dump, Statement, View
+from workbench.frontend.nvfuser.dump.printed import Domains, Dump, View
 from workbench.frontend.nvfuser.log.prints import meanings
-from workbench.frontend.nvfuser.log.timeline import free_names
 from workbench.ids import TensorId
 from workbench.ir.state import State
 from workbench.schedule.rewrites.supersede import Supersede
@@ -46,21 +45,23 @@ class WholeFusion:
         changed = _changed(self.dump, dump)
         kept = {view.name: self.tensors[view.name] for view in dump.views() if view.name not in changed}
         tensors, domains = dict(kept), {name: self.domains[name] for name in kept}
-        self.scalars |= self._lost_sizes(dump, renamed)
+        self.scalars |= self._lost_sizes(dump)
         if changed:
-            free_names(draft, changed)
+            draft.free_names(changed)
             part = replace(_part(dump, changed), domains={**dump.domains, **domains})
             around = replace(self.around, state=draft.state, inputs=kept, scalars=self.scalars)
             reading = read_dump(part, replace(around, is_unscheduled=True))
             draft.absorb(reading.definition)
             tensors, domains = tensors | reading.tensors, {**domains, **reading.definer.domains}
             self.scalars |= reading.scalars
-        same_names = {name: name for name in changed & self.tensors.keys()}
-        pairs = [
-            (self.tensors[old], _id(tensors, new)) for old, new in sorted((same_names | renamed).items())
-        ]
-        outputs = tuple(_id(tensors, view.name) for view in dump.outputs or ())
-        draft.take(Supersede(tuple(pair for pair in pairs if pair[0] != pair[1]), outputs, cause))
+        successors = {name: name for name in changed & self.tensors.keys()} | renamed
+        outputs = [view.name for view in dump.outputs or ()]
+        if missing := [name for name in (*successors.values(), *outputs) if name not in tensors]:
+            message = f"{missing[0]} is not computed in this print. Paste the whole log."
+            raise refusal(Kind.UNDEFINED_NAME, message)
+        pairs = ((self.tensors[old], tensors[new]) for old, new in sorted(successors.items()))
+        replaced = tuple((old, new) for old, new in pairs if old != new)
+        draft.take(Supersede(replaced, tuple(tensors[name] for name in outputs), cause))
         self.dump, self.tensors, self.domains = dump, tensors, domains
 
     def between(self, inputs: Collection[str], outputs: Collection[str]) -> list[str]:
@@ -91,22 +92,12 @@ class WholeFusion:
             raise refusal(Kind.NOT_UNDERSTOOD, message, line=dump.line)
         return {was.name: now.name for was, now in zip(old, new, strict=True) if isinstance(was, View)}
 
-    def _lost_sizes(self, dump: Dump, renamed: Mapping[str, str]) -> dict[str, Expr]:
+    def _lost_sizes(self, dump: Dump) -> dict[str, Expr]:
         """A pass gives equal sizes one name, but a scalar that it does not rewrite may still use another."""
-        new = {item.name: item for item in dump.inputs or () if isinstance(item, View)}
-        remaining = set(find(Symbol, *(axis.size for view in new.values() for axis in view.loop)))
-        lost: dict[str, Expr] = {}
-        for view in (item for item in self.dump.inputs or () if isinstance(item, View)):
-            for was, now in zip(view.loop, new[renamed[view.name]].loop, strict=False):
-                if isinstance(was.size, Symbol) and was.size not in remaining:
-                    lost[was.size.name] = now.size
-        return lost
-
-
-def _id(tensors: Mapping[str, TensorId], name: str) -> TensorId:
-    if name not in tensors:
-        raise refusal(Kind.UNDEFINED_NAME, f"{name} is not computed in this print. Paste the whole log.")
-    return tensors[name]
+        remaining = set(find(Symbol, *(axis.size for view in dump.input_views for axis in view.loop)))
+        views = zip(self.dump.input_views, dump.input_views, strict=True)
+        sizes = ((a.size, b.size) for was, now in views for a, b in zip(was.loop, now.loop, strict=False))
+        return {was.name: now for was, now in sizes if isinstance(was, Symbol) and was not in remaining}
 
 
 def _changed(old: Dump, new: Dump) -> set[str]:
@@ -124,12 +115,9 @@ def _changed(old: Dump, new: Dump) -> set[str]:
 
 def _part(dump: Dump, names: set[str]) -> Dump:
     """The dump of these tensors alone. Its outputs are those that the rest of the fusion uses."""
-
-    def is_inside(statement: Statement) -> bool:
-        return statement.outputs[0].name in names
-
-    used = [*(dump.outputs or ()), *(x for s in dump.statements if not is_inside(s) for x in s.operands)]
-    inputs = [item for item in dump.inputs or () if isinstance(item, View) and item.name in names]
+    statements = [each for each in dump.statements if each.outputs[0].name in names]
+    others = (each for each in dump.statements if each.outputs[0].name not in names)
+    used = [*(dump.outputs or ()), *(view for each in others for view in each.operands)]
+    inputs = [view for view in dump.input_views if view.name in names]
     outputs = {view.name: view for view in (*inputs, *used) if view.name in names}
-    statements = list(filter(is_inside, dump.statements))
     return replace(dump, inputs=[*inputs], outputs=list(outputs.values()), statements=statements)

@@ -194,10 +194,8 @@ class Translation:
                 return DefineTensor(name, OpKind.COMPUTE, value, (None,) * (rank + 1))
             case "repeat", [] if len(self.result.visible) == rank:
                 pairs = zip(x.domain(x.visible), self.result.visible, strict=True)
-                shape = tuple(
-                    self._ours(b.size) if a.is_broadcast > b.is_broadcast else None for a, b in pairs
-                )
-                return DefineTensor(name, OpKind.POINTWISE, aligned(x), shape)
+                shape = (self._ours(b.size) if a.is_broadcast > b.is_broadcast else None for a, b in pairs)
+                return DefineTensor(name, OpKind.POINTWISE, aligned(x), tuple(shape))
             case "cat", [*others, Const(int(along))] if all(isinstance(part, Tensor) for part in others):
                 return _sum_of_padded([x, *others], along)
             case "scan", [] if isinstance(axis, Const) and 0 <= axis.value < rank:
@@ -255,9 +253,8 @@ def _stretched(operands: Sequence[Any]) -> set[tuple[TensorId, int]]:
 def _unmapped(axes: set[tuple[TensorId, int]], expr: Expr) -> Expr:
     if not isinstance(expr, Load):
         return expr
-    return expr.with_children(
-        tuple(ZERO if (expr.tensor, k) in axes else x for k, x in enumerate(expr.indices))
-    )
+    indices = (ZERO if (expr.tensor, k) in axes else x for k, x in enumerate(expr.indices))
+    return expr.with_children(tuple(indices))
 
 
 def _sum_of_padded(parts: Sequence[Tensor], axis: int) -> Step:
@@ -302,9 +299,7 @@ def _place(axis: IterDomain, axes: Axes) -> int:
     same = [k for k, other in enumerate(axes) if other.id == axis.id]
     same = same or [k for k, other in enumerate(axes) if other.extent == axis.extent]
     if len(same) != 1:
-        raise NeedsTransforms.of(
-            Kind.NOT_UNDERSTOOD, "Cannot tell which axis is selected. Paste the dump's transforms too."
-        )
+        raise NeedsTransforms(Kind.NOT_UNDERSTOOD, "Cannot tell which axis is selected.")
     return same[0]
 
 
@@ -320,10 +315,8 @@ def _flags(statement: Statement, longer: Axes, shorter: Axes, draft: Draft) -> l
     kept = [axis.is_broadcast and not flag for axis, flag in zip(longer, flags, strict=True)]
     if any(a and b for a, b in zip(kept, flags[1:], strict=False)):
         places = [place for place, flag in enumerate(flags) if flag]
-        reason = (
-            f"The dump does not say which broadcasts its {statement.call.name} acts on, so they are {places}."
-        )
-        draft.assume(statement.outputs[0].name, reason)
+        doubt = f"The dump does not say which broadcasts its {statement.call.name} acts on"
+        draft.assume(statement.outputs[0].name, f"{doubt}, so they are {places}.")
     return flags
 
 

@@ -12,7 +12,14 @@ from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.nvfuser.dump.definition.attention import attention
 from workbench.frontend.nvfuser.dump.definition.calls import Translation, define, reducer_of
-from workbench.frontend.nvfuser.dump.draft import Draft, NeedsTransforms, Surroundings, dtype_of, unmodelled
+from workbench.frontend.nvfuser.dump.draft import (
+    Draft,
+    NeedsTransforms,
+    Surroundings,
+    dtype_of,
+    not_computed,
+    unmodelled,
+)
 from workbench.frontend.nvfuser.dump.printed import Domains, Dump, Statement, View, ids
 from workbench.frontend.nvfuser.dump.sizes import Aliases
 from workbench.frontend.nvfuser.dump.syntax.terms import size_symbol
@@ -87,9 +94,8 @@ class Definer:
         for view in (view for view in sources if view.name in given):
             draft.line, self.tensors[view.name] = view.line, given[view.name]
             self._require_shape(view)
-        values = [
-            x for s in dump.statements for x in _scalars_in((*s.call.arguments, *s.call.options.values()))
-        ]
+        calls = [statement.call for statement in dump.statements]
+        values = _scalars_in(tuple((*call.arguments, *call.options.values()) for call in calls))
         symbols = [*(item for item in listed if isinstance(item, Symbol)), *find(Symbol, *values)]
         for symbol in symbols:
             if value := self.around.scalars.get(symbol.name):
@@ -147,9 +153,8 @@ class Definer:
         listed, letters = domains.allocation or domains.logical, domains.contiguity or ""
         if len(letters) < len(listed):  # older releases print none for a broadcast or a reduction
             listed = tuple(axis for axis in listed if not axis.is_broadcast and not axis.is_reduction)
-        loose = domains.ancestors(
-            axis for axis, letter in zip(listed, letters, strict=False) if letter == "f"
-        )
+        flagged = zip(listed, letters, strict=False)
+        loose = domains.ancestors(axis for axis, letter in flagged if letter == "f")
         return [axis not in loose for axis in axes]
 
     def _input_type(self, view: View) -> DType:
@@ -289,20 +294,14 @@ class Definer:
         """A size that the dump names here for the first time is from now on known as the tensor's."""
         tensor, printed = self.draft.state[self.tensors[view.name]], self.domains[view.name].shape
         if self._is_last_stage(view):  # rFactor leaves the expansion of a broadcast off its last stage
-            printed = tuple(
-                tensor.shape[at] if at in tensor.expanded and size == ONE else size
-                for at, size in enumerate(printed)
-            )
+            expanded = {at: tensor.shape[at] for at in tensor.expanded}
+            printed = tuple(expanded.get(at, x) if x == ONE else x for at, x in enumerate(printed))
         sizes = [[evaluate(size, {}) for size in shape] for shape in (tensor.shape, printed)]
-        if len(printed) != len(tensor.shape) or any(
-            a != b and None not in (a, b) for a, b in zip(*sizes, strict=True)
-        ):
-            message = (
-                f"The op makes {view.name} {format_shape(tensor)}, but the dump shows "
-                f"[{', '.join(map(format_extent, printed))}]. "
-                "Paste the whole dump, with its transforms (NVFUSER_DUMP=fusion_ir)."
-            )
-            raise NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)
+        differ = (a != b and None not in (a, b) for a, b in zip(*sizes, strict=True))
+        if len(printed) != len(tensor.shape) or any(differ):
+            shown = ", ".join(map(format_extent, printed))
+            message = f"The op makes {view.name} {format_shape(tensor)}, but the dump shows [{shown}]."
+            raise NeedsTransforms(Kind.SHAPE_MISMATCH, message)
         for place, (theirs, ours) in enumerate(zip(printed, tensor.shape, strict=True)):
             if not self.aliases.is_known(theirs):
                 self.aliases.add(theirs, ours)
@@ -313,8 +312,7 @@ class Definer:
 
     def _tensor(self, view: View) -> Tensor:
         if view.name not in self.tensors:
-            message = f"{view.name} is not computed before here. Paste the whole dump."
-            raise refusal(Kind.UNDEFINED_NAME, message)
+            raise not_computed(view.name)
         return self.draft.state[self.tensors[view.name]]
 
 

@@ -10,9 +10,9 @@ from itertools import combinations, count, islice, permutations
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Expr, Symbol, as_int, find
 from workbench.arith.printer import format_extent
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Error, Kind
 from workbench.frontend.nvfuser.dump.definition.calls import printed_flags, reducer_of
-from workbench.frontend.nvfuser.dump.draft import Draft, NeedsTransforms
+from workbench.frontend.nvfuser.dump.draft import Draft, NeedsTransforms, not_computed
 from workbench.frontend.nvfuser.dump.inference import shapes
 from workbench.frontend.nvfuser.dump.inference.shapes import keeps_shape, with_broadcasts
 from workbench.frontend.nvfuser.dump.inference.transforms import Fit, TransformSearch
@@ -22,6 +22,7 @@ from workbench.ir.domain import IterDomain
 from workbench.ir_text.spellings import is_permutation
 
 _MOST_CANDIDATES, _MOST_WORK = 130, 100_000
+_FEWEST = "No transforms are listed, so they are the fewest splits and merges that give these loops."
 
 
 class Inference:
@@ -69,14 +70,12 @@ class Inference:
                     if view.name not in self.domains:
                         self.domains[view.name] = self._of_result(statement, view)
             except Error as error:
-                return done, type(error)(replace(error.diagnostic, line=statement.line))
+                error.diagnostic = replace(error.diagnostic, line=statement.line)
+                return done, error
         self._draft.line = self._dump.line
         if self._guessed:
             names = ", ".join(view.name for view in self._guessed[:8]) + ", …" * (len(self._guessed) > 8)
-            reason = (
-                "No transforms are listed, so they are the fewest splits and merges that give these loops."
-            )
-            self._draft.assume(names, reason)
+            self._draft.assume(names, _FEWEST)
         return len(self._dump.statements), None
 
     def _of_input(self, view: View) -> Domains:
@@ -103,9 +102,8 @@ class Inference:
         """`1 * i0` is printed as `i0`, so only an op's rank shows that an input has a broadcast axis."""
         flags, name = printed_flags(statement), statement.call.name
         operands = {view.name: self.domains[view.name].visible for view in statement.operands}
-        short, axes = min(
-            ((n, s) for n, s in operands.items() if s), key=lambda p: len(p[1]), default=("", ())
-        )
+        short = min(filter(operands.get, operands), key=lambda name: len(operands[name]), default="")
+        axes = operands.get(short, ())
         widest = max(operands.values(), key=len)
         if name == "squeeze" and flags:
             wanted = flags if flags.count(False) == len(axes) else []
@@ -113,10 +111,8 @@ class Inference:
             wanted = [True] * (flags.count(False) - len(axes)) + [False] * len(axes)
         elif keeps_shape(statement) and len(axes) < len(widest):
             shown = self._search.by_form(statement.outputs[0].loop).axes
-            values = [[self._value(axis.extent) for axis in each] for each in (axes, widest, shown)]
-            wanted = shapes.hidden_places(
-                values[0], *(each for each in values[1:] if len(each) == len(widest))
-            )
+            known = [axes, widest, *([shown] if len(shown) == len(widest) else [])]
+            wanted = shapes.hidden_places(*([self._value(axis.extent) for axis in each] for each in known))
         else:
             return
         while (maker := self._maker.get(short)) and keeps_shape(maker) and maker.operands:
@@ -130,12 +126,9 @@ class Inference:
 
     def _of_result(self, statement: Statement, view: View) -> Domains:
         if missing := [x.name for x in statement.operands if x.name not in self.domains]:
-            raise refusal(
-                Kind.UNDEFINED_NAME, f"{missing[0]} is not computed before here. Paste the whole dump."
-            )
+            raise not_computed(missing[0])
         if self._search.work > _MOST_WORK:
-            message = "The loops of this dump take too long to work out. Paste it with its transforms."
-            raise NeedsTransforms.of(Kind.TOO_LARGE, message)
+            raise NeedsTransforms(Kind.TOO_LARGE, "The loops of this dump take too long to work out.")
         sources = [self.domains[operand.name].visible for operand in statement.operands]
         name = statement.call.name
         if earlier := self._before_scheduling(statement, view, sources):
@@ -174,9 +167,8 @@ class Inference:
             return None
         if (earlier := self._under_any_name(view.name)) is None or not reducer_of(statement):
             return earlier or self._of_original(statement)
-        is_factored = any(
-            axis.is_rfactor for each in (view, *statement.operands) for axis in each.loop if axis.is_reduction
-        )
+        loops = (axis for each in (view, *statement.operands) for axis in each.loop)
+        is_factored = any(axis.is_rfactor and axis.is_reduction for axis in loops)
         return None if is_factored or len(sources[0]) != len(earlier.root) else earlier
 
     def _under_any_name(self, name: str) -> Domains | None:
@@ -266,19 +258,14 @@ class Inference:
         """The root's axes are numbered in order, and the loops are taken to follow the logical domain."""
         view = statement.outputs[0]
         if (fit := self._search.fit(self._fresh(source), view.loop)) is None:
-            raise NeedsTransforms.of(
-                Kind.NOT_UNDERSTOOD, "Cannot tell this permutation. Paste the dump's transforms too."
-            )
+            raise NeedsTransforms(Kind.NOT_UNDERSTOOD, "Cannot tell this permutation.")
         if set(ids(fit.domains.root)) == set(ids(view.loop)):
             by_number = tuple(sorted(view.loop, key=lambda axis: axis.id))
             if [self._value(a.extent) for a in by_number] == [self._value(a.extent) for a in source]:
                 fit = replace(fit, domains=Domains(by_number, by_number, view.loop))
         domains = self._chosen(view, fit)
-        first = {
-            a.id: min(k for k, x in enumerate(view.loop) if a.id in domains.ancestors([x]))
-            for a in domains.root
-        }
-        logical = tuple(sorted(domains.root, key=lambda axis: first[axis.id]))
+        made_from = [domains.ancestors([axis]) for axis in view.loop]
+        logical = tuple(sorted(domains.root, key=lambda x: [x.id in axes for axes in made_from].index(True)))
         if self._is_scheduled or domains.transforms or logical == domains.root:
             logical = self._as_read(statement, domains.root, logical)
             order = [domains.root.index(axis) for axis in logical]
@@ -379,19 +366,15 @@ class Inference:
         """Sizes that meet in an op are one from here on."""
         sources = [source for source in sources if source] or [()]
         if len(set(map(len, sources))) > 1:
-            message = (
-                "Cannot tell the shapes of this op's operands from their loops. Paste the transforms too."
-            )
-            raise NeedsTransforms.of(Kind.SHAPE_MISMATCH, message)
+            message = "Cannot tell the shapes of this op's operands from their loops."
+            raise NeedsTransforms(Kind.SHAPE_MISMATCH, message)
         joined = []
         for axes in zip(*sources, strict=True):
             real = sorted((a for a in axes if not a.is_broadcast), key=lambda a: isinstance(a.extent, Symbol))
             for other in real[1:]:
                 old, new = self._value(other.extent), self._value(real[0].extent)
                 if isinstance(other.extent, Symbol) and new is not None and old != new:
-                    self._probes = {
-                        name: new if value == old else value for name, value in self._probes.items()
-                    }
+                    self._probes |= {name: new for name, value in self._probes.items() if value == old}
             joined.append((real or [a for a in axes if a.expanded] or axes)[0])
         return tuple(joined)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Expr, Symbol
@@ -14,6 +14,7 @@ from workbench.frontend.nvfuser.dump.inference.transforms import Candidate, Tran
 from workbench.frontend.nvfuser.dump.printed import Axes, Domains, Statement, View
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain
+from workbench.ir.transforms import Split
 from workbench.ir_text import spellings
 
 
@@ -32,11 +33,9 @@ def reducing(source: Axes, places: set[int]) -> Axes:
 
 def squeezes(flags: Sequence[bool] | None, source: Axes) -> Iterator[Axes]:
     broadcasts = [place for place, axis in enumerate(source) if axis.is_broadcast]
-    choices: Iterable[Sequence[int]] = (
-        c for n in range(len(broadcasts)) for c in combinations(broadcasts, n + 1)
-    )
+    choices = chain.from_iterable(combinations(broadcasts, n + 1) for n in range(len(broadcasts)))
     if flags is not None and len(flags) == len(source):
-        choices = [[place for place, flag in enumerate(flags) if flag]]
+        choices = chain([tuple(place for place, flag in enumerate(flags) if flag)])
     return (tuple(axis for place, axis in enumerate(source) if place not in gone) for gone in choices)
 
 
@@ -66,24 +65,21 @@ def stated(statement: Statement, source: Axes) -> Axes | None:
                 x if {left, right} == {ZERO} else fold("add", fold("add", x.size, left), right)
                 for x, left, right in pairs
             ]
-        case "slice", (_, tuple() as ranges) if all(
-            isinstance(r, tuple) and r[1:] and _are_sizes(r) for r in ranges
-        ):
+        case "slice", (_, tuple() as ranges) if all(_are_sizes(bounds) and bounds[1:] for bounds in ranges):
             sizes = [fold("sub", bounds[1], bounds[0]) for bounds in ranges]
         case _:
             return None
-    axes = [
-        IterDomain(AxisId(-1), x, AxisKind.BROADCAST if x == ONE else AxisKind.ITERATION)
-        if isinstance(x, Expr)
-        else x
-        for x in sizes
-    ]
+    axes = (_new_axis(x) if isinstance(x, Expr) else x for x in sizes)
     found = tuple(axis for axis in axes if isinstance(axis, IterDomain))
-    return found if len(found) == len(axes) else None
+    return found if len(found) == len(sizes) else None
 
 
-def _are_sizes(values: Iterable[object]) -> bool:
-    return all(isinstance(value, Expr) and value.dtype.is_integer for value in values)
+def _new_axis(size: Expr) -> IterDomain:
+    return IterDomain(AxisId(-1), size, AxisKind.BROADCAST if size == ONE else AxisKind.ITERATION)
+
+
+def _are_sizes(values: object) -> bool:
+    return isinstance(values, tuple) and all(isinstance(x, Expr) and x.dtype.is_integer for x in values)
 
 
 def after_cuts(domains: Domains, factored: Sequence[IterDomain]) -> Axes:
@@ -119,7 +115,7 @@ def of_input(view: View, search: TransformSearch) -> Domains:
 
 def with_broadcasts(axes: Axes, flags: Sequence[bool]) -> Axes:
     old = iter(axes)
-    return tuple(IterDomain(AxisId(-1), ONE, AxisKind.BROADCAST) if flag else next(old) for flag in flags)
+    return tuple(_new_axis(ONE) if flag else next(old) for flag in flags)
 
 
 def hidden_places(sizes: Sequence[int | None], *wider: Sequence[int | None]) -> list[bool]:
@@ -136,9 +132,8 @@ def hidden_places(sizes: Sequence[int | None], *wider: Sequence[int | None]) -> 
 
 def _is_late_split(now: Candidate, early: set[AxisId]) -> bool:
     split = now.transforms[0]
-    return (
-        getattr(split, "factor_is_inner", False) and early.isdisjoint(split.outputs) and split.outputs[1] >= 0
-    )
+    is_inner = isinstance(split, Split) and split.factor_is_inner
+    return is_inner and early.isdisjoint(split.outputs) and split.outputs[1] >= 0
 
 
 def _in_order_of_making(axes: Axes, is_first: bool) -> Axes:

@@ -120,9 +120,8 @@ class TransformSearch:
         return _with(now, [merged], [outer, inner], Merge(outer.axis.id, inner.axis.id, merged.axis.id))
 
     def _is_half(self, half: Piece, rest: Piece, factor: Expr) -> bool:
-        a = half.axis
-        return _are_alike(a, rest.axis) and (
-            a.extent == factor or half.low <= (self.value(factor) or 0) <= half.high < math.inf
+        return _are_alike(half.axis, rest.axis) and (
+            half.axis.extent == factor or half.low <= (self.value(factor) or 0) <= half.high < math.inf
         )
 
     def by_numbers(self, now: Candidate) -> Iterator[Candidate]:
@@ -132,13 +131,11 @@ class TransformSearch:
             a, b = outer.axis, inner.axis
             if not _are_alike(a, b) or _gap(now, outer, inner) is None:
                 continue
+            are_folded = isinstance(a.extent, Const) and isinstance(b.extent, Const)
             for rest, half in ((outer, inner), (inner, outer)):
                 if half.axis.extent == ONE:
-                    source = self._whole(rest, a.kind)
-                    yield _unsplit(now, rest, half, source, ONE, half is inner)
-                elif (
-                    all(isinstance(x.extent, Const) for x in (a, b)) and 0 < half.high < math.inf > rest.high
-                ):
+                    yield _unsplit(now, rest, half, self._whole(rest, a.kind), ONE, half is inner)
+                elif are_folded and 0 < half.high < math.inf > rest.high:
                     axis = replace(self._made(a, Const(int(rest.high * half.high))), kind=a.kind)
                     source = Piece(axis, (rest.low - 1) * half.high + 1, rest.high * half.high)
                     yield _unsplit(now, rest, half, source, half.axis.extent, half is inner)
@@ -155,19 +152,14 @@ class TransformSearch:
 
         level, best = [self.by_form(loop, keeps)], None
         for depth in range(_MOST_FOLDED_SPLITS + 1):
-            groupings = (
-                (now, g)
-                for now in level
-                for g in islice(self._groupings(root, now.pieces, reducible), _MOST_GROUPINGS)
-            )
+            groupings = ((now, g) for now in level for g in self._groupings(root, now.pieces, reducible))
             fits = [fit for now, groups in groupings if (fit := self._joined(root, loop, now, groups, depth))]
             best = min([*fits, *([best] if best else [])], key=lambda fit: fit.cost, default=None)
             earlier = (each for now in level for each in self.by_numbers(now))
             likeliest = sorted(earlier, key=lambda each: each.gaps)[:_MOST_TRIES]
             # A longer way may still be likelier, if it numbers the axes as a replay would.
-            level = [
-                self._as_far_as_form_goes(x, keeps) for x in likeliest if not best or x.gaps < best.cost[0]
-            ]
+            promising = (each for each in likeliest if not best or each.gaps < best.cost[0])
+            level = [self._as_far_as_form_goes(each, keeps) for each in promising]
         return best
 
     def _groupings(
@@ -192,7 +184,7 @@ class TransformSearch:
                     rest = extend(done + 1, [place for place in free if place not in group])
                     yield from ([list(group), *others] for others in rest)
 
-        return extend(0, list(range(len(root))))
+        return islice(extend(0, list(range(len(root)))), _MOST_GROUPINGS)
 
     def _joined(
         self, root: Axes, loop: Axes, now: Candidate, groups: list[list[int]], depth: int
@@ -203,32 +195,25 @@ class TransformSearch:
             hosts = [k for k, group in enumerate(groups) if not now.pieces[k].axis.is_reduction]
             if not hosts:
                 return None
-            host = min(
-                hosts, key=lambda k: (min(abs(place - p) for p in groups[k]), _age(now.pieces[k].axis))
-            )
+            distances = {k: min(abs(place - other) for other in groups[k]) for k in hosts}
+            host = min(hosts, key=lambda k: (distances[k], _age(now.pieces[k].axis)))
             groups[host] = sorted([*groups[host], place])
         axes, merges = list(root), list[Transform]()
         for piece, group in zip(now.pieces, groups, strict=True):
             last = piece.axis.id if len(group) == 1 else root[group[0]].id
             axes[group[0]] = replace(root[group[0]], id=last)
             for place in group[1:]:
-                merges.append(
-                    Merge(last, root[place].id, piece.axis.id if place == group[-1] else next(self.fresh_ids))
-                )
-                [last] = merges[-1].outputs
+                merged = piece.axis.id if place == group[-1] else next(self.fresh_ids)
+                merges.append(Merge(last, root[place].id, merged))
+                last = merged
         offsets = {axis.id - place for place, axis in enumerate(axes) if axis.id >= 0}
         # A root is numbered in a run, so an axis that seems to be in it tells the numbers of the others.
         implied = {first + place for first in offsets for place, axis in enumerate(axes) if axis.id < 0}
         order = [place for group in groups for place in group]
         outer_splits = sum(isinstance(t, Split) and not t.factor_is_inner for t in now.transforms)
-        cost = (
-            int(now.gaps) + (not implied.isdisjoint(now.numbers)),
-            depth,
-            len(merges),
-            max(len(offsets), 1),
-            sum(a > b for a, b in combinations(order, 2)),
-            outer_splits,
-        )
+        gaps = int(now.gaps) + (not implied.isdisjoint(now.numbers))
+        swaps = sum(a > b for a, b in combinations(order, 2))
+        cost = gaps, depth, len(merges), max(len(offsets), 1), swaps, outer_splits
         domains = Domains(tuple(axes), tuple(axes), loop, (*merges, *now.transforms))
         return Fit(domains, cost, bool(depth or merges), bool(hidden))
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from workbench.arith.expr import Symbol
+from workbench.arith.expr import Expr, Symbol
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.nvfuser.dump.draft import unmodelled
 from workbench.frontend.nvfuser.dump.printed import Apply, Axes, Domains, Dump, Statement, View, ids
 from workbench.frontend.nvfuser.dump.syntax.scanner import Scanner
 from workbench.frontend.nvfuser.dump.syntax.terms import SCALAR, VIEW, Terms
-from workbench.frontend.text.sentences import is_elision
+from workbench.frontend.text.sentences import excerpt, is_elision
 from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain
 from workbench.ir.strides import ArrayLayout
@@ -52,7 +52,8 @@ def parse(lines: Sequence[str], first_line: int) -> Dump:
     except Error as error:
         dump.failure = replace(error.diagnostic, line=error.diagnostic.line or scan.line)
     dump.scalars = terms.scalars
-    dump.passed_over += [line for line in scan.warning_lines if line <= scan.line]
+    passed_over = [*scan.passed_over, *(line for line in scan.warning_lines if line <= scan.line)]
+    dump.passed_over = {line: excerpt(lines[line - first_line]) for line in passed_over}
     if listed := _SIZES.search(scan.text):
         dump.sizes = {name: _number(value) for name, value in re.findall(_SIZE, listed[0])}
     return dump
@@ -72,14 +73,14 @@ def _heading(dump: Dump, terms: Terms) -> bool:
 
 
 def _listed(terms: Terms) -> Iterator[View | Symbol]:
-    """It ends where a segment's first statement starts, which only the `=` after it shows."""
+    """It ends where a segment's first statement starts, which only an `=` or a second result shows."""
     scan = terms.scan
     while scan.peek(VIEW) or scan.peek(SCALAR):
         start = scan.at
         if scan.peek(r"c\d"):
             raise unmodelled("complex types", scan.line)
         item = terms.view() if scan.peek(VIEW) else scan.need(SCALAR, "a scalar")[0]
-        if scan.peek(r"=|\(Avg\)"):
+        if scan.peek(r"=|\(Avg\)|,T\d"):
             scan.at = start
             return
         dtype = found[1] if (found := scan.take(rf",?({spellings.TYPE})")) else None
@@ -113,8 +114,7 @@ def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
         elif _HOLDS_IR.search(scan.rest_of_line[:2000]) or is_elision(scan.rest_of_line):
             raise scan.expected("a statement")
         else:
-            dump.passed_over.append(line)
-            scan.skip_line()
+            scan.pass_over_line()
     if is_bracketed and scan.is_done and dump.outputs is None:  # listed outputs would show what is missing
         message = "The dump ends before its closing brace, so ops may be missing. Paste the rest of it."
         raise refusal(Kind.SYNTAX_ERROR, message, line=dump.statements[-1].line if dump.statements else None)
@@ -125,10 +125,8 @@ def _goes_on(dump: Dump, scan: Scanner) -> bool:
     lines = [line[:2000] for line in scan.lines_ahead(_LONGEST_INTERRUPTION)]
     ahead = list(takewhile(lambda line: not re.search(r"domain:\(|TransformPrinter|ALLOCATE", line), lines))
     known = {view.name for view in dump.views()}
-    if ahead and (
-        (any(map(is_elision, ahead[:2])) and not scan.follows_blank_line)
-        or any(re.match(r"[^A-Za-z_=]*=[^=]", line) for line in ahead[:2])
-    ):
+    has_gap = any(map(is_elision, ahead[:2])) and not scan.follows_blank_line
+    if has_gap or any(re.match(r"[^A-Za-z_=]*=[^=]", line) for line in ahead[:2]):
         return True
     is_cut = ahead == lines and bool(scan.peek(VIEW)) and not scan.follows_blank_line  # before its `=`
     return not known.issuperset(_TENSOR_NAME.findall("".join(ahead))) and (is_cut or "=" in "".join(ahead))
@@ -166,19 +164,16 @@ def _transforms(dump: Dump, terms: Terms) -> None:
     read, end = scan.at, scan.closing_brace() or 0 if scan.peek("TransformPrinter") else 0
     while found := _ANNOUNCES_DOMAIN.search(scan.text, scan.at):
         heads = list(re.finditer(VIEW, scan.text[scan.at : found.start()]))
-        if not heads:
-            scan.at = found.end()
-            continue
-        scan.at += heads[-1].start()
-        start, view = scan.at, terms.view()
-        if scan.at != found.start():
+        start = scan.at = scan.at + heads[-1].start() if heads else scan.at
+        view = terms.view() if heads else None
+        if view is None or scan.at != found.start():
             scan.at = found.end()
             continue
         _require_no_transform(scan, read, min(start, end))
         if (domains := _domains(view, terms)) and loops.get(view.name) == ids(view.loop):
             dump.domains.setdefault(view.name, domains)
         else:
-            dump.passed_over.append(view.line)
+            scan.passed_over.append(view.line)
         read = scan.at
     _require_no_transform(scan, read, end)
 
@@ -186,9 +181,8 @@ def _transforms(dump: Dump, terms: Terms) -> None:
 def _require_no_transform(scan: Scanner, start: int, end: int) -> None:
     """For text that is about to be passed over."""
     if _HOLDS_TRANSFORM.search(scan.text, start, end):
-        scan.at = (
-            scan.text.index(":", start) + 1 if scan.text.startswith("TransformPrinter:", start) else start
-        )
+        scan.at = start
+        scan.take("TransformPrinter:")
         raise scan.expected("a tensor, a domain or a transform")
 
 
@@ -218,34 +212,29 @@ def _transform(terms: Terms, axes: dict[AxisId, IterDomain]) -> Transform | None
     """`axes` gains those that the transform names."""
     scan = terms.scan
 
-    def axis() -> AxisId:
+    def axis(after: str = "") -> AxisId:
+        scan.need(after, f"`{after.rstrip('?')}`")
         found = terms.axis()
         return axes.setdefault(found.id, found).id
 
-    def axis_after(word: str) -> AxisId:
-        scan.need(word, f"`{word.rstrip('?')}`")
-        return axis()
+    def size(after: str) -> Expr:
+        scan.need(after.replace(" ", ""), f"`{after}`")
+        return terms.size()
 
     if found := scan.take("(Split|Outersplit):"):
-        source = axis()
-        scan.need("byfactor", "`by factor`")
-        factor = terms.size()
-        split = Split(source, axis_after(_ARROW), axis_after(","), factor, found[1] == "Split")
+        source, factor = axis(), size("by factor")
+        split = Split(source, axis(_ARROW), axis(","), factor, found[1] == "Split")
         scan.take("(?:,st(?:art|op)offset:0)*")
         tail = scan.take(f",tail=({'|'.join(Tail)})")
         return replace(split, tail=Tail(tail[1])) if tail else split
     if scan.take("Merge:"):
-        return Merge(axis(), axis_after("and"), axis_after(_ARROW))
+        return Merge(axis(), axis("and"), axis(_ARROW))
     if scan.take("Resize:"):
-        source = axis()
-        scan.need("by", "`by`")
-        left = terms.size()
-        scan.need("and", "`and`")
-        right = terms.size()
-        return Resize(source, axis_after(_ARROW), left, right)
+        source, left, right = axis(), size("by"), size("and")
+        return Resize(source, axis(_ARROW), left, right)
     if found := scan.take(rf"({'|'.join(spellings.SWIZZLES)})\(2D\):"):
         kind = spellings.SWIZZLES[found[1]]
-        return Swizzle(axis(), axis_after(","), axis_after(_ARROW), axis_after(","), kind)
+        return Swizzle(axis(), axis(","), axis(_ARROW), axis(","), kind)
     if scan.peek(r"\w{0,12}(?:\(2D\))?:[irb][A-Zbt]|[Ss]wizzle"):
         raise unmodelled("any transform but split, merge, resize and a swizzle of two axes")
     return None

@@ -9,6 +9,7 @@ from functools import cache
 from itertools import accumulate, islice
 
 from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.text.sentences import excerpt
 
 _compiled = cache(re.compile)
 _CLOSING = re.compile(r"\s*\}\s*(?://.*)?")
@@ -24,6 +25,7 @@ class Scanner:
     def __init__(self, lines: Sequence[str], first_line: int) -> None:
         kept = [_WARNING.sub("", line) if "arning" in line else line for line in lines]
         self.warning_lines = [first_line + row for row, line in enumerate(lines) if line != kept[row]]
+        self.passed_over: list[int] = []  # the other lines that turn out to be no part of the dump
         squeezed = ["".join(line.split()) for line in kept]
         self.text, self.at = "".join(squeezed), 0
         self._lines, self._first_line = kept, first_line
@@ -70,7 +72,8 @@ class Scanner:
             return found
         raise self.expected(what)
 
-    def skip_line(self) -> None:
+    def pass_over_line(self) -> None:
+        self.passed_over.append(self.line)
         self.at = self._starts[self._row() + 1]
 
     def expected(self, what: str) -> Error:
@@ -80,8 +83,3 @@ class Scanner:
 
     def _row(self) -> int:
         return min(bisect_right(self._starts, min(self.at, len(self.text) - 1)), len(self._lines)) - 1
-
-
-def excerpt(line: str) -> str:
-    text = " ".join(line[:800].split())
-    return text if len(text) <= 100 else text[:99] + "…"
