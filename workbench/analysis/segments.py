@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.analysis.dataflow import in_use
+from workbench.analysis.dataflow import in_use, readers
 from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Number
@@ -123,8 +123,17 @@ def _partition(state: State, is_last: Callable[[Tensor], bool]) -> list[tuple[Te
     members: dict[TensorId, list[TensorId]] = {root: [] for root in _running_order(computed, sets)}
     for tensor in computed:
         members[sets.root[tensor.id]].append(tensor.id)
-    parts = list(map(tuple, members.values()))
+    parts = sorted(map(tuple, members.values()), key=lambda part: _lateness(state, part))
     return _in_order_of_groups(state, parts) if places else parts
+
+
+def _lateness(state: State, part: tuple[TensorId, ...]) -> int:
+    """A kernel that overwrites an input runs late if it can. One that also reads no input runs last."""
+    if not any(map(state.alias_of, part)) or not all(
+        set(readers(state, state[x])) <= set(part) for x in part
+    ):
+        return 0
+    return 1 if any(state[source].is_input for id_ in part for source in state[id_].producers) else 2
 
 
 def _group_places(state: State) -> dict[TensorId, int]:

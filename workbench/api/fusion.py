@@ -38,7 +38,8 @@ from workbench.api.tensor import (
 from workbench.api.values import Operand, Scalar, Size, expression
 from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
-from workbench.backends.runtime.arrays import Array, signature
+from workbench.backends.runtime import in_place
+from workbench.backends.runtime.arrays import Array, GpuArray, signature
 from workbench.backends.runtime.results import is_on_gpu, returned_like
 from workbench.diagnostics import Diagnostic, Error, Fix, Kind, as_text, one_of, plural, refusal, shown
 from workbench.ids import AxisId
@@ -57,6 +58,7 @@ from workbench.schedule.policies.inline import InlineAllAt, InlineMost
 from workbench.schedule.policies.loop_domains import Direction, ScheduleLoopDomainsBy
 from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.define import AddOutput, AddScalar, OrderInputs, RequireSizes
+from workbench.schedule.primitives.in_place import AliasOutput, SegmentInplaceUpdate
 from workbench.schedule.primitives.inline_position import SetPromotion, UninlineAll
 from workbench.schedule.primitives.loops import ClearSchedule
 from workbench.schedule.primitives.segment import Cut, Segment
@@ -195,6 +197,19 @@ class Fusion:
         """Mark a tensor as the next output, and return it."""
         self.apply(AddOutput(id_of(self, tensor)))
         return self[tensor] if isinstance(tensor, str) else tensor
+
+    def alias_output(self, output: Tensor | str, input: Tensor | str, hidden: bool = False) -> None:
+        """Make `run` overwrite an input's array with a tensor, which becomes an output if it is none yet.
+
+        `run` returns that same array for the output, or with `hidden` leaves it out.
+
+        >>> f = wb.Fusion()
+        >>> x, array = f.input("x", (2,)), np.float32([1, 2])
+        >>> f.alias_output(x * 10, x, hidden=True)
+        >>> f.run(array, backend="reference"), array
+        ([], array([10., 20.], dtype=float32))
+        """
+        self.apply(AliasOutput(id_of(self, output), id_of(self, input), flag(hidden, "hidden")))
 
     def order_inputs(self, order: Sequence[int]) -> None:
         """Change the order in which a call passes the inputs: list their present places.
@@ -400,6 +415,10 @@ class Fusion:
         ids = ids_of(self, tensors)
         self.apply(Cut(ids) if flag(alone, "alone") and ids else Segment(ids))
 
+    def segment_inplace_update(self, output: Tensor | str) -> None:
+        """Store an output aside, and copy it into the input that it overwrites in a last kernel."""
+        self.apply(SegmentInplaceUpdate(id_of(self, output)))
+
     def infer_allocation_order(self, rule: str = "nvfuser") -> None:
         """Lay each output out like the input that it follows. An order that was set is never changed.
 
@@ -487,7 +506,7 @@ class Fusion:
         return describe(self._state)
 
     def diagnostics(self) -> list[Diagnostic]:
-        """What the ID graphs show without running: self-mappings, failed promotions and needless ones."""
+        """What shows without running: self-mappings, bad promotions, and updates that may race."""
         return graph_diagnostics(self._state)
 
     def why_mapped(self, a: Axis | str, b: Axis | str, mode: str = "exact") -> MappingExplanation:
@@ -585,7 +604,9 @@ class Fusion:
         if _is_nvfusers(kernel, backend, grid, block):
             from workbench.audit import run_pasted
 
-            return returned_like(inputs, run_pasted(self._history, self._arguments(inputs), grid, block))
+            return self._results(
+                inputs, lambda: run_pasted(self._history, self._arguments(inputs), grid, block)
+            )
         key = (self._history.state, backend, signature(inputs)) if type(backend) is str else None
         if function := self._functions.get(key):  # arguments like these have passed every check
             return function(inputs)
@@ -594,7 +615,7 @@ class Fusion:
         # On the host, a read out of bounds could end the process.
         call, is_on_host = self._call(inputs), resolve_backend(backend) != "cuda"
         runner = make_runner(call.testing_promises() if is_on_host else call, backend)
-        is_whole = key and key[-1] and self._arguments(inputs) is inputs
+        is_whole = key and key[-1] and self._arguments(inputs) is inputs and not self._state.aliases
         if key and is_whole and isinstance(runner, CpuRunner) and runner.reads_in_place(inputs):
             self._functions = dict(list(self._functions.items())[-_MOST_FUNCTIONS:]) | {key: runner.function}
         if backend != "reference":
@@ -602,7 +623,7 @@ class Fusion:
                 message = "This fusion has no schedule, so it runs serially. f.auto_schedule() gives it one."
                 logging.getLogger("workbench").warning(message)
             self._has_run = True
-        return returned_like(inputs, runner.run_on_gpu() if is_on_gpu(inputs) else runner.run())
+        return self._results(inputs, runner.run_on_gpu if is_on_gpu(inputs) else runner.run)
 
     def check(
         self,
@@ -635,6 +656,7 @@ class Fusion:
             report = check_pasted(self._history, self._arguments(inputs), grid, block)
         else:
             report = Report() if is_cut_off else check(self._call(inputs), backend, force)
+        report.outputs = in_place.visible(self._state, report.outputs)
         add_failures(report, self._history)
         if stop := stop_problem(self._history):
             report.problems.append(stop)
@@ -1128,6 +1150,15 @@ class Fusion:
     def _arguments(self, inputs: Sequence[Any]) -> Sequence[Any]:
         require_outputs(self._history, "run")
         return self._signature.inputs(inputs) if inputs else self.example_inputs()
+
+    def _results(self, inputs: Sequence[Any], run: Callable[[], Sequence[Array | GpuArray]]) -> list[Any]:
+        """Run, overwrite the arguments that the fusion updates, and give the outputs in their library."""
+        if not (inputs and self._state.aliases):
+            return in_place.visible(self._state, returned_like(inputs, run()))
+        arguments = self._arguments(inputs)
+        self._call(inputs)  # which refuses arguments of the wrong number, type or shape
+        in_place.require_writable(self._state, arguments)
+        return in_place.written_back(self._state, arguments, run())
 
     def _has_schedule(self) -> bool:
         return bool(self._history.current.reason) or any(x.is_scheduled for x in self._state.live)

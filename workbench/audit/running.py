@@ -123,6 +123,8 @@ class Audit:
     def run(self, compares: bool) -> Report:
         """It ends with the first kernel that has a problem, since later ones would read what that left."""
         report = Report("the CPU, running nvFuser's CUDA", names_lines=True)
+        if self.state.aliases:
+            report.notes.append("Each output got an array of its own. f.check() looks for races in place.")
         for pair in self.pairs:
             if pair.kernel is None:
                 note = f"nvFuser has no CUDA for {pair.title}, so the workbench evaluated it."

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.autoschedule.cost import SizeHints
+from workbench.autoschedule.in_place import separate_updates
 from workbench.autoschedule.kernel import rearranged
 from workbench.autoschedule.planner import TARGETS, Planner
 from workbench.autoschedule.report import AutoSchedule, Knobs, check_knobs
@@ -38,6 +39,7 @@ def auto_schedule(
     if guess := ", ".join(f"{name} = {size}" for name, size in hints.assumed.items()):
         notes += [f"It is right at any size, and tuned for {guess}. For others, use f.set_sizes or inputs=."]
     builder, kernels = Planner(builder, target, hints, given).plan()
+    kernels += separate_updates(builder, hints.trial)
     check_knobs(given, kernels)
     if not builder.transitions:
         builder.do(ClearSchedule(), "The outputs are inputs, so there is nothing to compute.")

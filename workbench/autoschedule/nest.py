@@ -173,7 +173,7 @@ class Nest:
         sources = {p for id_ in self.dims_of for p in state[id_].producers if p not in self.dims_of}
         as_inputs = (replace(state[id_], op=None) for id_ in with_siblings(state, sources) if state[id_].op)
         ends = tuple(id_ for id_ in self.dims_of if id_ in state.output_ids or not self._readers(state[id_]))
-        return replace(state.with_tensors(*as_inputs), outputs=ends)
+        return replace(state.with_tensors(*as_inputs), outputs=ends, aliases=())
 
     def _is_whole_fusion(self, tensors: Collection[TensorId]) -> bool:
         """Whether a step needs no selection: it can reach nothing else but inputs that are read in step."""

@@ -244,7 +244,8 @@ def _verify(state: State, sizes: Mapping[str, Number]) -> list[Diagnostic]:
         problems = lower(state, Binding.of(state, sizes)).problems
     except Error as error:
         problems = (error.diagnostic,)
-    return [problem for problem in problems if problem.kind not in _NOT_OF_THE_SCHEDULE]
+    ignored = (*_NOT_OF_THE_SCHEDULE, Kind.IN_PLACE_RACE)  # which `in_place.py` mends afterwards
+    return [problem for problem in problems if problem.kind not in ignored]
 
 
 def _blame(state: State, kernels: Sequence[Kernel], problems: Sequence[Diagnostic]) -> dict[Kernel, str]:

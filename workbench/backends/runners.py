@@ -225,7 +225,8 @@ class GpuRunner(_KernelRunner):
     def _device_array(self, buffer: Buffer) -> Any:
         dtype = "uint16" if buffer.dtype.is_half else buffer.dtype.value
         if resident := self._resident(buffer):
-            return toolkit.borrow(resident.address, buffer.size, dtype, resident.owner)
+            borrowed = toolkit.borrow(resident.address, buffer.size, dtype, resident.owner)
+            return borrowed if buffer.updated_by is None else toolkit.duplicate(borrowed)
         if buffer.role is Role.INPUT and buffer.size:
             return toolkit.upload(_as_bits(self._call.flat_input(buffer)))
         return toolkit.allocate(buffer.size, dtype)

@@ -39,6 +39,7 @@ from workbench.ops.pointwise import differs_in_nvfuser
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.primitives.define import (
     AddInput,
+    AddOutput,
     AddScalar,
     Define,
     OrderInputs,
@@ -46,6 +47,7 @@ from workbench.schedule.primitives.define import (
     RequireSizes,
     SetSizes,
 )
+from workbench.schedule.primitives.in_place import AliasOutput
 
 _UNWRITTEN = (AddInput, AddScalar, OrderInputs, Rename, RequireSizes, SetSizes)
 
@@ -92,7 +94,7 @@ class Writer(ABC):
         row = ROWS.get(step.operator if isinstance(step, Define) else step.kind)
         if not (template := row and row.template(cls.language)):
             return isinstance(step, _UNWRITTEN)
-        if isinstance(step, Define):
+        if isinstance(step, Define | AliasOutput):
             return True
         written, values = {"names", *holes(template)}, step.fields
         options = [x for x in parameters(type(step)) if not x.is_required and values[x.name] != x.default]
@@ -138,10 +140,17 @@ class Writer(ABC):
                     self.declare(
                         given if isinstance(given, Symbol) else declared[given], self._variable(given)
                     )
+            if isinstance(step := taken.step, AliasOutput) and not (step.hidden or taken.made):
+                self._add_output(step.output)
             if not isinstance(taken.step, _UNWRITTEN):
                 call = self._call(taken)
                 self.bind([self._variable(made) for made in taken.results if taken.made], call)
         return self.program(list(map(self._example, self.final.inputs)))
+
+    def _add_output(self, tensor: TensorId) -> None:
+        """nvFuser hides an output that overwrites an input, unless it is an output already."""
+        if tensor not in self.before.output_ids:
+            self.bind([], self.fill(self.templates[AddOutput.kind], {"tensor": TensorRef(tensor)}))
 
     def _variable(self, held: TensorId | Symbol) -> str:
         name = held.name if isinstance(held, Symbol) else self.final[held].name

@@ -20,6 +20,7 @@ from workbench.ir.tensor import Tensor
 from workbench.schedule.builder import ScheduleBuilder, flattened, in_turn
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, Define, Rename, SetSizes
+from workbench.schedule.primitives.in_place import AliasOutput
 from workbench.schedule.primitives.inline_position import SetInlinePositions
 from workbench.schedule.primitives.numbering import KeepNumbers
 from workbench.schedule.primitives.segment import SetGroups
@@ -81,6 +82,8 @@ def _select(transitions: Sequence[Transition], final: State, chosen: Sequence[Te
             kept.update(taken.made, named)
             if isinstance(taken.step, CacheFork):
                 outputs.add(taken.step.tensor)
+        if isinstance(taken.step, AliasOutput) and taken.step.output in outputs:
+            kept.add(taken.step.input)
         if not kept.isdisjoint(taken.made or named):
             symbols |= _symbols(tuple(taken.step.fields.values()))
     # A propagated split may bring other symbols, and an input may be needed for its size alone.
@@ -161,8 +164,8 @@ class _Retrace:
             return True
         if isinstance(step, AddScalar):
             return step.name in selection.symbols
-        if isinstance(step, AddOutput):
-            return step.tensor in selection.outputs
+        if isinstance(step, AddOutput | AliasOutput):
+            return step.subject in selection.outputs
         if old.made or isinstance(step, Define):
             return not selection.tensors.isdisjoint(old.made)
         needed = [step.tensor] if isinstance(step, ChooseOrder) else step.tensor_ids()

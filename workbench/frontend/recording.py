@@ -29,7 +29,6 @@ class Recording:
         self.ranks = dict(ranks)  # of the shapes that the text leaves undefined
         self.stopped: Diagnostic | None = None
         self.log: Log | None = None
-        self.updated: set[TensorId] = set()  # the inputs that nvFuser would overwrite in place
         self.line = 1
         self.assertions_met = 0
         self._sizes = sizes

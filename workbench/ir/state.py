@@ -86,6 +86,15 @@ class Group:
     scheduler: str | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class OutputAlias:
+    """A call overwrites the array of `input` with the values of `output`."""
+
+    output: TensorId
+    input: TensorId
+    is_hidden: bool = False  # the call does not return it, as with the running mean of a batch norm
+
+
 @dataclass(frozen=True, eq=False)
 class State:
     """The tensors of a fusion, with their schedules. A state never changes: a step makes a new one.
@@ -106,6 +115,7 @@ class State:
     fits: tuple[Fit, ...] = ()  # the sizes and scalar inputs that a call must not let wrap
     size_conditions: tuple[Expr, ...] = ()  # what the sizes of a call must satisfy, beyond fitting together
     groups: tuple[Group, ...] = ()  # in running order
+    aliases: tuple[OutputAlias, ...] = ()  # at most one for each output, and one for each input
     printed: Mapping[tuple[str, str | None], PrintedTensor] = field(default_factory=dict)  # by name, read_by
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -195,6 +205,15 @@ class State:
     @cached_property
     def output_ids(self) -> frozenset[TensorId]:
         return frozenset(self.outputs)
+
+    def alias_of(self, tensor: TensorId) -> OutputAlias | None:
+        """The update in place of which this tensor is the output or the input."""
+        return next((alias for alias in self.aliases if tensor in (alias.output, alias.input)), None)
+
+    def with_outputs_replaced(self, heirs: Mapping[TensorId, TensorId]) -> State:
+        """Each heir takes an output's place among the results, and updates what that one updated."""
+        aliases = tuple(replace(x, output=heirs.get(x.output, x.output)) for x in self.aliases)
+        return replace(self, outputs=tuple(heirs.get(id_, id_) for id_ in self.outputs), aliases=aliases)
 
     @cached_property
     def order(self) -> tuple[Tensor, ...]:

@@ -126,7 +126,15 @@ class _Kernel:
         self.scalars.start_kernel()
         tensors = (self.state[id_] for id_ in self.computed)
         firsts = (tensor for tensor in tensors if tensor.op and tensor.id == tensor.op.outputs[0])
-        return "".join(Statement(self.state, t, self.scalars, self.views.__getitem__).text() for t in firsts)
+        texts = [Statement(self.state, t, self.scalars, self.views.__getitem__).text() for t in firsts]
+        return "".join([*texts, *self._aliases()])
+
+    def _aliases(self) -> Iterator[str]:
+        """nvFuser does not print its aliases, so each is a comment. It counts the whole fusion's ends."""
+        state = self.state
+        for alias in (alias for alias in state.aliases if alias.output in self.computed):
+            output, given = state.outputs.index(alias.output), state.inputs.index(alias.input)
+            yield f"// In place: output {output} overwrites input {given}{', hidden' * alias.is_hidden};\n"
 
     def _operands(self, id_: TensorId) -> tuple[TensorId, ...]:
         """In the order written. The formula of `x > y` is `y < x`."""

@@ -21,7 +21,7 @@ from typing import Any
 from workbench.arith.expr import FLOAT_FUNCTIONS
 from workbench.ir_text.rows import Language, Row, Signature, Unsupported
 from workbench.schedule.policies import allocation_order, inline, loop_domains, propagate
-from workbench.schedule.primitives import define, domains, load_store, loops
+from workbench.schedule.primitives import define, domains, in_place, load_store, loops
 from workbench.schedule.rewrites import cache, rfactor
 
 
@@ -132,6 +132,11 @@ _COPY_OF = "{tensor}->definition()->as<LoadStoreOp>()"
 _SELECTED = "{selected:, selected_tensors=%}"
 STEPS = (
     Row(define.AddOutput.kind, "fusion.addOutput({tensor})", "fd.add_output({tensor})"),
+    Row(
+        in_place.AliasOutput.kind,
+        "fusion.aliasOutputToInput({output}, {input}, AllocationType::ReuseBuffer)",
+        "fd.add_output({output}, {input})",
+    ),
     Row(
         loops.SplitAxis.kind,
         "{tensor}->split({axis}, {factor}{inner:, %})",

@@ -55,10 +55,15 @@ class Buffer:
     tensor: TensorId | None = None
     label: str = ""
     shape: tuple[int, ...] = ()  # of the tensor that `element`s index, with 1 for a broadcast
+    updated_by: TensorId | None = None  # for an input, the output that the kernels store in its cells
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.role is Role.INPUT and self.updated_by is None
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,8 +20,10 @@ from workbench.ir.tensor import Memory
 from workbench.lower.binding import Binding
 from workbench.lower.copies.rules import copy_notes, copy_problems
 from workbench.lower.emit.emitter import Emitter
+from workbench.lower.emit.in_place import races
 from workbench.lower.emit.values import Findings
 from workbench.lower.kernel_ir import Body, Buffer, GridSync, Launch, Program, Role
+from workbench.lower.passes.alias_outputs import Aliasing
 from workbench.lower.passes.asynchronous import mark_asynchronous
 from workbench.lower.passes.bind_launch import bind_launch
 from workbench.lower.passes.loop_versioning import unswitch, unswitch_notes
@@ -108,6 +110,8 @@ def lower(state: State, binding: Binding) -> Lowered:
     interface = Program((), buffers, tuple(findings.scalars.values()), tuple(findings.failures))
     for_gpu = [nest.after(GPU_PASSES) for nest in nests]
     program, kernel_notes = _link(interface, for_gpu)
+    aliasing = Aliasing(plans[0], races(state, findings.old_reads, findings.sync_scopes))
+    program = aliasing.in_program(program)
     for kernel in program.kernels:
         check_shared_memory(kernel)
     passes = {
@@ -116,9 +120,12 @@ def lower(state: State, binding: Binding) -> Lowered:
         "bind": _joined([nest.body for nest in nests]),
         "unswitch": _joined([nest.body for nest in for_gpu]),
     }
-    problems = dict.fromkeys((*findings.problems, *vectorizer.problems))
+    passes = {name: aliasing.as_shown(body) for name, body in passes.items()}
+    problems = dict.fromkeys((*findings.problems, *vectorizer.problems, *aliasing.problems))
     storage_notes = (note for storage in storages for note in storage.notes)
-    notes = dict.fromkeys((*vectorizer.notes, *_moved_to_global(state), *storage_notes, *kernel_notes))
+    notes = dict.fromkeys(
+        (*vectorizer.notes, *_moved_to_global(state), *storage_notes, *kernel_notes, *aliasing.notes)
+    )
     found = tuple(findings.scalars), tuple(problems), tuple(notes)
     return Lowered(program, passes, *found, interface, nests, time.perf_counter() - start)
 

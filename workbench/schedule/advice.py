@@ -27,6 +27,7 @@ from workbench.schedule.policies.broadcasts import BypassSqueezes
 from workbench.schedule.policies.inline import ComputeWith, InlineAt, InlineMost
 from workbench.schedule.policies.propagate import Propagate
 from workbench.schedule.primitives.compute_at import ComputeAt
+from workbench.schedule.primitives.in_place import in_place_hazards
 from workbench.schedule.primitives.inline_position import SetPromotion, Uninline, UninlineAll
 from workbench.schedule.primitives.loops import Parallelize, Reorder
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
@@ -180,6 +181,6 @@ def _depth(state: State, id_: TensorId) -> int:
 
 
 def graph_diagnostics(state: State) -> list[Diagnostic]:
-    """What the ID graphs show without running: self-mappings, failed promotions and needless ones."""
+    """What shows without running: self-mappings, bad promotions, and updates that may race."""
     needless = [replace(found, fixes=(SetPromotion("minimal"),)) for found in needless_promotions(state)]
-    return [*self_mappings(state), *loop_promotion(state).problems, *needless]
+    return [*self_mappings(state), *loop_promotion(state).problems, *needless, *in_place_hazards(state)]

@@ -13,6 +13,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Transition
 from workbench.schedule.builder import flattened
 from workbench.schedule.primitives.define import AddOutput, OrderInputs, Rename
+from workbench.schedule.primitives.in_place import AliasOutput
 from workbench.schedule.primitives.segment import Cut, SetGroups
 from workbench.schedule.replay import Replay, with_result_names
 from workbench.schedule.rewrites.supersede import Supersede
@@ -55,7 +56,9 @@ def _replayed(transitions: Sequence[Transition]) -> Replay:
     _list_inputs_and_outputs(new, old[count - 1])
     for taken in early:
         is_done = _is_setting(taken) or (taken.step.defines and taken.made)
-        if not is_done and not isinstance(taken.step, AddOutput | OrderInputs | Rename | Supersede):
+        if not is_done and not isinstance(
+            taken.step, AddOutput | AliasOutput | OrderInputs | Rename | Supersede
+        ):
             _schedule(new, taken, last)
     for taken in old[count:]:
         new.take(taken, new.keeping_names(taken, new.carried(taken), old[-1].after), reason=taken.reason)
@@ -99,7 +102,13 @@ def _list_inputs_and_outputs(new: Replay, last: Transition) -> None:
     if wanted != list(new.state.inputs):
         new.do(OrderInputs(tuple(map(new.state.inputs.index, wanted))), line=last.line)
     for output in last.after.outputs:
-        new.do(AddOutput(new.tensors[output]), line=last.line)
+        alias = last.after.alias_of(output)
+        if not (alias and alias.is_hidden):
+            new.do(AddOutput(new.tensors[output]), line=last.line)
+        if alias and alias.output == output and not new.state.alias_of(new.tensors[output]):
+            new.do(
+                AliasOutput(new.tensors[output], new.tensors[alias.input], alias.is_hidden), line=last.line
+            )
 
 
 def _schedule(new: Replay, taken: Transition, last: State) -> None:

@@ -96,7 +96,7 @@ class CheckedRun:
         rows = {buffer: _record(buffer, own) for buffer, own in self.shadow.items()}
         for record, site in zip(self.records, self.sites, strict=True):
             # A write to an input finds a buffer of size 0, so it is reported and changes nothing.
-            if site.buffer and not (site.writes and site.buffer.role is Role.INPUT):
+            if site.buffer and not (site.writes and site.buffer.is_read_only):
                 record[: len(Word)] = rows[site.buffer]
         self.records[:, Word.CLOCK] = self._clock.ctypes.data
 
@@ -136,13 +136,15 @@ class CheckedRun:
 def _shadow_memory(buffers: Iterable[Buffer], passed: Mapping[Buffer, Array], threads: int) -> _Arrays:
     """For each buffer, its data and the shadow arrays that have a word for each of its cells."""
     cells = {b: max(b.size, 0) * (threads if b.memory is Memory.LOCAL else 1) for b in buffers}
-    shadowed = {b: _SHADOWS[b.memory] for b in cells if b.role is not Role.INPUT}
+    shadowed = {b: _SHADOWS[b.memory] for b in cells if not b.is_read_only}
     nbytes = sum(cells[b] * (b.dtype.itemsize + 8 * len(words)) for b, words in shadowed.items())
     require_memory(nbytes, "Checking this")
     arrays: _Arrays = {}
     for buffer, count in cells.items():
         own = arrays[buffer] = {word: np.zeros(count, np.int64) for word in shadowed.get(buffer, ())}
         own[Word.DATA] = passed[buffer] if buffer in passed else np.zeros(count, buffer.dtype.numpy)
+        if buffer.updated_by is not None:
+            own[Word.WRITERS][:] = 1  # a stamp from before the first kernel, when the caller wrote it
         own[Word.THREAD_LIVES] = np.zeros(threads, np.int64)
     return arrays
 
@@ -236,7 +238,7 @@ def _sentence(run: CheckedRun, witness: _Witness) -> str:
     did = f"{_who(run, site, witness.stamp).capitalize()} {'wrote' if site.writes else 'read'}"
     what, place = _name(buffer, witness.index, witness.element), _PLACES[buffer.memory]
     match witness.fault:
-        case Fault.OUT_OF_BOUNDS if site.writes and buffer.role is Role.INPUT:
+        case Fault.OUT_OF_BOUNDS if site.writes and buffer.is_read_only:
             return f"{did} {what}, which is an input."
         case Fault.OUT_OF_BOUNDS:
             where = f" at offset {witness.index}" * (witness.element != NO_ELEMENT)

@@ -41,7 +41,7 @@ def count_program(
 ) -> tuple[Counts, ...]:
     """A row for each tensor. Only the inputs among `arrays` are used, and none is changed."""
     pairs = zip(program.buffers, arrays, strict=True)
-    own = [array if b.role is kir.Role.INPUT else np.zeros(b.size, b.dtype.numpy) for b, array in pairs]
+    own = [array if b.is_read_only else array.copy() for b, array in pairs]
     run = CheckedRun(program, own, scalars)
     accesses = {b.label or b.name: list[_Access]() for b in program.buffers if b.role is kir.Role.INPUT}
     for site, record in zip(run.sites, run.records, strict=True):

@@ -228,6 +228,13 @@ def upload(array: NDArray[Any]) -> Any:
     return require_gpu().to_device(array)
 
 
+def duplicate(array: Any) -> Any:
+    """A copy of a flat array that is on the GPU."""
+    copy = require_gpu().device_array_like(array)
+    copy.copy_to_device(array)
+    return copy
+
+
 def borrow(address: int, size: int, dtype: str, owner: object) -> Any:
     """A flat array over memory that another library owns, once the work queued on it is done."""
     cuda = require_gpu()

@@ -139,6 +139,8 @@ class Call:
         array = on_host(self.arrays[buffer.tensor])
         if self.is_packed(buffer.tensor):
             return layout_of(self.state, buffer.tensor, self.binding).packed(array, buffer.size)
+        if buffer.updated_by is not None and array.size:  # a check or a timing must leave the caller's alone
+            return np.array(flat_view(array, buffer.size))
         # An axis expanded to 0 still has its one cell in the kernel, though the array has none.
         return flat_view(array, buffer.size) if array.size else np.zeros(buffer.size, array.dtype)
 
@@ -148,6 +150,7 @@ class Call:
         No output may share memory with an input or with another output.
         """
         places = {b.tensor: place for place, b in enumerate(program.buffers) if b.role is not Role.TEMPORARY}
+        places |= {b.updated_by: place for place, b in enumerate(program.buffers) if b.updated_by is not None}
         for number, id_ in enumerate(self.state.outputs):
             is_shared = id_ in self.arrays or id_ in self.state.outputs[:number]
             yield places[id_], layout_of(self.state, id_, self.binding), is_shared
@@ -190,6 +193,8 @@ def example_binding(state: State) -> Binding:
     layouts, strided = example_layouts(state), []
     dense = Binding.of(state, example_sizes(state))
     for id_, layout in layouts.items():
+        if state.alias_of(id_):
+            continue
         if 0 not in layout.shape and (strides := _used_strides(layout)) != dense.strides(state[id_]):
             strided.append((id_, strides))
     return replace(dense, input_strides=tuple(strided))
@@ -224,7 +229,8 @@ def make_call(state: State, inputs: Sequence[Any]) -> Call:
         if 0 in array.shape or (is_aligned and strides == layout.strides):
             continue
         _require_expanded(state[id_], strides)
-        if is_aligned and all(stride >= 0 and stride % itemsize == 0 for stride in strides):
+        is_readable = is_aligned and all(stride >= 0 and stride % itemsize == 0 for stride in strides)
+        if is_readable and not state.alias_of(id_):  # one that is updated lies as its output does
             strided.append((id_, tuple(stride // itemsize for stride in strides)))
         else:
             arrays[id_] = layout.copy_of(array)

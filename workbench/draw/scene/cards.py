@@ -264,6 +264,11 @@ def _role(state: State, tensor: Tensor) -> str:
 
 def _tensor_notes(state: State, tensor: Tensor) -> Iterator[Note]:
     """What the rows of axes cannot show."""
+    if alias := state.alias_of(tensor.id):
+        other = state[alias.output if tensor.is_input else alias.input].name
+        yield Note(
+            f"overwritten in place by {other}" if tensor.is_input else f"overwrites {other} in place", "ink"
+        )
     if tensor.siblings:
         yield Note(f"sibling of {', '.join(state[sibling].name for sibling in tensor.siblings)}")
     if tensor.compute_with_position > tensor.inline_position:

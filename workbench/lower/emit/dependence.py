@@ -70,6 +70,14 @@ class Read:
             tried.append((writer, goals))
         return next((writer for writer, goals in tried if counterexample(self.premise, goals) is None), None)
 
+    def any_writer(self) -> Writer | None:
+        """The iteration that computes the element, wherever and whenever it runs."""
+        for prefer_known in (True, False):
+            writer = {loop.var: index for loop, index in self._solved({}, prefer_known).items()}
+            if counterexample(self.premise, self._goals(writer, ())) is None:
+                return writer
+        return None
+
     def _writers(self, shared_types: _Types) -> Iterator[Writer]:
         """Candidates for the producer's iteration, which agree with the reader's on their shared loops."""
         producer, nest = self.producer, self.plan.nest

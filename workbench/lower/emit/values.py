@@ -29,6 +29,7 @@ from workbench.ir.op import BoundsCheck, Current, Load, OutOfBoundsMode, clamped
 from workbench.ir.tensor import Tensor
 from workbench.lower.binding import dense_strides, offset
 from workbench.lower.emit.dependence import Read, SyncScope
+from workbench.lower.emit.in_place import idle_types
 from workbench.lower.emit.sync_analysis import find_writer
 from workbench.lower.kernel_ir import Allocate, Cell, Failure, Require, Statement, Store
 from workbench.lower.plan.indexing import KnownIndices, within
@@ -49,6 +50,7 @@ class Findings:
     sync_scopes: dict[tuple[TensorId, Stage], SyncScope] = field(default_factory=dict)  # by tensor and reader
     failures: list[Failure] = field(default_factory=list)
     scalars: dict[Symbol, Symbol] = field(default_factory=dict)  # from the user's name to the kernel's
+    old_reads: list[Read] = field(default_factory=list)  # of inputs that an output overwrites
 
 
 def _reads(expr: Expr) -> bool:
@@ -207,6 +209,12 @@ class BodyLowering:
         is_computed_here = tensor.id in self._plan.nest.stage_of
         writer = self._writer(tensor, element, all_of(premises)) if is_computed_here else None
         cell = substitute(storage.cell(element, writer), data)
+        if tensor.is_input and (alias := self._plan.state.alias_of(tensor.id)):
+            new = self._plan.state[alias.output]
+            read = Read(self._plan, self._stage, self._known, new, element, all_of(premises))
+            self._findings.old_reads.append(read)
+            # A thread whose value nobody uses reads nothing, since that read would race with the write.
+            inside += [call("eq", self._plan.launch.var(p), 0) for p in idle_types(self._plan, self._stage)]
         return cell if all_of(inside) == TRUE else call("where", all_of(inside), cell, otherwise)
 
     def _writer(self, tensor: Tensor, element: Sequence[Expr], premise: Expr) -> Mapping[Var, Expr]:

@@ -119,14 +119,13 @@ class CacheFork(TensorStep):
 
     def run(self, state: State) -> Outcome:
         tensor = state[self.tensor]
-        if tensor.id not in state.output_ids or not readers(state, tensor):
+        if tensor.id not in state.output_ids or not (readers(state, tensor) or state.alias_of(tensor.id)):
             reason = "only an output that another tensor reads can be forked. Use cache_before or cache_after"
             raise _cannot("fork", tensor, reason)
         require_uninlined(state, f"fork {tensor.name}", [tensor.id])
         copy = copies.copy_of(state, tensor)
         in_registers = tensor.with_storage(memory=Memory.LOCAL) if tensor.is_memory_chosen else tensor
-        outputs = tuple(copy.id if id_ == tensor.id else id_ for id_ in state.outputs)
-        after = replace(state.with_tensors(in_registers, copy), outputs=outputs)
+        after = state.with_tensors(in_registers, copy).with_outputs_replaced({tensor.id: copy.id})
         return with_results(after, [copy.id], self.names)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
-from workbench.ir.state import GoneTensor, State
+from workbench.ir.state import GoneTensor, OutputAlias, State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
 from workbench.ops.arguments import with_shape
@@ -44,6 +44,7 @@ class Supersede(Step):
         groups = tuple(replace(group, outputs=_heirs_of(group.outputs, heirs)) for group in state.groups)
         outputs = tuple(state[id_].id for id_ in self.outputs)
         state = replace(state, inputs=_inputs(before, heirs), outputs=outputs, groups=groups)
+        state = replace(state, aliases=_aliases(before, state))
         state = self._without_unread(state, [*heirs, *before.outputs])
         for old, new in self.pairs:
             if any(reader in state for reader in before[old].consumers):
@@ -79,6 +80,16 @@ def _inputs(state: State, heirs: Mapping[TensorId, TensorId]) -> tuple[TensorId 
     moved = {old: new for old, new in heirs.items() if state[old].is_input and state[new].is_input}
     kept = (item for item in state.inputs if item not in moved.values())
     return tuple(item if isinstance(item, Symbol) else moved.get(item, item) for item in kept)
+
+
+def _aliases(before: State, after: State) -> tuple[OutputAlias, ...]:
+    """An update in place goes with the places of its output and its input in a call."""
+    if before.aliases and len(before.outputs) != len(after.outputs):
+        message = "Cannot change the number of outputs of a fusion that updates an input in place."
+        raise refusal(Kind.CANNOT_ALIAS, message)
+    outputs = dict(zip(before.outputs, after.outputs, strict=False))
+    inputs = {a.id: b.id for a, b in zip(before.input_tensors, after.input_tensors, strict=False)}
+    return tuple(replace(x, output=outputs[x.output], input=inputs[x.input]) for x in before.aliases)
 
 
 def _require_alike(old: Tensor, new: Tensor) -> None:

@@ -123,10 +123,11 @@ def test_a_script_of_other_sizes_is_a_program_of_its_own():
     assert len(wb.paste(fenced(SQUARE.replace("64, 64", "32, 64"), log("column_sum"))).programs) == 2
 
 
-def test_an_update_in_place_is_an_assumption():
+def test_a_log_updates_in_place_what_its_script_does():
     f, x, m = wb.paste(fenced(RUNNING_SUM, log("running_sum"))), random(8, 16), random(16)
-    assert_gives(f, [x, m], [x.sum(0) + m, x * m])
-    assert [each.text for each in f.assumptions if "in place" in each.reason] == ["T1"]
+    expected = [x.sum(0) + m, x * m]
+    assert_gives(f, [x, m], expected)
+    assert m == pytest.approx(expected[0], rel=1e-5)
     assert "in place" in reasons(wb.paste(log("running_sum")))
     assert "in place" not in reasons(wb.paste(log("two_sums")))
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.arith.expr import Const, Expr, rewrite
-from workbench.diagnostics import Error, Kind, one_of, refusal
+from workbench.arith.expr import Const, Expr, Symbol, rewrite
+from workbench.diagnostics import Diagnostic, Error, Kind, one_of, refusal
 from workbench.frontend.nvfuser.dump.draft import Draft, dtype_of, not_computed, unmodelled
-from workbench.frontend.nvfuser.dump.printed import Domains, Statement, View
+from workbench.frontend.nvfuser.dump.printed import Domains, Dump, Statement, View
 from workbench.ids import AxisId, TensorId
 from workbench.ir.op import BoundsCheck, Load, Mapped, OpKind, Position, Reduced, Reducer, with_policy
 from workbench.ir.tensor import Memory, Tensor
@@ -18,6 +18,7 @@ from workbench.ir_text.spellings import REDUCERS
 from workbench.ops.compute import shallow
 from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt
 from workbench.schedule.primitives.define_tensor import DefineTensor
+from workbench.schedule.primitives.in_place import AliasOutput
 from workbench.schedule.primitives.loops import SetMemory
 
 FORMULA_PARTS = ("axis", "index", "total", "load", "checked")
@@ -97,6 +98,20 @@ def attach(draft: Draft, views: Sequence[View], tensors: Mapping[str, TensorId])
         memory = next((memory for memory in Memory if memory[0] == view.memory), None)
         if memory and draft.state.memory(draft.state[id_]) is not memory:
             draft.take(SetMemory(id_, memory))
+
+
+def alias_outputs(draft: Draft, dump: Dump) -> None:
+    """Make the updates in place that the dump's comments list, once the fusion has its outputs."""
+    for output, given, is_hidden in () if draft.failure else dump.aliases:
+        state = draft.state
+        old = state.inputs[given] if given < len(state.inputs) else None
+        if output >= len(state.outputs) or old is None or isinstance(old, Symbol):
+            message = (
+                f"The fusion has no output {output} that could overwrite input {given}. Paste all of it."
+            )
+            draft.fail(Diagnostic(Kind.UNDEFINED_NAME, message))
+            return
+        draft.take(AliasOutput(state.outputs[output], old, is_hidden))
 
 
 def _malformed(reason: str) -> Error:

@@ -10,6 +10,7 @@ from itertools import islice, pairwise, takewhile
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Diagnostic, Error, Kind
 from workbench.frontend.nvfuser.dump.draft import Surroundings, note_passed_over
+from workbench.frontend.nvfuser.dump.extensions import alias_outputs
 from workbench.frontend.nvfuser.dump.printed import Dump, View
 from workbench.frontend.nvfuser.dump.reader import read_dump
 from workbench.frontend.nvfuser.dump.sizes import fit_vectors, given_launch, set_layouts, set_sizes
@@ -173,6 +174,7 @@ def _record(dump: Dump, recording: Recording) -> None:
     reading = read_dump(dump, Surroundings(recording.state, launch=given_launch(recording, dump)))
     definition = reading.definition
     reading.add_outputs()
+    alias_outputs(definition, dump)
     schedule = reading.schedule(definition.state)
     try:
         set_sizes(schedule, dump, recording)

@@ -125,6 +125,7 @@ class Dump:
     arguments: list[ArrayLayout] = field(default_factory=list)  # if a log lists them; strides may be empty
     scalars: dict[str, Expr] = field(default_factory=dict)  # those that its statements define
     sizes: dict[str, Number] = field(default_factory=dict)  # the example values that `Fusion.ir` lists
+    aliases: list[tuple[int, int, bool]] = field(default_factory=list)  # output, input, and if it is hidden
     passed_over: dict[int, str] = field(default_factory=dict)  # the lines that are no part of it
     failure: Diagnostic | None = None
     is_segment: bool = False

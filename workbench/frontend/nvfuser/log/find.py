@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 
 from workbench.arith.expr import Symbol, as_int
-from workbench.diagnostics import Kind, listed, refusal
+from workbench.diagnostics import Kind, refusal
 from workbench.frontend.nvfuser.log.compilations import Compilation, compilations
 from workbench.frontend.nvfuser.log.reader import LogReader
 from workbench.frontend.nvfuser.log.sections import Part
@@ -16,6 +16,7 @@ from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
 from workbench.ids import TensorId
 from workbench.ir.state import State
+from workbench.schedule.primitives.in_place import AliasOutput
 
 
 class Logs:
@@ -59,7 +60,7 @@ class Logs:
     def _read(self, log: Compilation, script: Recording | None, recording: Recording) -> None:
         has_failed = self._last_error > log.sections[-1].heading_line
         LogReader(log, script.state if script else None, has_failed, recording).read()
-        _note_updates(log, script, recording)
+        _follow_updates(log, script.state if script else None, recording)
 
 
 def _neighbours(programs: Sequence[Program], line: int) -> list[Program]:
@@ -84,7 +85,7 @@ def _same_fusion(script: Program, log: Compilation) -> Recording | None:
         return len(xs) == len(ys) and all(_are_alike(a, x, b, y) for x, y in zip(xs, ys, strict=True))
 
     has_each = all(any(_are_alike(a, x, b, y) for y in b.outputs) for x in a.outputs)
-    has_outputs = has_each if ours.updated else match(a.outputs, b.outputs)
+    has_outputs = has_each if a.aliases else match(a.outputs, b.outputs)
     return ours if not theirs.stopped and match(a.inputs, b.inputs) and has_outputs else None
 
 
@@ -98,15 +99,17 @@ def _are_alike(a: State, x: TensorId | Symbol, b: State, y: TensorId | Symbol) -
     return all(None in pair or pair[0] == pair[1] for pair in sizes)
 
 
-def _note_updates(log: Compilation, script: Recording | None, recording: Recording) -> None:
+def _follow_updates(log: Compilation, script: State | None, recording: Recording) -> None:
     """No dump says which outputs overwrite an input. The script does, and one pass acts on nothing else."""
-    pairs = zip(script.state.inputs, recording.state.inputs, strict=False) if script else ()
-    updated = (ours for theirs, ours in pairs if script and theirs in script.updated)
-    names = [recording.state[x].name for x in updated if not isinstance(x, Symbol)]
-    passes = (stage.title for stage in recording.log.stages) if recording.log else ()
-    if names or any(title.startswith("SegmentInplaceUpdate") for title in passes):
+    state, passes = recording.state, (stage.title for stage in recording.log.stages) if recording.log else ()
+    if script and script.aliases and len(script.outputs) == len(state.outputs):
+        outputs, inputs = dict(zip(script.outputs, state.outputs, strict=True)), state.input_tensors
+        given = {theirs.id: ours.id for theirs, ours in zip(script.input_tensors, inputs, strict=True)}
+        for alias in script.aliases:
+            recording.take(AliasOutput(outputs[alias.output], given[alias.input]))
+    elif (script and script.aliases) or any(title.startswith("SegmentInplaceUpdate") for title in passes):
         reason = (
-            "nvFuser overwrites an input with one of the outputs, and may not return that one. "
-            "Nothing is updated in place here: each output that the log lists is returned."
+            "nvFuser overwrites an input with one of the outputs, but a log does not say which. Nothing is "
+            "updated in place here. Paste the script with its log, or call f.alias_output."
         )
-        recording.assume(listed(names) if names else "the outputs", reason, log.sections[0].heading_line)
+        recording.assume("the outputs", reason, log.sections[0].heading_line)

@@ -9,6 +9,7 @@ from workbench.analysis.sizes import are_usable, example_sizes
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Error, Kind, listed, plural, refusal
 from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings, note_passed_over
+from workbench.frontend.nvfuser.dump.extensions import alias_outputs
 from workbench.frontend.nvfuser.dump.printed import Dump
 from workbench.frontend.nvfuser.dump.sizes import given_launch, set_layouts
 from workbench.frontend.nvfuser.log.compilations import Compilation
@@ -199,6 +200,8 @@ class LogReader:
         except Error as error:
             draft.fail(error.diagnostic)
         kernels = [segment.kernel.dump for segment in self._segments if segment.kernel]
+        for dump in kernels:
+            alias_outputs(draft, dump)
         sizes = {name: size for dump in kernels for name, size in dump.sizes.items() if "." not in name}
         domains = {name: own for dump in kernels for name, own in dump.domains.items()}
         self._keep_definition(draft, Dump(first.line, domains=domains, sizes=sizes))

@@ -9,7 +9,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Const, Expr, Symbol, cast, const
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.interp.binder import Mismatch
-from workbench.frontend.interp.cpp.values import OfFusion
+from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.values import Unknown, check_length, first_unknown, not_understood
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.names import canonical
@@ -18,6 +18,7 @@ from workbench.frontend.nvfuser.cpp.values import AnotherFusion, AxisRef, FreeSc
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.spellings import DATA_TYPES
 from workbench.schedule.primitives.define import AddInput, AddOutput, contiguity_field
+from workbench.schedule.primitives.in_place import AliasOutput
 
 # The classes that scalars once had. Float was as wide as Double is.
 _SCALAR_CLASSES = {"Float": DType.FLOAT64, "Double": DType.FLOAT64, "Int": DType.INT64, "Bool": DType.BOOL}
@@ -190,7 +191,22 @@ def add_input(c: Context, fusion: TheFusion, given: TensorRef | Expr) -> None:
 
 @method("addOutput")
 def add_output(c: Context, fusion: TheFusion, tensor: TensorRef) -> None:
-    c.take(AddOutput(tensor.id))
+    if c[tensor].is_input or not (alias := c.state.alias_of(tensor.id)):
+        c.take(AddOutput(tensor.id))
+    elif alias.is_hidden:
+        raise not_understood("Add this tensor as an output before it is aliased to an input.")
+
+
+@method("aliasOutputToInput")
+def alias_output(
+    c: Context, fusion: TheFusion, output: TensorRef, given: TensorRef | None, how: Enumerator | None = None
+) -> None:
+    if how and how.name == "Evaluate":
+        c.note("nvFuser would have ATen make this output, with no kernel. A kernel computes its values here.")
+    elif given is None or (how and how.name not in ("ReuseBuffer", "InplaceUpdate")):
+        raise Mismatch
+    else:
+        c.take(AliasOutput(output.id, given.id, hidden=output.id not in c.state.output_ids))
 
 
 @method("setContiguity")

@@ -32,6 +32,7 @@ _TENSOR_NAME = re.compile(r"(T\d+)\w{0,30}\[")
 _LONGEST_INTERRUPTION = 6  # lines
 _SIZE = r"([a-z]\d{1,9}|(?:block|grid)Dim\.[xyz])=(-?\d{1,19}(?:\.\d{1,20})?(?:e[-+]\d{1,3})?)[,;]"
 _SIZES = re.compile(rf"//Sizes:(?:{_SIZE})+")
+_ALIAS = r"//Inplace:output(\d{1,6})overwritesinput(\d{1,6})(,hidden)?;"
 _ARGUMENT = re.compile(
     r"(?:Half|Float|Double|BFloat16|Long|Int|Bool|Tensor\((?:sizes|shape)=)\[([\d,]{0,200})\]"
     r"(?:[(,]strides?=\[([\d,]{0,200})\])?"
@@ -98,6 +99,8 @@ def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
             continue
         if scan.take(_OPENING):
             is_bracketed = True
+        elif found := scan.take(_ALIAS):
+            dump.aliases.append((int(found[1]), int(found[2]), bool(found[3])))
         elif found := scan.take(rf"({SCALAR})="):
             terms.define_scalar(found[1])
         elif scan.peek(VIEW):

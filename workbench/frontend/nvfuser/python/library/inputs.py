@@ -18,6 +18,7 @@ from workbench.frontend.nvfuser.python.values import Array
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.rows import Size
 from workbench.schedule.primitives.define import AddOutput, contiguity_field
+from workbench.schedule.primitives.in_place import AliasOutput
 from workbench.schedule.primitives.loops import SetAllocationOrder
 
 
@@ -125,10 +126,11 @@ def add_input(c: Building, arg: TensorRef | Symbol) -> None:
 
 @entry("add_output")
 def add_output(c: Building, output: TensorRef, alias_input: TensorRef | None = None) -> None:
+    """nvFuser lists an output that overwrites an input once, however it is added."""
     if alias_input:
-        c.recording.updated.add(alias_input.id)
-        c.assume(f"Nothing is updated in place here: the new values of {c[alias_input].name} are an output.")
-    c.take(AddOutput(output.id))
+        c.take(AliasOutput(output.id, alias_input.id))
+    elif c[output].is_input or not c.state.alias_of(output.id):
+        c.take(AddOutput(output.id))
 
 
 @entry("add_output")

@@ -16,6 +16,8 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.op_table import pointwise_names
 from workbench.ops.arguments import array_axes
 from workbench.ops.formulas import FORMULAS
+from workbench.ops.reductions import count
+from workbench.schedule.primitives.in_place import AliasOutput
 
 _SPELLINGS = pointwise_names("python")
 
@@ -110,9 +112,10 @@ def batch_norm(
     if training or running_mean is None or running_var is None:
         spread, mean = var_mean(c, arg, [axis for axis, flag in enumerate(flags) if flag], 0)
         mean = c.define("cast", mean, c[arg].dtype.value) if c[arg].dtype.is_half else mean
-        if running_mean:
-            c.recording.updated.update(x.id for x in (running_mean, running_var) if x)
-            c.assume("The running statistics are not updated: nothing is changed in place here.")
+        if running_mean and running_var:
+            terms = cast(count(c[arg], [axis for axis, flag in enumerate(flags) if flag]), DType.FLOAT64)
+            _update_average(c, running_mean, mean, momentum)
+            _update_average(c, running_var, apply(c, "mul", spread, terms / (terms - 1)), momentum)
     else:
         spread, mean = running_var, running_mean
     scale = apply(c, "rsqrt", apply(c, "add", spread, eps))
@@ -120,3 +123,12 @@ def batch_norm(
     for name, operand in (("sub", mean), ("mul", scale), ("mul", weight), ("add", bias)):
         output = c.define(name, output, c.define("broadcast", operand, flags)) if operand else output
     return [output, mean, scale]
+
+
+def _update_average(c: Building, average: TensorRef, latest: TensorRef, momentum: Expr) -> None:
+    """Overwrite a running statistic. Where it is the cast of an input, that input takes the new values."""
+    kept = apply(c, "mul", average, apply(c, "sub", 1.0, momentum))
+    new, held = apply(c, "add", kept, apply(c, "mul", latest, momentum)), c[average]
+    held = c.state[held.producers[0]] if held.op and held.op.name == "cast" else held
+    new = new if c[new].dtype is held.dtype else c.define("cast", new, held.dtype.value)
+    c.take(AliasOutput(new.id, held.id, hidden=True))

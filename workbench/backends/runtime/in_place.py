@@ -1,0 +1,67 @@
+"""Brings the outputs that overwrite inputs into the caller's own arrays.
+
+Kernels work on a private copy of such an input. So a check, a timing, and a run that fails leave the caller's
+array as it was, and that array may have any strides, or overlap another input.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.runtime.arrays import Array, GpuArray, as_array, on_host
+from workbench.backends.runtime.results import returned_like
+from workbench.diagnostics import Kind, refusal
+from workbench.ir.state import State
+
+
+def require_writable(state: State, arguments: Sequence[Any]) -> None:
+    """Refuse, before anything runs, an array that could not take its update."""
+    arrays: dict[str, Array] = {}
+    for tensor in (state[alias.input] for alias in state.aliases):
+        given = arguments[state.inputs.index(tensor.id)]
+        array = as_array(given, tensor.name, tensor.dtype)
+        repeats = any(
+            size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True)
+        )
+        is_writable = isinstance(array, GpuArray) or array.flags.writeable
+        if (
+            not hasattr(given, "shape")
+            or isinstance(given, np.generic)
+            or (0 not in array.shape and (repeats or not is_writable))
+        ):
+            message = (
+                f"This fusion overwrites {tensor.name}, so that input must be a writable array in which no "
+                "two elements share memory. Pass a copy, as in np.array(x)."
+            )
+            raise refusal(Kind.BAD_INPUT, message, tensors=[tensor.id])
+        if isinstance(array, np.ndarray):
+            arrays[tensor.name] = array
+    for (a, first), (b, second) in combinations(arrays.items(), 2):
+        if np.shares_memory(first, second):
+            message = (
+                f"This fusion overwrites both {a} and {b}, but their arrays overlap. Pass a copy of one."
+            )
+            raise refusal(Kind.BAD_INPUT, message)
+
+
+def written_back(state: State, arguments: Sequence[Any], outputs: Sequence[Array | GpuArray]) -> list[Any]:
+    """Make the updates, and give what the call returns. An output that was written back is the argument."""
+    results = returned_like(arguments, outputs)
+    for alias in state.aliases:
+        place, tensor = state.outputs.index(alias.output), state[alias.input]
+        given, values = arguments[state.inputs.index(tensor.id)], outputs[place]
+        array = as_array(given, tensor.name, tensor.dtype)
+        if isinstance(array, GpuArray):
+            (given.detach() if hasattr(given, "detach") else given)[...] = returned_like([given], [values])[0]
+        elif array.size:
+            array[...] = on_host(values)
+        results[place] = given
+    return visible(state, results)
+
+
+def visible(state: State, outputs: Sequence[Any]) -> list[Any]:
+    """The outputs that a call returns."""
+    hidden = {state.outputs.index(alias.output) for alias in state.aliases if alias.is_hidden}
+    return [output for place, output in enumerate(outputs) if place not in hidden]
