@@ -24,7 +24,8 @@ _GROUPS = {
     "Spread": "propagate parallelize_like schedule_loop_domains_like",
     "Inline": "inline_most inline_at inline_all_at inline_selected_at uninline uninline_all compute_with "
     "replay_and_inline",
-    "Memory": "cache_before cache_after cache_fork set_memory segment out_of_bounds",
+    "Memory": "cache_before cache_after cache_fork set_memory segment out_of_bounds "
+    "alias_output segment_inplace_update",
     "Layout": "set_allocation_order set_allocation_domain build_allocation_from_loops swizzle "
     "infer_allocation_order require_order commit_leaf_to_logical",
     "Domains by hand": "split_id merge_ids resize_id swizzle_ids set_loop_domain schedule_loop_domains_by "
