@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from workbench.api.abstract_tensor import AbstractTensor as AbstractTensor
 from workbench.api.fusion import Fusion as Fusion
 from workbench.api.fusion import check_cuda as check_cuda
 from workbench.api.fusion import compare as compare

@@ -1,5 +1,6 @@
 """Random schedules that also set allocation and loop domains by hand, swizzle, and use the tools for RoPE."""
 
+import workbench as wb
 from support.random_fusions import Draw
 
 SWIZZLES = ["XOR", "XOR", "CyclicShift", "ZShape"]
@@ -67,7 +68,31 @@ class LayoutDraw(Draw):
             self._attempt(f"{mode} swizzle", tensor.swizzle, *pair, rng.choice(SWIZZLES), mode=mode)
         elif self._chance(0.15):
             ids = self._by_hand(tensor, rng.choice([tensor.loop_domain, tensor.root_domain]), [-1, 0, 1, 2])
+            self._map_some(tensor, ids)
             self._attempt("set_loop_domain", tensor.set_loop_domain, ids)
+
+    def _map_some(self, tensor, ids):
+        """Map to any axis of the right extent, whether or not the two have the same index."""
+        others = [x for each in self.fusion.tensors for x in (*each.loop_domain, *each.root_domain)]
+        if others and self._chance(0.3):
+            ids.insert(0, tensor.clone_id(self.rng.choice(others)))
+        for axis in ids:
+            alike = [x for x in others if str(x.extent) == str(axis.extent)]
+            if alike and self._chance(0.6):
+                self._attempt("map_ids", tensor.map_ids, axis, self.rng.choice(alike))
+
+    def _schedule_together(self, tensors):
+        """One `AbstractTensor` for tensors with as many loops, whether or not those correspond."""
+        rng, both = self.rng, wb.AbstractTensor(*(tensor.loop_domain for tensor in tensors))
+        for _ in range(rng.randint(1, 3)):
+            axis = rng.randrange(len(both.rows[0]))
+            if self._chance(0.5):
+                self._attempt("AbstractTensor", both.split, axis, rng.choice([2, 3, 4]))
+            else:
+                self._attempt("AbstractTensor", both.merge, axis, rng.randrange(len(both.rows[0])))
+        self._attempt("AbstractTensor", both.parallelize, -1, rng.choice(["TIDx", "BIDx", "Serial"]))
+        for tensor, row in zip(tensors, both.rows, strict=True):
+            self._attempt("set_loop_domain", tensor.set_loop_domain, row)
 
     def _schedule(self):
         rng, f = self.rng, self.fusion
@@ -86,6 +111,8 @@ class LayoutDraw(Draw):
         if self._chance(0.1):
             made = rng.choice(f.tensors).loop_domain[-1:]
             self._attempt("schedule_loop_domains_by", f.schedule_loop_domains_by, f.tensors, made)
+        if self._chance(0.1) and (rank := len(f.outputs[0].loop_domain)):
+            self._schedule_together([tensor for tensor in f.tensors if len(tensor.loop_domain) == rank])
         super()._schedule()
 
     def _place(self, reference, any_tensor):

@@ -324,34 +324,36 @@ class Tensor(Value):
 
     # Domains by hand. An axis is given as its handle, its name, or the number of a loop.
 
-    def split_id(
-        self, source: Id, factor: int | str | Scalar, inner: bool = True, *, like: Sequence[Id] = ()
-    ) -> tuple[Axis, ...]:
-        """Split any axis, and return the halves. No domain changes until one is set to them.
-
-        `like` names axes of other tensors that the halves stand for, so that the ID graphs map them.
-        """
+    def split_id(self, source: Id, factor: int | str | Scalar, inner: bool = True) -> tuple[Axis, ...]:
+        """Split any axis, and return the halves. No domain changes until one is set to them."""
         size = extent(plain(factor), f"The factor that splits {self.name}", least=1)
-        step = domains.SplitId(self._id, self._id_of(source), size, flag(inner, "inner"), self._ids(like))
-        return self._axes_made_by(step)
+        return self._axes_made_by(domains.SplitId(self._id, self._id_of(source), size, flag(inner, "inner")))
 
-    def merge_ids(self, outer_id: Id, inner_id: Id, *, like: Sequence[Id] = ()) -> Axis:
+    def merge_ids(self, outer_id: Id, inner_id: Id) -> Axis:
         """Merge any two axes, and return the result. No domain changes until one is set to it."""
-        step = domains.MergeIds(self._id, self._id_of(outer_id), self._id_of(inner_id), self._ids(like))
-        return self._axes_made_by(step)[0]
+        return self._axes_made_by(domains.MergeIds(self._id, self._id_of(outer_id), self._id_of(inner_id)))[0]
 
-    def resize_id(
-        self, source: Id, left: int | Scalar, right: int | Scalar, *, like: Sequence[Id] = ()
-    ) -> Axis:
+    def resize_id(self, source: Id, left: int | Scalar, right: int | Scalar) -> Axis:
         """Grow any axis on each side, and return the result. No domain changes until one is set to it."""
         widths = [extent(plain(x), f"Each width that resizes {self.name}", None) for x in (left, right)]
-        step = domains.ResizeId(self._id, self._id_of(source), widths[0], widths[1], self._ids(like))
-        return self._axes_made_by(step)[0]
+        return self._axes_made_by(domains.ResizeId(self._id, self._id_of(source), widths[0], widths[1]))[0]
 
     def swizzle_ids(self, x_id: Id, y_id: Id, swizzle: str = "XOR") -> tuple[Axis, ...]:
         """Swizzle any two axes, and return the results. No domain changes until one is set to them."""
         step = domains.SwizzleIds(self._id, self._id_of(x_id), self._id_of(y_id), parse_swizzle(swizzle))
         return self._axes_made_by(step)
+
+    def clone_id(self, like: Axis | str) -> Axis:
+        """Add an axis with the extent of `like`, and return it. As a loop, it computes each element again."""
+        return self._axes_made_by(domains.CloneId(self._id, axis_id(self._fusion, like)))[0]
+
+    def map_ids(self, source: Axis | str, like: Axis | str) -> Self:
+        """Say that an axis made by hand stands for an axis of another tensor, so that the two map exactly."""
+        return self._take(domains.MapIds(self._id, self._id_of(source), axis_id(self._fusion, like)))
+
+    def parallelize_id(self, source: Id, parallel: str) -> Self:
+        """Give any axis a parallel type, which takes effect once the axis is one of the loops."""
+        return self._take(domains.ParallelizeId(self._id, self._id_of(source), parse_parallel_type(parallel)))
 
     def set_loop_domain(self, ids: Sequence[Id]) -> Self:
         """Run this tensor over these of its axes, outermost first. They must cover each element once."""

@@ -18,7 +18,10 @@ from workbench.schedule.policies.loop_domains import ScheduleLoopDomainsBy
 from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.define import Define
 from workbench.schedule.primitives.domains import (
+    CloneId,
+    MapIds,
     MergeIds,
+    ParallelizeId,
     ResizeId,
     SetAllocationDomain,
     SetLoopDomain,
@@ -185,7 +188,7 @@ class CppWriter(nvfuser.Writer):
                 given["ids"], tensor = list(map(self.axis, step.ids)), self.after[step.tensor]
                 flag = nvfuser.uniform_contiguity(tensor)
                 given["contiguity"] = self._contiguity_list(tensor) if flag is None else flag
-            case SplitId() | MergeIds() | ResizeId() | SwizzleIds():
+            case SplitId() | MergeIds() | ResizeId() | SwizzleIds() | CloneId() | MapIds() | ParallelizeId():
                 given |= self._arguments_by_hand(step)
         return self.templates[step.kind]
 
@@ -203,11 +206,8 @@ class CppWriter(nvfuser.Writer):
         return given | {"made": ", ".join(map(self.axis, made))}
 
     def literal(self, value: Any) -> str:
-        if isinstance(value, SwizzleType):
-            if value is not SwizzleType.XOR:
-                reason = f"nvFuser can index only the XOR swizzle, and this one is {value}."
-                nvfuser.cannot_export(reason)
-            return f"SwizzleType::{value}"
+        if isinstance(value, SwizzleType) and value is not SwizzleType.XOR:
+            nvfuser.cannot_export(f"nvFuser can index only the XOR swizzle, and this one is {value}.")
         if isinstance(value, Enumerated):
             return enumerator(value, "cpp")
         return "nullptr" if value is None else str(value).lower()

@@ -22,7 +22,7 @@ from workbench.ops.formulas import FORMULAS
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.policies.inline import POLICIES, ComputeWith, InlineAt, InlineMost
 from workbench.schedule.primitives.define import Define, OrderInputs, SetSizes
-from workbench.schedule.primitives.domains import SetLoopDomain, SwizzleAxes, by_hand
+from workbench.schedule.primitives.domains import MapIds, SetLoopDomain, SwizzleAxes, by_hand
 from workbench.schedule.primitives.inline_position import (
     SetComputeWith,
     SetInlinePositions,
@@ -38,10 +38,13 @@ from workbench.schedule.rewrites.rfactor import RFactor
 def public_steps(state: State, step: Step) -> Iterator[list[Step]]:
     """The calls that a person would make in the place of a primitive that a policy expanded into."""
     idle = SetSizes(()), SetPromotion(state.promotion), OrderInputs(tuple(range(len(state.inputs))))
-    if isinstance(step, SetLoops) and not step.twins:
-        yield splits_and_merges(step.tensor, state[step.tensor].loop, step.transforms, step.loop) or []
-        made = [by_hand(step.tensor, transform) for transform in step.transforms]
-        yield [*filter(None, made), SetLoopDomain(step.tensor, step.loop)]
+    if isinstance(step, SetLoops):
+        loop, twins = state[step.tensor].loop, dict(step.twins)
+        if not twins:
+            yield splits_and_merges(step.tensor, loop, step.transforms, step.loop) or []
+        made = [by_hand(step.tensor, each, twins.get(each.outputs[0])) for each in step.transforms]
+        mapped = [MapIds(step.tensor, axis, twin) for axis, twin in step.twins]
+        yield [*filter(None, made), *mapped, SetLoopDomain(step.tensor, step.loop)]
     elif isinstance(step, SwizzleAxes):
         yield [step]
         yield step.parts(state)

@@ -237,6 +237,9 @@ STEPS = (
     Row(domains.MergeIds.kind, "auto {made} = IterDomain::merge({outer_id}, {inner_id})"),
     Row(domains.ResizeId.kind, "auto {made} = IterDomain::resize({source}, {left}, {right})"),
     Row(domains.SwizzleIds.kind, "auto [{made}] = IterDomain::swizzle({swizzle}, {x_id}, {y_id})"),
+    Row(domains.CloneId.kind, "auto {made} = {like}->cloneWithoutRFactor()"),
+    Row(domains.MapIds.kind, "fusion.registerExactMapping({source}, {like})"),
+    Row(domains.ParallelizeId.kind, "{source}->parallelize({parallel})"),
     Row(domains.SwizzleAxes.kind, "{tensor}->swizzle({swizzle}, {x}, {y})", "{tensor}.swizzle({x}, {y})"),
     Row(domains.SetLoopDomain.kind, "{tensor}->setLoopDomain({ids})"),
     Row(

@@ -54,10 +54,11 @@ ENUMERATIONS: dict[type, tuple[str, Mapping[str, Any]]] = {
     DType: ("DataType", DATA_TYPES),
     ParallelType: ("ParallelType", {parallel.value: parallel for parallel in ParallelType}),
     Memory: ("MemoryType", {memory.title(): memory for memory in Memory}),
+    SwizzleType: ("SwizzleType", {kind.value: kind for kind in SwizzleType}),
     LoadStoreOpType: ("LoadStoreOpType", {op_type.value: op_type for op_type in LoadStoreOpType}),
     CacheOp: ("CacheOp", {"Unspecified": None, "Streaming": None} | {each.value: each for each in CacheOp}),
 }
-Enumerated = DType | ParallelType | Memory | LoadStoreOpType | CacheOp
+Enumerated = SwizzleType | DType | ParallelType | Memory | LoadStoreOpType | CacheOp
 # The bindings have only these instructions.
 PYTHON_OP_TYPES = {
     LoadStoreOpType.SET: "set",

@@ -28,8 +28,8 @@ _GROUPS = {
     "alias_output segment_inplace_update",
     "Layout": "set_allocation_order set_allocation_domain build_allocation_from_loops swizzle "
     "infer_allocation_order require_order commit_leaf_to_logical",
-    "Domains by hand": "split_id merge_ids resize_id swizzle_ids set_loop_domain schedule_loop_domains_by "
-    "propagate_resize_to_inputs cancel_reshapes",
+    "Domains by hand": "split_id merge_ids resize_id swizzle_ids clone_id map_ids parallelize_id "
+    "set_loop_domain schedule_loop_domains_by propagate_resize_to_inputs cancel_reshapes",
     "Asynchronous copies": "set_op_type circular_buffer single_buffer",
 }
 _ANY_AXIS = ("source", "outer_id", "inner_id", "x_id", "y_id")  # fields that name an axis, loop or not
@@ -83,14 +83,7 @@ _VARIANTS: dict[str, Callable[..., None]] = {
 def _form(name: str) -> Form:
     """The selection supplies `tensor` and `reference`. A number that counts loops is chosen from a menu."""
     function = _VARIANTS.get(name) or getattr(Tensor, name, None) or getattr(Fusion, name)
-    hidden = [
-        "tensor",
-        "reference",
-        "promotion",
-        "uninlinable",
-        "like",
-        *([] if name == "rename" else ["name"]),
-    ]
+    hidden = ["tensor", "reference", "promotion", "uninlinable", *([] if name == "rename" else ["name"])]
     form = Form.of(name, function, hidden)
     kinds = dict.fromkeys(("axis", "outer", "inner", "move", "to"), "one") | {"axes": "many", "keep": "many"}
     kinds |= dict.fromkeys(("x", "y", *_ANY_AXIS), "one") | {"ids": "words"}
@@ -181,6 +174,14 @@ def _suggestion(form: Form, field: Field, at: Selection) -> dict[str, Any]:
             start = first[name in ("inner_id", "y_id") :] or axes
             options = [(axis.name, f"{axis.name}{{{axis.extent}}}") for axis in axes] or [("", "none")]
             return {"options": options, "value": start[0].name if start else ""}
+        case "clone_id" | "map_ids", "like":
+            near = (*tensor.consumers, *tensor.producers)
+            others = [at.state[id_] for id_, name in at.state.names().items() if name in near]
+            axes_near = ((x, other.name) for other in others for x in other.axes.values())
+            options = [(x.name, f"{x.name}{{{x.extent}}} of {name}") for x, name in axes_near] or [
+                ("", "none")
+            ]
+            return {"kind": "one", "options": options, "value": options[0][0]}
         case "set_loop_domain" | "set_allocation_domain" | "schedule_loop_domains_by", "ids":
             named = [loop.name for loop in tensor.loops]
             return {"value": ", ".join(named[-1:] if form.name == "schedule_loop_domains_by" else named)}
@@ -192,6 +193,7 @@ def _suggestion(form: Form, field: Field, at: Selection) -> dict[str, Any]:
         "resize_id.left": "0",
         "resize_id.right": "1",
         "parallelize.parallel": "TIDx",
+        "parallelize_id.parallel": "TIDx",
         "bind.index": "threadIdx.x",
         "cache_read.memory": "shared",
         "set_memory.memory": "shared",

@@ -35,8 +35,8 @@ METHODS = (
     *("define_tensor", "define_scalar", "add_output"),
     *(name for name in LIBRARY.overloads if name.startswith("ops.")),
     *(f"{owner}.{name}" for name in sorted(SCHEDULING) for owner in ("sched", "own")),
-    *(f"own.{x}" for x in ("axis", "get_logical_domain", "get_loop_domain", "definition", "input")),
-    "own.__getitem__",
+    *(f"own.get_{name}_domain" for name in ("root", "logical", "loop")),
+    *(f"own.{name}" for name in ("axis", "definition", "input", "__getitem__")),
 )
 
 
@@ -125,6 +125,7 @@ def _with_stride_orders(question: Question) -> Iterator[FusionCall | None]:
         if call.method == "sched.set_allocation_domain"
         and call.arguments["arg"] in outputs
         and call.arguments["new_contiguity"] is True
+        and all(isinstance(place, int) for place in call.arguments["order"])
     }
     for call in question.calls:
         if call.method == "add_output" and (output := call.arguments["output"]) in layouts:
@@ -173,8 +174,9 @@ def _direct(call: FusionCall, question: Question) -> Iterator[FusionCall]:
         yield call
 
 
-def _allocation(tensor: Value, order: list[int], contiguity: Any) -> FusionCall:
-    axes = [_own("__getitem__", _own("get_logical_domain", tensor), axis) for axis in order]
+def _allocation(tensor: Value, order: list[Any], contiguity: Any) -> FusionCall:
+    places = (("logical", place) if isinstance(place, int) else place for place in order)
+    axes = [_own("__getitem__", _own(f"get_{name}_domain", tensor), place) for name, place in places]
     return _own("set_allocation_domain", tensor, axes, contiguity)
 
 

@@ -18,14 +18,14 @@ from workbench.arith.interval import can_prove
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, listed, plural, refusal
 from workbench.ids import AxisId, TensorId
-from workbench.ir.domain import IterDomain
+from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, SwizzleType, Transform
 from workbench.ops.arguments import extent
-from workbench.schedule.primitives.loops import SetLoops, may_equal, require_free
+from workbench.schedule.primitives.loops import SetLoops, may_equal, parallelized, require_free
 
 
 class _MakeIds(Step):
@@ -34,27 +34,18 @@ class _MakeIds(Step):
     tensor: TensorId
 
     @abstractmethod
-    def make(self, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]: ...
+    def make(self, state: State, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]: ...
 
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         editor = DomainEditor(state.next_axis, tensor)
-        made, like = self.make(editor, tensor), getattr(self, "like", ())
-        twins = list(zip(made, like, strict=False))
-        if len(like) not in (0, len(made)) or not all(may_equal(state, editor.axes[a], b) for a, b in twins):
-            extents = listed(format_extent(editor.axes[axis].extent) for axis in made)
-            message = f"`like` needs an axis for each new one of {tensor.name}, of extent {extents}."
-            raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
-        for axis, twin in twins:
-            editor.update(axis, twin=twin)
+        made = self.make(state, editor, tensor)
         tensor = tensor.with_domains(loose=(*tensor.domains.loose, *made))
         return state.with_tensors(editor.finish(tensor, tensor.loop))
 
 
 class SplitId(_MakeIds):
     """Split any axis of a tensor, and leave its domains as they are.
-
-    `like` names axes of other tensors that the halves stand for, so that ID graphs map them.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
@@ -66,9 +57,8 @@ class SplitId(_MakeIds):
     source: AxisId
     factor: Expr
     inner: bool = True
-    like: tuple[AxisId, ...] = ()
 
-    def make(self, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
+    def make(self, state: State, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
         [source] = own_axes(tensor, [self.source])
         factor = extent(self.factor, f"The factor that splits {tensor.name}", least=1)
         return editor.split(source.id, factor, self.inner)
@@ -86,9 +76,8 @@ class MergeIds(_MakeIds):
     kind = "merge_ids"
     outer_id: AxisId
     inner_id: AxisId
-    like: tuple[AxisId, ...] = ()
 
-    def make(self, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
+    def make(self, state: State, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
         a, b = own_axes(tensor, [self.outer_id, self.inner_id])
         reason = _overlap(tensor, [a.id, b.id])
         if a.is_reduction != b.is_reduction:
@@ -112,9 +101,8 @@ class ResizeId(_MakeIds):
     source: AxisId
     left: Expr
     right: Expr
-    like: tuple[AxisId, ...] = ()
 
-    def make(self, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
+    def make(self, state: State, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
         [source] = own_axes(tensor, [self.source])
         reason = None
         if source.is_reduction:
@@ -143,7 +131,7 @@ class SwizzleIds(_MakeIds):
     y_id: AxisId
     swizzle: SwizzleType = SwizzleType.XOR
 
-    def make(self, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
+    def make(self, state: State, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
         x, y = own_axes(tensor, [self.x_id, self.y_id])
         if reason := _overlap(tensor, [x.id, y.id]) or editor.swizzle_obstacle(x.id, y.id, self.swizzle):
             message = f"Cannot swizzle {x.spelled()} and {y.spelled()} of {tensor.name}: {reason}."
@@ -151,19 +139,102 @@ class SwizzleIds(_MakeIds):
         return editor.swizzle(x.id, y.id, self.swizzle)
 
 
-def by_hand(tensor: TensorId, transform: Transform, like: tuple[AxisId, ...] = ()) -> Step | None:
-    """The step that adds this transform, with the next free ids. An additional axis has none."""
+class CloneId(_MakeIds):
+    """Give a tensor a new axis with the extent of any other. As a loop, it computes each element again.
+
+    >>> f = wb.Fusion()
+    >>> bias = wb.neg(f.input("b", (16,)), name="bias")
+    >>> y = f.output(wb.add(f.input("x", (8, 16)), bias, name="y"))
+    >>> [axis.extent for axis in bias.set_loop_domain([bias.clone_id(y.axis(0)), 0]).loop_domain]
+    [8, 16]
+    """
+
+    kind = "clone_id"
+    tensor: TensorId
+    like: AxisId
+
+    def make(self, state: State, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
+        return (editor.additional(_any_axis(state, self.like).size),)
+
+
+class MapIds(Step):
+    """Say that an axis made by hand stands for one of another tensor, so that the ID graphs map the two.
+
+    That lets a tensor share loops across a slice, a pad or a reshape. nvFuser has `registerExactMapping`.
+
+    >>> f = wb.Fusion()
+    >>> t = wb.neg(f.input("x", (10,)), name="t")
+    >>> y = f.output(wb.slice(t, [2], [8], name="y"))
+    >>> cut = t.resize_id(0, -2, -2)
+    >>> t.map_ids(cut, y.axis(0)).set_loop_domain([cut]).inline_at(1).inline_position
+    1
+    """
+
+    kind = "map_ids"
+    tensor: TensorId
+    source: AxisId
+    like: AxisId
+
+    def apply(self, state: State) -> State:
+        tensor, other = state[self.tensor], _any_axis(state, self.like)
+        [axis] = own_axes(tensor, [self.source])
+        reason = None
+        if axis.id not in tensor.domains.loose or axis.twin is not None:
+            reason = "only an axis that was made by hand is mapped, once, before a domain takes it up"
+        elif other.id in tensor.axes:
+            reason = "they are axes of one tensor"
+        elif not may_equal(state, axis, other.id):
+            reason = "their extents differ"
+        if reason:
+            message = f"Cannot map {axis.spelled()} of {tensor.name} to {other.spelled()}: {reason}."
+            raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id], axes=[axis.id, other.id])
+        domains = tensor.domains.with_axes(replace(axis, twin=other.id))
+        return state.with_tensors(replace(tensor, domains=domains))
+
+
+def _any_axis(state: State, axis: AxisId) -> IterDomain:
+    if axis not in state.axes:
+        raise refusal(Kind.NO_SUCH_AXIS, "No tensor has that axis any longer. Ask its tensor for it again.")
+    return state.axes[axis]
+
+
+class ParallelizeId(Step):
+    """Give any axis of a tensor a parallel type, which takes effect once the axis is one of its loops.
+
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
+    >>> both = y.merge_ids(0, 1)
+    >>> y.parallelize_id(both, "TIDx").set_loop_domain([both])
+    y[ithreadIdx.x4{128}]
+    """
+
+    kind = "parallelize_id"
+    tensor: TensorId
+    source: AxisId
+    parallel: ParallelType
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        [axis] = own_axes(tensor, [self.source])
+        if axis.id not in tensor.loop and any(axis.id in made.inputs for made in tensor.history(tensor.loop)):
+            message = f"The loops of {tensor.name} are made from {axis.name}. Parallelize one of those."
+            raise refusal(Kind.NOT_A_LOOP, message, tensors=[tensor.id], axes=[axis.id])
+        return state.with_tensors(parallelized(tensor, axis, self.parallel, axis.name))
+
+
+def by_hand(tensor: TensorId, transform: Transform, like: AxisId | None = None) -> Step | None:
+    """The step that adds this transform, with the next free ids. An additional axis needs a `like`."""
     match transform:
         case Split(source, factor=factor, factor_is_inner=is_inner):
-            return SplitId(tensor, source, factor, is_inner, like)
+            return SplitId(tensor, source, factor, is_inner)
         case Merge(outer, inner):
-            return MergeIds(tensor, outer, inner, like)
+            return MergeIds(tensor, outer, inner)
         case Resize(source, _, left, right):
-            return ResizeId(tensor, source, left, right, like)
+            return ResizeId(tensor, source, left, right)
         case Swizzle(x, y, kind=kind):
             return SwizzleIds(tensor, x, y, kind)
         case Additional():
-            return None
+            return None if like is None else CloneId(tensor, like)
     assert_never(transform)
 
 

@@ -146,19 +146,25 @@ class Reorder(Step):
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         moves = [(tensor.loop_index(old), tensor.loop_index(new)) for old, new in self.moves]
-        sources = {new: old for old, new in moves}
-        if len(set(sources.values())) < len(moves):
+        if (order := new_order(moves, len(tensor.loop))) is None:
             message = (
                 f"Cannot reorder {tensor.name} by {list(self.moves)}: an axis or a place is named twice. "
                 f"Move each of its {plural(len(tensor.loop), 'axis', 'axes')} at most once."
             )
             raise refusal(Kind.REPEATED_AXIS, message, tensors=[tensor.id])
-        rest = (old for old in range(len(tensor.loop)) if old not in sources.values())
-        order = [sources[new] if new in sources else next(rest) for new in range(len(tensor.loop))]
         for new, old in enumerate(order):
             if new != old:
                 require_free(state, tensor, new, "reorder")
         return state.with_tensors(tensor.with_domains(loop=tuple(tensor.loop[old] for old in order)))
+
+
+def new_order(moves: Sequence[tuple[int, int]], count: int) -> list[int] | None:
+    """The old place of each of `count` axes after these moves, or None if they name an axis twice."""
+    sources = {new: old for old, new in moves}
+    if len(set(sources.values())) < len(moves):
+        return None
+    rest = (old for old in range(count) if old not in sources.values())
+    return [sources[new] if new in sources else next(rest) for new in range(count)]
 
 
 def splits_and_merges(
@@ -355,16 +361,20 @@ class Parallelize(Step):
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         axis = tensor.axes[tensor.loop[tensor.loop_index(self.axis)]]
-        is_spelled_out = self.parallel in (ParallelType.UNROLL, ParallelType.VECTORIZE)
-        is_unbounded = find(Symbol, axis.extent) and bounds(axis.extent)[1] == math.inf
-        if is_spelled_out and self.parallel is not axis.parallel and is_unbounded and not _has_region(tensor):
-            message = (
-                f"Cannot {self.parallel.lower()} axis {self.axis} of {tensor.name}: its extent "
-                f"{format_extent(axis.extent)} is not a constant. Split it, and use the inner half."
-            )
-            raise refusal(Kind.EXTENT_NOT_CONSTANT, message, tensors=[tensor.id], axes=[axis.id])
-        domains = tensor.domains.with_axes(replace(axis, parallel=self.parallel))
-        return state.with_tensors(replace(tensor, domains=domains))
+        return state.with_tensors(parallelized(tensor, axis, self.parallel, f"axis {self.axis}"))
+
+
+def parallelized(tensor: Tensor, axis: IterDomain, parallel: ParallelType, name: str) -> Tensor:
+    """The tensor with this parallel type on one of its axes, which a refusal calls `name`."""
+    is_spelled_out = parallel in (ParallelType.UNROLL, ParallelType.VECTORIZE)
+    is_unbounded = find(Symbol, axis.extent) and bounds(axis.extent)[1] == math.inf
+    if is_spelled_out and parallel is not axis.parallel and is_unbounded and not _has_region(tensor):
+        message = (
+            f"Cannot {parallel.lower()} {name} of {tensor.name}: its extent "
+            f"{format_extent(axis.extent)} is not a constant. Split it, and use the inner half."
+        )
+        raise refusal(Kind.EXTENT_NOT_CONSTANT, message, tensors=[tensor.id], axes=[axis.id])
+    return replace(tensor, domains=tensor.domains.with_axes(replace(axis, parallel=parallel)))
 
 
 class ParallelizeEach(Composite):

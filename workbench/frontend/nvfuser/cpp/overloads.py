@@ -10,7 +10,7 @@ from workbench.frontend.interp.cpp.standard import implicit
 from workbench.frontend.interp.cpp.values import Enumerator
 from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.nvfuser.context import Context
-from workbench.frontend.nvfuser.cpp.values import Array, FreeScalar
+from workbench.frontend.nvfuser.cpp.values import Array, AxisClone, AxisRef, FreeScalar
 from workbench.frontend.nvfuser.views import View
 from workbench.ir_text.spellings import ENUMERATIONS
 
@@ -20,6 +20,8 @@ def convert(c: Context, value: Any, wanted: Any) -> Any:
         return c.inputs.symbol(value) if isinstance(value, FreeScalar) else const(value)
     if wanted is View and isinstance(value, Array) and value.shape is not None:
         return value.view
+    if wanted is AxisRef and isinstance(value, AxisClone) and value.axis:
+        return value.axis
     if isinstance(value, Enumerator) and wanted in ENUMERATIONS:
         enumeration, known = ENUMERATIONS[wanted]
         if value.enumeration == enumeration and value.name not in known:

@@ -9,6 +9,7 @@ from workbench.arith.dtypes import DType
 from workbench.frontend.interp.cpp.values import Data, Enumerator, OfFusion
 from workbench.frontend.nvfuser.views import REFUSED, View
 from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import IterDomain
 from workbench.ir_text.spellings import DATA_TYPES
 
 
@@ -56,6 +57,15 @@ class AxisRef(OfFusion):
 
     tensor: TensorId
     id: AxisId
+
+
+@dataclass(slots=True, eq=False)
+class AxisClone(OfFusion):
+    """A copy of `model` that belongs to no tensor, until it becomes the `axis` of one. It maps to `twin`."""
+
+    model: IterDomain
+    twin: AxisId | None = None
+    axis: AxisRef | None = None
 
 
 @dataclass(slots=True, eq=False)

@@ -16,9 +16,10 @@ from workbench.arith.expr import ONE, Const, Expr
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.library.making import contiguity_flags
 from workbench.frontend.nvfuser.python.values import Operands
-from workbench.ids import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.load_store import LoadStoreOpType
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir.tensor import Tensor
 from workbench.ir_text import spellings
 from workbench.ir_text.op_table import STEPS, plain_calls
 
@@ -61,7 +62,9 @@ class FusionCall:
     @property
     def schedules(self) -> bool:
         """An allocation order is no schedule: nvFuser's own schedulers honour it."""
-        return self.method.startswith("sched.") and self.method != "sched.set_allocation_domain"
+        if self.method == "sched.set_allocation_domain":
+            return not all(isinstance(place, int) for place in self.arguments["order"])
+        return self.method.startswith("sched.")
 
     def operands(self) -> Iterator[Value]:
         for argument in self.arguments.values():
@@ -250,6 +253,14 @@ class Transcript:
             }
         return {f"_{key}": value for key, value in data.items()} if name in _UNNAMED else data
 
+    def _place(self, tensor: Tensor, axis: AxisId) -> int | tuple[str, int]:
+        """An axis by its place in the logical domain, or else by another domain and its place there."""
+        for name in ("logical", "loop", "root"):
+            if axis in (domain := getattr(tensor, name)):
+                return domain.index(axis) if name == "logical" else (name, domain.index(axis))
+        self.is_whole = False
+        return 0
+
     def _scheduling(
         self, c: Context, name: str, given: Mapping[str, Any], read: Mapping[str, Any]
     ) -> tuple[str, dict[str, Any]]:
@@ -258,7 +269,7 @@ class Transcript:
             place = c[owner].loop.index(read["arg"].id)
             given, read = {}, {"arg": owner, "axis": place, "parallel_type": read["parallel_type"]}
         elif name == "set_allocation_domain":
-            order = [c[read["arg"]].logical.index(axis.id) for axis in read["new_allocation_domain"]]
+            order = [self._place(c[read["arg"]], axis.id) for axis in read["new_allocation_domain"]]
             read = {"arg": read["arg"], "order": order, "new_contiguity": read["new_contiguity"]}
         elif name.endswith("split"):
             self.is_whole &= isinstance(read["factor"], Const)

@@ -12,7 +12,6 @@ from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.frontend.nvfuser.context import Context
-from workbench.frontend.nvfuser.cpp.library.making import set_contiguity
 from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, function, method
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.ids import TensorId
@@ -20,12 +19,12 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import TensorRef
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.policies.inline import InlineAllAt, InlineAt, InlineMost, ReplayAndInline
-from workbench.schedule.policies.propagate import ParallelizeLike, Propagate, ScheduleLoopDomainsLike
+from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
+from workbench.schedule.primitives.domains import ParallelizeId
 from workbench.schedule.primitives.loops import (
     MergeAxes,
     Parallelize,
     Reorder,
-    SetAllocationOrder,
     SplitAxis,
 )
 from workbench.schedule.rewrites.rfactor import RFactor
@@ -76,23 +75,15 @@ def reorder_all(c: Context, tv: TensorRef, places: list[int]) -> TensorRef:
 @method("parallelize")
 def parallelize(c: Context, axis: AxisRef, parallel: ParallelType) -> None:
     tensor = c.owner(axis)
-    if axis.id not in tensor.loop:
-        raise refusal(Kind.NOT_A_LOOP, f"This axis of {tensor.name} is not one of its loops. Use axis(n).")
-    c.take(Parallelize(tensor.id, tensor.loop.index(axis.id), parallel))
+    if axis.id in tensor.loop:
+        c.take(Parallelize(tensor.id, tensor.loop.index(axis.id), parallel))
+    else:
+        c.take(ParallelizeId(tensor.id, axis.id, parallel))
 
 
 @method("padToMultipleOfWarp")
 def pad_to_warp(c: Context, axis: AxisRef, size: Any = None) -> None:
     c.note("Blocks are not padded to whole warps here; the loops and the values are the same.")
-
-
-@method("setAllocationDomain")
-def set_allocation(c: Context, tv: TensorRef, axes: list[AxisRef], contiguity: Any) -> None:
-    logical = c[tv].logical
-    if not all(axis.id in logical for axis in axes):
-        raise out_of_scope("an allocation domain that is split or merged")
-    c.take(SetAllocationOrder(tv.id, tuple(logical.index(axis.id) for axis in axes)))
-    set_contiguity(c, tv, contiguity)
 
 
 @function("preseg_passes::OptimizationPass::runPass", "OptimizationPass::runPass")
@@ -250,15 +241,3 @@ def parallelize_like_at(
 def types_except(c: Context, left_out: list[Enumerator]) -> list[Enumerator]:
     every = [Enumerator("ParallelType", parallel.value) for parallel in ParallelType]
     return [parallel for parallel in every if parallel not in left_out]
-
-
-@function("scheduleLoopDomainsLike")
-def loop_domains_like(c: Context, tensors: list[TensorRef], axes: list[AxisRef]) -> None:
-    reference = c.owner(axes[0]) if axes else None
-    if reference is None or tuple(axis.id for axis in axes) != reference.loop[: len(axes)]:
-        raise not_understood("scheduleLoopDomainsLike is modelled only for the loop domain of a tensor.")
-    c.take(
-        ScheduleLoopDomainsLike(
-            _ids(tensors), reference.id, -1 if len(axes) == len(reference.loop) else len(axes)
-        )
-    )

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
-from workbench.arith.expr import ONE, Expr
+from workbench.arith.expr import ONE, Expr, as_int
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.interp.cpp.values import Record
 from workbench.frontend.interp.values import not_understood
@@ -38,7 +40,26 @@ def expand_as(c: Context, x: TensorRef, like: TensorRef) -> TensorRef:
 
 @function("reshape", "view")
 def reshape_known(c: Context, x: TensorRef, original: list[int], shape: list[int]) -> TensorRef:
+    actual = [as_int(size) or 0 for size in c[x].shape]
+    if actual != original and _plans_alike(actual, original, shape):
+        reason = (
+            f"Its shape is {actual}, not the stated {original}. nvFuser reshapes it to {shape} all the same."
+        )
+        c.recording.assume(c[x].name, reason)
+        original = actual
     return c.define("reshape", x, shape, original=tuple(original))
+
+
+def _plans_alike(actual: list[int], stated: list[int], shape: list[int]) -> bool:
+    """Whether the merges and splits that nvFuser plans from the stated sizes give `shape` from the actual.
+
+    It merges leading axes until the next new size divides them, so only those products matter.
+    """
+    if len(actual) != len(stated) or min([*actual, *stated, *shape], default=0) < 2:
+        return False
+    products = list(zip(accumulate(stated, mul), accumulate(actual, mul), strict=True))
+    cuts = (next((pair for pair in products if pair[0] % end == 0), None) for end in accumulate(shape, mul))
+    return all(pair and pair[0] == pair[1] for pair in cuts)
 
 
 @function("reshape")

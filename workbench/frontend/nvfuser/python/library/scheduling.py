@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from workbench.analysis.dataflow import reachable
-from workbench.frontend.nvfuser.cpp.library import scheduling
+from workbench.frontend.nvfuser.cpp.library import bounded, domains, scheduling
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
@@ -14,7 +13,6 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.rows import Size
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
-from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.loops import Parallelize
 
 
@@ -46,7 +44,7 @@ def parallelize(c: Building, arg: TensorRef, axis: int, parallel_type: ParallelT
 def set_allocation(
     c: Building, arg: TensorRef, new_allocation_domain: list[AxisRef], new_contiguity: Any
 ) -> None:
-    scheduling.set_allocation(c, arg, new_allocation_domain, new_contiguity)
+    domains.set_allocation(c, arg, new_allocation_domain, new_contiguity)
 
 
 @entry("sched.set_allocation_as_loop")
@@ -58,17 +56,9 @@ def allocate_as_loop(c: Building, arg: TensorRef) -> None:
 def transform_backward(
     c: Building, arg: TensorRef, pos: int, to: list[TensorRef], propagate_parallel_type: bool = False
 ) -> None:
-    """Propagate to the tensors between `to` and `arg`. One of `to` is changed only if it is between, too."""
-    bounds = _ids(to) or [tensor.id for tensor in c.state if tensor.is_input]
-    sources = set(reachable([arg.id], lambda id_: () if id_ in bounds else c.state[id_].producers))
-    starts = sources.intersection(bounds)
-    between = set(reachable(starts, lambda id_: sources.intersection(c.state[id_].consumers)))
-    ends = {bound for bound in starts if between.isdisjoint(c.state[bound].producers)}
-    selected = tuple(sorted(between - ends))
-    c.take(Propagate(arg.id, pos, selected))
-    if propagate_parallel_type:
-        types = tuple(each for each in ParallelType if each.value not in ("Vectorize", "Mma"))
-        c.take(ParallelizeLike(arg.id, -1, selected or None, types))
+    bounded.backward(
+        c, arg, pos, to, bounded.Options(parallel_position=-1 if propagate_parallel_type else None)
+    )
 
 
 @entry("sched.inline_most")
