@@ -427,6 +427,11 @@ class AddressMap(TypedDict):
     svg: str
 
 
+class CopyPictures(TypedDict):
+    svgs: list[str]
+    refusals: list[str]  # why a copy has no picture
+
+
 class KernelForms(TypedDict, total=False):
     ir: Code
     loop_nest: Passes
@@ -437,6 +442,7 @@ class KernelForms(TypedDict, total=False):
     nvfuser_check: NvfuserVerdict
     threads: Touches
     addresses: AddressMap
+    copies: CopyPictures
 
 
 class Kernel(TypedDict):
@@ -503,6 +509,7 @@ class Runs(Verdict):
     timings: Table | None
     contests: list[Verdict]
     timed_steps: list[int]
+    has_copies: bool  # a tensor has a circular buffer, or is copied with TMA
     has_cuda: bool  # the pasted text quotes a kernel of nvFuser's
     busy: str
     kernel: Kernel | None

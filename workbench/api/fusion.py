@@ -67,6 +67,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from workbench.api.addresses import Addresses
+    from workbench.api.copies import TensorMap, Timeline
     from workbench.api.indices import Indices
     from workbench.autoschedule.report import AutoSchedule, Knobs
     from workbench.backends.check import Report
@@ -719,6 +720,18 @@ class Fusion:
         from workbench.api.addresses import bank_conflicts
 
         return bank_conflicts(self._state, self._binding(inputs), self._state.live)
+
+    def timeline(self, tensor: Tensor | str, *inputs: Any) -> Timeline:
+        """When each slot of a tensor's circular buffer is loaded, waited for and read."""
+        from workbench.api.copies import Timeline
+
+        return Timeline(self._state, self._binding(inputs), self._state[id_of(self, tensor)])
+
+    def tensor_map(self, tensor: Tensor | str, *inputs: Any) -> TensorMap:
+        """The dimensions, box and tile of the TMA copy that writes a tensor, and the rules that it breaks."""
+        from workbench.api.copies import TensorMap
+
+        return TensorMap(self._state, self._binding(inputs), self._state[id_of(self, tensor)])
 
     def time(self, *inputs: Any, backend: str = "auto", registers: bool = False) -> pd.DataFrame:
         """One row of `wb.compare`."""

@@ -34,6 +34,8 @@ from workbench.inspector.calls import format_value as format_value
 from workbench.inspector.calls import operators as operators
 from workbench.inspector.calls import parse_value as parse_value
 from workbench.inspector.calls import scheduling_methods as scheduling_methods
+from workbench.inspector.copies import copy_pictures as copy_pictures
+from workbench.inspector.copies import has_copy_pictures as has_copy_pictures
 from workbench.inspector.editor import HistoryEditor as HistoryEditor
 from workbench.inspector.findings import Finding as Finding
 from workbench.inspector.findings import explain as explain

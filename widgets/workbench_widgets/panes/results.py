@@ -15,6 +15,8 @@ from workbench.inspector import (
     KernelView,
     NvfuserCudaView,
     StateView,
+    copy_pictures,
+    has_copy_pictures,
     has_nvfuser_cuda,
     no_timings,
     raise_if_cancelled,
@@ -44,6 +46,7 @@ _FORMS = {
     "nvfuser_check": "Checking nvFuser's CUDA",
     "threads": "Following the threads",
     "addresses": "Mapping the addresses",
+    "copies": "Drawing the copies",
 }
 
 
@@ -86,6 +89,8 @@ class Listings:
             return {"lines": highlighted(self._fusion.ir(transforms=True).rstrip(), "text")}
         if form == "addresses":
             return {"svg": self._fusion.addresses(StateView(self._fusion)[details[0]].name).svg()}
+        if form == "copies":
+            return copy_pictures(self._fusion)
         if form == "nvfuser":
             listing = NvfuserCudaView(self._fusion).listing()
             return {"lines": highlighted(listing.pop("text"), "cuda"), **listing}
@@ -230,6 +235,7 @@ class Results:
             "timed_steps": [] if timings is None else list(dict.fromkeys(timings.step.tolist())),
             "busy": next((job.doing for job in (running, self._lister, change) if job and job.doing), ""),
             "change": change and {"title": change.title, "is_ready": not change.doing},
+            "has_copies": has_copy_pictures(self._fusion),
             "has_cuda": has_nvfuser_cuda(self._fusion),
             "kernel": self._listings and self._listings.pane,
         }

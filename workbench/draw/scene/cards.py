@@ -23,6 +23,7 @@ from workbench.draw.scene.sizes import short_extent
 from workbench.draw.style import listed, shortened
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain, ParallelType
+from workbench.ir.load_store import LoadStoreOpType
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Resize, Split, Tail
@@ -251,9 +252,12 @@ def _wrapped(notes: Iterator[Note]) -> tuple[Note, ...]:
 
 def _role(state: State, tensor: Tensor) -> str:
     """The tensor's memory and its part in the kernel, where they are not the usual ones."""
-    is_output, memory = tensor.id in state.output_ids, state.memory(tensor)
+    is_output, memory, buffer = tensor.id in state.output_ids, state.memory(tensor), tensor.circular_buffer
     words = {
         memory.value: memory is not Memory.LOCAL and not (tensor.is_input or is_output),
+        "TMA": tensor.op_type.is_tma,
+        "cp.async": tensor.op_type is LoadStoreOpType.CP_ASYNC,
+        f"{buffer and buffer.stages} slots": buffer is not None,
         "cut": tensor.ends_kernel and tensor.is_cut,
         "at root": tensor.ends_kernel and not (tensor.is_cut or is_output),
         "input": tensor.is_input,
@@ -271,6 +275,10 @@ def _tensor_notes(state: State, tensor: Tensor) -> Iterator[Note]:
         )
     if tensor.siblings:
         yield Note(f"sibling of {', '.join(state[sibling].name for sibling in tensor.siblings)}")
+    if tensor.op_type is not LoadStoreOpType.SET:
+        yield Note(f"copied with {tensor.op_type}", "ink")
+    if tensor.circular_buffer:
+        yield Note(f"circular buffer: {tensor.circular_buffer}", "ink")
     if tensor.compute_with_position > tensor.inline_position:
         yield Note(f"shares {plural(tensor.compute_with_position, 'loop')} with its first consumer")
     splits = [split for split in tensor.transforms if isinstance(split, Split)]

@@ -56,6 +56,15 @@ class Dimension:
     stride: int = 0
     is_contiguous: bool = True  # with the next dimension
 
+    @property
+    def boxes(self) -> int:
+        return -(-self.size // self.box)
+
+    @property
+    def overhang(self) -> int:
+        """How far the last box reaches past the end."""
+        return -self.size % self.box
+
 
 @dataclass(frozen=True, slots=True)
 class TensorMap:
@@ -66,6 +75,10 @@ class TensorMap:
     in_shared: Tensor
     dimensions: tuple[Dimension, ...]
     swizzle_bytes: int  # 0 for none
+
+    @property
+    def is_load(self) -> bool:
+        return self.consumer is self.in_shared
 
 
 @dataclass(frozen=True, slots=True)

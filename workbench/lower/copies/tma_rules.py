@@ -198,7 +198,7 @@ def _shared_faults(plan: Plan, stage: Stage, found: TensorMap) -> Iterator[_Faul
 
 
 def _shared_cell(plan: Plan, stage: Stage, found: TensorMap) -> Expr:
-    if found.in_shared is found.consumer:
+    if found.is_load:
         return plan.storage[found.in_shared.id].cell(stage.element).index
     [value] = BodyLowering(plan, stage, Findings(), stage.op.values, stage.compute_predicate).values
     return find(kir.Cell, value)[0].index
@@ -210,11 +210,7 @@ def _stray_element(
     """An element of the first tile that is not where TMA has it, with the schedule's offset and TMA's."""
     itemsize, dimensions = found.in_shared.dtype.itemsize, found.dimensions
     place = offset([each.within for each in dimensions], dense_strides([each.tile for each in dimensions]))
-    element = (
-        stage.element
-        if found.in_shared is found.consumer
-        else stage.element_read(stage.op.loads[0], found.in_shared)
-    )
+    element = stage.element if found.is_load else stage.element_read(stage.op.loads[0], found.in_shared)
     exprs = stage.compute_predicate, cell, place, *element
     for points in all_points(variables):
         values = dict.fromkeys(find(Var, *exprs), np.zeros_like(points[variables[0]])) | points

@@ -47,6 +47,7 @@ from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Split
 from workbench.lower.binding import Binding, offset
+from workbench.lower.derivation.copies import copy_notes, iteration
 from workbench.lower.derivation.model import AxisIndex, Derivation, Predicate, Tile
 from workbench.lower.derivation.setting import NeedsSizesError, Setting, Window, setting_of
 from workbench.lower.derivation.walk import Walk
@@ -55,6 +56,7 @@ from workbench.lower.emit.dependence import Read
 from workbench.lower.emit.sync_analysis import find_writer
 from workbench.lower.plan.allocation import holds_whole_region, spanned_loops
 from workbench.lower.plan.buffer_layout import buffer_layout, has_own_path, transposed_tile
+from workbench.lower.plan.circular_buffer import pipeline_of
 from workbench.lower.plan.indexing import KnownIndices
 
 _VERSIONED = ParallelType.UNSWITCH, ParallelType.UNROLL
@@ -120,6 +122,8 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
         tensor.placement and tensor.domains.is_allocation_transformed
     ):
         raise NeedsSizesError(f"they decide which part of its allocation domain {tensor.name} holds")
+    elif tensor.placement and tensor.circular_buffer:
+        raise NeedsSizesError(f"they decide how large each slot of {tensor.name} is")
     elif tensor.domains.unlooped:
         raise NeedsSizesError(f"they decide how long the rows in the buffer of {tensor.name} are")
     elif tensor.placement and holds_whole_region(setting.state, setting.nest.stage_of[tensor.id]):
@@ -130,7 +134,7 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
             found.address = simplify(substitute(found.address, _solved_writer(found, path)))
     found.axes += _allocation_rows(found, Addressing(tensor, setting.value))
     found.tile = _tile(found)
-    found.notes += _notes(found, path)
+    found.notes += [*_notes(found, path), *copy_notes(setting, tensor, consumer)]
     return found
 
 
@@ -283,7 +287,8 @@ def _written(setting: Setting, tensor: Tensor) -> Expr:
         extents = (sizes.extent(setting.space.promotion.promoted(x) if x in kept else x) for x in measured)
         if any(isinstance(t, Merge) for t in history) and find(Symbol, *extents):
             raise NeedsSizesError(f"how the merged loops of {tensor.name} lie in its order depends on them")
-    address: Expr = ZERO
+    pipeline = pipeline_of(state, stage, setting.nest)
+    address = iteration(setting, pipeline) % pipeline.options.stages if pipeline else ZERO
     for dimension in buffer_layout(tensor, kept, sizes, tile)[0]:
         index = substitute(dimension.index, variables)
         address = address * (index.extent if isinstance(index, IndexVar) else dimension.extent) + index

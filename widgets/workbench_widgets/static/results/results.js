@@ -17,6 +17,7 @@ const RESULT_TABS = {
   indices: "Indices",
   threads: "Threads",
   addresses: "Addresses",
+  copies: "Copies",
   result: "Result",
   timings: "Timings",
   trials: "Trials",
@@ -29,6 +30,7 @@ const FORMS_OF_TAB = {
   nvfuser: ["nvfuser", "source", "nvfuser_check"],
   threads: ["threads"],
   addresses: ["addresses"],
+  copies: ["copies"],
 };
 const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
 const FAULTY = "This schedule is faulty. Run says why.";
@@ -85,6 +87,7 @@ export class Results {
     this.selection = selection;
     this.inputs = picture.inputs;
     if (this.tab === "nvfuser" && !results.has_cuda) this.tab = "loop_nest";
+    if (this.tab === "copies" && !results.has_copies) this.tab = "loop_nest";
     if (results.number) this.element.dataset.run = results.doing ? "running" : String(results.number);
     if (hasFound && this.bench.editor.element.hidden)
       this.bench.stage("take", { number: results.number, unasked: true });
@@ -161,6 +164,7 @@ export class Results {
     const work = doing || busy;
     this.tabs.show(this.isOpen && this.tab);
     this.tabs.buttons.nvfuser.hidden = !this.data.has_cuda;
+    this.tabs.buttons.copies.hidden = !this.data.has_copies;
     this.tabs.buttons.trials.hidden = !this.data.contests?.length;
     this.status.textContent = work ? `${work}…` : isStale ? `From step ${step}` : "";
     this.status.title = isStale ? "The fusion has changed since. Press Run again." : "";
@@ -222,6 +226,11 @@ export class Results {
     if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");
     // The markup comes from workbench.draw, which escapes all text.
     if (tab === "addresses") return Object.assign(h(".addresses"), { innerHTML: made.addresses.svg });
+    if (tab === "copies")
+      return [
+        made.copies.refusals.map(hint),
+        made.copies.svgs.map((innerHTML) => Object.assign(h(".addresses"), { innerHTML })),
+      ];
     this.listing =
       tab === "nvfuser"
         ? new SideBySide(made, missing, this.bench.picture, this.#showAccess)
