@@ -101,3 +101,45 @@ class DrawWithTiles(_WithBuffers):
         if self._chance(0.7):
             is_whole = rows * columns % 128 == 0 and types[0] == "TIDy"
             self._buffer(loads, "TIDy" if (is_whole and self._chance(0.7)) or self._chance(0.05) else None)
+
+
+class DrawWithBoxes(Draw):
+    """One TMA load or store under any splits, merges and Bulk axes. Most of them break one of TMA's rules."""
+
+    def _define(self):
+        rng, f = self.rng, self.fusion
+        shape = [rng.choice([2, 4, 6, 8, 16]) for _ in range(rng.choice([0, 1, 1, 2, 2, 3]))]
+        shape.append(rng.choice([8, 16, 32, 32, 40, 64, 30, 320]))
+        f.output(wb.neg(f.input("x", shape, rng.choice(["float32", "float32", "float16", "float64"]))))
+        self.is_scheduled = False
+
+    def _schedule(self):
+        if self.is_scheduled:
+            return
+        self.is_scheduled, rng, f = True, self.rng, self.fusion
+        self.features.add("TMA box")
+        [source], [output] = f.inputs, f.outputs
+        op_type = "CpAsyncBulk" if self._chance(0.15) else "CpAsyncBulkTensorTile"
+        if self._chance(0.7):
+            copy = shared = source.cache_after(op_type=op_type)
+        else:
+            copy, shared = output, output.cache_before(op_type=op_type)
+        shared.set_memory("shared")
+        for _ in range(rng.randint(1, 4)):
+            loops = len(copy.loop_domain)
+            if loops > 1 and self._chance(0.3):
+                copy.merge(rng.randrange(loops - 1))
+            else:
+                copy.split(rng.randrange(loops), rng.choice([2, 2, 3, 4, 4, 8, 8, 16, 32]))
+        *outer, last = range(len(copy.loop_domain))
+        bulk = [axis for axis in outer if self._chance(0.05 if op_type == "CpAsyncBulk" else 0.4)]
+        bulk += [last] * self._chance(0.9)
+        order = [axis for axis in (*outer, last) if axis not in bulk] + bulk
+        copy.reorder({axis: place for place, axis in enumerate(order)}).propagate()
+        coordinates = len(order) - len(bulk)
+        for axis in range(coordinates, len(order)):
+            copy.parallelize(axis, "Bulk")
+        if coordinates and self._chance(0.5):
+            copy.parallelize(0, "BIDx")
+            f.parallelize_like(copy, types=["BIDx"])
+        self._attempt("inline_at", shared.inline_at, coordinates if self._chance(0.8) else 0)

@@ -190,17 +190,22 @@ class _Inference:
                 yield step
 
     def _is_trivial(self, step: _Step) -> bool:
-        """A split or a merge with an axis of one element changes no index, and so defines nothing."""
+        """A step between an axis and a pair of that size and 1 changes no index, and so defines nothing."""
         axes = self._state.axes
         if all(axes[axis].is_broadcast for axis in step.far):
             return True
         if not isinstance(step.transform, Split | Merge):
             return False
-        pair = max(step.near, step.far, key=len)
-        if not (ones := [axis for axis in pair if axes[axis].extent == ONE]):
+        [whole], pair = sorted((step.near, step.far), key=len)
+        one, kept = pair if axes[pair[0]].extent == ONE else reversed(pair)
+        if axes[one].extent != ONE or self._sizes[kept] != self._sizes[whole]:
             return False
-        kept = pair[pair[0] == ones[0]]
-        self._same |= {step.far[0]: kept} if pair is step.near else {kept: step.near[0]}
+        if pair is step.near:
+            self._same[whole] = kept
+        else:
+            is_in_box = whole in self._roles and self._roles[whole].role is Role.BOX
+            self._same[kept] = whole
+            self._roles[one] = self._box(one, ZERO) if is_in_box else self._coordinate(one)
         return True
 
     def _assign_roles(self, step: _Step) -> bool:
