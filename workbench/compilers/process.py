@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from workbench.backends.runtime.cancel import raise_if_cancelled
 
@@ -29,7 +29,7 @@ class Outcome:
     fault: str | None = None
 
 
-class Worker:
+class Worker(ExitStack):
     """A process that answers requests in turn. Leaving its `with` block kills it and all that it started.
 
     It runs in a folder of its own. For each line on its standard input, it reads `request.json` there, and
@@ -38,6 +38,7 @@ class Worker:
     """
 
     def __init__(self, title: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        super().__init__()
         self._title = title
         with ExitStack() as stack:
             self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="workbench-")))
@@ -55,16 +56,7 @@ class Worker:
             )
             stack.enter_context(self._process)
             stack.callback(self._kill)
-            self._resources = stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._resources.close()
+            self.push(stack.pop_all())
 
     @property
     def is_alive(self) -> bool:

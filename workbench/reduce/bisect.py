@@ -77,11 +77,8 @@ def bisect(history: History, symptom: Symptom[History], lasting: bool) -> Culpri
     budget = 4 * _statement_count(history.state) + _MOST_EXTRA_STATEMENTS
 
     def problem_at(node: Node) -> Diagnostic | None:
-        return (
-            present
-            if node is nodes[-1]
-            else next(find_problems(at_step(history, node), sought, budget), None)
-        )
+        problems = find_problems(at_step(history, node), sought, budget)
+        return present if node is nodes[-1] else next(problems, None)
 
     if lasting:
         nodes = list(takewhile(problem_at, reversed(nodes)))[-1:]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import TypeVar
 
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.expr import Symbol, find
@@ -21,6 +22,7 @@ from workbench.schedule.primitives.define import AddInput, AddOutput, Define, Se
 from workbench.schedule.replay import Replay, replay
 from workbench.schedule.straighten import straightened
 
+T = TypeVar("T")
 _QUICK_TO_CHECK = 1 << 14  # elements
 
 
@@ -98,7 +100,8 @@ class _Search:
         before = None
         while self.history is not before and self._has_time():
             before = self.history
-            self._drop_steps()
+            for run in halving_runs(lambda: self.history.path()):  # what needs a step goes with it
+                self._try(dict.fromkeys(run))
             self._drop_ops()
             self.history = shrink_while(self.history, 0, 2, self._shows, self._deadline)
         return self._has_time()
@@ -114,17 +117,23 @@ class _Search:
             self.history = candidate
         return self.history is candidate
 
-    def _drop_steps(self) -> None:
-        """In runs that halve in length, from the end. What needs a dropped step goes with it."""
-        length = len(self.history.path())
-        while length := length // 2:
-            for end in range(len(self.history.path()), 0, -length):
-                self._try(dict.fromkeys(self.history.path()[max(end - length, 0) : end]))
-
     def _drop_ops(self) -> None:
         for place in reversed(range(len(self.history.path()))):
             for node in self.history.path()[place : place + 1]:
                 any(self._try({node: change}) for change in _ways_around(node.transition))
+
+
+def halving_runs(items: Callable[[], Sequence[T]]) -> Iterator[Sequence[T]]:
+    """Runs of items to try without, from the end. `items` is asked again each time, as some may have gone.
+
+    >>> list(halving_runs(lambda: "abcd"))
+    ['cd', 'ab', 'd', 'c', 'b', 'a']
+    """
+    length = len(items()) + 1
+    while length := min(length // 2, len(items())):
+        for end in range(len(items()), 0, -length):
+            if run := items()[max(end - length, 0) : end]:
+                yield run
 
 
 def _is_simpler(candidate: History, history: History) -> bool:

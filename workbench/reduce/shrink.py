@@ -33,17 +33,14 @@ def shrunk_copy(history: History, elements: int) -> History:
     small = shrunk(history, elements).copy()
     if small.current is not history.current and (source := history.source):
         before, after = history.state, small.state
-        changes = [
-            f"{name} is {size}" for name, size in after.sizes.items() if before.sizes.get(name) != size
-        ]
+        changes = [f"{name} is {n}" for name, n in after.sizes.items() if before.sizes.get(name) != n]
         inputs = (now for now in after if now.is_input and now.shape != before[now.id].shape)
         changes += [f"{now.name} is {format_shape(now)}" for now in inputs]
         note = Assumption(1, "the sizes", f"They are shrunk: {', '.join(changes) or 'see the shapes'}.")
         # An assertion that held may depend on the sizes.
         assertions = tuple(replace(a, holds=None) if a.holds else a for a in source.assertions)
-        small.source = replace(
-            source.detached(), assertions=assertions, assumptions=(*source.assumptions, note)
-        )
+        assumptions = (*source.assumptions, note)
+        small.source = replace(source.detached(), assertions=assertions, assumptions=assumptions)
     return small
 
 
@@ -124,9 +121,8 @@ def _leaders(sizes: Sequence[int], has_stages: bool) -> dict[int, int]:
 def _changes(sizes: Sequence[int], least: int, factors: int) -> Iterator[dict[int, int]]:
     """Ways to halve all the sizes, all but one, one, or two. `factors` is the product of those of splits."""
     counts = [count for count in dict.fromkeys([len(sizes), len(sizes) - 1, 1, 2]) if count > 0]
-    for subset in islice(
-        (subset for count in counts for subset in combinations(sizes, count)), _MOST_SUBSETS
-    ):
+    subsets = (subset for count in counts for subset in combinations(sizes, count))
+    for subset in islice(subsets, _MOST_SUBSETS):
         for prime in (2, 3, 5, 7):
             if all(size % prime == 0 and size // prime >= least for size in subset):
                 yield {size: size // prime for size in subset}
@@ -147,11 +143,10 @@ def _same_divisors(size: int, factors: int) -> int:
 
 def _extents(state: State, is_array: bool = False) -> Iterator[list[int]]:
     """Those of each tensor's logical axes, or of its array's, which lacks the axes that it reduces."""
-    sizes, domains = (
-        example_sizes(state),
-        (t.domain(t.visible if is_array else t.logical) for t in state.live),
-    )
-    return ([evaluate(axis.extent, sizes) or 0 for axis in axes] for axes in domains)
+    sizes = example_sizes(state)
+    for tensor in state.live:
+        axes = tensor.domain(tensor.visible if is_array else tensor.logical)
+        yield [evaluate(axis.extent, sizes) or 0 for axis in axes]
 
 
 def _total(state: State) -> int:

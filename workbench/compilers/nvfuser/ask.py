@@ -36,12 +36,9 @@ def ask(
     progress("Reading the log")
     answer = read_reply(session, question, reply)
     raise_if_cancelled()
-    skipping = history.source.skip_note if history.source else ""
-    notes = (
-        [*reply.notes, f"It was asked about a paste that left something out. {skipping}"]
-        if skipping
-        else reply.notes
-    )
+    notes = list(reply.notes)
+    if history.source and (skipping := history.source.skip_note):
+        notes.append(f"It was asked about a paste that left something out. {skipping}")
     if notes and answer.source:
         assumptions = (*(Assumption(1, "nvFuser", note) for note in notes), *answer.source.assumptions)
         answer.source = replace(answer.source, assumptions=assumptions)
@@ -58,9 +55,8 @@ def first_reply(session: Session, question: Question, seconds: float) -> tuple[Q
     """If this release lacks one of a script's calls, it is sent the export instead, and a note says so."""
     reply = session.logged(question, seconds)
     if reply.lacks and question.as_export:
-        note = (
-            f"nvFuser {session.version} has no {reply.lacks}, so it was given the workbench's export instead."
-        )
+        lack = f"nvFuser {session.version} has no {reply.lacks}"
+        note = f"{lack}, so it was given the workbench's export instead."
         question = replace(question.as_export(), options=question.options)
         reply = session.logged(question, seconds)
         reply = replace(reply, notes=(note, *reply.notes))
@@ -82,10 +78,8 @@ def read_reply(session: Session, question: Question, reply: Reply) -> History:
     except Error as error:
         if error.diagnostic.kind == Kind.CANCELLED:
             raise
-        with tempfile.NamedTemporaryFile(
-            "w", encoding="utf-8", prefix="nvfuser-", suffix=".log", delete=False
-        ) as file:
-            file.write(text)
+        with tempfile.NamedTemporaryFile(prefix="nvfuser-", suffix=".log", delete=False) as file:
+            file.write(text.encode())
         message = f"nvFuser's log cannot be read, and is kept in {file.name}. {error.diagnostic.message}"
         raise refusal(error.diagnostic.kind, " ".join([message, *reply.errors[:1]])) from None
 

@@ -75,9 +75,8 @@ def find_python(python: str | os.PathLike[str] | None) -> Path:
     if version := _version(named):
         if version not in installed():
             command = f"workbench nvfuser install --version {version}"
-            raise refusal(
-                Kind.NO_NVFUSER, f"nvFuser {version} is not installed. Install it with `{command}`."
-            )
+            message = f"nvFuser {version} is not installed. Install it with `{command}`."
+            raise refusal(Kind.NO_NVFUSER, message)
         return installed()[version]
     path = os.path.expanduser(named)
     program = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
@@ -117,9 +116,8 @@ def install(version: str | None, python: str | None, needs_card: bool, say: Call
         say(f"nvFuser {chosen} is installed already, in {home() / chosen}.")
         return installed()[chosen]
     release, target, draft = RELEASES[chosen], home() / chosen, home() / f".{chosen}.partial"
-    say(
-        f"nvFuser {release.build} and PyTorch {release.torch} take about {release.gigabytes} GB, in {target}."
-    )
+    both = f"nvFuser {release.build} and PyTorch {release.torch}"
+    say(f"{both} take about {release.gigabytes} GB, in {target}.")
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise no_nvfuser("nvFuser's releases are for Linux on x86-64 only.")
     if needs_card:
@@ -130,15 +128,12 @@ def install(version: str | None, python: str | None, needs_card: bool, say: Call
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise refusal(
-                Kind.CANNOT_INSTALL, f"nvFuser {chosen} is being installed. Wait for that."
-            ) from None
+            message = f"nvFuser {chosen} is being installed. Wait for that."
+            raise refusal(Kind.CANNOT_INSTALL, message) from None
         shutil.rmtree(draft, ignore_errors=True)  # what an install that was killed left
         if (free := shutil.disk_usage(home()).free / 1e9) < release.gigabytes:
-            message = (
-                f"{home()} has only {free:.1f} GB free. Make room, or set XDG_DATA_HOME to another disk."
-            )
-            raise refusal(Kind.CANNOT_INSTALL, message)
+            advice = "Make room, or set XDG_DATA_HOME to another disk."
+            raise refusal(Kind.CANNOT_INSTALL, f"{home()} has only {free:.1f} GB free. {advice}")
         packages = [f"{release.package}=={release.build}", f"torch=={release.torch}", "numpy"]
         try:
             _run([base, "-m", "venv", str(draft)])
@@ -157,16 +152,12 @@ def _version(name: str) -> str | None:
 
 def _base_python(named: str | None) -> str:
     """pyenv's shim is on the path even if its version is not chosen, so each candidate is tried."""
-    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob(
-        f"versions/{_PYTHON}.*/bin/python"
-    )
-    for candidate in [named] if named else [sys.executable, f"python{_PYTHON}", *map(str, pyenv)]:
-        if program := shutil.which(candidate):
-            banner = subprocess.run(
-                [program, "--version"], capture_output=True, text=True, check=False
-            ).stdout
-            if banner.startswith(f"Python {_PYTHON}."):
-                return program
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    usual = [sys.executable, f"python{_PYTHON}", *map(str, pyenv.glob(f"versions/{_PYTHON}.*/bin/python"))]
+    for program in filter(None, map(shutil.which, [named] if named else usual)):
+        banner = subprocess.run([program, "--version"], capture_output=True, text=True, check=False)
+        if banner.stdout.startswith(f"Python {_PYTHON}."):
+            return program
     found = f"{named} is not that" if named else "there is none here"
     message = f"nvFuser needs Python {_PYTHON}, and {found}. Install it, and name it with --python."
     raise refusal(Kind.CANNOT_INSTALL, message)
@@ -174,7 +165,5 @@ def _base_python(named: str | None) -> str:
 
 def _run(command: list[str]) -> None:
     if status := subprocess.run(command, check=False).returncode:
-        message = (
-            f"`{shlex.join(command)}` failed with status {status}, so nothing was installed. See why above."
-        )
-        raise refusal(Kind.CANNOT_INSTALL, message)
+        failure = f"`{shlex.join(command)}` failed with status {status}"
+        raise refusal(Kind.CANNOT_INSTALL, f"{failure}, so nothing was installed. See why above.")

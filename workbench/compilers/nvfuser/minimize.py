@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.analysis.sizes import example_sizes
+from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Const
 from workbench.compilers.nvfuser import spelling
@@ -23,7 +24,7 @@ from workbench.diagnostics import Diagnostic, Kind, refusal
 from workbench.frontend.nvfuser.python.transcript import FusionCall, Value, declaration, enumerator
 from workbench.ir.history import History
 from workbench.ir.strides import ArrayLayout
-from workbench.ir.tensor import Tensor
+from workbench.reduce.minimize import halving_runs
 
 
 def minimize(
@@ -94,25 +95,16 @@ class Search:
     def _drop(
         self, is_chosen: Callable[[FusionCall], bool], without: Callable[[Question, set[int]], Question]
     ) -> None:
-        """In runs that halve in length, from the end."""
-
-        def places() -> list[int]:
-            return [at for at, call in enumerate(self.question.calls) if is_chosen(call)]
-
-        length = len(places()) + 1
-        while length := min(length // 2, len(places())):
-            for end in range(len(places()), 0, -length):
-                if run := places()[max(end - length, 0) : end]:
-                    self._try(without(self.question, set(run)))
+        for run in halving_runs(lambda: [at for at, x in enumerate(self.question.calls) if is_chosen(x)]):
+            self._try(without(self.question, set(run)))
 
     def _bypass(self) -> None:
         """Read an operand of the same shape and type in place of an op's result."""
-        for call in [
-            call for call in reversed(self.question.calls) if _is_op(call) and len(call.results) == 1
-        ]:
+        for call in [x for x in reversed(self.question.calls) if _is_op(x) and len(x.results) == 1]:
             present = next((each for each in self.question.calls if each.results == call.results), None)
+            wanted = _form(self.question, call.results[0])
             for operand in present.operands() if present else ():
-                if operand.tensor is not None and _are_alike(self.question, operand, call.results[0]):
+                if operand.tensor is not None and _form(self.question, operand) == wanted:
                     calls = [_renamed(each, {call.results[0]: operand}) for each in self.question.calls]
                     if self._try(_pruned(replace(self.question, calls=calls))):
                         break
@@ -126,21 +118,11 @@ def _weight(question: Question) -> tuple[int, int]:
     return sum(map(_is_op, question.calls)), len(question.calls)
 
 
-def _tensor(question: Question, value: Value) -> Tensor:
+def _form(question: Question, value: Value) -> tuple[list[int], DType]:
+    """A tensor's shape at the example sizes, and its type."""
     assert value.tensor is not None
-    return question.state[value.tensor]
-
-
-def _shape(question: Question, value: Value) -> list[int]:
-    sizes = example_sizes(question.state)
-    return [evaluate(size, sizes) or 0 for size in _tensor(question, value).shape]
-
-
-def _are_alike(question: Question, a: Value, b: Value) -> bool:
-    return (
-        _shape(question, a) == _shape(question, b)
-        and _tensor(question, a).dtype is _tensor(question, b).dtype
-    )
+    tensor, sizes = question.state[value.tensor], example_sizes(question.state)
+    return [evaluate(size, sizes) or 0 for size in tensor.shape], tensor.dtype
 
 
 def _renamed(call: FusionCall, names: Mapping[Value, Value]) -> FusionCall:
@@ -177,12 +159,10 @@ def _without_ops(question: Question, places: set[int]) -> Question:
 
 
 def _as_input(question: Question, value: Value) -> tuple[FusionCall, ExampleArray]:
-    tensor, lengths = _tensor(question, value), _shape(question, value)
-    axes = tensor.domain(tensor.visible)
-    expanded = [at for at, axis in enumerate(axes) if axis.is_broadcast and lengths[at] != 1]
-    shape = [
-        n if isinstance(size, Const) or n == 1 else -1 for size, n in zip(tensor.shape, lengths, strict=True)
-    ]
+    assert value.tensor is not None
+    tensor, (lengths, _) = question.state[value.tensor], _form(question, value)
+    expanded = [at for at in tensor.expanded if lengths[at] != 1]
+    shape = [n if isinstance(x, Const) or n == 1 else -1 for x, n in zip(tensor.shape, lengths, strict=True)]
     contiguity = [None if n == 1 or at in expanded else True for at, n in enumerate(lengths)]
     arguments = declaration(shape, contiguity, enumerator(tensor.dtype), False, [])
     layout = ArrayLayout.dense(lengths, expanded=expanded)

@@ -77,10 +77,8 @@ def arguments_of(state: State, inputs: Sequence[Any]) -> tuple[list[Argument], d
 
 
 def _layout(array: Array | GpuArray) -> ArrayLayout:
-    address, itemsize = (
-        array.address if isinstance(array, GpuArray) else array.ctypes.data,
-        array.dtype.itemsize,
-    )
+    address = array.address if isinstance(array, GpuArray) else array.ctypes.data
+    itemsize = array.dtype.itemsize
     if 0 in array.shape:  # whose strides NumPy leaves at 0
         return ArrayLayout.dense(array.shape)
     strides = tuple(max(stride, 0) // itemsize for stride in array.strides)

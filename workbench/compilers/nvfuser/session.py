@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Self
 
 from workbench.backends.cuda.toolkit import can_use_gpu
 from workbench.compilers.nvfuser import spelling
@@ -48,9 +48,7 @@ _FRAGILE_DUMPS = ("segmented_fusion", "segmenter_logging", "pre_segmenter_loggin
 SECONDS_TO_COMPILE, _SECONDS_TO_START = 120, 300
 _LAST_LINES = 12
 _GROUP = re.compile(r"^(?=Error from segmentation group )", re.MULTILINE)
-_NOISE = re.compile(
-    r"^(?:frame #\d+:|<omitting python frames>|Use NVFUSER_DISABLE=parallel_compile).*\n?", re.M
-)
+_FRAME = re.compile(r"^(?:frame #\d+:|<omitting python frames>).*\n?", re.MULTILINE)
 # With a card described, a kernel that was lowered well ends here: in card.cpp, or at the missing driver.
 _STOPPED = re.compile(r"stopped before compiling|dlopen: libcuda.*CompiledKernel::compile\(", re.DOTALL)
 _SITE = re.compile(r"^Exception raised from \S+ at (\S+:\d+)", re.MULTILINE)
@@ -86,22 +84,17 @@ def signature(error: str) -> str:
     return site[1] if site else re.sub(r"\d+", "", words)
 
 
-class Session:
+class Session(ExitStack):
     """nvFuser in the interpreter `python`. With no `card`, it uses this machine's GPU, or else an H100."""
 
     def __init__(self, python: Path, card: str | None, prefers_legacy: bool, progress: Progress) -> None:
+        super().__init__()
         if card is None and not can_use_gpu():
             card = "H100"
         self.card = card if card is None else one_of(card, CARDS, "card", Kind.BAD_ARGUMENT)
         self._python, self._progress = python, progress
         self._modules = (LEGACY, DIRECT) if prefers_legacy else (DIRECT, LEGACY)
         self._start()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._worker.close()
 
     @property
     def title(self) -> str:
@@ -131,7 +124,7 @@ class Session:
 
     def compile(self, question: Question, seconds: float, dumps: Sequence[str] = ()) -> Reply:
         if not self._worker.is_alive:  # as after a hang
-            self._worker.close()
+            self.close()
             self._start()
         request = spelling.request(question, self.module) | {"dumps": ",".join(dumps)}
         request["options"] = {name: _still_parallel(words) for name, words in question.options.items()}
@@ -161,22 +154,17 @@ class Session:
             self._worker = Worker("nvFuser", command, environment)
         except OSError as error:
             raise no_nvfuser(f"Cannot run {self._python}: {error.strerror}.") from None
-        try:
-            outcome = self._worker.ask(start, _SECONDS_TO_START)
+        with ExitStack() as starting:
+            outcome = starting.enter_context(self._worker).ask(start, _SECONDS_TO_START)
             if "module" not in outcome.answer:
                 why = f"{outcome.answer['lacks']}." if "lacks" in outcome.answer else outcome.fault
                 printed = "".join(f"\n    {line[:200]}" for line in outcome.log.splitlines()[-_LAST_LINES:])
                 raise no_nvfuser(f"Cannot load nvFuser in {self._python}: {why}{printed}")
             cuda = outcome.answer["cuda"]
             if self.card and cuda and tuple(map(int, cuda.split("."))) < CARDS[self.card].oldest_cuda:
-                message = (
-                    f"This nvFuser was built for CUDA {cuda}, which does not know the {self.card}. "
-                    "Choose another card, or ask a newer release."
-                )
-                raise refusal(Kind.BAD_ARGUMENT, message)
-        except BaseException:
-            self._worker.close()
-            raise
+                message = f"This nvFuser was built for CUDA {cuda}, which does not know the {self.card}."
+                raise refusal(Kind.BAD_ARGUMENT, f"{message} Choose another card, or ask a newer release.")
+            self.push(starting.pop_all())
         self.module: str = outcome.answer["module"]
         self.version: str = outcome.answer["version"]
 
@@ -204,4 +192,4 @@ def _still_parallel(options: Sequence[str]) -> list[str]:
 def _tidy(error: str) -> str:
     """Without C++ frames, and without the trace of the error that gathers those of the segments."""
     own = re.split(r"^Use NVFUSER_DISABLE=parallel_compile", error, flags=re.MULTILINE)[0]
-    return _NOISE.sub("", own).rstrip()
+    return _FRAME.sub("", own).rstrip()

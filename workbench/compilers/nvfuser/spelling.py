@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -43,13 +44,9 @@ METHODS = (
 def request(question: Question, module: str) -> dict[str, Any]:
     """What the worker is sent. It is plain JSON."""
     definition, schedule = _spelt(question, module)
-    on_cpu = (call.arguments.get("is_cpu", False) for call in question.calls if call.is_input)
-    return {
-        "definition": _data(definition),
-        "schedule": _data(schedule),
-        "inputs": list(map(_input_data, question.arguments, on_cpu)),
-        "options": question.options,
-    }
+    inputs = list(map(_input_data, question.arguments, _on_cpu(question)))
+    calls = {"definition": _data(definition), "schedule": _data(schedule)}
+    return {**calls, "inputs": inputs, "options": question.options}
 
 
 def script(question: Question, module: str) -> str:
@@ -61,17 +58,14 @@ def script(question: Question, module: str) -> str:
     ['T1 = fd.ops.mul(T0, fd.define_scalar(2.0))', 'T1 = fd.ops.mul(T0, 2.0)']
     """
     definition, schedule = _spelt(question, module)
-    inputs = [call for call in question.calls if call.is_input]
-    on_cpu = (call.arguments.get("is_cpu", False) for call in inputs)
     options = "".join(f", {name}={words!r}" for name, words in question.options.items() if words)
     run = [f"fd.execute(inputs{options})"]
     if schedule and module == LEGACY:
         run[:0] = ["fd._setup_schedule(inputs)", *map(_statement, schedule), "fd._finalize_schedule(inputs)"]
     elif schedule:
         definition, run = definition + schedule, ["fd.manual_execute(inputs)"]
-    enums = {
-        item.path.partition(".")[0] for item in _leaves(definition + schedule) if isinstance(item, Enumerator)
-    }
+    code = " ".join(map(_statement, definition + schedule))
+    enums = re.findall(r"\b[A-Z][A-Za-z]+(?:Type|Op)\b", code)
     lines = [
         "import torch",
         f"from {module} import {', '.join(sorted({'FusionDefinition', *enums}))}",
@@ -80,11 +74,15 @@ def script(question: Question, module: str) -> str:
         *(f"    {_statement(call)}" for call in definition),
         "",
         "inputs = [",
-        *(f"    {code}," for code in map(_input_code, question.arguments, on_cpu)),
+        *(f"    {code}," for code in map(_input_code, question.arguments, _on_cpu(question))),
         "]",
         *run,
     ]
     return "\n".join(lines) + "\n"
+
+
+def _on_cpu(question: Question) -> list[bool]:
+    return [call.arguments.get("is_cpu", False) for call in question.calls if call.is_input]
 
 
 def _spelt(question: Question, module: str) -> tuple[list[FusionCall], list[FusionCall]]:
@@ -107,9 +105,8 @@ def _own(name: str, *arguments: Any, results: tuple[Value, ...] = ()) -> FusionC
 
 def _defining_scalars(call: FusionCall) -> FusionCall:
     def defined(number: bool | int | float) -> FusionCall:
-        dtype = (
-            {"dtype": Enumerator("DataType.Bool")} if isinstance(number, bool) else {}
-        )  # or it is an integer
+        """The bindings take a bare bool for an integer."""
+        dtype = {"dtype": Enumerator("DataType.Bool")} if isinstance(number, bool) else {}
         return FusionCall("define_scalar", {"value": number, **dtype})
 
     bare = {name: defined(x.number) for name, x in call.arguments.items() if isinstance(x, BareScalar)}
@@ -192,23 +189,11 @@ def _arguments(call: FusionCall) -> dict[str, Any]:
     return given
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, FusionCall | list):
-        for item in value.arguments.values() if isinstance(value, FusionCall) else value:
-            yield from _leaves(item)
-    else:
-        yield value
-
-
 def _data(value: Any) -> Any:
     match value:
         case FusionCall():
-            arguments = _data(list(_arguments(value).values()))
-            return {
-                "method": value.method,
-                "arguments": arguments,
-                "results": [x.number for x in value.results],
-            }
+            arguments, results = list(_arguments(value).values()), [x.number for x in value.results]
+            return {"method": value.method, "arguments": _data(arguments), "results": results}
         case Value():
             return {"value": value.number}
         case Enumerator():

@@ -62,9 +62,8 @@ def describe_card(compiler: list[str], card: dict[str, Any]) -> None:
     source, library = Path(__file__).with_name("card.cpp"), Path("card.so").resolve()
     command = [*compiler, "-std=c++17", "-shared", "-fPIC", *options, str(source), "-o", str(library)]
     if subprocess.run(command, stdin=subprocess.DEVNULL, check=False).returncode:
-        raise Lacking(
-            f"{compiler[0]} cannot build the description of the card. CUDA_HOME names CUDA's headers"
-        )
+        advice = "CUDA_HOME names CUDA's headers"
+        raise Lacking(f"{compiler[0]} cannot build the description of the card. {advice}")
     ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 

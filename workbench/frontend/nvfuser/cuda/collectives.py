@@ -20,7 +20,7 @@ from workbench.arith.expr import TRUE, Const, Expr, Var, all_of, call, cast, con
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.nvfuser.cuda.expressions import Invocation, Scope
-from workbench.frontend.nvfuser.cuda.values import Arena, Instance, declared_name, element_type, not_modelled
+from workbench.frontend.nvfuser.cuda.values import Arena, declared_name, element_type, not_modelled
 from workbench.lower import thread_ir as tir
 from workbench.lower.kernel_ir import WARP, Cell
 from workbench.lower.thread_ir import NO_AXES, Axes
@@ -74,12 +74,12 @@ class _Helper:
 
     def leader(self, threads: Axes, blocks: Axes = NO_AXES) -> Expr:
         """Whether this is the first thread along `threads`, in the last block along `blocks`."""
-        launch = self.scope.launch
-        first = (call("eq", x, 0) for x, is_on in zip(launch.thread_vars, threads, strict=True) if is_on)
-        last = (
-            call("eq", x, x.extent - 1) for x, is_on in zip(launch.block_vars, blocks, strict=True) if is_on
-        )
+        first = (call("eq", x, 0) for x in compress(self.scope.launch.thread_vars, threads))
+        last = (call("eq", x, x.extent - 1) for x in compress(self.scope.launch.block_vars, blocks))
         return all_of([*first, *last])
+
+    def assign(self, cells: list[Cell], values: Sequence[Expr], condition: Expr = TRUE) -> None:
+        self.scope.assign(self.sync.line, cells, list(values), condition)
 
     def group(self, node: Syntax, size: int) -> list[Cell]:
         start = self.scope.pointer(node)
@@ -94,7 +94,7 @@ class _Helper:
             x, y, z = scope.launch.thread_vars
             start = scope.retyped(workspace, place, dtype, f"the workspace of {self.sync.name}")
             cell = start.moved((x + x.extent * (y + y.extent * z)) // sharing).cell
-            scope.assign(self.sync.line, [cell], [Const(_SPOILED)])
+            self.assign([cell], [Const(_SPOILED)])
 
     def operator(self, node: Syntax, dtype: DType) -> Combine:
         """What `[](float &a, float b) { a = a + b; }` does."""
@@ -112,9 +112,8 @@ class _Helper:
             formula = cast(scope.number(update["right"]), dtype)
         if any(isinstance(x, Cell | Var) for x in walk(formula)):
             raise not_modelled(node, "A reduction's operator that uses more than its two operands")
-        return lambda a, b: [
-            substitute(formula, dict(zip(symbols, pair, strict=True))) for pair in zip(a, b, strict=True)
-        ]
+        left, right = symbols
+        return lambda a, b: [substitute(formula, {left: x, right: y}) for x, y in zip(a, b, strict=True)]
 
     def meet(
         self, values: Sequence[Expr], initial: Sequence[Expr], reads: Expr, combine: Combine
@@ -123,7 +122,7 @@ class _Helper:
         scope, line = self.scope, self.sync.line
         cells = [scope.local(line, f"the result of {self.sync.name}", value.dtype) for value in initial]
         own = (call("where", reads, cast(x, y.dtype), y) for x, y in zip(values, initial, strict=True))
-        scope.assign(line, cells, list(own))
+        self.assign(cells, list(own))
         formulas = combine(tir.operands("a", cells), tir.operands("b", cells))
         scope.body.append(replace(self.sync, cells=tuple(cells), combine=tuple(formulas)))
         return cells
@@ -144,13 +143,13 @@ class _Helper:
         totals = self.meet(values, [initial] * len(outputs), reads, combine)
         writes = TRUE if self.called.name.startswith("warp") else writes
         leads = TRUE if to_all else self.leader(self.sync.threads, self.sync.blocks)
-        scope.assign(self.sync.line, outputs, combine(outputs, totals), all_of([leads, writes]))
+        self.assign(outputs, combine(outputs, totals), all_of([leads, writes]))
 
     def welford(self, reads: Expr, writes: Expr) -> None:
         outputs = list(map(self.scope.cell, self.arguments[:3]))
         values = list(map(self.scope.number, self.arguments[3:6]))
         totals = self.meet(values, [const(0, x.dtype) for x in outputs], reads, _welford)
-        self.scope.assign(self.sync.line, outputs, _welford(outputs, totals), writes)
+        self.assign(outputs, _welford(outputs, totals), writes)
 
 
 def _barrier(helper: _Helper) -> None:
@@ -178,8 +177,7 @@ def _grouped_block_reduce(helper: _Helper) -> None:
     helper.spoil(workspace, helper.scope.pointer(output).buffer.dtype)
     template = helper.called.template
     size, threads = helper.scope.constant(template[-1]), helper.axes(0) if len(template) > 2 else _Y
-    met = helper.over(threads, aligned_at=len(template) - 2)
-    met.reduce(output, value, op, rest, size)
+    helper.over(threads, aligned_at=len(template) - 2).reduce(output, value, op, rest, size)
 
 
 def _warp_reduce(helper: _Helper) -> None:
@@ -202,12 +200,10 @@ def _warp_reduce(helper: _Helper) -> None:
 def _grid_reduce(helper: _Helper) -> None:
     output, value, op, _, _, workspace, *rest = helper.arguments
     scope, met = helper.scope, helper.over(helper.axes(3), helper.axes(0), 7, all_wait=helper.flag(6))
-    if helper.called.name == "gridReduce":
-        if any(met.sync.threads):
-            met.spoil(workspace, scope.cell(output).dtype)
-        return met.reduce(output, value, op, rest[:3])
-    size = scope.constant(helper.called.template[-1])
-    return met.reduce(output, value, op, rest[:3], size)
+    size = None if helper.called.name == "gridReduce" else scope.constant(helper.called.template[-1])
+    if size is None and any(met.sync.threads):
+        met.spoil(workspace, scope.cell(output).dtype)
+    met.reduce(output, value, op, rest[:3], size)
 
 
 def _grid_reduce_pair(helper: _Helper) -> None:
@@ -226,14 +222,12 @@ def _broadcast(helper: _Helper) -> None:
     nothing = scope.local(met.sync.line, f"the value that {met.sync.name} sends", output.dtype)
     gives = all_of([met.leader(met.sync.threads, met.sync.blocks), takes_part])
     _, sent = met.meet([TRUE, value], [const(False), nothing], gives, _first_given)
-    scope.assign(met.sync.line, [output], [sent], takes_part)
+    met.assign([output], [sent], takes_part)
 
 
 def _welford_combine(helper: _Helper) -> None:
     cells = list(map(helper.scope.cell, helper.arguments[:3]))
-    helper.scope.assign(
-        helper.sync.line, cells, _welford(cells, list(map(helper.scope.number, helper.arguments[3:])))
-    )
+    helper.assign(cells, _welford(cells, list(map(helper.scope.number, helper.arguments[3:]))))
 
 
 def _welford_step(helper: _Helper) -> None:
@@ -245,9 +239,7 @@ def _welford_step(helper: _Helper) -> None:
     value = call("where", holds, value, mean) if guard else value
     new_mean = mean + (value - mean) * cast(share, mean.dtype)
     writes = holds if helper.flag(1) else TRUE
-    scope.assign(
-        helper.sync.line, cells, [new_mean, squares + (value - mean) * (value - new_mean), new_count], writes
-    )
+    helper.assign(cells, [new_mean, squares + (value - mean) * (value - new_mean), new_count], writes)
 
 
 def _block_welford(helper: _Helper) -> None:
@@ -268,18 +260,16 @@ def _grid_welford(helper: _Helper) -> None:
 def _parallel_reduce(helper: _Helper) -> None:
     """A method of `ParallelReduce`, whose template gives the state of each block and thread axis."""
     scope, called, arguments = helper.scope, helper.called, helper.arguments
-    if not called.receiver or not isinstance(instance := scope.value(called.receiver), Instance):
+    if not called.receiver or not isinstance(type_ := scope.value(called.receiver), Syntax):
         raise called.unknown
-    bx, by, bz, tx, ty, tz, is_persistent, to_all = map(scope.constant, instance.template)
+    bx, by, bz, tx, ty, tz, is_persistent, to_all = map(scope.constant, type_["arguments"].children)
 
     def having(state: int) -> tuple[Axes, Axes]:
         return (tx == state, ty == state, tz == state), (bx == state, by == state, bz == state)
 
     met = helper.over(*having(_REDUCED), 0, all_wait=bool(is_persistent or to_all))
     threads, blocks = having(_PREDICATED)
-    first_blocks = (
-        call("eq", x, 0) for x, is_on in zip(scope.launch.block_vars, blocks, strict=True) if is_on
-    )
+    first_blocks = (call("eq", x, 0) for x in compress(scope.launch.block_vars, blocks))
     takes_part = all_of([met.leader(threads), *first_blocks])
     receives = all_of([takes_part, TRUE if to_all else met.leader(*having(_REDUCED))])
 
@@ -287,38 +277,33 @@ def _parallel_reduce(helper: _Helper) -> None:
         is_tuple = node.kind == "call_expression" and Invocation.of(node).name.endswith("Tuple")
         return list(map(translate, Invocation.of(node).arguments if is_tuple else [node]))
 
-    def run(
-        outputs: Sequence[Expr],
-        values: Sequence[Expr],
-        initial: Sequence[Expr],
-        reads: Expr,
-        writes: Expr,
-        combine: Combine,
-    ) -> None:
-        cells = [cell for cell in outputs if isinstance(cell, Cell)]
-        typed = [cast(x, cell.dtype) for x, cell in zip(initial, cells, strict=True)]
-        totals = met.meet(values, typed, all_of([takes_part, reads]), combine)
-        scope.assign(met.sync.line, cells, list(totals), all_of([receives, writes]))
+    def run(parts: Sequence[Expr], reads: Expr, writes: Expr, op: Syntax | None = None) -> None:
+        """`parts` has the outputs, the values and the initial values: one of each, or Welford's three."""
+        count = 1 if op else 3
+        cells, values = [x for x in parts[:count] if isinstance(x, Cell)], parts[count : 2 * count]
+        initial = [cast(x, cell.dtype) for x, cell in zip(parts[2 * count :], cells, strict=True)]
+        combine = helper.operator(op, cells[0].dtype) if op else _welford
+        totals = met.meet(values, initial, all_of([takes_part, reads]), combine)
+        met.assign(cells, totals, all_of([receives, writes]))
 
     if called.name == "welfordGroupOuter":
         size = scope.constant(called.template[-4])
         groups = [helper.group(node, size) for node in arguments[:5]]
-        for *outputs, mean, squares in zip(*groups, strict=True):
-            run(outputs, [mean, squares, scope.number(arguments[5])], [Const(0)] * 3, TRUE, TRUE, _welford)
+        for lane in zip(*groups, strict=True):
+            run([*lane, scope.number(arguments[5]), *[Const(0)] * 3], TRUE, TRUE)
     elif called.name == "welfordGroup":
         predicates = [each(node, scope.condition) for node in arguments[14:16]]
         for *parts, reads, writes in zip(*map(each, arguments[:9]), *predicates, strict=True):
-            run(parts[:3], parts[3:6], parts[6:], reads, writes, _welford)
+            run(parts, reads, writes)
     elif called.name == "reduceGroup":
         predicates = [each(node, scope.condition) for node in arguments[6:8]]
         columns = zip(*(each(arguments[at]) for at in (0, 1, 3)), *predicates, strict=True)
-        for (output, value, initial, reads, writes), op in zip(columns, arguments[8:], strict=True):
-            run([output], [value], [initial], reads, writes, helper.operator(op, output.dtype))
+        for (*parts, reads, writes), op in zip(columns, arguments[8:], strict=True):
+            run(parts, reads, writes, op)
     else:
-        results, op = each(arguments[0]), arguments[8]
-        combine = _welford if len(results) == 3 else helper.operator(op, results[0].dtype)
+        parts = [part for at in (0, 1, 7) for part in each(arguments[at])]
         reads, writes = map(scope.condition, arguments[5:7])
-        run(results, each(arguments[1]), each(arguments[7]), reads, writes, combine)
+        run(parts, reads, writes, None if len(parts) == 9 else arguments[8])
 
 
 def _translate(meaning: Callable[[_Helper], None], scope: Scope, called: Invocation) -> None:
@@ -340,6 +325,4 @@ _MEANINGS: Mapping[str, Callable[[_Helper], None]] = {
     "gridWelford": _grid_welford,
     **dict.fromkeys(("reduce", "reduceGroup", "welfordGroup", "welfordGroupOuter"), _parallel_reduce),
 }
-COLLECTIVES: Mapping[str, Callable[[Scope, Invocation], None]] = {
-    name: partial(_translate, meaning) for name, meaning in _MEANINGS.items()
-}
+COLLECTIVES = {name: partial(_translate, meaning) for name, meaning in _MEANINGS.items()}

@@ -73,10 +73,8 @@ class Scope:
 
         self.launch, self.body = launch, list[tir.Statement]()
         self.names = ChainMap[str, Value](dict(CONSTANTS))
-        self.names["threadIdx"] = point(launch.thread_vars)
-        self.names["blockIdx"] = point(launch.block_vars)
-        self.names["blockDim"] = point([Const(extent) for extent in launch.block])
-        self.names["gridDim"] = point([Const(extent) for extent in launch.grid])
+        self.names.update(threadIdx=point(launch.thread_vars), blockDim=point(map(Const, launch.block)))
+        self.names.update(blockIdx=point(launch.block_vars), gridDim=point(map(Const, launch.grid)))
         self._places = {cast(x, DType.UINT32): x for x in (*launch.thread_vars, *launch.block_vars)}
         self._numbers, self._offsets = count(), dict[str, Expr]()
 
@@ -209,9 +207,8 @@ class Scope:
             return self._places[value]  # `(nvfuser_index_t)threadIdx.x` needs neither cast
         if isinstance(value, Expr) and dtype:
             return cast(value, dtype)
-        if isinstance(value, Arena) or (
-            isinstance(value, Pointer) and (value.in_bytes or "void" in spelling)
-        ):
+        is_address = isinstance(value, Pointer) and (value.in_bytes or "void" in spelling)
+        if is_address or isinstance(value, Arena):
             return value  # it gets its type from the variable that it is assigned to
         element = re.match(r"(?:Array<)?([\w ]+)", spelling)
         if isinstance(value, Pointer) and "*" in spelling and element and (dtype := element_type(element[1])):

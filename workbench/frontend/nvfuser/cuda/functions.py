@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import TRUE, Const, Expr, call, cast
@@ -20,19 +21,32 @@ CONSTANTS: Mapping[str, Expr] = {
 }
 
 
-def _without_nan(function: str, a: Expr, b: Expr) -> Expr:
+def _without_nan(function: str, *operands: Expr) -> Expr:
+    a, b = (cast(x, DType.FLOAT32) for x in operands)
     return call("where", call("ne", a, a), b, call("where", call("ne", b, b), a, call(function, a, b)))
+
+
+def _rounded_up(*operands: Expr) -> Expr:
+    size, unit = promoted(*operands)
+    return (size + unit - 1) / unit * unit
+
+
+def select(condition: Expr, a: Expr, b: Expr) -> Expr:
+    return call("where", cast(condition, DType.BOOL), *((a, b) if a.dtype == b.dtype else promoted(a, b)))
 
 
 # These have a form for integers. The others convert an integer to a double first.
 _ON_INTEGERS = (Typing.ARITHMETIC, Typing.INTEGER)
 _KEEP_INTEGERS = ("abs", "clamp", "threshold")
 _KEEP_THEIR_TYPE = ("clamp", "threshold", "lerp")
-# The helpers that are no op of the table, or whose formula here is plainer. Each has its arity.
-_HELPERS: Mapping[str, tuple[int, Callable[..., Expr]]] = {
-    "isreal": (1, lambda x: TRUE),
-    "relu": (1, lambda x: call("where", x <= 0, 0, x)),
-    "alignBufferSize": (2, lambda size, unit: (size + unit - 1) / unit * unit),
+# The helpers that are no op of the table, or whose formula here is plainer, by name and arity.
+_HELPERS: Mapping[tuple[str, int], Callable[..., Expr]] = {
+    ("where", 3): select,
+    ("fmaxf", 2): partial(_without_nan, "max"),
+    ("fminf", 2): partial(_without_nan, "min"),
+    ("isreal", 1): lambda x: TRUE,
+    ("relu", 1): lambda x: call("where", promoted(x)[0] <= 0, 0, *promoted(x)),
+    ("alignBufferSize", 2): _rounded_up,
 }
 
 
@@ -46,12 +60,8 @@ def scalar_function(name: str, count: int) -> Callable[[Sequence[Expr]], Expr] |
     """
     if (types := cast_types(name)) and (dtype := DTYPES.get(types[1])) and count == 1:
         return lambda args: cast(args[0], dtype)
-    if name == "where" and count == 3:
-        return lambda args: select(*args)
-    if name in ("fmaxf", "fminf") and count == 2:
-        return lambda args: _without_nan(name[1:4], *(cast(x, DType.FLOAT32) for x in args))
-    if name in _HELPERS:
-        return (lambda args: _HELPERS[name][1](*promoted(*args))) if _HELPERS[name][0] == count else None
+    if helper := _HELPERS.get((name, count)):
+        return lambda args: helper(*args)
     # Releases differ on whether `fmax` keeps a NaN. It drops one only where no output shows that.
     known = pointwise_names("printed")
     op = known.get(name) or pointwise_op(name.removeprefix("__"))
@@ -68,7 +78,3 @@ def scalar_function(name: str, count: int) -> Callable[[Sequence[Expr]], Expr] |
         return cast(result, args[0].dtype) if op in _KEEP_THEIR_TYPE else result
 
     return apply
-
-
-def select(condition: Expr, a: Expr, b: Expr) -> Expr:
-    return call("where", cast(condition, DType.BOOL), *((a, b) if a.dtype == b.dtype else promoted(a, b)))

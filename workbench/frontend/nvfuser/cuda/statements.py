@@ -16,7 +16,6 @@ from workbench.frontend.nvfuser.cuda.values import (
     INDEX,
     Arena,
     Argument,
-    Instance,
     Pointer,
     TensorArgument,
     Unknown,
@@ -49,12 +48,9 @@ def translate(kernel: QuotedKernel, arguments: Mapping[str, Argument], launch: L
 def _passed(name: str, argument: Argument) -> Value:
     if not isinstance(argument, TensorArgument):
         return argument
-    lacking = Unknown(
-        f"The kernel needs the sizes of {name}, which the text does not give.", Kind.UNKNOWN_SIZE
-    )
-    sizes, strides = (
-        lacking if x is None else tuple(map(Const, x)) for x in (argument.sizes, argument.strides)
-    )
+    why = f"The kernel needs the sizes of {name}, which the text does not give."
+    lacking, known = Unknown(why, Kind.UNKNOWN_SIZE), (argument.sizes, argument.strides)
+    sizes, strides = (lacking if numbers is None else tuple(map(Const, numbers)) for numbers in known)
     older = {"size": sizes, "stride": strides}
     return {"data": Pointer(argument.buffer), "logical_size": sizes, "alloc_stride": strides, **older}
 
@@ -73,8 +69,7 @@ def _statement(scope: Scope, node: Syntax) -> None:
         raise syntax_error(node.text)
     match node.kind:
         case "compound_statement":
-            inner = _block(scope, node)
-            scope.body += inner
+            scope.body.extend(_block(scope, node))
         case "declaration":
             for declarator in node.all("declarator"):
                 _declare(scope, node, declarator)
@@ -125,9 +120,8 @@ def _declare(scope: Scope, node: Syntax, declarator: Syntax) -> None:
     template = written["arguments"].children if written.kind == "template_type" else []
     if storage := {x.text for x in node.children if x.kind == "storage_class_specifier"}:
         if "extern" not in storage or shape.kind != "array_declarator" or not dtype or dtype.itemsize != 1:
-            raise not_modelled(
-                node, f"The storage of {name}, which is not in `extern __shared__ char array[]`,"
-            )
+            what = f"The storage of {name}, which is not in `extern __shared__ char array[]`,"
+            raise not_modelled(node, what)
         scope.names[name] = Arena()
     elif shape.kind == "reference_declarator" and initial:
         _alias(scope, name, initial)
@@ -142,7 +136,7 @@ def _declare(scope: Scope, node: Syntax, declarator: Syntax) -> None:
     elif template and written["name"].text == "Tensor":
         scope.names[name] = {}
     elif template and written["name"].text == "ParallelReduce":
-        scope.names[name] = Instance(tuple(template))
+        scope.names[name] = written
     elif shape.kind == "array_declarator" or (template and written["name"].text == "Array"):
         dtype = element_type(template[0].text) if template else dtype
         size = scope.constant(template[1] if template else shape["size"])
@@ -165,9 +159,8 @@ def _alias(scope: Scope, name: str, initial: Syntax) -> None:
         if array.kind == "template_type" and old.memory is Memory.LOCAL:
             element, size, *_ = array["arguments"].children
             if (dtype := element_type(element.text)) and dtype != old.dtype:
-                scope.names[name] = Pointer(
-                    scope.local(initial.line, name, dtype, scope.constant(size)).buffer
-                )
+                cell = scope.local(initial.line, name, dtype, scope.constant(size))
+                scope.names[name] = Pointer(cell.buffer)
                 return
     place = scope.pointer(initial)
     scope.names[name] = replace(place, buffer=replace(place.buffer, label=name))

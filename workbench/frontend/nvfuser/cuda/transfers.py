@@ -28,10 +28,10 @@ def _width(scope: Scope, called: Invocation) -> int:
     return width
 
 
-def _copy(scope: Scope, node: Syntax, target: Pointer, source: Pointer, width: int, **how: Any) -> None:
+def _copy(node: Syntax, target: Pointer, source: Pointer, width: int, **how: Any) -> tir.Copy:
     if target.buffer.dtype != source.buffer.dtype:
         raise not_modelled(node, "A copy between two types")
-    scope.body.append(tir.Copy(node.line, target.cell, source.cell, width, **how))
+    return tir.Copy(node.line, target.cell, source.cell, width, **how)
 
 
 def _vector(scope: Scope, called: Invocation) -> None:
@@ -41,7 +41,7 @@ def _vector(scope: Scope, called: Invocation) -> None:
         raise not_modelled(called.node, f"A copy of {dtype} cells as `{called.template[0].excerpt}`")
     if "Global" in called.name and width * dtype.itemsize not in _VECTOR_BYTES:
         raise not_modelled(called.node, f"A vector of {width * dtype.itemsize} bytes")
-    _copy(scope, called.node, target, source, width)
+    scope.body.append(_copy(called.node, target, source, width))
 
 
 def _fill(scope: Scope, line: int, start: Pointer, size: int, value: Expr) -> None:
@@ -67,11 +67,9 @@ def _array_set(scope: Scope, called: Invocation) -> None:
 
 
 def _async_copy(scope: Scope, called: Invocation) -> None:
-    target, source, *guard = called.arguments
-    with scope.block() as body:
-        width = _width(scope, called)
-        _copy(scope, called.node, scope.pointer(target), scope.pointer(source), width, is_async=True)
-    scope.body.append(tir.Branch(called.node.line, scope.condition(guard[0]) if guard else TRUE, tuple(body)))
+    (target, source), guard = map(scope.pointer, called.arguments[:2]), called.arguments[2:]
+    copy = _copy(called.node, target, source, _width(scope, called), is_async=True)
+    scope.body.append(tir.Branch(called.node.line, scope.condition(guard[0]) if guard else TRUE, (copy,)))
 
 
 def assembly(scope: Scope, node: Syntax) -> None:
@@ -87,10 +85,9 @@ def assembly(scope: Scope, node: Syntax) -> None:
             raise not_modelled(node)
         holds = scope.condition(operands[3]) if found["test"] else TRUE
         holds = call("not", holds) if found["test"] == "eq" else holds
-        with scope.block() as body:
-            reads = call("not", holds) if found["ignores"] else TRUE
-            _copy(scope, node, target, source, width, is_async=True, reads=reads)
-        scope.body.append(tir.Branch(node.line, holds if found["guard"] else TRUE, tuple(body)))
+        reads = call("not", holds) if found["ignores"] else TRUE
+        copy = _copy(node, target, source, width, is_async=True, reads=reads)
+        scope.body.append(tir.Branch(node.line, holds if found["guard"] else TRUE, (copy,)))
     elif code == "cp.async.wait_all;":
         scope.body.append(tir.Wait(node.line))
     elif code == "cp.async.commit_group;":

@@ -63,15 +63,9 @@ class Unknown:
     kind: Kind = Kind.NOT_MODELLED
 
 
-@dataclass(frozen=True, slots=True)
-class Instance:
-    """An object of one of the runtime's class templates, which has no state."""
-
-    template: tuple[Syntax, ...]
-
-
 # A dict is a struct, such as a tensor's sizes and data, and a tuple an array that is known when translating.
-Value = Expr | Pointer | Arena | Unknown | Instance | tuple[Expr, ...] | dict[str, "Value"]
+# An object of one of the runtime's class templates has no state, so the syntax of its type stands for it.
+Value = Expr | Pointer | Arena | Unknown | Syntax | tuple[Expr, ...] | dict[str, "Value"]
 Argument = TensorArgument | Expr | Unknown
 
 
