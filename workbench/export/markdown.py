@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
-_WIDTH = 100
+_WRAPPER = textwrap.TextWrapper(100, break_long_words=False, break_on_hyphens=False)
 _MOST_OPEN_LINES = 40  # a longer listing is folded away
 LONGEST_PASTE = _LONGEST_IR = 30_000  # characters; GitHub refuses a comment of over 65,536
 
@@ -30,7 +30,7 @@ def report(reproducer: str, language: str, diagnosis: Sequence[str], ir: str) ->
     ### IR
     ...
     """
-    paragraphs = ("\n".join(map(_wrapped, paragraph.splitlines())) for paragraph in diagnosis)
+    paragraphs = ("\n".join(map(_WRAPPER.fill, paragraph.splitlines())) for paragraph in diagnosis)
     if len(ir) > _LONGEST_IR:
         kept = ir[:_LONGEST_IR].rpartition("\n")[0]
         left_out = ir.rstrip().count("\n") - kept.count("\n")
@@ -41,10 +41,6 @@ def report(reproducer: str, language: str, diagnosis: Sequence[str], ir: str) ->
         "IR": _listing(ir, "text"),
     }
     return "\n\n".join(f"### {title}\n\n{body}" for title, body in sections.items()) + "\n"
-
-
-def _wrapped(line: str) -> str:
-    return textwrap.fill(line, _WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 def _fenced(text: str, language: str) -> str:

@@ -9,12 +9,11 @@ or a new option of an old one, is refused until a template says how nvFuser spel
 from __future__ import annotations
 
 import inspect
-import itertools
 import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, get_args
 
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.dtypes import DType, parse_dtype
@@ -22,7 +21,7 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ZERO, Call, Const, Expr, Symbol, as_expr, cast, const, find
 from workbench.diagnostics import Kind, refusal
 from workbench.export.python import size_sources
-from workbench.export.retrace import Script
+from workbench.export.retrace import Script, unused_name
 from workbench.ids import AxisId, TensorId
 from workbench.ir.op import Load
 from workbench.ir.python_syntax import TensorRef
@@ -137,9 +136,8 @@ class Writer(ABC):
             self.before, self.after = taken.before, taken.after
             for given in self.final.inputs if is_reordered else self.after.inputs:
                 if given not in self._variables:
-                    self.declare(
-                        given if isinstance(given, Symbol) else declared[given], self._variable(given)
-                    )
+                    declaration = given if isinstance(given, Symbol) else declared[given]
+                    self.declare(declaration, self._variable(given))
             if isinstance(step := taken.step, AliasOutput) and not (step.hidden or taken.made):
                 self._add_output(step.output)
             if not isinstance(taken.step, _UNWRITTEN):
@@ -159,8 +157,7 @@ class Writer(ABC):
 
     def new_variable(self, name: str) -> str:
         stem = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"[^A-Za-z0-9]+", "_", name))
-        choices = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
-        self._taken.add(variable := next(x for x in choices if x not in self._taken))
+        self._taken.add(variable := unused_name(stem, self._taken))
         return variable
 
     def axis(self, axis: AxisId) -> str:
@@ -178,7 +175,7 @@ class Writer(ABC):
         step = taken.step
         if not isinstance(step, Define):
             fields = parameters(type(step))
-            given = {field.name: _with_references(step.fields[field.name], field.type) for field in fields}
+            given = {field.name: self._field(step.fields[field.name], field.type) for field in fields}
             defaults = [field.name for field in fields if step.fields[field.name] == field.default]
             return self.fill(self.step_template(step, given), given, defaults)
         result = self.final[taken.results[0]]
@@ -195,6 +192,12 @@ class Writer(ABC):
         given["axes"] = (axes,) if isinstance(axes := given.get("axes"), int) else axes
         defaults = [name for name, value in given.items() if value is None or value is False]
         return self.fill(self.op_template(step, given), given, defaults)
+
+    def _field(self, value: Any, type_: Any) -> Any:
+        """A field of a step, with its tensors marked as in an op's arguments, and its axes as code."""
+        if type_ in (tuple[TensorId, ...], tuple[AxisId, ...]):
+            return [self._field(item, get_args(type_)[0]) for item in value or ()]
+        return TensorRef(value) if type_ is TensorId else self.axis(value) if type_ is AxisId else value
 
     @abstractmethod
     def op_template(self, step: Define, given: dict[str, Any]) -> str:
@@ -311,13 +314,9 @@ class Writer(ABC):
         if contradiction := tensor.contradiction(layout):
             self.notes[f"nvFuser refuses this argument: {contradiction!a}"] = None
         shape, view = allocation_and_view(layout, self.argument)
-        array = self.syntax["randn" if tensor.dtype.is_float else "randint"].format(
-            shape=shape,
-            limit=2 if tensor.dtype is DType.BOOL else self._index_limit(),
-            dtype=tensor.dtype,
-            aten_type=TYPES[tensor.dtype].aten,
-        )
-        return array + view
+        limit, dtype = 2 if tensor.dtype is DType.BOOL else self._index_limit(), tensor.dtype
+        array = self.syntax["randn" if dtype.is_float else "randint"]
+        return array.format(shape=shape, limit=limit, dtype=dtype, aten_type=TYPES[dtype].aten) + view
 
     def _index_limit(self) -> int:
         """Example integers stay below this, so that any of them can serve as an index."""
@@ -328,13 +327,6 @@ class Writer(ABC):
 
 def cannot_export(reason: str, *tensors: TensorId, advice: str = "Export as Python.") -> NoReturn:
     raise refusal(Kind.CANNOT_EXPORT, f"{reason} {advice}", tensors=tensors)
-
-
-def _with_references(value: Any, type_: Any) -> Any:
-    """A field of a step, with its tensors marked as they are among the arguments of an op."""
-    if type_ == tuple[TensorId, ...]:
-        return tuple(map(TensorRef, value or ()))
-    return TensorRef(value) if type_ is TensorId else value
 
 
 def _means_the_same(name: str, operands: Sequence[Tensor | Expr]) -> bool:

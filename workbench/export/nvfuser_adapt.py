@@ -39,9 +39,8 @@ def adapted(script: Script) -> Script:
         new.do(InlineMost(selected=partial_results))
     if buffer := next((t.name for t in new.state if _has_symbolic_buffer(new.state, t)), None):
         new.has_fixed_sizes = True
-        new.notes.append(
-            f"The inputs have their example sizes, as {buffer!a} needs a fixed number of registers."
-        )
+        reason = f"{buffer!a} needs a fixed number of registers"
+        new.notes.append(f"The inputs have their example sizes, as {reason}.")
     return new
 
 

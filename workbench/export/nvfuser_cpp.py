@@ -8,7 +8,7 @@ from workbench.arith.expr import Const, Expr, Symbol
 from workbench.export import nvfuser
 from workbench.export.retrace import Script
 from workbench.ids import AxisId
-from workbench.ir.step import Step, parameters
+from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import SwizzleType
 from workbench.ir_text.op_table import OPS, POINTWISE, STEPS, templates
@@ -24,7 +24,6 @@ from workbench.schedule.primitives.domains import (
     ParallelizeId,
     ResizeId,
     SetAllocationDomain,
-    SetLoopDomain,
     SplitId,
     SwizzleIds,
 )
@@ -116,9 +115,8 @@ class CppWriter(nvfuser.Writer):
             call = f"makeContigConcreteTensor({self.declared_shape(given)}, {dtype})"
         else:
             expanded = [bool(axis.expanded) for axis in given.domain(given.logical)]
-            call = (
-                f"TensorViewBuilder().shape(std::vector<int64_t>{self.declared_shape(given)}).dtype({dtype})"
-            )
+            shape = f"std::vector<int64_t>{self.declared_shape(given)}"
+            call = f"TensorViewBuilder().shape({shape}).dtype({dtype})"
             call += f".expanded({self.argument(expanded)})" if any(expanded) else ""
             call += f".strideOrder({self.argument(nvfuser.stride_order(given))})" if given.allocation else ""
             # Given one flag and a stride order, TensorViewBuilder misplaces a broadcast.
@@ -152,9 +150,9 @@ class CppWriter(nvfuser.Writer):
 
     def step_template(self, step: Step, given: dict[str, Any]) -> str:
         match step:
-            case SetAllocationOrder():
+            case SetAllocationOrder() | SetAllocationDomain():
                 tensor, domain = self.after[step.tensor], f"{self.tensor(step.tensor)}->getLogicalDomain()"
-                given["order"] = [f"{domain}.at({axis})" for axis in step.order]
+                given["order"] = [f"{domain}.at({axis})" for axis in given.get("order", ())]
                 flag = nvfuser.uniform_contiguity(tensor)
                 given["contiguity"] = self._contiguity_list(tensor) if flag is None else flag
             case RFactor() if (op := self.before[step.tensor].op) and op.outputs[1:]:
@@ -169,7 +167,6 @@ class CppWriter(nvfuser.Writer):
                 given["mode"] = step.mode.title().replace("_", "")
             case InlineMost() | InlineAllAt():
                 given["function"] = "inlineSelectedAt" if step.selected else "inlineAllAt"
-                given["uninlinable"] = list(map(self._loop, step.uninlinable))
             case ParallelizeLike() if step == ParallelizeLike(step.tensor):
                 return "scheduler_utils::parallelizeAllLike({tensor})"
             case ParallelizeLike():
@@ -178,29 +175,20 @@ class CppWriter(nvfuser.Writer):
                 reference = self.before[step.reference]
                 loops = reference.loop[: reference.loop_boundary(step.position)]
                 given["position"] = list(map(self.axis, loops)) if step.ids is None else ""
-                given["ids"] = list(map(self.axis, step.ids or ()))
             case ScheduleLoopDomainsBy():
-                given["ids"] = [f"{self.axis(axis)}->definition()" for axis in step.ids]
+                given["ids"] = [f"{axis}->definition()" for axis in given["ids"]]
                 given["direction"] = step.direction.title()
-            case SetLoopDomain():
-                given["ids"] = list(map(self.axis, step.ids))
-            case SetAllocationDomain():
-                given["ids"], tensor = list(map(self.axis, step.ids)), self.after[step.tensor]
-                flag = nvfuser.uniform_contiguity(tensor)
-                given["contiguity"] = self._contiguity_list(tensor) if flag is None else flag
             case SplitId() | MergeIds() | ResizeId() | SwizzleIds() | CloneId() | MapIds() | ParallelizeId():
                 given |= self._arguments_by_hand(step)
         return self.templates[step.kind]
 
     def _arguments_by_hand(self, step: Step) -> dict[str, str]:
-        """`IterDomain`'s own functions take axes, and sizes as `Val`s, and their results need variables."""
-        given = {x.name: self.axis(step.fields[x.name]) for x in parameters(type(step)) if x.type is AxisId}
-        for name, size in step.fields.items():
-            if isinstance(size, Expr):
-                is_number = isinstance(size, Const)
-                given[name] = (
-                    _INDEX.format(self.argument(size)) if is_number else self.argument(size, as_val=True)
-                )
+        """`IterDomain`'s own functions take sizes as `Val`s, and their results need variables."""
+        given = {
+            name: _INDEX.format(self.argument(size)) if isinstance(size, Const) else self.argument(size, True)
+            for name, size in step.fields.items()
+            if isinstance(size, Expr)
+        }
         made = [axis for axis in self.after.axes if axis >= self.before.next_axis]
         self._by_hand |= {axis: self.new_variable(f"id{axis}") for axis in made}
         return given | {"made": ", ".join(map(self.axis, made))}
@@ -224,13 +212,6 @@ class CppWriter(nvfuser.Writer):
         if not found or size.name in self.final.sizes:
             return super().free_size(size)
         return f"NamedScalar::getParallelDim(ParallelType::{'B' if found[1] == 'grid' else 'T'}ID{found[2]})"
-
-    def _loop(self, axis: AxisId) -> str:
-        tensor = self.before[self.before.owners[axis]]
-        if axis not in tensor.loop:
-            reason = f"Cannot export an uninlinable axis of {tensor.name} that is not one of its loops."
-            nvfuser.cannot_export(reason, tensor.id)
-        return f"{self.tensor(tensor.id)}->axis({tensor.loop.index(axis)})"
 
     def _contiguity_list(self, tensor: Tensor) -> str:
         """In braces alone, a single flag would be taken for the overload that takes a bool."""

@@ -116,7 +116,6 @@ class DirectWriter(nvfuser.Writer):
             case ParallelizeLike() if step.types:
                 given["types"] = f"selected_parallel_types={{{', '.join(map(self.literal, step.types))}}}"
             case SetAllocationDomain():
-                given["ids"] = list(map(self.axis, step.ids))
                 given["contiguity"] = nvfuser.uniform_contiguity(self.after[step.tensor])
                 if given["contiguity"] is None:
                     reason = "nvfuser_direct takes one contiguity for all the axes of an allocation domain."

@@ -83,9 +83,8 @@ class PythonWriter:
         step = taken.step
         if isinstance(step, AddScalar):
             choices = itertools.chain([step.name], (f"s{number}" for number in itertools.count()))
-            self._taken.add(
-                name := next(x for x in choices if syntax.is_variable(x) and x not in self._taken)
-            )
+            name = next(x for x in choices if syntax.is_variable(x) and x not in self._taken)
+            self._taken.add(name)
             self._scalars[Symbol(step.name, step.dtype)] = name
             self._lines.append(f"{name} = f.scalar({step.name!r}, {step.dtype.value!r})")
         elif isinstance(step, Rename):  # its present name may be the variable of another tensor
@@ -125,9 +124,8 @@ class PythonWriter:
 
 def _op_call(step: Define, state: State, printer: _FormulaPrinter) -> str:
     """An op finds its fusion by an operand. `compute` can also be told, and two ops are the fusion's own."""
-    finds_fusion = step.tensor_ids() or find(
-        Symbol, *(x for x in leaves(step.arguments) if isinstance(x, Expr))
-    )
+    formulas = (x for x in leaves(step.arguments) if isinstance(x, Expr))
+    finds_fusion = step.tensor_ids() or find(Symbol, *formulas)
     if step.operator == "compute":
         shape, formula = step.arguments
         sizes = syntax.format_argument(state, _map_leaves(printer.argument, shape))
@@ -223,9 +221,8 @@ class _FormulaPrinter:
             case Load():
                 return _Code(syntax.format_load(self._state, expr, ", ".join(map(self._text, expr.indices))))
             case Reduce():
-                return _Code(
-                    syntax.format_reduction(expr, self._text(expr.term), list(map(self._text, expr.over)))
-                )
+                term, over = self._text(expr.term), list(map(self._text, expr.over))
+                return _Code(syntax.format_reduction(expr, term, over))
             case _ if source := size_sources(self._state).get(expr):
                 return _Code(f"{syntax.variable(self._state, source[0])}.shape[{source[1]}]")
             case Call(function="cast"):

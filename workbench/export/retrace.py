@@ -4,7 +4,7 @@ Each tensor has its last name from the step that makes it on, so that code can h
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -239,10 +239,15 @@ def _last_versions(final: State) -> list[Tensor]:
     """Every tensor that there has been, by id. One that is gone gives way if its name was used again."""
     tensors, taken = list(final.tensors), set(final.names)
     for id_, gone in final.gone.items():
-        choices = itertools.chain([gone.name], (f"{gone.name}_{number}" for number in itertools.count(1)))
-        taken.add(name := next(name for name in choices if name not in taken))
+        taken.add(name := unused_name(gone.name, taken))
         tensors[id_] = replace(tensors[id_], name=name)
     return tensors
+
+
+def unused_name(stem: str, taken: Container[str]) -> str:
+    """The first of `x`, `x_1`, `x_2` and so on that is free."""
+    choices = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
+    return next(name for name in choices if name not in taken)
 
 
 def _agree(old: State, new: State, ids: dict[TensorId, TensorId]) -> bool:
@@ -260,10 +265,6 @@ def _schedule_of(tensor: Tensor) -> tuple[object, ...]:
         [number[axis] for axis in tensor.loop],
         [number[axis] for axis in tensor.allocation_domain],
         tensor.is_cut,
-        (
-            tensor.inline_position,
-            tensor.compute_with_position,
-            tensor.placement and tensor.placement.position,
-            tensor.stored_at and tensor.stored_at.position,
-        ),
+        (tensor.inline_position, tensor.compute_with_position),
+        [point and point.position for point in (tensor.placement, tensor.stored_at)],
     )

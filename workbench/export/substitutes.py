@@ -12,7 +12,7 @@ from workbench.arith.evaluate import fold
 from workbench.arith.expr import ZERO, Expr
 from workbench.diagnostics import Error
 from workbench.ids import TensorId
-from workbench.ir.op import Mapped, Op, OpKind
+from workbench.ir.op import Op, OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
@@ -116,24 +116,19 @@ def _call(state: State, tensor: Tensor, op: Op, whole: Define) -> tuple[Any, Any
     if op.kind is OpKind.POINTWISE and op.name in FORMULAS:
         return _operands(state, tensor, op, whole), whole.options if op.name == whole.operator else ()
     if op.kind is OpKind.REDUCTION:
-        axes = tuple(at for at, axis in enumerate(tensor.domain(tensor.root)) if axis.is_reduction)
         keeps_type = op.name in ("sum", "prod") and not tensor.dtype.is_float
         sources *= 2 if _operator(op) == "fused_multiply_sum" and len(sources) == 1 else 1
-        return (*sources, axes), (("dtype", tensor.dtype.value),) if keeps_type else ()
-    indices = op.loads[0].indices if op.loads else ()
+        return (*sources, op.attributes["axes"]), (("dtype", tensor.dtype.value),) if keeps_type else ()
     match op.name:
         case "set":
             return sources, ()
+        case "broadcast" | "permute":
+            return (*sources, *op.attributes.values()), ()
         case "cast":
             return (*sources, tensor.dtype.value), ()
-        case "broadcast":
-            return (*sources, tuple(Mapped(at) not in indices for at in range(len(tensor.root)))), ()
         case "squeeze":
-            axes = tuple(at for at, index in enumerate(indices) if index == ZERO)
-            source = state[sources[0].id]
-            return (*sources, axes, any(source.axes[source.visible[at]].expanded for at in axes)), ()
-        case "permute":
-            return (*sources, tuple(map(tensor.root.index, tensor.logical))), ()
+            axes, expanded = op.attributes["axes"], state[sources[0].id].expanded
+            return (*sources, axes, any(at in expanded for at in axes)), ()
         case "expand" | "reshape":
             return (*sources, tensor.shape), ()
         case "full" if whole.operator != "full":

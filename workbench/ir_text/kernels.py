@@ -50,9 +50,8 @@ def _overview(state: State, kernels: Sequence[_Kernel]) -> str:
     numbers = {id_: k.numbers[id_] for k in kernels for id_ in k.outputs}
     # A tensor goes by the number under which it is read, unless an earlier one in the list has that too.
     numbers |= {id_: k.numbers[id_] for k in kernels for id_ in k.inputs if not isinstance(id_, Symbol)}
-    names: dict[TensorId | Symbol, str] = {}
-    for id_, number in _distinct(numbers, max(n for k in kernels for n in k.numbers.values())).items():
-        names[id_] = f"T{number}"
+    numbers = _distinct(numbers, max(n for k in kernels for n in k.numbers.values()))
+    names: dict[TensorId | Symbol, str] = {id_: f"T{number}" for id_, number in numbers.items()}
     names |= {x: kernels[0].scalars.operand(x) for x in state.inputs if isinstance(x, Symbol)}
     inputs, outputs = (", ".join(names[item] for item in items) for items in (state.inputs, state.outputs))
     lines = ["Segmented_Fusion{", f"// The fusion takes ({inputs}) and gives ({outputs})."]
@@ -99,9 +98,8 @@ class _Kernel:
         ends = f"Inputs:\n{self._listed(self.inputs)}Outputs:\n{self._listed(self.outputs)}\n"
         if not transforms:
             return f"{ends}%kernel_math {{\n{self.statements()}}} // %kernel_math \n"
-        domains = "".join(
-            self._domains(self.tensors[id_]) for id_ in dict.fromkeys([*self.order, *self.tensors])
-        )
+        listed = dict.fromkeys([*self.order, *self.tensors])
+        domains = "".join(self._domains(self.tensors[id_]) for id_ in listed)
         body = f"{self.statements()}\nTransformPrinter : \n{domains}{self._sizes()}"
         return f"{ends}%kernel {{\n{body}}} // %kernel\n"
 
@@ -210,9 +208,8 @@ class _Kernel:
         if tensor.is_input or printed is None:
             return tensor.is_input
         has_no_position = tensor.is_cut or printed.precedes is not None
-        return printed.is_current(tensor) and (
-            has_no_position or printed.inline_position == tensor.inline_position
-        )
+        has_its_position = has_no_position or printed.inline_position == tensor.inline_position
+        return has_its_position and printed.is_current(tensor)
 
     def _domains(self, tensor: Tensor) -> str:
         def listed(name: str, axes: Iterable[AxisId]) -> str:
@@ -229,9 +226,8 @@ class _Kernel:
         if tensor.allocation or (tensor.id in self.printed and self.printed[tensor.id].lists_allocation):
             parts.append(listed("allocation", tensor.allocation_domain))
         letters = " ".join("n" if flag is None else "ft"[flag] for flag in tensor.contiguity)
-        return "".join(
-            [*parts, f"  contiguity: {letters}\n", made(tensor.transforms), listed("loop", tensor.loop)]
-        )
+        parts += [f"  contiguity: {letters}\n", made(tensor.transforms), listed("loop", tensor.loop)]
+        return "".join(parts)
 
     def _as_listed(self, tensor: Tensor, transforms: Iterable[Transform]) -> list[Transform]:
         """In the order of the pasted text, with those of later steps after them."""
@@ -286,10 +282,8 @@ def _own_numbers(state: State) -> Mapping[TensorId, int]:
     """The numbers of tensors that were never printed. They differ from each other and from printed ones."""
     unprinted = [tensor for tensor in state if (tensor.name, None) not in state.printed]
     taken = {printed.number for printed in state.printed.values()}
-    named = (
-        (t.id, int(found[1])) for t in unprinted if (found := re.fullmatch(r"T(0|[1-9][0-9]{0,8})", t.name))
-    )
-    numbers = {id_: number for id_, number in named if number not in taken}
+    named = {t.id: int(t.name[1:]) for t in unprinted if re.fullmatch(r"T(0|[1-9][0-9]{0,8})", t.name)}
+    numbers = {id_: number for id_, number in named.items() if number not in taken}
     taken |= set(numbers.values())
     numbers |= {t.id: t.id for t in unprinted if t.id not in numbers and t.id not in taken}
     spare = count(max([*taken, *numbers.values()], default=0) + 1)

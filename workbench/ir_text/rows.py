@@ -140,13 +140,9 @@ class Row:
     def _parameters(self) -> dict[str, tuple[Any, Any]]:
         """The type and the default of each parameter of the op, or of each field of the step."""
         if self.name in STEP_TYPES:
-            return {
-                x.name: (
-                    _as_passed(x.type) | None if x.is_optional else _as_passed(x.type),
-                    REQUIRED if x.is_required else x.default,
-                )
-                for x in parameters(STEP_TYPES[self.name])
-            }
+            fields = parameters(STEP_TYPES[self.name])
+            types = {x.name: _as_passed(x.type | None if x.is_optional else x.type) for x in fields}
+            return {x.name: (types[x.name], REQUIRED if x.is_required else x.default) for x in fields}
         signature = inspect.signature(OPERATORS[self.name], eval_str=True)
         return {
             name: (_TYPES_BY_NAME.get(name) or _as_passed(x.annotation), x.default)

@@ -131,6 +131,5 @@ def _letter(dtype: DType) -> str:
 def _kept_name(symbol: Symbol) -> str | None:
     if launch := re.fullmatch(r"(block|grid)Dim_([xyz])(?:_\d+)?", symbol.name):
         return f"{launch[1]}Dim.{launch[2]}"
-    return (
-        symbol.name if re.fullmatch(rf"{_letter(symbol.dtype)}(0|[1-9][0-9]{{0,8}})", symbol.name) else None
-    )
+    is_kept = re.fullmatch(rf"{_letter(symbol.dtype)}(0|[1-9][0-9]{{0,8}})", symbol.name)
+    return symbol.name if is_kept else None

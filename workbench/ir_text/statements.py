@@ -238,10 +238,8 @@ class Statement:
         scalars = dict.fromkeys(form for x in _scalar_parts(self.value, set()) for form in _as_written(x))
         if self.op.name in _FOLD_A_COUNT and self.value.dtype.is_integer:
             scalars |= dict.fromkeys(map(Const, range(64)))
-        candidates: list[Tensor | Expr] = [
-            *tensors,
-            *list(scalars)[: _MOST_CANDIDATES if arity == 3 else None],
-        ]
+        most = _MOST_CANDIDATES if arity == 3 else None
+        candidates: list[Tensor | Expr] = [*tensors, *list(scalars)[:most]]
         for operands in product(candidates, repeat=arity):
             if tensors and all(any(tensor is x for x in operands) for tensor in tensors):
                 yield operands
@@ -289,11 +287,8 @@ def type_name(state: State, tensor: Tensor) -> str:
     printed = state.printed.get((tensor.name, None))
     is_count = tensor.op and tensor.op.reducer is Reducer.WELFORD and tensor.id == tensor.op.outputs[-1]
     is_index = printed.is_index if printed else is_count
-    return (
-        spellings.INDEX_TYPE
-        if is_index and tensor.dtype is DType.INT64
-        else spellings.TYPE_NAMES[tensor.dtype]
-    )
+    name = spellings.TYPE_NAMES[tensor.dtype]
+    return spellings.INDEX_TYPE if is_index and tensor.dtype is DType.INT64 else name
 
 
 def _flags(flags: Iterator[bool]) -> str:
