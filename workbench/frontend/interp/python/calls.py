@@ -12,18 +12,22 @@ from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.values import (
     Bound,
     Class,
+    Distinct,
     Function,
     Instance,
     Jump,
     Member,
     Overlong,
     Scope,
+    Super,
+    last_name,
     spoil,
 )
 from workbench.frontend.interp.values import Unknown, too_large
 from workbench.frontend.limits import LIMITS
 
 _BINARY = {"add": ast.Add(), "sub": ast.Sub(), "mul": ast.Mult(), "and_": ast.BitAnd(), "or_": ast.BitOr()}
+_COMPARING = ("get", "index", "count", "sort", "remove", "add", "setdefault")  # which need known items
 _TYPES: dict[str | None, type] = {kind.__name__: kind for kind in (int, float, bool, str, list, tuple, dict)}
 
 
@@ -46,14 +50,18 @@ def apply(py: Interpreter, callee: Any, arguments: list[Any], options: dict[str,
         case Function() if callee.is_wrapped:
             wrapper = Unknown(f"the function on line {callee.source.line} has a decorator from the text")
             return py.dialect.apply(wrapper, arguments, options)
+        case Super():
+            return callee
         case Function():
             return invoke(py, callee, arguments, options)
         case Bound():
-            return invoke(py, callee.function, [*callee.arguments, *arguments], callee.options | options)
+            return apply(py, callee.function, [*callee.arguments, *arguments], callee.options | options)
         case Class():
             return instantiate(py, callee, arguments, options)
         case Member(owner=list() | tuple() | dict() | str()):
             return _on_container(py, callee.owner, callee.name, arguments, options)
+        case Unknown() if last_name(callee) in standard.WRITERS:
+            py.spoil_aliases(callee)
     return py.dialect.call_named(getattr(callee, "name", None) or "….a call", arguments, options)
 
 
@@ -63,18 +71,37 @@ def invoke(py: Interpreter, function: Function, arguments: list[Any], options: d
     function.was_called = True
     outer, condition, depth = py.scope, py.unknown_condition, len(py.stack)
     py.scope = Scope(function.scope, _parameters(py, function, arguments, options))
+    if function.inherited and arguments:
+        methods = ((name, x) for name, x in function.inherited.items() if isinstance(x, Function))
+        py.scope.names["super"] = Super({name: Bound(x, (arguments[0],)) for name, x in methods})
+    yielded = py.scope.names["yield"] = [] if function.is_generator else None  # it is read as a list
     py.stack.append(function.source)
-    result = None
+    result, raised = None, None
     try:
         py.follow(function.body)
     except Jump as jump:
-        result = jump.value
+        raised = jump if jump.kind is ast.Raise else None
+        result = Unknown(f"line {py.here.line} raises an exception") if raised else jump.value
     if py.unknown_condition and py.unknown_condition is not condition:
-        result = py.unknown_condition.derived()
+        result = py.one_of(py.unknown_condition, result)
     del py.stack[depth:]
     py.scope, py.unknown_condition = outer, condition
     py.at(py.here)
-    return result
+    if raised and py.tries:
+        raise raised
+    return result if yielded is None or isinstance(result, Unknown) else yielded
+
+
+def member_of(py: Interpreter, owner: Instance | Class, name: str) -> Any:
+    """What an instance has from its class, or a class from its body."""
+    member = owner.members[name]
+    if not isinstance(member, Function) or member.is_marked("staticmethod"):
+        return member
+    if isinstance(owner, Class):
+        return Bound(member, (owner,)) if member.is_marked("classmethod") else member
+    if member.is_marked("property", "cached_property"):
+        return invoke(py, member, [owner], {})
+    return Bound(member, (owner,))
 
 
 def _parameters(
@@ -121,20 +148,29 @@ def instantiate(py: Interpreter, made: Class, arguments: list[Any], options: dic
     instance = py.dialect.new_instance(made)
     if isinstance(start := made.members.get("__init__"), Function):
         invoke(py, start, [instance, *arguments], options)
+    elif made.fields:
+        given = dict(zip(made.fields, arguments, strict=False)) | options
+        instance.attributes |= dict.fromkeys(made.fields, options["**"]) if "**" in options else given
+        if isinstance(finish := made.members.get("__post_init__"), Function):
+            invoke(py, finish, [instance], {})
     return instance
 
 
 def _on_container(
     py: Interpreter, held: Any, name: str, arguments: list[Any], options: dict[str, Any]
 ) -> Any:
-    if name != "append":
-        py.looked_through(held, arguments)
+    before = py.looked_through(held, arguments) if name != "append" else []
+    compares = name in _COMPARING or (name == "pop" and isinstance(held, dict))
+    compared = [list(held), arguments[:1]] if compares else []
+    odd = next((x.derived() for x in py.looked_through(*compared) if isinstance(x, Unknown)), None)
     if name in standard.READERS:
-        return py.attempt(standard.READERS[name], held, *arguments, **options)
-    result = py.unknown_condition or py.unknown_here()
-    if name in standard.WRITERS and not py.unknown_condition:
+        return odd or py.attempt(standard.READERS[name], held, *arguments, **options)
+    result = py.unknown_condition or odd or py.unknown_here()
+    if name in standard.WRITERS and not py.unknown_condition and not odd:
         result = py.attempt(standard.WRITERS[name], held, *arguments, **options)
-    if isinstance(result, Unknown) and (name != "pop" or py.unknown_condition):
+        if name in ("pop", "setdefault") and any(result is x for x in before):
+            return result  # an item that is unknown, and no failure
+    if isinstance(result, Unknown):
         spoil(held, result)
     return result
 
@@ -147,7 +183,8 @@ def call_builtin(py: Interpreter, path: str, arguments: list[Any], options: dict
         return py.attempt(standard.ON_CONTAINERS[builtin], *arguments, **options)
     items = py.looked_through(arguments, options)
     if builtin in standard.ON_NUMBERS and all(map(standard.is_plain, items)):
-        return py.attempt(standard.ON_NUMBERS[builtin], *arguments, **options)
+        function = standard.ON_NUMBERS.get(path.replace("np.", "numpy."), standard.ON_NUMBERS[builtin])
+        return py.attempt(function, *arguments, **options)
     match builtin or path, *arguments:
         case "sum", terms, *start if (
             path == "sum" and not options and isinstance(terms := py.listed(terms), list)
@@ -160,6 +197,8 @@ def call_builtin(py: Interpreter, path: str, arguments: list[Any], options: dict
             return py.dialect.is_instance(value, kinds)
         case "getattr", owner, str(attribute):
             return py.dialect.attribute(owner, attribute)
+        case "setattr", owner, str(attribute), value:
+            return py.dialect.set_attribute(owner, attribute, value)
         case "map" | "filter", callee, list() | tuple() | range() as values:
             return _mapped(py, builtin, callee, values[: LIMITS.container_items + 1])
         case "complex", *_:
@@ -192,6 +231,6 @@ def is_instance(py: Interpreter, value: Any, kinds: Any) -> bool | Unknown:
     """Known for Python's own values and types."""
     names = [getattr(kind, "name", None) for kind in (kinds if isinstance(kinds, tuple) else [kinds])]
     types = tuple(_TYPES[name] for name in names if name in _TYPES)
-    if isinstance(value, types):
+    if isinstance(value, types) and not isinstance(value, Distinct):
         return True
     return False if len(types) == len(names) and not isinstance(value, Unknown) else py.unknown_here()

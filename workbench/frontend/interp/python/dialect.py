@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import ast
+import re
+from functools import partial
 from typing import Any
 
 from workbench.frontend.interp.python import calls, expressions, standard, statements
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.values import Bound, Class, Function, Instance, Member, Opaque, spoil
+from workbench.frontend.interp.python.values import (
+    Class,
+    Function,
+    Instance,
+    Jump,
+    Member,
+    Opaque,
+    spoil,
+    spoiled,
+)
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.text.sentences import excerpt
 
 _LONGEST_PATH = 200  # characters of a dotted name that is still followed
+_CHANGES_ARGUMENT = re.compile(r"(?:.*\.)?(?:shuffle|heap[a-z]+|insort\w*)|(?:list|dict|set)\.(?!from)\w+")
 
 
 class Dialect:
@@ -62,24 +74,26 @@ class Dialect:
             case Instance() if name in owner.attributes:
                 return owner.attributes[name]
             case Instance() | Class() if name in owner.members:
-                member = owner.members[name]
-                if isinstance(member, Function) and isinstance(owner, Instance) and not member.is_static:
-                    return Bound(member, (owner,))
-                return member
+                return calls.member_of(self.py, owner, name)
             case list() | tuple() | dict() | str():
                 return Member(owner, name)
         return self.py.unknown_here().derived(name=f"….{name}")
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
-        if isinstance(owner, Instance):
-            owner.attributes[name] = why.derived() if (why := self.py.unknown_condition) else value
+        if isinstance(owner, Instance | Class):
+            held = owner.attributes if isinstance(owner, Instance) else owner.members
+            held[name] = why.derived() if (why := self.py.unknown_condition) else value
 
     def item(self, owner: Any, key: Any) -> Any:
         self.py.looked_through(key)
+        if self.py.tries and not self.py.unknown_condition and standard.lacks(owner, key):
+            raise Jump(ast.Raise)
         return self.py.attempt(lambda held, at: held[at], owner, key)
 
     def set_item(self, held: Any, key: Any, value: Any) -> None:
         self.py.looked_through(key, value if isinstance(key, slice) else None)
+        if isinstance(held, Unknown):
+            self.py.spoil_aliases(held)
         why = self.py.unknown_condition or (key if isinstance(key, Unknown) else None)
         if failure := why or self.py.attempt(standard.set_item, held, key, value):
             spoil(held, failure)
@@ -90,7 +104,9 @@ class Dialect:
         items = operands if is_arithmetic else self.py.looked_through(*operands)
         if odd := next((x for x in items if isinstance(x, Unknown | Opaque | Member)), None):
             return odd.derived() if isinstance(odd, Unknown) else self.py.unknown_here()
-        return self.py.attempt(standard.OPERATORS[type(op)][0], *operands)
+        if any(isinstance(x, Instance) and x.members for x in items):  # its class may define the operator
+            return self.py.unknown_here()
+        return self.py.attempt(partial(standard.operate, op), *operands)
 
     def is_same(self, left: Any, right: Any) -> bool:
         return left is right
@@ -98,7 +114,10 @@ class Dialect:
     def truth_of(self, value: Any) -> bool | Unknown:
         if isinstance(value, Unknown):
             return value
-        return self.py.unknown_here() if isinstance(value, Opaque | Member) else bool(value)
+        is_sized = isinstance(value, Instance) and value.members.keys() & {"__bool__", "__len__"}
+        if is_sized or isinstance(value, Opaque | Member):
+            return self.py.unknown_here()
+        return spoiled(value) or bool(value)
 
     def is_instance(self, value: Any, kinds: Any) -> bool | Unknown:
         return calls.is_instance(self.py, value, kinds)
@@ -115,8 +134,8 @@ class Dialect:
 
     def foreign(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         """Call one that Python does not have either."""
-        if path.rpartition(".")[2] == "shuffle":
-            for held in arguments:
+        if _CHANGES_ARGUMENT.fullmatch(path):
+            for held in arguments[:1]:
                 spoil(held, self.py.unknown_here())
         return self.py.passed_over(path)
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from workbench.frontend.interp.python import standard
 from workbench.frontend.interp.python.calls import define_function
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.values import Scope
+from workbench.frontend.interp.python.values import Scope, spoiled
 from workbench.frontend.interp.values import Unknown, first_unknown
 
 
@@ -64,6 +65,10 @@ def evaluate(py: Interpreter, node: ast.expr) -> Any:
         case ast.NamedExpr():
             dialect.assign(node.target, value := py.evaluate(node.value))
             return value
+        case ast.Yield() | ast.YieldFrom():
+            method = "append" if isinstance(node, ast.Yield) else "extend"
+            add = dialect.attribute(py.scope.names.get("yield"), method)
+            return dialect.apply(add, [node.value and py.evaluate(node.value)], {})
         case ast.Lambda():
             body = Statement(py.here.line, py.here.text, py.here.region, 0, ast.Return(node.body))
             return define_function(py, node.args, [body])
@@ -75,13 +80,14 @@ def call(py: Interpreter, node: ast.Call) -> Any:
     options: dict[str, Any] = {}
     for keyword in node.keywords:
         value = py.evaluate(keyword.value)
+        value = spoiled(value) or value
         if keyword.arg or (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
             options |= {keyword.arg: value} if keyword.arg else value
         else:
             options["**"] = value if isinstance(value, Unknown) else py.unknown_here()
     if isinstance(arguments, Unknown):
         return py.dialect.apply(callee, [], options | {"**": arguments.derived()})
-    return py.dialect.apply(callee, arguments, options)
+    return py.dialect.apply(callee, [spoiled(x) or x for x in arguments], options)
 
 
 def _spread(py: Interpreter, nodes: Sequence[ast.expr]) -> list[Any] | Unknown:
@@ -122,9 +128,7 @@ def _short_circuit(py: Interpreter, node: ast.BoolOp) -> Any:
 
 def _perhaps(py: Interpreter, why: Unknown, nodes: Iterable[ast.expr]) -> Unknown:
     with py.maybe_run(why):
-        for node in nodes:
-            py.evaluate(node)
-    return why.derived()
+        return py.one_of(why, *map(py.evaluate, nodes))
 
 
 def _hashed(py: Interpreter, container: Any, items: Any) -> Any:
@@ -152,8 +156,8 @@ def _comprehension(py: Interpreter, element: ast.expr, loops: Sequence[ast.compr
         items = py.listed(py.evaluate(loops[0].iter))
         for item in [items] if isinstance(items, Unknown) else items:
             py.dialect.assign(loops[0].target, item)
-            tests = [py.truth(test) for test in loops[0].ifs]
-            if False in tests:
+            tests = list(takewhile(lambda holds: holds is not False, map(py.truth, loops[0].ifs)))
+            if len(tests) < len(loops[0].ifs):
                 continue
             if why := items if isinstance(items, Unknown) else first_unknown(tests):
                 unknowns.append(why)
@@ -162,7 +166,11 @@ def _comprehension(py: Interpreter, element: ast.expr, loops: Sequence[ast.compr
             else:
                 yield from trips(loops[1:])
 
-    outer, py.scope = py.scope, Scope(py.scope)
+    # An assignment expression binds its name outside the comprehension.
+    nodes = (x for part in (element, *loops) for x in ast.walk(part)) if ":=" in py.here.text else ()
+    names = [node.target.id for node in nodes if isinstance(node, ast.NamedExpr)]
+    outer = py.scope
+    py.scope = Scope(outer, outer={name: outer.outer.get(name, outer) for name in names})
     try:
         results = [py.evaluate(element) for _ in trips(loops)]
     finally:

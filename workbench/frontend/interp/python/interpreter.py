@@ -12,7 +12,16 @@ from workbench.arith.expr import Number
 from workbench.diagnostics import Error
 from workbench.frontend.interp.python import standard
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.values import Class, Function, Jump, Overlong, Scope, contents
+from workbench.frontend.interp.python.values import (
+    Class,
+    Function,
+    Jump,
+    Overlong,
+    Scope,
+    contents,
+    spoil,
+    spoiled,
+)
 from workbench.frontend.interp.values import Reachability, Unknown, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.recording import Recording
@@ -42,11 +51,13 @@ class Interpreter(Reachability):
         self.scope = Scope()
         self.stack: list[Statement] = []  # the present statement of each call
         self.loops: list[Statement] = []
+        self.tries = 0  # how many `try` blocks with an `except` the present statement is in
         self.declared: list[Function | Class] = []
         self.undefined: set[str] = set()
         self.runs = 0  # of what the text builds; a loop's trip that adds one is its last
         self.work = 0
         self.overrun: tuple[Statement, Error] | None = None  # where an earlier reading went over a limit
+        self._aliases: list[Any] = []  # the containers that some unknown may be
         self._region = 0  # of the last outermost statement
 
     def use(self, dialect: Dialect) -> None:
@@ -94,6 +105,7 @@ class Interpreter(Reachability):
             with self.maybe_run(why):
                 self.follow(statements)
         except Jump as jump:
+            self.one_of(why, jump.value)
             if jump.kind is ast.Return and jump.value is None and not self.dialect.is_building:
                 self.dialect.note("The text may return here. It is read as if it went on.")
             elif jump.kind is not ast.Raise:
@@ -117,13 +129,21 @@ class Interpreter(Reachability):
         return unknown or self.dialect.named(name) if given is None else given
 
     def store(self, name: str, value: Any) -> None:
-        scope = self.scope
-        if name in scope.outer and scope.parent:
-            scope = scope.parent.holder(name) or scope.parent
-        if not self.unknown_condition or isinstance(value, Unknown) or name not in scope.names:
+        scope = self.scope.outer.get(name, self.scope)
+        if not self.unknown_condition or name not in scope.names:
             scope.names[name] = value  # a name that may not be bound at all has this value if it is used
         elif scope.names[name] is not value:
-            scope.names[name] = self.unknown_condition.derived()
+            either = self.one_of(self.unknown_condition, scope.names[name], value)
+            scope.names[name] = value if isinstance(value, Unknown) else either
+
+    def one_of(self, why: Unknown, *values: Any) -> Unknown:
+        """An unknown that may be any of these, so that a change to it may be a change to one of them."""
+        self._aliases += [value for value in values if isinstance(value, list | dict)]
+        return why.derived()
+
+    def spoil_aliases(self, changed: Unknown) -> None:
+        while self._aliases:
+            spoil(self._aliases.pop(), changed)
 
     def truth(self, node: ast.expr) -> bool | Unknown:
         return self.dialect.truth_of(self.evaluate(node))
@@ -142,6 +162,8 @@ class Interpreter(Reachability):
 
     def attempt(self, operation: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """An operation on plain values, whose mistakes give an unknown."""
+        if lost := next(filter(None, map(spoiled, arguments)), None):
+            return lost
         try:
             result = standard.bounded(operation(*arguments, **options))
         except standard.MISTAKES:

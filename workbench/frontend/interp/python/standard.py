@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
+import copy
 import math
 import operator
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import combinations, islice, permutations, product
 from typing import Any
 
 from workbench.arith.dtypes import DType
+from workbench.frontend.interp.python.values import Distinct, spoiled
 from workbench.frontend.interp.values import undefined
 from workbench.frontend.limits import LIMITS
 
@@ -87,6 +90,11 @@ OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], str]] = {
 }
 
 
+def operate(op: ast.AST, *operands: Any) -> Any:
+    result = OPERATORS[type(op)][0](*(set(x) if isinstance(x, Distinct) else x for x in operands))
+    return distinct(list(result)) if isinstance(result, set) else result
+
+
 def items_of(value: Any = ()) -> list[Any]:
     if not isinstance(value, list | tuple | dict | range):
         raise TypeError
@@ -96,7 +104,15 @@ def items_of(value: Any = ()) -> list[Any]:
 
 
 def _searched(value: Any) -> Any:
-    return value if isinstance(value, str) else items_of(value)
+    return value if isinstance(value, str | set) else items_of(value)
+
+
+def lacks(held: Any, key: Any) -> bool:
+    """Whether `held[key]` is sure to raise an `IndexError` or a `KeyError`."""
+    if isinstance(held, dict):
+        return is_plain(key) and all(map(is_plain, held)) and key not in held
+    is_list = isinstance(held, list | tuple) and not spoiled(held)
+    return is_list and isinstance(key, int) and not -len(held) <= key < len(held)
 
 
 def set_item(held: Any, key: Any, value: Any) -> None:
@@ -112,6 +128,10 @@ def _product(values: Any) -> Any:
     for value in items_of(values):
         total = bounded(_multiply(total, value))
     return total
+
+
+def _keeping_type(function: Callable[[Any], int], value: Any) -> Any:
+    return type(value)(function(value))
 
 
 def _dict(pairs: Any = (), **more: Any) -> dict[Any, Any]:
@@ -133,10 +153,10 @@ def _listed(iterate: Callable[..., Iterable[Any]], lists: int | None) -> Callabl
 # These look only at a container, so its items may be anything.
 
 
-def distinct(values: Any = ()) -> list[Any]:
-    """A set, as a list. Integers come in the order that Python gives them, which is not that of insertion."""
+def distinct(values: Any = ()) -> Distinct:
+    """Integers come in the order that Python gives them, which is not that of insertion."""
     items = items_of(values)
-    return list(set(items) if all(isinstance(item, int) for item in items) else dict.fromkeys(items))
+    return Distinct(set(items) if all(isinstance(item, int) for item in items) else dict.fromkeys(items))
 
 
 ON_CONTAINERS: dict[str, Callable[..., Any]] = {
@@ -155,7 +175,10 @@ ON_NUMBERS: dict[str, Callable[..., Any]] = {
     **{kind.__name__: kind for kind in (int, float, bool, abs, range, divmod)},
     **{name: getattr(math, name) for name in ("sqrt", "log", "log2", "exp", "ceil", "floor", "gcd")},
     "pow": _power,
-    "round": lambda value: round(float(value)),
+    "round": lambda value: round(value),
+    # These give a float, and that decides the type of a scalar that is made of it.
+    "math.pow": math.pow,
+    **{f"numpy.{f.__name__}": partial(_keeping_type, f) for f in (math.ceil, math.floor, round)},
     "min": _extreme(min),
     "max": _extreme(max),
     "sum": lambda values: sum(items_of(values)),
@@ -167,7 +190,7 @@ ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "str": lambda value: formatted("{}", value),
 }
 READERS: dict[str, Callable[..., Any]] = {
-    "copy": lambda held: held.copy(),
+    "copy": copy.copy,
     "items": lambda held: list(held.items()),
     "keys": lambda held: list(held.keys()),
     "values": lambda held: list(held.values()),
@@ -185,6 +208,11 @@ WRITERS: dict[str, Callable[..., Any]] = {
     "insert": list.insert,
     "extend": lambda held, more: held.extend(bounded([*held, *items_of(more)])[len(held) :]),
     "reverse": list.reverse,
+    "sort": lambda held, reverse=False: held.sort(reverse=reverse),
+    "remove": list.remove,
+    "add": lambda held, item: set_item(held, slice(None), distinct([*held, item])),
+    "clear": lambda held: held.clear(),
+    "setdefault": dict.setdefault,
     "pop": lambda held, *key: held.pop(*key),
     "update": lambda held, other=(), **more: held.update(_dict(other, **more)),
 }

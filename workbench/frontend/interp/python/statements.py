@@ -12,7 +12,7 @@ from workbench.diagnostics import plural
 from workbench.frontend.interp.python.calls import define_function
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.values import Class, Jump, Scope
+from workbench.frontend.interp.python.values import Class, Distinct, Function, Jump, Scope, name_of, spoiled
 from workbench.frontend.interp.values import Unknown, not_understood, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.text.sentences import excerpt
@@ -35,11 +35,7 @@ def follow(py: Interpreter, statement: Statement) -> None:
         case ast.AnnAssign(value=ast.expr() as given):
             _assignment(py, [node.target], py.evaluate(given))
         case ast.AugAssign():
-            value, old = py.evaluate(node.value), py.evaluate(node.target)
-            if isinstance(old, list) and isinstance(node.op, ast.Add):
-                _call_method(py, old, "extend", value)
-            else:
-                _assignment(py, [node.target], dialect.operate(node.op, old, value))
+            _augment(py, node)
         case ast.If():
             _branch(py, [statement, *statement.clauses])
         case ast.For() | ast.While():
@@ -51,31 +47,37 @@ def follow(py: Interpreter, statement: Statement) -> None:
                     dialect.assign(item.optional_vars, value)
             py.follow(statement.body)
         case ast.Try():
-            py.follow(statement.body)
-            _follow_clauses(py, statement)
+            _try(py, statement)
         case ast.FunctionDef():
             py.store(node.name, dialect.decorated(statement, define_function(py, node.args, statement.body)))
         case ast.ClassDef():
             py.store(node.name, dialect.decorated(statement, _class(py, statement, node)))
         case ast.Raise() if dialect.is_building and not py.unknown_condition:
             raise not_understood("The script raises an exception here, before its fusion is run.")
+        case ast.Raise() if py.tries:
+            raise Jump(ast.Raise)
         case ast.Return() | ast.Break() | ast.Continue() | ast.Raise() if len(py.stack) > 1 or py.loops:
-            raise Jump(
-                type(node), py.evaluate(node.value) if isinstance(node, ast.Return) and node.value else None
-            )
+            returned = py.evaluate(node.value) if isinstance(node, ast.Return) and node.value else None
+            raise Jump(type(node), returned)
         case ast.Import() | ast.ImportFrom():
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for alias in node.names:
                 package = alias.name.partition(".")[0]
                 path = prefix + alias.name if alias.asname or prefix else package
                 py.scope.names[alias.asname or package] = dialect.named(path)
-        case ast.Global() | ast.Nonlocal():
-            py.scope.outer.update(node.names)
+        case ast.Global() | ast.Nonlocal() if parent := py.scope.parent:
+            for name in node.names:
+                holder = parent.holder(name) if isinstance(node, ast.Nonlocal) else None
+                py.scope.outer[name] = holder or parent.module
         case ast.Assert():
             record_assertion(py, py.truth(node.test))
         case ast.Delete():
             for target in (target for target in node.targets if isinstance(target, ast.Subscript)):
-                _call_method(py, py.evaluate(target.value), "pop", py.evaluate(target.slice))
+                held, key = py.evaluate(target.value), py.evaluate(target.slice)
+                if isinstance(key, slice):
+                    dialect.set_item(held, key, [])
+                else:
+                    _call_method(py, held, "pop", key)
         case _ if statement.body:
             py.perhaps(py.unknown_here(), statement.body)
 
@@ -88,6 +90,21 @@ def record_assertion(py: Interpreter, holds: bool | Unknown) -> None:
 
 def _call_method(py: Interpreter, owner: Any, name: str, argument: Any) -> None:
     py.dialect.apply(py.dialect.attribute(owner, name), [argument], {})
+
+
+def _augment(py: Interpreter, node: ast.AugAssign) -> None:
+    """A container changes in place, so that all its names see the change."""
+    old, value = py.evaluate(node.target), py.evaluate(node.value)
+    if isinstance(old, list) and isinstance(node.op, ast.Add):
+        _call_method(py, old, "extend", value)
+    elif isinstance(old, dict) and isinstance(node.op, ast.BitOr):
+        _call_method(py, old, "update", value)
+    elif isinstance(old, Distinct) or (isinstance(old, list) and isinstance(value, int)):
+        py.dialect.set_item(old, slice(None), py.dialect.operate(node.op, old, value))
+    else:
+        if isinstance(old, Unknown) and not isinstance(value, int | float):
+            py.spoil_aliases(old)
+        _assignment(py, [node.target], py.dialect.operate(node.op, old, value))
 
 
 def _assignment(py: Interpreter, targets: Sequence[ast.expr], value: Any) -> None:
@@ -137,9 +154,47 @@ def _branch(py: Interpreter, clauses: Sequence[Statement]) -> None:
             return
 
 
-def _follow_clauses(py: Interpreter, statement: Statement) -> None:
-    """The `else` of a loop or a `try`, and its `finally`."""
-    py.follow(part for clause in statement.clauses if clause.clause != "except" for part in clause.body)
+def _follow_clause(py: Interpreter, statement: Statement, keyword: str) -> None:
+    py.follow(part for clause in statement.clauses if clause.clause == keyword for part in clause.body)
+
+
+def _try(py: Interpreter, statement: Statement) -> None:
+    """A `raise` or a missing item leads to an `except`. Imports and foreign calls are taken to succeed."""
+    handlers, jump = [clause for clause in statement.clauses if clause.clause == "except"], None
+    py.tries += bool(handlers)
+    try:
+        py.follow(statement.body)
+    except Jump as left:
+        jump = left
+    finally:
+        py.tries -= bool(handlers)
+    try:
+        if jump is None:
+            _follow_clause(py, statement, "else")
+        elif jump.kind is not ast.Raise or not handlers:
+            raise jump
+        elif len(handlers) == 1:
+            py.follow(handlers[0].body)
+        else:
+            why = Unknown(f"the reader does not know which `except` of line {statement.line} is taken")
+            for handler in handlers:
+                py.perhaps(why, handler.body)
+    except Jump:
+        _follow_clause(py, statement, "finally")
+        raise
+    _follow_clause(py, statement, "finally")
+
+
+def _any_number_of_trips(py: Interpreter, statement: Statement, why: Unknown) -> None:
+    """A trip sees what earlier ones have changed, so the body is followed until no more becomes unknown."""
+    while True:
+        known = py.scope.known()
+        py.spend(len(known) // 8)
+        py.perhaps(why, statement.body)
+        if known <= py.scope.known():
+            break
+    for clause in statement.clauses:
+        py.perhaps(why, clause.body)
 
 
 def _loop(py: Interpreter, statement: Statement, node: ast.For | ast.While) -> None:
@@ -152,11 +207,13 @@ def _loop(py: Interpreter, statement: Statement, node: ast.For | ast.While) -> N
     try:
         if isinstance(trips, Unknown) and isinstance(node, ast.For):
             py.dialect.assign(node.target, trips)
-            py.perhaps(trips, statement.body)
-        elif _take_trips(py, statement, node, trips):
+            _any_number_of_trips(py, statement, trips)
+        elif _take_trips(py, statement, node, items if isinstance(items, list) else trips):  # it may grow
+            if lost := spoiled(items):
+                _any_number_of_trips(py, statement, lost)
             if is_endless:
                 raise too_large(f"This loop takes over {most:,} trips. Shorten it.")
-            _follow_clauses(py, statement)
+            _follow_clause(py, statement, "else")
     except Jump:
         del py.loops[depth:]
         raise
@@ -175,9 +232,9 @@ def _take_trips(
             py.dialect.assign(node.target, trip)
         elif (holds := py.truth(node.test)) is not True:
             if isinstance(holds, Unknown):
-                py.perhaps(holds, statement.body)
+                _any_number_of_trips(py, statement, holds)
             else:
-                _follow_clauses(py, statement)
+                _follow_clause(py, statement, "else")
             return False
         try:
             py.follow(statement.body)
@@ -196,11 +253,16 @@ def _class(py: Interpreter, statement: Statement, node: ast.ClassDef) -> Class:
     outer, py.scope = py.scope, Scope(py.scope, is_class=True)
     with suppress(Jump):
         py.follow(statement.body)
-    members, py.scope = py.scope.names, outer
+    own, py.scope = py.scope.names, outer
+    inherited: dict[str, Any] = {}
+    fields = [name_of(x.node.target) or "" for x in statement.body if isinstance(x.node, ast.AnnAssign)]
     for base in (base for base in bases if isinstance(base, Class)):
-        members, base.was_called = base.members | members, True
+        inherited, fields, base.was_called = base.members | inherited, [*base.fields, *fields], True
+    for method in (member for member in own.values() if isinstance(member, Function)):
+        method.inherited = inherited
     others = [x for base in bases for x in (base.bases if isinstance(base, Class) else [base])]
-    py.declared.append(made := Class(statement, members, tuple(others[: LIMITS.call_depth])))
+    made = Class(statement, inherited | own, tuple(others[: LIMITS.call_depth]), tuple(dict.fromkeys(fields)))
+    py.declared.append(made)
     return made
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from workbench.frontend.interp.python.nesting import Statement
@@ -17,13 +18,22 @@ class Scope:
     parent: Scope | None = None
     names: dict[str, Any] = field(default_factory=dict)
     is_class: bool = False  # its names are not seen by the functions in it
-    outer: set[str] = field(default_factory=set)  # declared global or nonlocal
+    outer: dict[str, Scope] = field(default_factory=dict)  # where each `global` or `nonlocal` name lives
 
     def holder(self, name: str) -> Scope | None:
         scope: Scope | None = self
         while scope and name not in scope.names:
-            scope = scope.parent
+            scope = scope.outer.get(name, scope.parent)
         return scope
+
+    def known(self) -> set[tuple[Scope, str]]:
+        """The variables, here and further out, that hold a known value."""
+        own = {(self, key) for key, x in self.names.items() if not (isinstance(x, Unknown) or spoiled(x))}
+        return own | self.parent.known() if self.parent else own
+
+    @property
+    def module(self) -> Scope:
+        return self.parent.module if self.parent else self
 
 
 @dataclass(eq=False)
@@ -34,6 +44,7 @@ class Function:
     scope: Scope
     defaults: dict[str, Any]
     was_called: bool = False
+    inherited: dict[str, Any] = field(default_factory=dict)  # for a method, what `super()` has
 
     @property
     def is_wrapped(self) -> bool:
@@ -42,9 +53,19 @@ class Function:
         holders = [(name, self.scope.holder(name)) for name in names]
         return any(scope and isinstance(scope.names[name], Function) for name, scope in holders)
 
-    @property
-    def is_static(self) -> bool:
-        return any(getattr(decorator, "id", "") == "staticmethod" for decorator in self.source.decorators)
+    @cached_property
+    def is_generator(self) -> bool:
+        return _yields(self.body)
+
+    def is_marked(self, *decorators: str) -> bool:
+        return any(name_of(decorator) in decorators for decorator in self.source.decorators)
+
+
+def _yields(block: list[Statement]) -> bool:
+    own = [statement for statement in block if not isinstance(statement.node, ast.FunctionDef)]
+    nodes = (node for each in own if each.node and "yield" in each.text for node in ast.walk(each.node))
+    is_here = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
+    return is_here or any(_yields([*each.body, *each.clauses]) for each in own)
 
 
 @dataclass(eq=False)
@@ -52,6 +73,7 @@ class Class:
     source: Statement
     members: dict[str, Any]
     bases: tuple[Any, ...]  # those that the text does not define, its bases' own too
+    fields: tuple[str, ...] = ()  # the annotated names, which a dataclass takes as arguments
     was_called: bool = False
 
 
@@ -59,6 +81,14 @@ class Class:
 class Instance:
     attributes: dict[str, Any] = field(default_factory=dict)
     members: dict[str, Any] = field(default_factory=dict)  # of its class
+
+
+class Super(Instance):
+    """What `super()` gives. Its attributes are the inherited methods, bound to `self`."""
+
+
+class Distinct(list[Any]):
+    """A set, in the order in which a loop meets its items."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,12 +143,24 @@ def contents(value: Any) -> Iterator[Any]:
     raise Overlong
 
 
+class _Lost(Unknown):
+    """Stands for all the items of a container, whose number is not known either."""
+
+
 def spoil(held: Any, why: Unknown) -> None:
     """Mark a container that was changed in a way that the reader cannot follow."""
+    lost = _Lost(why.why, wanted=why.wanted, origin=why.origin)
     if isinstance(held, list):
-        held[:] = [why.derived()] * (len(held) + 1)
+        held[:] = [lost]
     elif isinstance(held, dict):
-        held.update(dict.fromkeys([*held, why], why.derived()))
+        held.clear()
+        held[lost] = lost
+
+
+def spoiled(value: Any) -> Unknown | None:
+    """Why nothing is known of a container, if it has been spoiled."""
+    first = next(iter(value), None) if isinstance(value, list | dict) else None
+    return first.derived() if isinstance(first, _Lost) else None
 
 
 def name_of(target: ast.expr) -> str | None:
