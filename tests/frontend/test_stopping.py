@@ -37,8 +37,6 @@ RUN = "KernelExecutor ke; ke.compile(&fusion);\n"
         ("auto r = rand_like(tv0);", "random numbers"),
         ("auto z = makeSymbolicTensor(1, DataType::ComplexFloat);", "ComplexFloat"),
         ("auto r = reductionOp(BinaryOpType::Add, {0}, new Double(5), tv0);", "starts from 5"),
-        ("fusion.addInput(tv1);", "computed"),
-        ("Fusion other;", "second Fusion"),
         ("tv1->split(0, 2)", "not complete C++"),
         ("tv1->split(0, 2;", "not complete C++"),
         ("tv1->split(0, 2));", "not complete C++"),
@@ -107,7 +105,7 @@ def test_an_unknown_call_after_the_run_stops_only_if_a_step_follows():
 
 def test_a_loop_that_builds_several_fusions_gives_the_first():
     f = pasted(f"for (int n : {{2, 3}}) {{ Fusion fusion;\n{DEFINITION}tv2->split(0, n);\n{RUN}}}")
-    assert steps(f)[-1] == "tv2.split(0, 2)"
+    assert f["tv2"].axis(1).extent == 2
     assert "another fusion" in f.skipped[0].reason
 
 

@@ -29,6 +29,7 @@ class Limits:
     cpp_statements: int = 5_000
     cpp_work: int = 400_000
     cpp_repeated_work: int = 70_000
+    cpp_fusions: int = 20
     cpp_statement_depth: int = 100
     macro_characters: int = 2_000
 

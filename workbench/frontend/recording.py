@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, as_int
@@ -20,7 +20,26 @@ from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor import Tensor
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.define import AddInput, contiguity_field, with_name
-from workbench.schedule.replay import with_result_names
+from workbench.schedule.replay import Edit, Replay, replay, with_result_names
+
+
+@dataclass(eq=False)
+class Branch:
+    """The steps of one fusion. A text that builds several has a branch for each."""
+
+    builder: ScheduleBuilder = field(default_factory=ScheduleBuilder)
+    births: dict[TensorId, int] = field(default_factory=dict)  # the place of the step that made each tensor
+    amended: list[int] = field(default_factory=list)  # the places of steps replaced after others had followed
+    namesakes: Counter[str] = field(default_factory=Counter)
+
+    def transitions(self) -> list[Transition]:
+        """The steps, with the states that follow an amended one made again."""
+        steps = self.builder.transitions
+        settled = steps[: min(self.amended, default=len(steps))]
+        for old in steps[len(settled) :]:
+            taken = take_step(old.step, settled[-1].after if settled else State(), old.line, old.primitives)
+            settled.append(replace(taken, reason=old.reason, stage=old.stage))
+        return settled
 
 
 class Recording:
@@ -33,18 +52,17 @@ class Recording:
         self.assertions_met = 0
         self._sizes = sizes
         self._unused_sizes = set(sizes)
-        self._builder = ScheduleBuilder()
-        self._births: dict[TensorId, int] = {}  # the place of the step that made each tensor
-        self._amended: list[int] = []  # the places of steps that were replaced after others had followed
-        self._namesakes: Counter[str] = Counter()
+        self.branch = Branch()  # the one that steps go to. The history ends at the last to be put here
+        self._branches = [self.branch]
         self._skipped: dict[int, Skipped] = {}
         self._assumptions: dict[tuple[str, str], Assumption] = {}
         self._assertions: dict[tuple[int, str], Assertion] = {}
+        self._asserted_on: dict[tuple[int, str], Branch] = {}
         self._loop_names: dict[tuple[TensorId, str], tuple[str, str]] = {}
 
     @property
     def state(self) -> State:
-        return self._builder.state
+        return self.branch.builder.state
 
     @property
     def step_count(self) -> int:
@@ -52,30 +70,53 @@ class Recording:
 
     @property
     def _steps(self) -> list[Transition]:
-        return self._builder.transitions
+        return self.branch.builder.transitions
 
     def take(self, step: Step) -> tuple[TensorId, ...]:
         """Apply a step at the present line. If it is one that returns tensors, these are they."""
         raise_if_cancelled()
         known, place = self.state.next_tensor, len(self._steps)
-        self._builder.append(take_step(step, self.state, self.line))
-        self._births.update((tensor, place) for tensor in self._builder.results if tensor >= known)
-        return self._builder.results
+        self.branch.builder.append(take_step(step, self.state, self.line))
+        self.branch.births.update(
+            (tensor, place) for tensor in self.branch.builder.results if tensor >= known
+        )
+        return self.branch.builder.results
 
     def extend(self, transitions: Iterable[Transition]) -> None:
         """Keep steps that were taken aside from the present state, each with its own line."""
         raise_if_cancelled()
-        self._builder.append(*transitions)
+        self.branch.builder.append(*transitions)
+
+    def fork(self, original: Branch | None) -> Branch:
+        """A branch for another fusion, which is empty or a copy."""
+        old = original or Branch()
+        self._branches.append(Branch(old.builder.fork(), dict(old.births), list(old.amended), +old.namesakes))
+        return self._branches[-1]
+
+    def replay(self, edit: Edit) -> Replay:
+        """Take the steps of the present branch again, with changes."""
+        counts = [0]  # how many new steps stand for each number of old ones
+
+        def counted(new: Replay, old: Transition) -> None:
+            edit(new, old)
+            counts.append(len(new.transitions))
+
+        new = replay(self.branch.transitions(), counted)
+        self.branch.builder, self.branch.births, self.branch.amended = new, {}, []
+        for key, each in self._assertions.items():
+            if self._asserted_on[key] is self.branch:
+                self._assertions[key] = replace(each, after=counts[each.after or 0])
+        return new
 
     def name(self, tensor: TensorId, variable: str) -> None:
         """Name a tensor in the step that made it, unless it has a name. A second `tv` is `tv_1`."""
-        birth = self._births.pop(tensor, None)
+        birth = self.branch.births.pop(tensor, None)
         if birth is None:
             return
         name = variable
         while self._is_taken(name, birth):
-            self._namesakes[variable] += 1
-            name = f"{variable}_{self._namesakes[variable]}"
+            self.branch.namesakes[variable] += 1
+            name = f"{variable}_{self.branch.namesakes[variable]}"
         step, results = self._steps[birth].step, self._steps[birth].results
         names = dict(enumerate(step.fields.get("names", ()))) | {results.index(tensor): name}
         named = with_result_names(step, [names.get(place) for place in range(len(results))])
@@ -105,9 +146,9 @@ class Recording:
         """Replace a step, given the present state with its effect. `finish` makes the states in between."""
         self._steps[place] = replace(self._steps[place], step=step, primitives=(step,))
         self._steps[-1] = replace(self._steps[-1], after=present)
-        self._builder.state = present
+        self.branch.builder.state = present
         if place < len(self._steps) - 1:
-            self._amended.append(place)
+            self.branch.amended.append(place)
 
     def set_contiguity(self, tensor: TensorId, contiguity: Sequence[bool | None]) -> None:
         """Declare an input anew, with a flag for each axis in its present memory order."""
@@ -131,7 +172,7 @@ class Recording:
             self._redeclare(birth, strided)
 
     def _declaration(self, tensor: TensorId) -> tuple[int, AddInput]:
-        birth, step = next((at, x.step) for at, x in enumerate(self._steps) if tensor in x.after)
+        birth, step = next((at, x.step) for at, x in enumerate(self._steps) if tensor in x.after.inputs)
         assert isinstance(step, AddInput)
         return birth, step
 
@@ -167,6 +208,7 @@ class Recording:
         earlier = self._assertions.get((self.line, text))
         worst = min(holds, earlier.holds if earlier else True, key=[False, None, True].index)
         self._assertions[self.line, text] = Assertion(self.line, text, worst, len(self._steps))
+        self._asserted_on[self.line, text] = self.branch
 
     def stop(self, why: Diagnostic) -> None:
         wanted = None if why.wanted in self._sizes else why.wanted  # it was given, and did not help
@@ -180,12 +222,12 @@ class Recording:
         self._report_unused(self._unused_sizes.difference(optional), programs)
         skipped = tuple(self._skipped[line] for line in sorted(self._skipped))
         assumptions = tuple(sorted(self._assumptions.values(), key=lambda assumption: assumption.line))
-        assertions = tuple(self._assertions.values())
-        settled = min(self._amended, default=len(self._steps))
-        history = History(self._steps[:settled])
-        for old in self._steps[settled:]:
-            taken = take_step(old.step, history.state, old.line, old.primitives)
-            history.append(replace(taken, reason=old.reason, stage=old.stage))
+        history = History(self.branch.transitions())
+        shared = {each: _graft(history, each) for each in self._branches if each is not self.branch}
+        assertions = tuple(
+            replace(each, after=min(each.after or 0, shared.get(self._asserted_on[key], self.step_count)))
+            for key, each in self._assertions.items()
+        )
         notes = (skipped, assertions, assumptions, programs, self.log)
         source = Source(text, dialect, self.stopped, *notes, self._kept_sizes(), inlining=self.inlining)
         history.source = replace(source, loop_names=tuple(self._named_loops()))
@@ -209,3 +251,18 @@ class Recording:
         """The lines after a stop may yet use what those before it have not."""
         kept = (x for x in self._sizes.items() if self.stopped or x[0] not in self._unused_sizes)
         return tuple((name, value.value if isinstance(value, DType) else value) for name, value in kept)
+
+
+def _graft(history: History, branch: Branch) -> int:
+    """Add a branch beside the present one, and say how many steps the two share."""
+    end, path, shared = history.current, history.path(), 0
+    history.goto(history.nodes[0])
+    for taken in branch.transitions():
+        children = history.children(history.current)
+        if twin := next((x for x in children if (x.line, x.step) == (taken.line, taken.step)), None):
+            shared += shared < len(path) and twin is path[shared]
+            history.current = twin
+        else:
+            history.append(taken)
+    history.end_at(end)
+    return shared

@@ -87,6 +87,7 @@ def _variable(cpp: Interpreter, name: str, type_: str, place: Place, is_referenc
         value = Parameter(why, name=name, wanted=name)
     elif is_reference and not isinstance(value, Braces):
         return place
+    type_ = cpp.dialect.deduced(place) if type_ == "auto" else type_
     value = cpp.dialect.converted(value, type_)
     deduced = {bool: "bool", int: "int64_t", float: "double"}.get(type(value), "")
     return Place([value], 0, deduced if type_ == "auto" else type_)

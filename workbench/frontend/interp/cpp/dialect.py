@@ -78,6 +78,14 @@ class Dialect:
     def item(self, owner: Any, key: Any) -> Place:
         return values.item(owner, key)
 
+    def pointed(self, symbol: str, place: Place) -> Place:
+        """`*place` or `&place`. A pointer is the thing that it points to."""
+        return place
+
+    def deduced(self, place: Place) -> str:
+        """The type that `auto` takes from a place, if a copy of its value needs one."""
+        return "auto"
+
     def assign(self, node: Syntax) -> Any:
         return expressions.assign(self.cpp, node)
 

@@ -83,8 +83,9 @@ def place(cpp: Interpreter, node: Syntax) -> Place:
                 raise not_understood(
                     f"The reader does not follow the pointer {node.excerpt}. Use a reference."
                 )
-            is_cursor = isinstance(target.value, Cursor) and node["operator"].kind == "*"
-            return item(target.value.items, target.value.index) if is_cursor else target
+            if isinstance(target.value, Cursor) and node["operator"].kind == "*":
+                return item(target.value.items, target.value.index)
+            return cpp.dialect.pointed(node["operator"].kind, target)
         case "call_expression":
             result = _call(cpp, node)
             return result if isinstance(result, Place) else Place([result])

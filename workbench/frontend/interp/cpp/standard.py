@@ -74,7 +74,7 @@ def implicit(convert: Conversion, context: Any, value: Any, wanted: Any) -> Any:
         value = value[0] if isinstance(value, Braces) and len(value) == 1 and wanted is int else value
         if isinstance(value, int) or (isinstance(value, float) and abs(value) < 2**63):
             return wanted(value)
-    elif isinstance(value, origin or wanted):
+    elif isinstance(origin or wanted, type) and isinstance(value, origin or wanted):
         return value
     raise Mismatch
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +18,10 @@ from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.interp.cpp.values import Cursor, Enumerator, Jump, Parameter, Place, of_fusion, weight
 from workbench.frontend.interp.values import Unknown, blocked, first_unknown, not_understood, out_of_scope
 from workbench.frontend.nvfuser.context import Context
+from workbench.frontend.nvfuser.cpp import fusions
 from workbench.frontend.nvfuser.cpp.library import FUNCTIONS, METHODS
 from workbench.frontend.nvfuser.cpp.names import canonical
-from workbench.frontend.nvfuser.cpp.values import AnotherFusion, Array, FreeScalar, TheFusion, data_type
+from workbench.frontend.nvfuser.cpp.values import Array, FreeScalar, TheFusion, data_type
 from workbench.frontend.nvfuser.views import IN_PLACE, View
 from workbench.frontend.recording import Recording
 from workbench.ir.python_syntax import TensorRef
@@ -46,22 +48,21 @@ _LOOKING_FUNCTIONS = re.compile(
 
 
 def read(source: program.Source, recording: Recording) -> None:
-    dialect = NvFuser(recording)
+    dialect, stop = NvFuser(recording), None
     try:
         program.run(dialect.cpp, source, dialect.enter)
-    except AnotherFusion:
-        dialect.cpp.note("The text goes on to build another fusion. This one is the first.")
     except RecursionError:
-        recording.stop(Diagnostic(Kind.TOO_LARGE, "This statement nests too deeply. Split it into several."))
+        stop = Diagnostic(Kind.TOO_LARGE, "This statement nests too deeply. Split it into several.")
     except Error as error:
-        recording.stop(error.diagnostic)
-    dialect.c.inputs.finish()
+        stop = error.diagnostic
+    dialect.fusions.finish(stop)
 
 
 class NvFuser(Dialect):
     def __init__(self, recording: Recording) -> None:
         super().__init__(recording)
         self.c = Context(recording, self.cpp.budget)
+        self.fusions = fusions.Fusions(self.c)
 
     def enter(self, function: Passage, items: Sequence[Passage]) -> None:
         with self.cpp.maybe_run(Unknown("it is outside the function")):  # so that none takes a step
@@ -81,7 +82,8 @@ class NvFuser(Dialect):
     def execute(self, node: Syntax) -> Jump | None:
         """Once the fusion is compiled, what is not understood is passed over, as long as no step follows."""
         try:
-            return super().execute(node)
+            with self.fusions.block() if node.kind == "compound_statement" else nullcontext():
+                return super().execute(node)
         except Error as error:
             if not self.is_compiled or error.diagnostic.kind != Kind.NOT_UNDERSTOOD or error is self.unread:
                 raise
@@ -105,12 +107,12 @@ class NvFuser(Dialect):
         return data_type(dtype)
 
     def is_type(self, name: str) -> bool:
-        return name in FUNCTIONS or super().is_type(name)
+        return name in FUNCTIONS or name in ("Fusion", "FusionGuard") or super().is_type(name)
 
     def converted(self, value: Any, type_: str) -> Any:
         name = self.cpp.spelled(type_)[0]
-        if name == "Fusion" and isinstance(value, TheFusion) and self.c.state.tensors:
-            return self.constructed(name, [value])
+        if name == "Fusion" and isinstance(value, TheFusion):
+            return self.fusions.handle(self.fusions.owner(self.constructed(name, [value])))
         is_array = isinstance(value, Unknown) and name.startswith("at::Tensor")
         return Array() if is_array else super().converted(value, type_)
 
@@ -122,6 +124,7 @@ class NvFuser(Dialect):
     def christen(self, value: Any, variable: str) -> None:
         """A tensor or a scalar input is named after the first variable that holds it."""
         if isinstance(value, TensorRef):
+            self.fusions.activate(self.fusions.owner(value))
             self.c.recording.name(value.id, variable)
         elif isinstance(value, FreeScalar):
             value.name = value.name or variable
@@ -131,6 +134,8 @@ class NvFuser(Dialect):
         return value.viewed(View.copied) if is_array else super().unary(symbol, value)
 
     def operate(self, symbol: str, left: Any, right: Any) -> Any:
+        if symbol in ("==", "!=") and self.fusions.are_apart(left, right):
+            return symbol == "!="
         if not (arrays := [x for x in (left, right) if isinstance(x, Array)]):
             return super().operate(symbol, left, right)
         is_known = len({x.shape for x in arrays}) == 1 and not first_unknown([left, right])
@@ -141,6 +146,17 @@ class NvFuser(Dialect):
             return Place([owner.viewed(lambda view: view.select(0, key))])
         return super().item(owner, key)
 
+    def pointed(self, symbol: str, place: Place) -> Place:
+        if isinstance(place.value, TheFusion):
+            return Place(
+                [self.fusions.handle(self.fusions.owner(place.value))], 0, "Fusion" * (symbol == "*")
+            )
+        return place
+
+    def deduced(self, place: Place) -> str:
+        is_fusion = isinstance(place.value, TheFusion) and self.cpp.spelled(place.type)[0] == "Fusion"
+        return "Fusion" if is_fusion else "auto"
+
     def new(self, type_: str, arguments: Sequence[Any]) -> Any:
         return self.call_function("IrBuilder::create", arguments, type_)
 
@@ -148,7 +164,7 @@ class NvFuser(Dialect):
         if name == "GetParam":
             given, why = self.cpp.given(name), "it is the test's parameter (give it to paste: GetParam=…)"
             return Parameter(why, wanted=name) if given is None else given
-        result = self._call(FUNCTIONS, name, arguments, template)
+        result = self._call(fusions.FUNCTIONS, FUNCTIONS, name, arguments, template)
         return super().call_function(name, arguments, template) if result is NotImplemented else result
 
     def call_method(self, name: str, arguments: Sequence[Any], template: str) -> Any:
@@ -156,16 +172,20 @@ class NvFuser(Dialect):
             view = self.call_method(name.removesuffix("_"), arguments, template)
             self.c.inputs.change_in_place(arguments[0], view)
             return view
-        result = self._call(METHODS, name, arguments, template)
+        result = self._call(fusions.METHODS, METHODS, name, arguments, template)
         return super().call_method(name, arguments, template) if result is NotImplemented else result
 
-    def _call(self, table: Library, name: str, arguments: Sequence[Any], template: str) -> Any:
-        if name not in table:
+    def _call(
+        self, on_fusions: Library, table: Library, name: str, arguments: Sequence[Any], template: str
+    ) -> Any:
+        if name not in table and name not in on_fusions:
             return NotImplemented
         cpp, c = self.cpp, self.c
         c.unknown_condition, c.passed_over = cpp.unknown_condition, cpp.passed_over
         c.text = cpp.statement.text if cpp.statement else ""
-        result = standard.call(table, c, name, arguments, template)
+        result = standard.call(on_fusions, self.fusions, name, arguments, template)
+        if result is NotImplemented and name in table:
+            result = self.fusions.call(table, name, arguments, template)
         cpp.passed_over = c.passed_over
         return result
 
@@ -188,7 +208,9 @@ class NvFuser(Dialect):
             return (unknown or Unknown(f"the reader does not evaluate {name}")).derived(of_fusion(arguments))
         if feature := unsupported(name, "cpp"):
             raise out_of_scope(f"{feature} ({name})")
-        tables = (METHODS, standard.METHODS) if is_method else (FUNCTIONS, standard.FUNCTIONS)
+        tables = (
+            (METHODS, standard.METHODS) if is_method else (FUNCTIONS, standard.FUNCTIONS, fusions.FUNCTIONS)
+        )
         if not any(name in table for table in tables):
             raise not_understood(
                 f"The reader does not know {name}, which may change the fusion. Write out what it does."

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
+from workbench.analysis.dataflow import reachable
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, Symbol, as_int, const
 from workbench.diagnostics import Kind, refusal
+from workbench.frontend.nvfuser.cpp import computed_inputs
 from workbench.frontend.nvfuser.cpp.values import Array, FreeScalar
 from workbench.frontend.recording import Recording
 from workbench.ids import TensorId
@@ -30,6 +32,14 @@ class Inputs:
         self.symbols: dict[str, Symbol] = {}
         self._numbers = count()
         self._is_bound = False
+        self._replaced: set[TensorId] = set()  # the inputs that the text computes, with all that they read
+
+    def copy(self) -> Inputs:
+        """For a copy of the fusion, whose own run may give other example values."""
+        twin = Inputs(self._recording, self._take)
+        twin.added, twin.symbols, twin._scalars = list(self.added), dict(self.symbols), dict(self._scalars)
+        twin._arrays, twin._replaced = list(self._arrays), set(self._replaced)
+        return twin
 
     def new_size(self) -> Symbol:
         return self.new_symbol(None, DType.INT64)
@@ -63,9 +73,11 @@ class Inputs:
         self._arrays = [view if each is array else each for each in self._arrays]
 
     def add(self, given: TensorId | Symbol) -> None:
-        inputs = self._recording.state.inputs
-        if given not in inputs or given in self.added:
-            reason = "is an input already" if given in self.added else "is computed"
+        if given not in self._recording.state.inputs and not isinstance(given, Symbol):
+            self._replaced |= set(reachable([given], lambda id_: self._recording.state[id_].producers))
+            self._take(computed_inputs.declaration(self._recording, given, self.new_size))
+        if given not in self._recording.state.inputs or given in self.added:
+            reason = "is an input already" if given in self.added else "is a size of a tensor"
             raise refusal(Kind.BAD_INPUT, f"This value {reason}, so it cannot be added as an input.")
         self.added.append(given)
 
@@ -123,6 +135,14 @@ class Inputs:
 
     def finish(self) -> None:
         """With no run in the text, its arrays stand for the inputs, in order, if their ranks agree."""
+        if self._replaced:
+            now = computed_inputs.declare_plainly(self._recording, self._replaced.difference(self.added))
+            self.added = [
+                x if isinstance(x, Symbol) else now[x]
+                for x in self.added
+                if isinstance(x, Symbol) or x in now
+            ]
+            self._layouts = {now[x]: layout for x, layout in self._layouts.items() if x in now}
         self.put_in_order()
         tensors = [given for given in self._recording.state.inputs if not isinstance(given, Symbol)]
         are_enough = len(self._arrays) >= len(tensors)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.arith.dtypes import DType
 from workbench.frontend.interp.cpp.values import Data, Enumerator, OfFusion
@@ -11,10 +11,6 @@ from workbench.frontend.nvfuser.views import REFUSED, View
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain
 from workbench.ir_text.spellings import DATA_TYPES
-
-
-class AnotherFusion(Exception):
-    """The fusion has been run, and the text goes on to build a new one."""
 
 
 def data_type(dtype: DType) -> Enumerator:
@@ -48,7 +44,14 @@ class Array(Data):
 
 @dataclass(frozen=True, slots=True)
 class TheFusion(OfFusion):
-    pass
+    """A `Fusion` or a pointer to one. `Fusions` knows which."""
+
+    is_new: bool = field(default=False, compare=False)  # a temporary, which a variable takes without a copy
+    moved: TheFusion | None = field(default=None, compare=False)  # what that then leaves empty
+
+
+class Executor:
+    """It keeps nothing: `Fusions` knows which fusion it has compiled."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from workbench.frontend.interp.values import Unknown, check_length, first_unknow
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.names import canonical
 from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, convert, function, method
-from workbench.frontend.nvfuser.cpp.values import AnotherFusion, AxisRef, FreeScalar, TheFusion
+from workbench.frontend.nvfuser.cpp.values import AxisRef, FreeScalar, TheFusion
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.spellings import DATA_TYPES
 from workbench.schedule.primitives.define import AddInput, AddOutput, contiguity_field
@@ -29,27 +29,9 @@ _BUILDER_SETTINGS = {
 }
 
 
-@function("Fusion")
-def fusion(c: Context, *copied: Any) -> TheFusion:
-    if c.is_compiled and not copied:
-        raise AnotherFusion
-    if c.state.tensors or copied:
-        message = "A second Fusion starts here, and a paste holds one. Paste each by itself."
-        raise refusal(Kind.SECOND_FUSION, message)
-    return TheFusion()
-
-
-@function("std::make_unique", "std::make_shared", "IrBuilder::create")
-def new_fusion(c: Context, *copied: Any, template: str) -> TheFusion:
-    if canonical(template)[0] != "Fusion":
-        raise Mismatch
-    return fusion(c, *copied)
-
-
-@function("FusionGuard", "FusionGuard::getCurFusion", "FusionGuard::setCurFusion")
-@function("std::unique_ptr", "std::shared_ptr")
+@function("FusionGuard::getCurFusion", "std::unique_ptr", "std::shared_ptr")
 @method("get", "release", "fusion", "container")
-def same_fusion(c: Context, held: TheFusion | TensorRef | None = None) -> TheFusion:
+def same_fusion(c: Context, held: TheFusion | TensorRef | AxisRef | None = None) -> TheFusion:
     return TheFusion()
 
 

@@ -9,13 +9,9 @@ from workbench.frontend.interp.cpp.values import Record
 from workbench.frontend.interp.values import Unknown, check_length, out_of_scope
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.overloads import METHODS, function, method
-from workbench.frontend.nvfuser.cpp.values import Array, TheFusion
+from workbench.frontend.nvfuser.cpp.values import Array, Executor, TheFusion
 
 _COMPILED = Unknown("it is part of nvFuser's own kernel")  # a copy: nothing done to it reaches the fusion
-
-
-class Executor:
-    """It keeps nothing: the fusion that it compiles is the one being read."""
 
 
 @function("KernelExecutor", "FusionExecutor", "FusionExecutorCache")
