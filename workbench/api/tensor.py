@@ -34,6 +34,7 @@ from workbench.schedule.primitives.inline_position import Uninline
 from workbench.schedule.primitives.load_store import CircularBuffer, SetOpType, SingleBuffer
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork, CacheRead, CacheWrite
 from workbench.schedule.rewrites.compute_inline import ComputeInline, ReverseComputeInline
+from workbench.schedule.rewrites.reindex import Reindex
 from workbench.schedule.rewrites.rfactor import FactorStage, RFactor
 
 if TYPE_CHECKING:
@@ -567,6 +568,10 @@ class Tensor(Value):
         """
         step = CacheRead(self._id, parse_memory(memory), ids_if_given(self._fusion, readers), (name,))
         return self._made_by(step)
+
+    def reindex(self, reader: Tensor | str, *, name: str | None = None) -> Tensor:
+        """Return a new stage of the elements that `reader` loads, with an axis for each index it uses."""
+        return self._made_by(Reindex(self._id, id_of(self._fusion, reader), (name,)))
 
     def cache_write(self, memory: str, *, keep_loops: bool = False, name: str | None = None) -> Tensor:
         """Compute into a stage in `memory`, which is returned, and make this tensor a copy of it.

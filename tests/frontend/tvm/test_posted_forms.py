@@ -260,8 +260,10 @@ def test_an_earlier_test_keeps_a_later_read_in_bounds():
     computes(f, lambda a: np.diff(a, prepend=np.inf) > 0)
 
 
-@pytest.mark.parametrize("test", ["i >= 0", "i < 8", "i < 2 or i > 5"])
-def test_a_ring_buffer_stops_the_paste(test):
+@pytest.mark.parametrize(
+    ("test", "kept"), [("i >= 0", [6, 7, 8, 9, 4, 5]), ("i < 8", [6, 7, 2, 3, 4, 5]), ("i < 6", [*range(6)])]
+)
+def test_a_ring_buffer_holds_what_was_stored_last(test, kept):
     text = """
         @T.prim_func
         def ring(A: T.Buffer((10,), "float32"), B: T.Buffer((6,), "float32")):
@@ -269,8 +271,7 @@ def test_a_ring_buffer_stops_the_paste(test):
                 if {}:
                     B[i % 6] = A[i]
     """
-    assert "not a tiling" in paste(text.format(test)).stopped.message
-    computes(read(text.format("i < 6")), lambda a: a[:6])
+    computes(read(text.format(test)), lambda a: a[kept], "reference")
 
 
 def test_a_value_that_could_not_be_made_stops_the_paste_at_its_own_line():

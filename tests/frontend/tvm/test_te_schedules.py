@@ -34,7 +34,15 @@ def test_each_step_has_its_line_and_each_tensor_its_variable():
         s[C].pragma(both, "auto_unroll_max_step", 16)
     """
     f, first = read(PRODUCT, schedule), line_of("tile", PRODUCT, schedule)
-    assert [line - first for _, line in steps(f)] == [0, 0, 0, 1, 2, 4, 3]  # parallel waits for the placements
+    assert [line - first for _, line in steps(f)] == [
+        0,
+        0,
+        0,
+        1,
+        2,
+        4,
+        3,
+    ]  # parallel comes last
     assert [skipped.line - first for skipped in f.skipped] == [5]
     assert "for" in f.kernel().loop_nest
     computes(f, np.matmul)

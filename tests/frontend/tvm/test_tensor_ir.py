@@ -326,13 +326,9 @@ def test_loops_mean_what_they_say(body, expected, said):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("B[i + 1] = B[i] + A[i]", "scans"),
         ("t[0] = t[0] + A[i]; B[i] = t[0]", "before it is complete"),
         ("B[i] = u[i]; u[i + 1] = A[i]", "one trip of a loop"),
-        ("B[0] = A[i]", "overwrites"),
-        ("B[T.Cast('int32', A[i])] = 1.0", "scatter"),
-        ("B[i // 2] = A[i]", "not a tiling"),
-        ("t[0] = T.if_then_else(t[0] > A[i], t[0], 1.0)", "argmax"),
+        ("B[i // 2] = A[i]; u[i] = B[0]", "before it is complete"),
         ("s = s + A[i]", "scalar that a loop"),
         ("T.evaluate(T.tvm_storage_sync('warp', B.data))", "tvm_storage_sync"),
     ],
@@ -372,8 +368,8 @@ def test_symbolic_sizes_with_a_printed_split():
 def test_a_primitive_that_is_out_of_scope_is_named():
     parts = (
         NEW,
-        "i, j, k = sch.get_loops('P')\nsch.parallel(i)\nsch.transform_layout('P', 0, lambda a, b: (b, a))",
+        "i, j, k = sch.get_loops('P')\nsch.parallel(i)\nsch.pad_einsum('P', [8, 8, 8])",
     )
     f = paste(*parts)
-    assert (f.stopped.line, "transform_layout" in f.stopped.message) == (line_of("layout", *parts), True)
+    assert (f.stopped.line, "pad_einsum" in f.stopped.message) == (line_of("einsum", *parts), True)
     assert [code for code, _ in steps(f)] == ["P.parallelize(0, 'BIDx')"]

@@ -18,10 +18,11 @@ from workbench.frontend.interp.python.statements import PROSE
 from workbench.frontend.interp.python.values import Member, contents, last_name, name_of
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 from workbench.frontend.tvm import settings
+from workbench.frontend.tvm.context import undefined_name
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE, INTRINSICS, typed
 from workbench.frontend.tvm.library import FUNCTIONS, HELPERS, TOPI
 from workbench.frontend.tvm.schedule import Scheduling
-from workbench.frontend.tvm.session import Session, undefined_name
+from workbench.frontend.tvm.survey import Survey
 from workbench.frontend.tvm.te.schedule import Schedule, StageView, create_schedule
 from workbench.frontend.tvm.tensors import Loop, Operation, Slice, Tensor, sinks, tensor_of
 from workbench.frontend.tvm.tir.modules import TirSchedule
@@ -34,13 +35,14 @@ _OPERATORS = {"//": "floordiv", "mod": "floormod", "+": None}
 _IS_THERE = re.compile(r"(?:device_)?enabled|exist|have_\w+")
 _INERT = re.compile(
     r"print\w*|pprint|str|repr|type|show|script|assert\w*|verify\w*|check\w*|viz_\w+|InferBound|ScheduleOps"
-    r"|save_json|dumps|structural_\w+|append|debug|info|trace|as_\w+|get_sref|state|fork_seed"
+    r"|save_json|dumps|structural_\w+|append|debug|info|trace|as_\w+|get_sref|state|fork_seed|remove_rv"
 )
 _NOT_MODELLED = {
     "scans": ("scan", "cumsum"),
     "external functions": ("extern", "extern_primfunc", "call_packed"),
-    "tensor intrinsics": ("tensorize", "decl_tensor_intrin", "blockize"),
-    "changes of layout": ("transform_layout", "transform_block_layout", "reindex", "pad_einsum"),
+    "tensor intrinsics": ("tensorize", "decl_tensor_intrin", "tile_with_tensor_intrin", "tvm_fill_fragment"),
+    "padded blocks": ("pad_einsum", "decompose_padding"),
+    "pointers": ("access_ptr", "tvm_access_ptr", "type_annotation"),
     "vector values": ("Ramp", "Broadcast", "Shuffle"),
     "groups of stages": ("create_group",),
 }
@@ -57,23 +59,23 @@ _KINDS: dict[str, Callable[[Any], bool]] = {
 class TvmDialect(Dialect):
     is_building = False  # a text may hold many programs, and each stops by itself
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    def __init__(self, context: Survey) -> None:
+        self.context = context
 
     def at(self, statement: Statement) -> None:
-        self.session.statements[statement.line] = statement
+        self.context.statements[statement.line] = statement
 
     def note(self, reason: str) -> None:
         if reason == PROSE:
-            self.session.passage += len(self.py.stack) == 1 and not self.py.here.indent
+            self.context.passage += len(self.py.stack) == 1 and not self.py.here.indent
         else:
-            self.session.skip(reason)
+            self.context.skip(reason)
 
     def assume(self, reason: str) -> None:
-        self.session.assume(reason)
+        self.context.assume(reason)
 
     def size(self, given: Any) -> Any:
-        return self.session.size(given)
+        return self.context.size(given)
 
     def named(self, path: str) -> Any:
         owner, _, name = path.rpartition(".")
@@ -83,7 +85,7 @@ class TvmDialect(Dialect):
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Modelled) and name in owner.OFFERS:
-            found = self.session.tried(getattr, owner, name)
+            found = self.context.tried(getattr, owner, name)
             return (
                 Native(found, name) if callable(found) else found.value if isinstance(found, DType) else found
             )
@@ -92,24 +94,24 @@ class TvmDialect(Dialect):
         if isinstance(owner, settings.Data) and (known := owner.attribute(name)) is not None:
             return known
         if isinstance(owner, Tensor) and name in ("astype", "equal"):
-            return Native(partial(self.session.bound(TOPI, name), owner), name)
+            return Native(partial(self.context.bound(TOPI, name), owner), name)
         if isinstance(owner, Slice | int | float) and name in Value.OFFERS:
-            return self.attribute(self.session.tried(typed, owner), name)
+            return self.attribute(self.context.tried(typed, owner), name)
         return name == "exist" or super().attribute(owner, name)
 
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(key, Tensor) and (name := undefined_name(owner)):
             self.assume("The text does not make this schedule, so it is taken to be of all its tensors.")
-            self.py.store(name, owner := create_schedule(self.session, sinks(self.session.tensors)))
+            self.py.store(name, owner := create_schedule(self.context, sinks(self.context.tensors)))
         if isinstance(owner, Scheduling):
             return self.apply(Member(owner, "__getitem__"), [key], {})
         if isinstance(owner, Modelled):
-            return self.session.tried(owner.item, key)
+            return self.context.tried(owner.item, key)
         return super().item(owner, plain(key))
 
     def set_item(self, held: Any, key: Any, value: Any) -> None:
         if isinstance(held, settings.Config):
-            self.session.tried(held.chosen.__setitem__, key, value)
+            self.context.tried(held.chosen.__setitem__, key, value)
         else:
             super().set_item(held, plain(key), value)
 
@@ -118,13 +120,13 @@ class TvmDialect(Dialect):
         if isinstance(value, Tensor | Loop) and is_declared and not value.variable and name_of(target) != "_":
             value.variable = name_of(target)
         if isinstance(value, Nameless) and isinstance(target, ast.Name):
-            value = self.session.symbol(target.id, value.dtype)
+            value = self.context.symbol(target.id, value.dtype)
         super().assign(target, value)
 
     def truth_of(self, value: Any) -> bool | Unknown:
         if isinstance(plain(value), Value | Slice):
             return Unknown(
-                f"line {self.session.line} gives Python's `if`, `and`, `or` or `not` an expression, which "
+                f"line {self.context.line} gives Python's `if`, `and`, `or` or `not` an expression, which "
                 "has no value yet. Use te.if_then_else, te.all and te.any"
             )
         return isinstance(plain(value), Modelled) or super().truth_of(plain(value))
@@ -152,42 +154,42 @@ class TvmDialect(Dialect):
         if function not in ELEMENTWISE or any(x is None or isinstance(x, str) for x in operands):
             return self.py.unknown_here()
         is_whole = any(isinstance(x, Tensor) and x.ndim for x in operands)
-        return self.session.tried(
-            self.session.bound(TOPI, function) if is_whole else ELEMENTWISE[function], *operands
+        return self.context.tried(
+            self.context.bound(TOPI, function) if is_whole else ELEMENTWISE[function], *operands
         )
 
     def apply(self, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
         match callee:
             case Native():
-                return self.session.tried(callee.function, *arguments, **options)
+                return self.context.tried(callee.function, *arguments, **options)
             case Tensor():
-                return self.session.tried(callee.at, *arguments)
+                return self.context.tried(callee.at, *arguments)
             case Member(owner=Scheduling()):
                 return self._on_schedule(callee.owner, callee.name, arguments, options)
-            case Unknown() if callee.why in self.session.failures:
+            case Unknown() if callee.why in self.context.failures:
                 return callee.derived()
         return super().apply(callee, arguments, options)
 
     def _on_schedule(
         self, owner: Scheduling, name: str, arguments: list[Any], options: dict[str, Any]
     ) -> Any:
-        session = self.session
+        context = self.context
         if name not in owner.METHODS and _INERT.fullmatch(name):
             return self.py.passed_over(name)
         if isinstance(owner, TirSchedule) and name in ("get_block", "get_sblock"):
             for function in filter(None, [*arguments[1:2], options.get("func_name")]):
-                session.tried(owner.work_on, function)
+                context.tried(owner.work_on, function)
         if (sch := owner.sch).stopped:
-            return session.failed(Error(sch.stopped))
+            return context.failed(Error(sch.stopped))
         sch.begin_call()
         try:
             if name not in owner.METHODS:
                 raise _refusal(name)
             stage = [owner] if isinstance(owner, StageView) else []
-            return session.guarded(session.bound(owner.METHODS, name, sch), *stage, *arguments, **options)
+            return context.guarded(context.bound(owner.METHODS, name, sch), *stage, *arguments, **options)
         except Error as error:
-            sch.stop(session.cause(error))
-            return session.failed(error)
+            sch.stop(context.cause(error))
+            return context.failed(error)
 
     def call_named(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         *modules, name = path.split(".")
@@ -198,11 +200,11 @@ class TvmDialect(Dialect):
         if function := self.function(modules, name, arguments):
             if name in _TYPED_IN_OLD_SCRIPTS:
                 options.pop("dtype", None)
-            return self.session.tried(function, *arguments, **options)
+            return self.context.tried(function, *arguments, **options)
         if standard.builtin_name(path) in standard.ON_NUMBERS:
             arguments = [[*map(plain, x)] if isinstance(x, list | tuple) else plain(x) for x in arguments]
         if path == "abs" and arguments and isinstance(arguments[0], Value):
-            return self.session.tried(ELEMENTWISE["abs"], *arguments)
+            return self.context.tried(ELEMENTWISE["abs"], *arguments)
         return super().call_named(path, arguments, options)
 
     def function(self, modules: list[str], name: str, arguments: list[Any]) -> Callable[..., Any] | None:
@@ -210,12 +212,12 @@ class TvmDialect(Dialect):
 
         def entry(library: Library, *others: str) -> Callable[..., Any] | None:
             keys = (".".join([*modules[-1:], name]), name, *others)
-            return next((self.session.bound(library, key) for key in keys if key in library), None)
+            return next((self.context.bound(library, key) for key in keys if key in library), None)
 
         if helper := entry(HELPERS):
             return helper
         if "topi" in modules and name.startswith("schedule_") and "existing" not in name:
-            return self.session.bound(TOPI, "schedule_*")
+            return self.context.bound(TOPI, "schedule_*")
         if "topi" in modules:
             return entry(TOPI, name.removeprefix("broadcast_")) if modules[-1] in _TOPI_MODULES else None
         if not is_of_tvm(modules) and (modules or name not in ("Schedule", "IRModule")):
@@ -234,16 +236,16 @@ class TvmDialect(Dialect):
 
     def foreign(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         name, items, error = path.rpartition(".")[2], list(contents((arguments, options))), _refusal(path)
-        if self.session.is_in_script:
+        if self.context.is_in_script:
             raise error
         if not _INERT.fullmatch(name):
             for sch in (x.sch for x in items if isinstance(x, Scheduling) and x.sch.built is None):
-                sch.stop(self.session.cause(error))
+                sch.stop(self.context.cause(error))
             if any(isinstance(x, Modelled) for x in items):
                 self.note("The reader does not know this call, and the program does not need it.")
-                return self.session.failed(error)
+                return self.context.failed(error)
         result = super().foreign(path, arguments, options)
-        failed = next((x for x in items if isinstance(x, Unknown) and x.why in self.session.failures), None)
+        failed = next((x for x in items if isinstance(x, Unknown) and x.why in self.context.failures), None)
         return failed.derived() if failed else settings.array(path, arguments, options, result)
 
 

@@ -47,7 +47,7 @@ def emit(sch: TvmSchedule, recording: Recording) -> None:
     except Error as error:
         final.line = final.line or recording.line
         final.stop(error.diagnostic)
-    final.write(recording, sch.session.text_of, lambda loop: loop.label)
+    final.write(recording, sch.context.text_of, lambda loop: loop.label)
     if final.stopped:
         recording.stop(final.stopped)
     ids = {}
@@ -68,7 +68,7 @@ def _take_again(sch: TvmSchedule, final: StageSchedule[Block]) -> None:
         for made in taken.results:
             name = sch.made[made].label
             names = (f"{name}_{at}" if at else name for at in count())
-            step = replace(step, memory=Memory.LOCAL) if step in caches and made in inside else step  # type: ignore[call-arg]
+            step = replace(step, memory=Memory.LOCAL) if step in caches and made in inside else step
             step = with_result_names(step, [next(x for x in names if not final.state.named(x))])
         final.line = taken.line or 0
         final.do(step)
@@ -84,7 +84,7 @@ def _take_again(sch: TvmSchedule, final: StageSchedule[Block]) -> None:
 
 
 def _assume(sch: TvmSchedule, recording: Recording, line: int, reason: str) -> None:
-    recording.assume(sch.session.text_of(line), reason, line)
+    recording.assume(sch.context.text_of(line), reason, line)
 
 
 def _declare_outputs(sch: TvmSchedule, recording: Recording, listed: list[Tensor]) -> None:
@@ -106,10 +106,10 @@ def _declare_symbols(sch: TvmSchedule, recording: Recording, spare: list[Tensor]
     given_sizes = [size for t in (*made, *spare) if t.formula is None for size in t.sizes]
     of_inputs = find(Symbol, *filter(_reveals_symbol, given_sizes))
     of_shapes = find(Symbol, *given_sizes, *(size for t in made for size in t.sizes))
-    undefined = [x.expr for x in sch.session.open_sizes.values()]
+    undefined = [x.expr for x in sch.context.open_sizes.values()]
     listed = [x.expr for x in sch.arguments or () if isinstance(x, Value) and isinstance(x.expr, Symbol)]
-    for raw in listed:
-        sch.cleaned(raw)
+    for argument in listed:
+        sch.cleaned(argument)
     examples = []
     for raw, symbol in sch.symbols.items():
         users = (t for t in made if raw in find(Symbol, *t.sizes, *filter(None, [t.formula])))

@@ -24,7 +24,7 @@ _CONVERSIONS: dict[Any, Callable[[Any, Any], Any]] = {
     bool: lambda _, given: checked(given if isinstance(given, Unknown) else bool(plain(given)), bool),
     Tensor: lambda _, given: tensor_of(given),
     Value: lambda _, given: value_of(given),
-    Shape: lambda session, given: session.shape(given),
+    Shape: lambda context, given: context.shape(given),
     Block: lambda sch, given: sch.block(given),
 }
 
@@ -46,7 +46,7 @@ def checked(given: Any, wanted: type) -> Any:
     return given
 
 
-FUNCTIONS = Library(_convert)  # under `tvm`, `te`, `tir` or `autotvm`; each takes the session
+FUNCTIONS = Library(_convert)  # under `tvm`, `te`, `tir` or `autotvm`; each takes the context
 HELPERS = Library(_convert)  # under any module
 TOPI = Library(_convert)
 TE_SCHEDULE = Library(_convert)  # these take the schedule

@@ -29,6 +29,8 @@ class AcrossCores(Directive):
         taken = [axis.parallel for k, axis in enumerate(tensor.domain(tensor.loop)) if k != at]
         if tensor.placement:
             schedule.assume("Only a stage at root runs across cores, so this loop stays serial.")
+        elif 0 < tensor.shared_position <= at:
+            schedule.assume(f"{tensor.name} is inside loops that it shares, so this one stays serial.")
         elif free := [block for block in _BLOCKS if block not in taken]:
             schedule.do(Parallelize(tensor.id, at, free[0]))
         else:
@@ -101,6 +103,12 @@ def mark(sch: TvmSchedule, stages: Sequence[Block], loop: Loop, how: str) -> Non
         return
     if how not in ("parallel", "vectorize", "unroll") and not how.startswith(("blockIdx.", "threadIdx.")):
         raise out_of_scope(f"the thread {how[:40]}")
+    if loop.is_reduction and loop.length != ONE and how.startswith(("parallel", "vectorize", "blockIdx.")):
+        sch.assume(
+            f"{loop.label} is a reduction axis, so with {how} its iterations update one element at once. "
+            "TVM gives wrong results for that, or refuses it in TensorIR. Here the terms are combined "
+            "correctly. For TVM, rfactor the axis first."
+        )
     sch.note_change()
     sch.across_cores.pop(loop, None)
     for stage in stages:
@@ -130,8 +138,9 @@ def memory_of(sch: TvmSchedule, scope: str) -> Memory:
     if scope == "warp":
         sch.assume("Warp memory is kept in shared memory.")
         return Memory.SHARED
-    if (kind := scope.partition(".")[0] or "global") not in list(Memory):
-        raise out_of_scope(f"the storage scope {scope[:40]}")
+    if (kind := scope.partition(".")[0] or "global") not in ("global", "shared", "local"):
+        sch.assume(f"The scope {scope[:40]} is the text's own. It is taken as ordinary memory, as global is.")
+        return Memory.GLOBAL
     return Memory(kind)
 
 

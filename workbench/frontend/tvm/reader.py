@@ -25,10 +25,10 @@ from workbench.frontend.tvm.dialect import TvmDialect
 from workbench.frontend.tvm.emit import emit
 from workbench.frontend.tvm.schedule import TvmSchedule
 from workbench.frontend.tvm.script.dialect import prim_func
-from workbench.frontend.tvm.session import Candidate, Session
+from workbench.frontend.tvm.survey import Candidate, Module, Survey
 from workbench.frontend.tvm.te.schedule import TITLE, Schedule, build
 from workbench.frontend.tvm.tensors import Tensor, sinks
-from workbench.frontend.tvm.tir.modules import Module, tir_schedule
+from workbench.frontend.tvm.tir.modules import tir_schedule
 from workbench.frontend.tvm.values import mistaken
 
 _MAKES_PROGRAM = re.compile(r"\b(?:create_schedule|create_prim_func|Schedule|schedule_\w+)\(|\.prim_func\b")
@@ -64,24 +64,24 @@ class _Host(TvmDialect):
 
     def assigned(self, value: Any) -> None:
         if isinstance(value, Module):
-            self.session.modules.append(value)
+            self.context.modules.append(value)
 
     def decorated(self, statement: Statement, made: Function | Class) -> Any:
         paths = [self.evaluate(x.func if isinstance(x, ast.Call) else x) for x in statement.decorators]
         if any("hybrid" in (getattr(path, "name", None) or "") for path in paths):
             made.was_called = True
-            return self.session.failed(out_of_scope("hybrid script"))
+            return self.context.failed(out_of_scope("hybrid script"))
         if isinstance(made, Function) and "template" in map(last_name, paths):
             parts = (x for decorator in statement.decorators for x in ast.walk(decorator))
-            self.session.templates |= {x.value: made for x in parts if isinstance(x, ast.Constant)}
+            self.context.templates |= {x.value: made for x in parts if isinstance(x, ast.Constant)}
         if not any(last_name(path) in ("prim_func", "ir_module", "tir", "script") for path in paths):
             return made
         if isinstance(made, Function):
-            return prim_func(self.session, statement, made)
+            return prim_func(self.context, statement, made)
         made.was_called, members = True, dict(made.members)
         for name, member in made.members.items():  # the oldest modules do not mark their functions
             if isinstance(member, Function) and not member.source.decorators:
-                members[name] = prim_func(self.session, member.source, member)
+                members[name] = prim_func(self.context, member.source, member)
         return Module({name: x.functions["main"] for name, x in members.items() if isinstance(x, Module)})
 
     def owner(self, node: ast.Attribute) -> Any:
@@ -90,49 +90,46 @@ class _Host(TvmDialect):
         if (
             name
             and node.attr in ("get_block", "get_sblock")
-            and self.session.modules
+            and self.context.modules
             and not scope.holder(name)
         ):
-            scope.names[name] = _schedule_of_module(self.session)
+            scope.names[name] = _schedule_of_module(self.context)
         return super().owner(node)
 
     def call(self, node: ast.Call) -> Any:
         """`from_source` gives the last function or module in a string, whose lines are those of the text."""
         if getattr(node.func, "attr", "") != "from_source" or len(node.args) != 1:
             return super().call(node)
-        py, session, source = self.py, self.session, self.evaluate(node.args[0])
-        holders = (x for x in session.statements.values() if isinstance(source, str) and source in x.text)
+        py, context, source = self.py, self.context, self.evaluate(node.args[0])
+        holders = (x for x in context.statements.values() if isinstance(source, str) and source in x.text)
         if (holder := next(holders, None)) is None:
-            return session.failed(mistaken(source if isinstance(source, Unknown) else None, "the script"))
+            return context.failed(mistaken(source if isinstance(source, Unknown) else None, "the script"))
         here, outer, py.scope = py.here, py.scope, Scope(py.scope)
         py.spend(len(source) // 8)
         py.follow(parse(Region(holder.line + holder.text.partition(source)[0].count("\n"), source)))
         made, py.scope = [x for x in py.scope.names.values() if isinstance(x, Module)], outer
         py.at(here)
-        return made[-1] if made else session.failed(not_understood("This string holds no TVMScript."))
+        return made[-1] if made else context.failed(not_understood("This string holds no TVMScript."))
 
 
-def _schedule_of_module(session: Session) -> Any:
-    session.assume(
+def _schedule_of_module(context: Survey) -> Any:
+    context.assume(
         "The text does not make this schedule, so it is taken to be of the first function before it."
     )
-    return tir_schedule(session, session.modules[0])
+    return tir_schedule(context, context.modules[0])
 
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
     """All the Python in a thread is one script, as helpers and schedules may stand in other fences."""
     if sum(len(region.lines) for region in regions) > LIMITS.python_lines:
-        lines = (
-            x.line + x.text.count("\n", 0, at.start()) for x in regions if (at := signs.TVM.search(x.text))
-        )
+        signed = ((region, sign) for region in regions if (sign := signs.TVM.search(region.text)))
+        lines = (region.line + region.text.count("\n", 0, found.start()) for region, found in signed)
         yield Program("tvm", "a TVM program", next(lines), _refuse_length)
     elif statements := parse(*regions):
-        session, found = _survey(statements, None)
+        context, found = _survey(statements, None)
         for at, each in enumerate(found):
-            title, read = (
-                titled(each.title, statements, each.site),
-                partial(_read, statements, session, found, at),
-            )
+            title = titled(each.title, statements, each.site)
+            read = partial(_read, statements, context, found, at)
             yield Program("tvm", title, each.site[-1], read, each.is_excerpt)
 
 
@@ -141,48 +138,48 @@ def _refuse_length(recording: Recording) -> None:
 
 
 def _read(
-    statements: Sequence[Statement], session: Session, found: list[Candidate], at: int, recording: Recording
+    statements: Sequence[Statement], context: Survey, found: list[Candidate], at: int, recording: Recording
 ) -> None:
     chosen = found[at]
-    if [name for name in session.py.undefined if recording.given_value(name) is not None]:
-        session, found = _survey(statements, recording)
+    if [name for name in context.py.undefined if recording.given_value(name) is not None]:
+        context, found = _survey(statements, recording)
         chosen = next((x for x in (*found[at : at + 1], *found) if x.site == chosen.site), found[0])
     try:
         emit(sch := chosen.schedule(), recording)
     except RecursionError:
         raise too_large("A formula here nests too deeply. Split it into several stages.") from None
     lines = {*sch.site, *sch.scheduled_at, *(line for line, _ in sch.changes)}
-    regions = {session.statements[line].region for line in lines if line in session.statements}
+    regions = {context.statements[line].region for line in lines if line in context.statements}
     tops = {*sch.site[:1], *sch.scheduled_at[:1], *(top for _, top in sch.changes)}
-    for remark in session.remarks:  # those beside this program, or in the calls that made it
+    for remark in context.remarks:  # those beside this program, or in the calls that made it
         is_near = remark.top.line in tops if remark.is_call else remark.top.region in regions
         is_at_stop = remark.is_skip and recording.stopped and remark.line == recording.stopped.line
         if (is_near or remark.line in lines) and not is_at_stop:
             report = recording.skip if remark.is_skip else recording.assume
-            report(session.text_of(remark.line), remark.reason, remark.line)
+            report(context.text_of(remark.line), remark.reason, remark.line)
 
 
-def _survey(statements: Sequence[Statement], recording: Recording | None) -> tuple[Session, list[Candidate]]:
+def _survey(statements: Sequence[Statement], recording: Recording | None) -> tuple[Survey, list[Candidate]]:
     """Follow the statements, and then the functions that they define but never call."""
-    session, overrun = Session(), None
-    session.py = py = Interpreter(_Host(session), recording)
+    context, overrun = Survey(), None
+    context.py = py = Interpreter(_Host(context), recording)
     try:
         with py.reading(statements[0]):
             for statement in statements:
-                session.passage += statement.region != py.stack[0].region
+                context.passage += statement.region != py.stack[0].region
                 py.follow_outermost(statement)
-            _call_the_rest(session)
+            _call_the_rest(context)
     except Error as error:
-        overrun = session.cause(error)
-        for sch in (sch for sch in session.schedules if sch.built is None):
+        overrun = context.cause(error)
+        for sch in (sch for sch in context.schedules if sch.built is None):
             sch.stop(overrun)
     py.unknown_condition, py.work = None, 0  # functions that no schedule took are yet to be made into stages
-    return session, _candidates(session, overrun)
+    return context, _candidates(context, overrun)
 
 
-def _call_the_rest(session: Session) -> None:
+def _call_the_rest(context: Survey) -> None:
     """Functions that make a whole program go first, and of those the ones that need no arguments."""
-    py = session.py
+    py = context.py
     declared = [x for x in py.declared if isinstance(x, Function) and not x.scope.parent]
     declared.sort(key=lambda x: len(x.parameters.args) > len(x.defaults))
     functions = {x: name for x in declared if (name := getattr(x.source.node, "name", ""))}
@@ -191,7 +188,7 @@ def _call_the_rest(session: Session) -> None:
         return not function.was_called and any(part.mentions(pattern, py.spend) for part in function.body)
 
     for pattern in (_MAKES_PROGRAM, _TRACE, _MAKES_TENSOR):
-        if pattern is _MAKES_TENSOR and (session.schedules or session.unscheduled):
+        if pattern is _MAKES_TENSOR and (context.schedules or context.unscheduled):
             return
         calls = [rf"\b{name}\(" for function, name in functions.items() if awaits(function, pattern)]
         callers = re.compile("|".join([pattern.pattern, *calls]))
@@ -199,61 +196,61 @@ def _call_the_rest(session: Session) -> None:
             py.unknown_condition = None
             py.at(function.source)
             if pattern is not _TRACE:
-                result = call_test(py, function, _fixtures(session, function))
+                result = call_test(py, function, _fixtures(context, function))
                 is_pair = isinstance(result, tuple | list) and len(result) == 2
-                build(session, *(result if is_pair and isinstance(result[0], Schedule) else (None, result)))
-            elif len(function.parameters.args) == 1 and session.modules:
-                call_test(py, function, [_schedule_of_module(session)])
+                build(context, *(result if is_pair and isinstance(result[0], Schedule) else (None, result)))
+            elif len(function.parameters.args) == 1 and context.modules:
+                call_test(py, function, [_schedule_of_module(context)])
 
 
-def _fixtures(session: Session, function: Function) -> list[Any]:
+def _fixtures(context: Survey, function: Function) -> list[Any]:
     """What the text has made under the names of its parameters, as pytest passes, or its first target."""
     names = [parameter.arg for parameter in function.parameters.args]
-    known = map(session.py.scope.names.get, names)
+    known = map(context.py.scope.names.get, names)
     if given := list(takewhile(lambda x: not isinstance(x, Function | Unknown | None), known)):
         return given
     for decorator in function.source.decorators if names[:1] == ["target"] else ():
         match decorator:
             case ast.Call(ast.Attribute(attr="parametrize_targets"), [first, *_]):
-                session.assume("The test is read for the first case of target.")
-                return [session.py.evaluate(first)]
+                context.assume("The test is read for the first case of target.")
+                return [context.py.evaluate(first)]
     return []
 
 
-def _candidates(session: Session, overrun: Diagnostic | None) -> list[Candidate]:
+def _candidates(context: Survey, overrun: Diagnostic | None) -> list[Candidate]:
     """Of those that one call makes again and again, the first stands for all."""
 
     def of(sch: TvmSchedule) -> Candidate:
         return Candidate(sch.site, sch.title, lambda: sch, sch.is_excerpt)
 
-    made = session.schedules
+    made = context.schedules
     replaced = [x.supersedes for x in made if x.supersedes and len(x.supersedes.changes) == x.starts_at]
     firsts = {(x.site, x.scheduled_at, x.starts_at): x for x in made[::-1] if x not in replaced}
     found = [of(sch) for sch in made if sch in firsts.values()]
-    found += {function.site: function for function in session.unscheduled[::-1]}.values()
-    if all(x.is_excerpt for x in found) and (session.tensors or session.failures or overrun):
-        site = (session.tensors[0].line if session.tensors else session.site[0],)
+    found += {function.site: function for function in context.unscheduled[::-1]}.values()
+    if all(x.is_excerpt for x in found) and (context.tensors or context.failures or overrun):
+        site = (context.tensors[0].line if context.tensors else context.site[0],)
         found.insert(
-            0, Candidate(site, TITLE, partial(_unscheduled, session, site, overrun), not session.tensors)
+            0, Candidate(site, TITLE, partial(_unscheduled, context, site, overrun), not context.tensors)
         )
     found.sort(key=lambda x: x.site[-1])
     if overrun and not all(x.is_excerpt for x in found):
-        site = (max(session.statements),)
+        site = (max(context.statements),)
         found.append(
-            of(TvmSchedule(session=session, title="the rest of the text", site=site, stopped=overrun))
+            of(TvmSchedule(context=context, title="the rest of the text", site=site, stopped=overrun))
         )
     return found
 
 
-def _unscheduled(session: Session, site: tuple[int, ...], overrun: Diagnostic | None) -> TvmSchedule:
+def _unscheduled(context: Survey, site: tuple[int, ...], overrun: Diagnostic | None) -> TvmSchedule:
     """Tensors that no schedule takes: those of the first list of arguments, or else all."""
     sch = TvmSchedule(
-        session=session, title=TITLE, site=site, arguments=next(iter(session.argument_lists), None)
+        context=context, title=TITLE, site=site, arguments=next(iter(context.argument_lists), None)
     )
     listed = [x for x in sch.arguments or () if isinstance(x, Tensor) and x.formula is not None]
-    sch.define(listed or sinks(session.tensors), () if listed else session.tensors)
+    sch.define(listed or sinks(context.tensors), () if listed else context.tensors)
     if not listed:
-        sch.stopped = sch.stopped or session.first_failure or overrun
+        sch.stopped = sch.stopped or context.first_failure or overrun
     if not sch.roots and not sch.stopped:
         sch.stopped = not_understood("The text computes no tensor.").diagnostic
     return sch

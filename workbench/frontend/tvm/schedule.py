@@ -11,12 +11,13 @@ from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.interp.binder import Library
 from workbench.frontend.interp.values import Reachability, not_understood
 from workbench.frontend.stage_schedule import Directive, Stage, StageSchedule
-from workbench.frontend.tvm.session import Session
-from workbench.frontend.tvm.tensors import Loop, Tensor, needed, new_loop
+from workbench.frontend.tvm.context import Context
+from workbench.frontend.tvm.tensors import Loop, Stepwise, Tensor, needed, new_loop
 from workbench.frontend.tvm.values import Modelled, Read, Value, mistaken
 from workbench.ids import TensorId
 from workbench.ir import tensor as ir
 from workbench.ir.op import Load
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, Define, with_name
@@ -35,6 +36,9 @@ class Block(Stage[Loop]):
     lost_loops: str | None = None  # why its loops are not those of the text
     twins: tuple[int, ...] = ()  # the other stages of its block
     aliases: tuple[str, ...] = ()
+    layout: tuple[Expr, ...] = ()  # the indices of its buffer, if an index map has changed them
+    variables: tuple[tuple[Expr, Loop], ...] = ()  # the same for the block's variables, each with its range
+    inner: int | None = None  # the one stage in a block that `blockize` made
 
     def add_unit_loop(self, at: int, loop: Loop | None = None) -> Loop:
         """A loop of one trip, for which the tensor needs no axis."""
@@ -54,7 +58,7 @@ class BlockRV:
 class TvmSchedule(StageSchedule[Block], Reachability):
     """Its steps are taken as the text is read. `emit` takes them again once the arguments are known."""
 
-    session: Session
+    context: Context
     title: str
     site: tuple[int, ...]
     is_excerpt: bool = False
@@ -65,6 +69,7 @@ class TvmSchedule(StageSchedule[Block], Reachability):
     definitions: list[tuple[Step, Tensor]] = field(default_factory=list)
     made: dict[TensorId, Tensor] = field(default_factory=dict)  # by steps, such as caches
     across_cores: dict[Loop, Directive] = field(default_factory=dict)
+    walls: dict[Loop, int] = field(default_factory=dict)  # hidden loops, at which these blocks begin
     changes: list[tuple[int, int]] = field(default_factory=list)  # each one's line, and outermost statement
     built: int | None = None  # the passage of the last build
     unquoted: TvmSchedule | None = None  # as it was, before a later passage went on with it
@@ -79,7 +84,7 @@ class TvmSchedule(StageSchedule[Block], Reachability):
                 self.line, shape = tensor.line, tuple(map(self.cleaned, tensor.sizes))
                 step: Step = AddInput(None, shape, tensor.dtype)
                 if tensor.formula is not None:
-                    step = Define("compute", (shape, self.cleaned(tensor.formula)))
+                    step = _definition(shape, self.cleaned(tensor.formula))
                 for scalar in self.symbols.values():
                     if not scalar.dtype.is_integer and scalar not in self.state.inputs:
                         self.do(declaration := AddScalar(scalar.name, scalar.dtype))
@@ -153,6 +158,10 @@ class TvmSchedule(StageSchedule[Block], Reachability):
     def blocks(self) -> list[Block]:
         return [*self.in_order, *(block for block in self.stages if block.tensor is None)]
 
+    def content(self, block: Block) -> Block:
+        """The stage that does a block's work."""
+        return block if block.inner is None else self.stages[block.inner]
+
     def id_of(self, stage: Block) -> TensorId:
         if stage.tensor is None:
             why = "it starts a reduction, only holds other blocks, or is not needed"
@@ -186,16 +195,16 @@ class TvmSchedule(StageSchedule[Block], Reachability):
 
     def begin_call(self) -> None:
         """The text calls a method of this schedule."""
-        self.line, self.unknown_condition = self.session.line, self.session.py.unknown_condition
-        if self.built is not None and self.session.passage > self.built:
+        self.line, self.unknown_condition = self.context.line, self.context.py.unknown_condition
+        if self.built is not None and self.context.passage > self.built:
             self.unquoted = self.unquoted or self.fork()
 
     def note_change(self) -> None:
         self.require_certain()
-        self.changes.append((self.line, self.session.site[0]))
+        self.changes.append((self.line, self.context.site[0]))
 
     def do(self, step: Step, reason: str | None = None) -> None:
-        self.session.py.spend(_STEP_WORK)
+        self.context.py.spend(_STEP_WORK)
         self.require_certain()
         super().do(step)
         self.note_change()
@@ -218,7 +227,14 @@ class TvmSchedule(StageSchedule[Block], Reachability):
             raise Error(replace(why, line=self.line))
 
     def mark_built(self) -> None:
-        self.built, self.unquoted = self.session.passage, None
+        self.built, self.unquoted = self.context.passage, None
+
+
+def _definition(shape: tuple[Expr, ...], formula: Expr) -> Define:
+    match formula:
+        case Stepwise(Load(start, indices), value, condition, over):
+            return Define("update", ((TensorRef(start),), over, indices, (value,), condition))
+    return Define("compute", (shape, formula))
 
 
 class Scheduling(Modelled):

@@ -10,14 +10,16 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.frontend.interp.python.values import Function, Instance, last_name
 from workbench.frontend.interp.values import Unknown, not_understood
+from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.intrinsics import typed
 from workbench.frontend.tvm.library import FUNCTIONS, HELPERS
-from workbench.frontend.tvm.session import Session
+from workbench.frontend.tvm.survey import Survey
 from workbench.frontend.tvm.te.schedule import arguments_of
 from workbench.frontend.tvm.tensors import label, listed
 from workbench.frontend.tvm.values import Modelled, Native, Value, number_of, plain
 
 _MOST_PIECES = 16
+_DEFINITIONS = ("define_knob", "define_split", "define_reorder", "define_annotate")
 _TARGETS: dict[str, dict[str, Any]] = {
     "cuda": {"max_num_threads": 1024, "thread_warp_size": 32, "keys": ("cuda", "gpu")},
     "llvm": {"keys": ("cpu",)},
@@ -32,77 +34,77 @@ _MAKERS: dict[str, tuple[int, int | None]] = {
 
 
 @FUNCTIONS.entry("Target", "target.create")
-def target(session: Session, target: Any = None, host: Any = None, **options: Any) -> Any:
+def target(context: Context, target: Any = None, host: Any = None, **options: Any) -> Any:
     if not isinstance(target, str):
-        return target if isinstance(target, Instance) else session.py.unknown_here()
+        return target if isinstance(target, Instance) else context.py.unknown_here()
     kind = "cuda" if target.startswith("nvidia/") else target.partition(" ")[0]
     return Instance({"kind": Instance({"name": kind}), "target_name": kind, **_TARGETS.get(kind, {})})
 
 
 @FUNCTIONS.entry("target.cuda", "current", "current_target")
-def cuda(session: Session, *others: Any, name: str, **options: Any) -> Any:
+def cuda(context: Context, *others: Any, name: str, **options: Any) -> Any:
     if name != "cuda":
-        session.assume("The current target is taken to be CUDA.")
-    return target(session, "cuda")
+        context.assume("The current target is taken to be CUDA.")
+    return target(context, "cuda")
 
 
 @HELPERS.entry()
-def enabled_targets(session: Session) -> Any:
-    session.assume("The only enabled target is taken to be CUDA.")
-    return [("cuda", session.py.unknown_here())]
+def enabled_targets(context: Context) -> Any:
+    context.assume("The only enabled target is taken to be CUDA.")
+    return [("cuda", context.py.unknown_here())]
 
 
 @HELPERS.entry("testing.parameter")
-def parameter(session: Session, *values: Any, by_dict: Any = None, ids: Any = None) -> Any:
-    session.assume("The test is read for the first case of this parameter.")
+def parameter(context: Context, *values: Any, by_dict: Any = None, ids: Any = None) -> Any:
+    context.assume("The test is read for the first case of this parameter.")
     return [*values, *(by_dict or {}).values()][0]
 
 
 @HELPERS.entry("TypeVar")
-def type_var(session: Session, name: Any, *others: Any, **options: Any) -> Value:
-    return session.symbol(label(name, "size"), DType.INT64)
+def type_var(context: Context, name: Any, *others: Any, **options: Any) -> Value:
+    return context.symbol(label(name, "size"), DType.INT64)
 
 
 @HELPERS.entry()
-def from_min_extent(session: Session, min_value: Any, extent: Any) -> Any:
-    return min_value, session.py.dialect.operate(ast.Add(), min_value, extent)
+def from_min_extent(context: Context, min_value: Any, extent: Any) -> Any:
+    return min_value, context.py.dialect.operate(ast.Add(), min_value, extent)
 
 
 @HELPERS.entry("get_const_tuple", "get_const_int")
-def constants(session: Session, given: Any) -> Any:
+def constants(context: Context, given: Any) -> Any:
     return tuple(map(plain, given)) if isinstance(given, list | tuple) else plain(given)
 
 
 @FUNCTIONS.entry("te.const")
-def const(session: Session, value: Any, dtype: Any = "int32") -> Value:
+def const(context: Context, value: Any, dtype: Any = "int32") -> Value:
     """Unlike the others of its name, it does not look at the value's type."""
     return typed(value, dtype)
 
 
 @FUNCTIONS.entry("create", "SearchTask", "create_task")
-def task(session: Session, func: Any = None, args: Any = (), *others: Any, **options: Any) -> Any:
+def task(context: Survey, func: Any = None, args: Any = (), *others: Any, **options: Any) -> Any:
     """A tuning task calls its function, whose knobs take their first values."""
     function = options.get("task_name", func)
-    function = session.templates.get(function) if isinstance(function, str) else function
+    function = context.templates.get(function) if isinstance(function, str) else function
     if isinstance(function, Function) and isinstance(args, list | tuple):
-        session.argument_lists += filter(None, [arguments_of(session.apply(function, *args))])
-    return session.py.passed_over("a tuning task")
+        context.argument_lists += filter(None, [arguments_of(context.apply(function, *args))])
+    return context.py.passed_over("a tuning task")
 
 
 @FUNCTIONS.entry("OtherOptionEntity")
-def option(session: Session, val: Any) -> Instance:
+def option(context: Context, val: Any) -> Instance:
     return Instance({"val": val})
 
 
 @FUNCTIONS.entry("SplitEntity")
-def entity(session: Session, size: list[Any]) -> Instance:
+def entity(context: Context, size: list[Any]) -> Instance:
     """A split into pieces of these sizes, or with none an order or marks that leave the loops as they are."""
 
     def apply(sch: Any, op: Any, axis: Any, *others: Any, **options: Any) -> Any:
         made = [axis]
         for at in range(1, len(size)):
             factor = math.prod(number_of(each, "the size of a tile") for each in size[at:])
-            if not isinstance(halves := session.call_on_stage(sch, op, "split", made[-1], factor), tuple):
+            if not isinstance(halves := context.call_on_stage(sch, op, "split", made[-1], factor), tuple):
                 return halves
             made[-1:] = halves
         return made if size else axis
@@ -114,9 +116,8 @@ def entity(session: Session, size: list[Any]) -> Instance:
 class Config(Modelled):
     """AutoTVM's. Nothing is tuned: each knob has its first value, as in TVM's fallback."""
 
-    OFFERS = ("define_knob", "define_split", "define_reorder", "define_annotate", "axis", "reduce_axis")
-    OFFERS += ("add_flop", "is_fallback")
-    session: Session
+    OFFERS = (*_DEFINITIONS, "axis", "reduce_axis", "add_flop", "is_fallback")
+    context: Context
     chosen: dict[str, Any] = field(default_factory=dict)
     is_fallback: bool = True
 
@@ -126,22 +127,22 @@ class Config(Modelled):
         return self.chosen[key]
 
     def define_knob(self, name: str, candidate: Any) -> None:
-        if (given := self.session.py.given(name)) is None:
-            self.session.assume(f"{name} takes its first value. Give paste another: {name}=…")
-        self.chosen[name] = option(self.session, candidate[0] if given is None else given)
+        if (given := self.context.py.given(name)) is None:
+            self.context.assume(f"{name} takes its first value. Give paste another: {name}=…")
+        self.chosen[name] = option(self.context, candidate[0] if given is None else given)
 
     def define_split(
         self, name: str, axis: Any, policy: Any = None, num_outputs: Any = 2, **options: Any
     ) -> None:
-        given, count = self.session.py.given(name), min(number_of(num_outputs, "num_outputs"), _MOST_PIECES)
+        given, count = self.context.py.given(name), min(number_of(num_outputs, "num_outputs"), _MOST_PIECES)
         size = list(options["candidate"][0]) if "candidate" in options else [-1, *[1] * (count - 1)]
         if given is None:
-            self.session.assume(f"{name} takes its first value, {size}. Give paste the last size: {name}=…")
-        self.chosen[name] = entity(self.session, size if given is None else [*size[:-1], given])
+            self.context.assume(f"{name} takes its first value, {size}. Give paste the last size: {name}=…")
+        self.chosen[name] = entity(self.context, size if given is None else [*size[:-1], given])
 
     def define_reorder(self, name: str, *axes: Any, **options: Any) -> None:
-        self.session.assume(f"{name} leaves the loops as they are.")
-        self.chosen[name] = entity(self.session, [])
+        self.context.assume(f"{name} leaves the loops as they are.")
+        self.chosen[name] = entity(self.context, [])
 
     def axis(self, loop: Any) -> Any:
         return loop
@@ -149,11 +150,11 @@ class Config(Modelled):
     define_annotate, reduce_axis, add_flop = define_reorder, axis, axis
 
 
-FUNCTIONS.entry("get_config")(lambda session: Config(session))
+FUNCTIONS.entry("get_config")(lambda context: Config(context))
 
 
 @HELPERS.entry("ArgumentParser")
-def parser(session: Session, *others: Any, **options: Any) -> Instance:
+def parser(context: Context, *others: Any, **options: Any) -> Instance:
     """Each option has its default, unless `paste` is given one of its name."""
     defaults = {}
 
@@ -164,11 +165,11 @@ def parser(session: Session, *others: Any, **options: Any) -> Instance:
             "default", {"store_true": False, "store_false": True}.get(options.get("action", ""))
         )
         if default is None and (options.get("required") or not longest.startswith("-")):
-            default = session.py.dialect.named(name)
-        defaults[name] = default if (given := session.py.given(name)) is None else given
+            default = context.py.dialect.named(name)
+        defaults[name] = default if (given := context.py.given(name)) is None else given
 
     def parse_args() -> Instance:
-        session.assume("Each option has its default. Give paste another by name.")
+        context.assume("Each option has its default. Give paste another by name.")
         return Instance(dict(defaults))
 
     return Instance(

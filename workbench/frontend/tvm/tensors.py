@@ -77,6 +77,26 @@ def reduce_loop(name: str, length: Expr, start: Expr = ZERO) -> Loop:
     return Loop(index, name=name, length=length, start=start, is_reduction=True)
 
 
+@dataclass(frozen=True, slots=True)
+class Stepwise(Expr):
+    """The formula of a tensor that begins as the one that `target` reads, and is then updated in order.
+
+    At each point of `over`: `if condition: target = value`.
+    """
+
+    target: Expr
+    value: Expr
+    condition: Expr
+    over: tuple[Expr, ...]
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.target, self.value, self.condition, *self.over
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Stepwise(children[0], children[1], children[2], children[3:])
+
+
 @dataclass(eq=False, repr=False)
 class Tensor(Modelled):
     """It stands for its operation too. An input has no `formula`."""

@@ -7,12 +7,13 @@ do, and the producer is then attached to them.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import assert_never
 
 from workbench.analysis.dataflow import in_use
 from workbench.analysis.inlining.best_effort_replay import ancestry
+from workbench.analysis.inlining.max_inline_position import nest_faults
 from workbench.analysis.inlining.transform_replay import Hop, Toward
 from workbench.arith.expr import ONE, Call, Const, Expr, as_int, find, rewrite
 from workbench.arith.simplify import linear
@@ -22,7 +23,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.op import Load, Mapped, Position
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
-from workbench.ir.step import Composite, Step, working
+from workbench.ir.step import Composite, Step, apply_all, working
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle
 from workbench.schedule.builder import ScheduleBuilder
@@ -55,6 +56,13 @@ class ReverseComputeAt(Composite):
     position: int
 
     def expand(self, state: State) -> Sequence[Step]:
+        steps = self._steps(state)
+        after = apply_all(state, steps)
+        for fault in (fault for fault in _faults(after) if fault not in set(_faults(state))):
+            raise self._refusal(state, fault)
+        return steps
+
+    def _steps(self, state: State) -> Sequence[Step]:
         tensor, producer, builder = state[self.tensor], state[self.producer], ScheduleBuilder(state)
         position = producer.loop_boundary(self.position)
         self._require_ready(state, tensor, producer, position)
@@ -152,6 +160,26 @@ class ReverseComputeAt(Composite):
         message = f"Cannot compute {names[0]} at position {self.position} of {names[1]}: {reason}."
         tensors = self.tensor, self.producer
         return refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=tensors, fixes=working(state, fixes))
+
+
+def _faults(state: State) -> Iterator[str]:
+    """Why lowering would refuse these loops, whatever the sizes."""
+    for tensor in (tensor for tensor in in_use(state) if not tensor.is_input):
+        kinds = [axis.parallel for axis in tensor.domain(tensor.loop) if axis.parallel.is_launch]
+        for kind in (kind for kind in kinds if kinds.count(kind) > 1):
+            yield f"two loops of {tensor.name} would be {kind}. Make one of them serial first"
+        if tensor.placement:
+            for inlined in (state[id_] for id_ in tensor.producers if state[id_].is_inlined):
+                yield (
+                    f"{inlined.name} would be inlined into {tensor.name}, which compute_at has placed. "
+                    f"Take {tensor.name} out first"
+                )
+    for fault in sorted(nest_faults(state)):
+        names = " and ".join(state[id_].name for id_ in fault.tensors)
+        if fault.kind == "nested-twice":
+            yield f"two loops of {names} would have to be one. Choose a position further out"
+        elif fault.kind != "dragged-in":  # which only repeats work
+            yield "a loop would need a result that is complete only after it. Choose a position further out"
 
 
 def plain_loops(tensor: Tensor) -> list[Step]:

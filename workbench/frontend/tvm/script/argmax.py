@@ -33,9 +33,8 @@ def _sides(store: Store) -> tuple[Read, Expr]:
 def _separate(function: Function, block: Block, items: list[Store], values: list[Store]) -> bool:
     """Whether they are an argmax. Ties must be settled by the item, or by what it counts."""
     kept, (item, value) = zip(_sides(items[1]), _sides(values[1]), strict=True)
-    if items[1].indices != values[1].indices or {x.source for x in find(Read, item, value)} & {
-        x.source for x in kept
-    }:
+    reads = {read.source for read in find(Read, item, value)}
+    if items[1].indices != values[1].indices or reads & {items[1].buffer, values[1].buffer}:
         return False
     choice = choice_of((items[1].value, values[1].value), kept, (item, value))
     counts = [item] == [cast(x.var, item.dtype) for x in block.vars if x.is_reduction]

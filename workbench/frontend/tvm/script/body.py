@@ -17,10 +17,11 @@ from workbench.frontend.interp.python.parsing import parse
 from workbench.frontend.interp.values import not_understood, out_of_scope, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.text.markup import Region
+from workbench.frontend.tvm.context import Context, undefined_name
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE
 from workbench.frontend.tvm.script.digits import Piece, decompose
 from workbench.frontend.tvm.script.stores import Block, BlockVar, Buffer, For, Function, Store
-from workbench.frontend.tvm.session import Session, undefined_name
+from workbench.frontend.tvm.te.compute import note_backwards
 from workbench.frontend.tvm.tensors import Thread
 from workbench.frontend.tvm.values import (
     Modelled,
@@ -68,8 +69,8 @@ class Place:
 class Body:
     """Where the reading of a function's body is. The methods that `offered` gives are TVMScript's own."""
 
-    def __init__(self, session: Session, function: Function) -> None:
-        self.session, self.function, self.place = session, function, Place()
+    def __init__(self, context: Context, function: Function) -> None:
+        self.context, self.function, self.place = context, function, Place()
         self.named_sizes: dict[str, Value] = {}  # those that the shapes of the parameters have named
 
     def declare(self, name: str, annotation: Any) -> None:
@@ -82,17 +83,17 @@ class Body:
         ):
             made = Handle(len(self.function.parameters))
         else:
-            made = self.named_sizes.get(name) or self.session.symbol(name, dtype_of(path.rpartition(".")[2]))
+            made = self.named_sizes.get(name) or self.context.symbol(name, dtype_of(path.rpartition(".")[2]))
         self.function.parameters.append(made)
-        self.session.py.scope.names[name] = made
+        self.context.py.scope.names[name] = made
 
     def size(self, given: Any) -> Any:
         """A parameter's shape may use a size that the body declares, by its name or in a string."""
-        py = self.session.py
+        py = self.context.py
         if (name := undefined_name(given)) and py.here.line == self.function.site[-1]:
             return py.scope.names.setdefault(name, self._named_size(name))
         if not isinstance(given, str):
-            return self.session.size(given)
+            return self.context.size(given)
         match [statement.node for statement in parse(Region(py.here.line, given))]:
             case [ast.Expr(value=formula)]:
                 for name in {node.id for node in ast.walk(formula) if isinstance(node, ast.Name)} - {"T"}:
@@ -102,17 +103,18 @@ class Body:
         raise not_understood(f"The size {given[:40]!r} is not an expression.")
 
     def _named_size(self, name: str) -> Value:
-        return self.named_sizes.setdefault(name, self.session.symbol(name))
+        return self.named_sizes.setdefault(name, self.context.symbol(name))
 
     def enter_loop(self, name: str, start: Any, stop: Any, how: str | None, step: int = 1) -> Value:
         low, high = (index_of(self.size(end), "the bound of the loop") for end in (start, stop))
         length = fold("sub", high, low) if low == ZERO and is_extent(high) else simplify(high - low)
+        note_backwards(self.context, name, length)
         if step > 1:
             length = fold("ceildiv", length, Const(step))
         if len(self.place.loops) >= LIMITS.tvm_loop_depth:
             raise too_large(f"Loops nest over {LIMITS.tvm_loop_depth} deep here.")
         most = length if is_extent(length) else _most(length)
-        loop = For(self.function.counter(name, most), most, how, self.session.line)
+        loop = For(self.function.counter(name, most), most, how, self.context.line)
         self.place = replace(self.place, loops=(*self.place.loops, loop))
         if most is not length:
             self.require(loop.var < length)
@@ -137,7 +139,7 @@ class Body:
         first = self._first_trips(tests, indices)
         bindings |= {var: substitute(bound, first) for var, bound in bindings.items()} | first
         conditions = tuple(x for test in tests if simplify(x := substitute(test, first)) != TRUE)
-        loops, line = tuple(loop for loop in place.loops if loop.var not in first), self.session.line
+        loops, line = tuple(loop for loop in place.loops if loop.var not in first), self.context.line
         value = substitute(value, bindings)
         made = Store(buffer.data, indices, value, conditions, loops, place.loops, block, bool(first), line)
         buffer.data.stores.append(made)
@@ -169,8 +171,8 @@ class Body:
     def buffer(
         self, shape: Any, dtype: Any = "float32", data: Any = None, *rest: Any, **options: Any
     ) -> Buffer:
-        sizes, scope = self.session.shape(shape, self.size), options.get("scope", "global")
-        made = Buffer(sizes, dtype_of(dtype or "float32"), self.session.line, scope)
+        sizes, scope = self.context.shape(shape, self.size), options.get("scope", "global")
+        made = Buffer(sizes, dtype_of(dtype or "float32"), self.context.line, scope)
         if isinstance(data, Buffer):
             offset = index_of(options.get("elem_offset") or 0)
             if data.dtype is not made.dtype or options.get("strides") or offset != ZERO:
@@ -233,7 +235,7 @@ class Body:
 
         def enter() -> list[Value]:
             is_bare = not self.place.loops
-            made = Block(name if isinstance(name, str) else "", self.session.line)
+            made = Block(name if isinstance(name, str) else "", self.context.line)
             self.place = replace(self.place, blocks=(*self.place.blocks, made))
             loops, values = self.place.loops[len(self.place.loops) - len(domains) :], []
             for at, domain in enumerate(domains):

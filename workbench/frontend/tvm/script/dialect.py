@@ -23,8 +23,8 @@ from workbench.frontend.tvm.script.argmax import separate_extremes
 from workbench.frontend.tvm.script.body import Body, Handle, Loops, Opening, Place
 from workbench.frontend.tvm.script.nests import schedule_of
 from workbench.frontend.tvm.script.stores import Buffer
-from workbench.frontend.tvm.session import Candidate, Session
-from workbench.frontend.tvm.tir.modules import Module, module_of
+from workbench.frontend.tvm.survey import Candidate, Module, Survey
+from workbench.frontend.tvm.tir.modules import module_of
 from workbench.frontend.tvm.values import (
     Nameless,
     Read,
@@ -45,14 +45,14 @@ _INERT = re.compile(
 )
 
 
-def prim_func(session: Session, statement: Statement, made: Function) -> Module:
+def prim_func(context: Survey, statement: Statement, made: Function) -> Module:
     """Follow a function's body at once, in TVMScript's dialect."""
-    py, site, made.was_called = session.py, (*session.site[:-1], statement.line), True
+    py, site, made.was_called = context.py, (*context.site[:-1], statement.line), True
     function = stores.Function(f"the TVMScript function {getattr(statement.node, 'name', 'main')}", site)
     before = py.scope, py.unknown_condition, py.dialect, len(py.stack), len(py.loops)
-    py.scope, py.unknown_condition, session.is_in_script = Scope(made.scope), None, True
+    py.scope, py.unknown_condition, context.is_in_script = Scope(made.scope), None, True
     py.stack.append(statement)
-    py.use(script := _Script(Body(session, function)))
+    py.use(script := _Script(context, Body(context, function)))
     py.at(statement)
     try:
         for parameter in made.parameters.args:
@@ -64,23 +64,23 @@ def prim_func(session: Session, statement: Statement, made: Function) -> Module:
         if any(isinstance(x, Handle) for x in function.parameters):
             raise not_understood("A parameter is a handle that no match_buffer gives a shape.")
     except Error as error:
-        function.stopped = session.cause(error)
+        function.stopped = context.cause(error)
     finally:
-        (py.scope, py.unknown_condition, host, depth, loops), session.is_in_script = before, False
+        (py.scope, py.unknown_condition, host, depth, loops), context.is_in_script = before, False
         del py.stack[depth:], py.loops[loops:]
         py.use(host)
     separate_extremes(function)
     function.parameters = [x for x in function.parameters if not isinstance(x, Handle)]
     function.is_excerpt = not function.stores or statement.mentions(_LOWERED, lambda: None)
     return module_of(
-        session, Candidate(site, function.title, partial(schedule_of, session, function), function.is_excerpt)
+        context, Candidate(site, function.title, partial(schedule_of, context, function), function.is_excerpt)
     )
 
 
 class _Script(TvmDialect):
-    def __init__(self, body: Body) -> None:
-        super().__init__(body.session)
-        self.body, self._own_scope, self._own_depth = body, body.session.py.scope, len(body.session.py.stack)
+    def __init__(self, context: Survey, body: Body) -> None:
+        super().__init__(context)
+        self.body, self._own_scope, self._own_depth = body, body.context.py.scope, len(body.context.py.stack)
 
     def size(self, given: Any) -> Any:
         return self.body.size(given)
@@ -237,7 +237,7 @@ class _Script(TvmDialect):
         if not isinstance(held, Buffer):
             raise mistaken(held, "the buffer")
         self.py.require_certain()
-        self.session.guarded(self.body.store, held, key, value)
+        self.context.guarded(self.body.store, held, key, value)
 
     def call(self, node: ast.Call) -> Any:
         """The regions that a block lists are inferred again. Only the order of its reads counts."""

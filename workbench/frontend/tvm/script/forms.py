@@ -36,7 +36,7 @@ class Restating:
     is_exact: bool  # it matters which elements are left unwritten
 
     def form(self) -> Form:
-        return (self.store.fits_block and self._by_block()) or self._by_loops()
+        return (self.store.fits_block and self._by_block()) or self.by_loops()
 
     def _unproven(self, conditions: Sequence[Expr], known: dict[IndexVar, Expr]) -> list[Expr]:
         restated = dict.fromkeys(substitute(condition, known) for condition in conditions)
@@ -122,7 +122,7 @@ class Restating:
         repeated = counters(*(loop.var for loop in self.repeats or ()))
         return counters(*(x.binding for x in reducing)) <= repeated <= counters(*(x.binding for x in moving))
 
-    def _by_loops(self) -> Form:
+    def by_loops(self) -> Form:
         store = self.store
         roots = [Piece(store.in_loops(x.made), x.known, x.length) for x in self.positions]
         written = decompose(roots)

@@ -11,22 +11,22 @@ from workbench.diagnostics import Error, Kind
 from workbench.frontend.interp.values import not_understood
 from workbench.frontend.stage_schedule import ComputedAt
 from workbench.frontend.tvm import loops
+from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.library import checked
 from workbench.frontend.tvm.schedule import Block, TvmSchedule
 from workbench.frontend.tvm.script.digits import Digits, Piece, decompose
 from workbench.frontend.tvm.script.stages import Made, Staging
 from workbench.frontend.tvm.script.stores import For, Function, counters
-from workbench.frontend.tvm.session import Session
 from workbench.frontend.tvm.tensors import Loop, Tensor, needed, sinks
 
 _Runners = dict[For, tuple[Block, Loop]]  # for each loop of the text, the stage that runs it and its handle
 
 
-def schedule_of(session: Session, function: Function) -> TvmSchedule:
+def schedule_of(context: Context, function: Function) -> TvmSchedule:
     """Consumers go first: each takes the loops round it as its own, and its producers are placed in them."""
     staging = Staging(function)
     sch = TvmSchedule(
-        session=session, title=function.title, site=function.site, is_excerpt=function.is_excerpt
+        context=context, title=function.title, site=function.site, is_excerpt=function.is_excerpt
     )
     sch.arguments, sch.assumptions, sch.line = staging.arguments, staging.remarks, function.site[-1]
     roots = [x for x in sch.arguments if isinstance(x, Tensor) and x.formula is not None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -20,15 +21,16 @@ from workbench.arith.expr import (
     substitute,
 )
 from workbench.arith.simplify import simplify
-from workbench.diagnostics import Error
+from workbench.diagnostics import Error, Kind
 from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.frontend.tvm.script.digits import Piece
 from workbench.frontend.tvm.script.forms import Form, Restating, require_in_order, scratch_loops
 from workbench.frontend.tvm.script.stores import Buffer, For, Function, Store, counters
 from workbench.frontend.tvm.te.reducers import COMBINERS, REDUCERS
-from workbench.frontend.tvm.tensors import Tensor, computed, index_loops, is_identity, label
+from workbench.frontend.tvm.tensors import Loop, Stepwise, Tensor, computed, index_loops, is_identity, label
 from workbench.frontend.tvm.values import Read, Value, apply, constant
 from workbench.ir.op import Position, Reduce, ReduceIndex, Reducer
+from workbench.ops.compute import shallow
 
 
 @dataclass(frozen=True)
@@ -120,36 +122,73 @@ class Staging:
         return replace(store, indices=extra(store.buffer) + indices, value=value, conditions=conditions)
 
     def _add(self, store: Store) -> None:
-        buffer = store.buffer
-        if find(Read, *store.indices):
-            raise out_of_scope("scatter: a store at an index that comes from data")
+        """A store that is no formula and no reduction is an update, whose loops run in the text's order."""
+        buffer, earlier = store.buffer, self._written.setdefault(store.buffer, [])
         sizes = (*(loop.length for loop in self._scratch.get(buffer, ())), *buffer.sizes)
-        positions = [self.function.counter("p", size) for size in sizes]
-        own, earlier = self._own_read(store), self._written.setdefault(buffer, [])
-        resets = [other for other in earlier if self._own_read(other) is None][-1:]
-        repeats = [loop for loop in store.loops if not any(loop in other.loops for other in resets)]
-        pieces = [Piece(*parts) for parts in zip(store.indices, positions, sizes, strict=True)]
-        is_exact = buffer.is_parameter or buffer not in self._single
-        form = Restating(self.function, store, pieces, repeats if own else None, is_exact).form()
-        moving = counters(*form.reduced.values())
-        if is_exact and (earlier or buffer in self.inputs or not store.is_init):
-            form.masks += _has_trips(store, moving)
+        pairs = zip(store.indices, sizes, strict=True)
+        pieces = [Piece(index, self.function.counter("p", size), size) for index, size in pairs]
+        name = store.block.name if store.block and store.block.name else buffer.name
+        try:
+            tensor, form = self._stage(store, name, pieces)
+        except Error as error:
+            if error.diagnostic.kind != Kind.OUT_OF_SCOPE or self._scratch.get(buffer) or store.is_init:
+                raise
+            self._single.discard(buffer)
+            tensor, form, pieces = self._update(store, name, pieces)
         require_in_order(store, self._reducing, self._single)
+        moving = counters(*form.reduced.values())
         self._reducing[store] = {loop for loop in store.loops if loop.var in moving}
         if form.overruns:
-            self.remarks.append(
-                (store.line, f"The loops run past the end of {buffer.name}. Here they are guarded.")
-            )
-        formula = self._formula(store, form, positions, own)
-        name = store.block.name if store.block and store.block.name else buffer.name
-        axes = index_loops(sizes)
-        tensor = computed(name, axes, Value(formula, buffer.dtype), store.line)
+            reason = f"The loops run past the end of {buffer.name}. Here they are guarded."
+            self.remarks.append((store.line, reason))
         earlier.append(store)
         is_last = len(earlier) == len(buffer.stores)
         tensor.variable = label(buffer.name if is_last else f"{buffer.name}_{len(earlier)}", "buffer")
         self._versions.setdefault(buffer, [None]).append(tensor)
-        indices = (*(store.in_loops(index) for index in store.indices), *form.reduced.values())
+        indices = (*(store.in_loops(piece.made) for piece in pieces), *form.reduced.values())
         self.made[tensor] = Made(tensor, store, indices, form.block_order)
+
+    def _stage(self, store: Store, name: str, pieces: list[Piece]) -> tuple[Tensor, Form]:
+        buffer, earlier = store.buffer, self._written[store.buffer]
+        if find(Read, *store.indices):
+            raise out_of_scope("a scatter into a scratch buffer")
+        own = self._own_read(store)
+        resets = [other for other in earlier if not any(x.source is buffer for x in other.reads)][-1:]
+        repeats = [loop for loop in store.loops if not any(loop in other.loops for other in resets)]
+        is_exact = buffer.is_parameter or buffer not in self._single
+        form = Restating(self.function, store, pieces, repeats if own else None, is_exact).form()
+        if is_exact and (earlier or buffer in self.inputs or not store.is_init):
+            form.masks += _has_trips(store, counters(*form.reduced.values()))
+        value = Value(self._formula(store, form, pieces, own), buffer.dtype)
+        return computed(name, index_loops([piece.length for piece in pieces]), value, store.line), form
+
+    def _update(self, store: Store, name: str, pieces: list[Piece]) -> tuple[Tensor, Form, list[Piece]]:
+        """Also gives the pieces of the pure axes: those along which each step keeps to a place of its own."""
+        buffer, axes = store.buffer, index_loops(store.buffer.sizes)
+        pure = [pieces[at] for at in _pure_axes(store)]
+        try:
+            form = Restating(self.function, store, pure, store.loops, True).by_loops()
+        except Error:
+            form = Restating(self.function, store, pure := [], store.loops, True).by_loops()
+        if (start := self._latest(buffer)) is None:
+            zero = self._before(store, len(axes), any(read.source is buffer for read in store.reads))
+            start = computed(f"{buffer.name}_init", axes, Value(zero, buffer.dtype), store.line)
+        elif start.name == name:
+            start.name += "_init"
+        over, restated = self._restating(form, pieces)
+        indices = tuple(Position(at) if x in pure else restated(x.made) for at, x in enumerate(pieces))
+        own = {axis: Position(axis) for axis, piece in enumerate(pieces) if piece in pure}
+
+        def in_step(part: Expr) -> Expr:
+            if not isinstance(part, Read) or part.source is not start:
+                return part
+            return part.with_children(tuple(own.get(at, index) for at, index in enumerate(part.indices)))
+
+        value, condition = restated(shallow(store.value)), restated(all_of(form.masks))
+        formula = rewrite(Stepwise(Read(start, indices, buffer.dtype), value, condition, over), in_step)
+        steps = [Loop(k, name=k.name, length=k.extent, is_reduction=True) for k in over]
+        looped = [axes[at] for at in own]
+        return Tensor(name, buffer.sizes, buffer.dtype, store.line, formula, looped, steps), form, pure
 
     def _own_read(self, store: Store) -> Read | None:
         """The read of the element that is being written."""
@@ -159,25 +198,31 @@ class Staging:
                 raise out_of_scope(f"scans: {store.buffer.name} is computed from its own other elements")
         return reads[0] if reads else None
 
-    def _formula(self, store: Store, form: Form, positions: list[IndexVar], own: Read | None) -> Expr:
-        lengths = self.function.lengths
-        over = {
-            var: ReduceIndex(var.name.partition("#")[0], ZERO, lengths[var], at)
+    def _restating(
+        self, form: Form, pieces: list[Piece]
+    ) -> tuple[tuple[ReduceIndex, ...], Callable[[Expr], Expr]]:
+        """The reduce indices, and a function that puts an expression in terms of those and the positions."""
+        over = tuple(
+            ReduceIndex(var.name.partition("#")[0], ZERO, self.function.lengths[var], at)
             for at, var in enumerate(form.reduced)
-        }
-        places: dict[IndexVar, Expr] = {var: Position(at) for at, var in enumerate(positions)}
-        places |= over
+        )
+        places: dict[Expr, Expr] = {piece.known: Position(at) for at, piece in enumerate(pieces)}
+        places |= zip(form.reduced, over, strict=True)
 
         def restated(expr: Expr) -> Expr:
             moved = substitute(expr, form.known)
             return substitute(rewrite(moved, self._resolved if form.is_of_block else self._tidied), places)
 
+        return over, restated
+
+    def _formula(self, store: Store, form: Form, positions: list[Piece], own: Read | None) -> Expr:
+        over, restated = self._restating(form, positions)
         mask = restated(all_of(form.masks))
         if own is None or not over:
             value = restated(store.value)
             return call("where", mask, value, self._before(store, len(positions))) if form.masks else value
         reducer, term = _accumulation(store, own)
-        total = Reduce(reducer, restated(term), tuple(over.values()))
+        total = Reduce(reducer, restated(term), over)
         total = total.where(mask) if form.masks else total
         start, dtype = self._before(store, len(positions), is_read=True), store.buffer.dtype
         if is_identity(reducer, start):
@@ -209,9 +254,23 @@ class Staging:
             return constant(0, buffer.dtype).stored
         version = len(self._versions[buffer]) - 1
         is_shared = self._readers.get((buffer, version), {store}) != {store}
-        if latest.formula is None or latest.reduce_axis or is_shared:
+        if isinstance(latest.formula, Stepwise | None) or latest.reduce_axis or is_shared:
             return Read(latest, tuple(map(Position, range(rank))), buffer.dtype)
         return latest.formula
+
+
+def _pure_axes(store: Store) -> list[int]:
+    """Those whose index has loops of its own, and is the same in each read of the store's buffer."""
+    indices = [store.in_loops(index) for index in store.indices]
+    reads = [read for read in store.reads if read.source is store.buffer]
+    return [
+        at
+        for at, index in enumerate(indices)
+        if counters(index)
+        and not find(Read, index)
+        and all(read.indices[at] == store.indices[at] for read in reads)
+        and not any(counters(index) & counters(x) for x in indices if x is not index and not find(Read, x))
+    ]
 
 
 def _has_trips(store: Store, reducing: set[IndexVar]) -> list[Expr]:

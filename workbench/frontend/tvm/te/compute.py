@@ -14,8 +14,8 @@ from workbench.arith.simplify import bounds, simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.interp.python.values import Function
 from workbench.frontend.interp.values import out_of_scope
+from workbench.frontend.tvm.context import Context, undefined_name
 from workbench.frontend.tvm.library import FUNCTIONS, Shape
-from workbench.frontend.tvm.session import Session, undefined_name
 from workbench.frontend.tvm.tensors import (
     Loop,
     Tensor,
@@ -32,35 +32,35 @@ _TENSOR_WORK = 100
 
 
 @FUNCTIONS.entry()
-def placeholder(session: Session, shape: Shape, dtype: Any = None, name: Any = None) -> Tensor:
+def placeholder(context: Context, shape: Shape, dtype: Any = None, name: Any = None) -> Tensor:
     if missing := undefined_name(dtype):
-        session.assume(f"The text does not define {missing}, so it is taken as float32.")
+        context.assume(f"The text does not define {missing}, so it is taken as float32.")
     made = Tensor(
-        label(name, "placeholder"), shape, dtype_of((not missing and dtype) or "float32"), session.line
+        label(name, "placeholder"), shape, dtype_of((not missing and dtype) or "float32"), context.line
     )
-    session.tensors.append(made)
+    context.tensors.append(made)
     return made
 
 
-def stage(session: Session, name: str, axes: Sequence[Loop], value: Any, tag: str = "") -> Tensor:
-    made = computed(name, axes, value_of(value), session.line, session.reduce_axes)
+def stage(context: Context, name: str, axes: Sequence[Loop], value: Any, tag: str = "") -> Tensor:
+    made = computed(name, axes, value_of(value), context.line, context.reduce_axes)
     made.tag = tag
-    session.py.spend(_TENSOR_WORK + value_of(value).size // 4)
-    session.tensors.append(made)
+    context.py.spend(_TENSOR_WORK + value_of(value).size // 4)
+    context.tensors.append(made)
     return made
 
 
 def staged(
-    session: Session, name: str, sizes: Sequence[Expr], formula: Callable[..., Any], tag: str = "injective"
+    context: Context, name: str, sizes: Sequence[Expr], formula: Callable[..., Any], tag: str = "injective"
 ) -> Tensor:
     """`compute`, with a function of the reader's own."""
     axes = index_loops(sizes)
-    return stage(session, name, axes, formula(*axes), tag)
+    return stage(context, name, axes, formula(*axes), tag)
 
 
 @FUNCTIONS.entry()
 def compute(
-    session: Session,
+    context: Context,
     shape: Shape,
     fcompute: Any,
     name: Any = None,
@@ -69,15 +69,15 @@ def compute(
     **options: Any,
 ) -> Tensor | tuple[Tensor, ...]:
     axes, name = index_loops(shape, parameter_names(fcompute, len(shape))), label(name, "compute")
-    outer, session.indices = session.indices, axes
+    outer, context.indices = context.indices, axes
     try:
-        results = listed(session.apply(fcompute, *axes))
+        results = listed(context.apply(fcompute, *axes))
     finally:
-        session.indices = outer
+        context.indices = outer
     if len(results) == 1:
-        return stage(session, name, axes, results[0], tag if isinstance(tag, str) else "")
-    session.assume("Each result is a stage. Steps on the operation's loops apply to the first.")
-    several = [stage(session, f"{name}_v{at}", axes, result) for at, result in enumerate(results)]
+        return stage(context, name, axes, results[0], tag if isinstance(tag, str) else "")
+    context.assume("Each result is a stage. Steps on the operation's loops apply to the first.")
+    several = [stage(context, f"{name}_v{at}", axes, result) for at, result in enumerate(results)]
     for made in several:
         made.outputs = several
     return tuple(several)
@@ -96,23 +96,29 @@ def parameter_names(function: Any, count: int) -> Sequence[str]:
 
 
 @FUNCTIONS.entry("var", "size_var", "Var", "SizeVar")
-def var(session: Session, name: Any = "tindex", dtype: DType = DType.INT32, span: Any = None) -> Value:
-    return session.symbol(label(name, "size"), dtype)
+def var(context: Context, name: Any = "tindex", dtype: DType = DType.INT32, span: Any = None) -> Value:
+    return context.symbol(label(name, "size"), dtype)
 
 
 @FUNCTIONS.entry()
-def reduce_axis(session: Session, dom: Any, name: Any = "rv", thread_tag: Any = "", span: Any = None) -> Loop:
+def reduce_axis(context: Context, dom: Any, name: Any = "rv", thread_tag: Any = "", span: Any = None) -> Loop:
     if not isinstance(dom, list | tuple) or len(dom) != 2:
         raise mistaken(dom, "the range of a reduce_axis, as (start, stop),")
-    start, stop = (index_of(session.size(end), "the range") for end in dom)
+    start, stop = (index_of(context.size(end), "the range") for end in dom)
     length = length if is_extent(length := fold("sub", stop, start)) else simplify(length)
-    longest = length if is_extent(length) else _longest(length, session.indices)
+    longest = length if is_extent(length) else _longest(length, context.indices)
     made = reduce_loop(label(name, "rv"), longest, start)
+    note_backwards(context, made.name, length)
     if longest is not length:
-        session.assume(f"{made.name} runs over its longest range, and skips the terms beyond its end.")
+        context.assume(f"{made.name} runs over its longest range, and skips the terms beyond its end.")
         made.guard = made.expr < stop
-    session.reduce_axes.append(made)
+    context.reduce_axes.append(made)
     return made
+
+
+def note_backwards(context: Context, name: str, length: Expr) -> None:
+    if bounds(length)[1] < 0:
+        context.assume(f"The range of {name} runs backwards, so it is empty. Give its start, then its stop.")
 
 
 def _longest(length: Expr, indices: Sequence[Loop]) -> Expr:
@@ -125,6 +131,6 @@ def _longest(length: Expr, indices: Sequence[Loop]) -> Expr:
 
 
 @FUNCTIONS.entry()
-def thread_axis(session: Session, dom: Any = None, tag: str = "", name: Any = "", span: Any = None) -> Thread:
+def thread_axis(context: Context, dom: Any = None, tag: str = "", name: Any = "", span: Any = None) -> Thread:
     tag = dom if isinstance(dom, str) else tag
     return Thread(Symbol(tag), tag=tag)

@@ -17,8 +17,8 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate_at
 from workbench.arith.expr import COMPARISONS, Call, Const, Expr, Symbol, rewrite
 from workbench.frontend.interp.values import out_of_scope
+from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.library import FUNCTIONS
-from workbench.frontend.tvm.session import Session
 from workbench.frontend.tvm.te.compute import stage
 from workbench.frontend.tvm.tensors import Loop, is_identity, listed, reduction
 from workbench.frontend.tvm.values import Native, Value, apply, flat_index, value_of
@@ -31,7 +31,7 @@ _BY_ORDER = {*COMPARISONS, "and", "or", "not", "min", "max", "where"}  # these s
 
 @FUNCTIONS.entry("sum", "max", "min")
 def reduced(
-    session: Session, expr: Any, axis: Any, *others: Any, where: Any = None, init: Any = None, name: str
+    context: Context, expr: Any, axis: Any, *others: Any, where: Any = None, init: Any = None, name: str
 ) -> Value:
     """`te.max(a, k)` reduces if `k` is a reduce axis, and is otherwise the greater of the two."""
     combine = partial(apply, COMBINERS[Reducer(name)])
@@ -45,23 +45,23 @@ def reduced(
 
 
 @FUNCTIONS.entry()
-def comm_reducer(session: Session, fcombine: Any, fidentity: Any, name: Any = None) -> Native:
+def comm_reducer(context: Context, fcombine: Any, fidentity: Any, name: Any = None) -> Native:
     def custom(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
         terms, over, is_tuple = _values(expr), listed(axis), isinstance(expr, list | tuple)
         types = [term.dtype.arithmetic for term in terms]
         sides = [[Value(Symbol(f"{side}{at}", t), t) for at, t in enumerate(types)] for side in "ab"]
-        combined = _values(session.apply(fcombine, *(side if is_tuple else side[0] for side in sides)))
-        starts = _values(session.apply(fidentity, *(x.dtype.value for x in terms)) if init is None else init)
+        combined = _values(context.apply(fcombine, *(side if is_tuple else side[0] for side in sides)))
+        starts = _values(context.apply(fidentity, *(x.dtype.value for x in terms)) if init is None else init)
         for order in (1, -1) if len(terms) == 2 else ():  # an argmax has its index before its value, or after
             if choice := choice_of(*([x.expr for x in pair[::order]] for pair in (combined, *sides))):
                 item, value = terms[::order]
-                found = chosen_item(session, session.indices, choice, item, value, over, where)
+                found = chosen_item(context, context.indices, choice, item, value, over, where)
                 return (found, reduction(choice.extreme, value, over, where))[::order]
         results = []
         for term, a, b, both, start in zip(terms, *sides, combined, starts, strict=True):
             reducer, start = _reducer(both.expr, a, b), start.astype(term.dtype)
             first = None if is_identity(reducer, start.stored) else start
-            results.append(reduced(session, term, over, where=where, init=first, name=reducer))
+            results.append(reduced(context, term, over, where=where, init=first, name=reducer))
         return tuple(results) if is_tuple else results[0]
 
     return Native(custom, "a reducer")
@@ -116,7 +116,7 @@ def choice_of(combined: Sequence[Expr], kept: Sequence[Expr], new: Sequence[Expr
 
 
 def chosen_item(
-    session: Session,
+    context: Context,
     axes: Sequence[Loop],
     choice: Choice,
     item: Value,
@@ -125,13 +125,13 @@ def chosen_item(
     where: Any,
 ) -> Value:
     """A NaN counts as the extreme, as in NumPy."""
-    session.assume("The extreme value is found first, in a stage of its own, and its index after that.")
-    best = stage(session, "extreme", axes, reduction(choice.extreme, value, over, where)).at(*axes)
+    context.assume("The extreme value is found first, in a stage of its own, and its index after that.")
+    best = stage(context, "extreme", axes, reduction(choice.extreme, value, over, where)).at(*axes)
     is_best = apply("or", value.equal(best), apply("ne", value, value))
     is_best = is_best if where is None else apply("and", where, is_best)
     place = flat_index(over, [loop.length for loop in over])
     if not choice.is_by_item and item.expr != place.expr:
         is_best = place.equal(
-            stage(session, "extreme", axes, reduction(choice.tie, place, over, is_best)).at(*axes)
+            stage(context, "extreme", axes, reduction(choice.tie, place, over, is_best)).at(*axes)
         )
     return reduction(choice.tie, item, over, is_best)

@@ -12,7 +12,7 @@ from workbench.frontend.stage_schedule import ComputedAt, Inlined
 from workbench.frontend.tvm import loops
 from workbench.frontend.tvm.library import FUNCTIONS, TE_SCHEDULE, TE_STAGE, TIR_SCHEDULE
 from workbench.frontend.tvm.schedule import Block, Scheduling, TvmSchedule
-from workbench.frontend.tvm.session import Session
+from workbench.frontend.tvm.survey import Survey
 from workbench.frontend.tvm.tensors import Loop, Operation, Tensor, Thread, listed, sinks, tensor_of
 from workbench.frontend.tvm.values import Read, Value, mistaken
 from workbench.ir.domain import parse_parallel_type
@@ -73,23 +73,23 @@ class _ComputedAt(ComputedAt):
                 schedule.assume(f"{name} is an output, so all of it is computed, at root.")
 
 
-def schedule_of(session: Session, given: list[Any], site: tuple[int, ...], made: list[Tensor]) -> TvmSchedule:
+def schedule_of(context: Survey, given: list[Any], site: tuple[int, ...], made: list[Tensor]) -> TvmSchedule:
     """`made` are the tensors so far. If what is `given` cannot be read, the latest of them are kept."""
-    sch = TvmSchedule(session=session, title=TITLE, site=site)
+    sch = TvmSchedule(context=context, title=TITLE, site=site)
     try:
         sch.define([output for tensor in map(tensor_of, given) for output in tensor.outputs or [tensor]])
     except Error as error:
-        used = {tensor for other in session.schedules for tensor in other.numbers}
+        used = {tensor for other in context.schedules for tensor in other.numbers}
         kept = [tensor for tensor in made if tensor not in used]
         sch.define(sinks(kept), kept)
-        sch.stopped = session.cause(error)
+        sch.stopped = context.cause(error)
     sch.is_excerpt = not sch.definitions
     return sch
 
 
 @FUNCTIONS.entry()
-def create_schedule(session: Session, ops: Any) -> Schedule:
-    session.schedules.append(sch := schedule_of(session, listed(ops), session.site, session.tensors))
+def create_schedule(context: Survey, ops: Any) -> Schedule:
+    context.schedules.append(sch := schedule_of(context, listed(ops), context.site, context.tensors))
     sch.title = f"{TITLE}, with a schedule"
     return Schedule(sch)
 
@@ -100,18 +100,18 @@ def arguments_of(given: Any) -> list[Tensor | Value] | None:
 
 
 @FUNCTIONS.entry("build", "lower", "compile")
-def build(session: Session, inputs: Any = None, args: Any = None, *others: Any, **options: Any) -> Any:
-    session.py.runs += 1
+def build(context: Survey, inputs: Any = None, args: Any = None, *others: Any, **options: Any) -> Any:
+    context.py.runs += 1
     inputs = options.get("sch", options.get("inp", options.get("mod", inputs)))
     if isinstance(inputs, Schedule):
         (sch := inputs.sch).mark_built()
-        sch.line, sch.arguments = session.line, arguments_of(args) or sch.arguments
+        sch.line, sch.arguments = context.line, arguments_of(args) or sch.arguments
         if sch.arguments is None and args is not None:
             sch.assume("The arguments are not known, so the inputs are in the order of their making.")
     else:
-        session.argument_lists += filter(None, [arguments_of(args)])
+        context.argument_lists += filter(None, [arguments_of(args)])
     is_read = isinstance(inputs, Schedule) or hasattr(inputs, "functions")
-    return session.py.unknown_here() if is_read else session.py.passed_over("what TVM builds")
+    return context.py.unknown_here() if is_read else context.py.passed_over("what TVM builds")
 
 
 @TE_SCHEDULE.entry("__getitem__")
@@ -175,9 +175,9 @@ def rfactor(sch: TvmSchedule, tensor: Tensor, axis: Loop, factor_axis: int = 0) 
 
 @TE_STAGE.entry("pragma", "storage_align", "double_buffer", "prefetch", "rolling_buffer")
 @TIR_SCHEDULE.entry("annotate", "unannotate", "storage_align", "rolling_buffer", "set_axis_separator")
-@TIR_SCHEDULE.entry("enter_postproc", "seed")
+@TIR_SCHEDULE.entry("annotate_buffer_access", "unsafe_hide_buffer_access", "enter_postproc", "seed")
 def hint(sch: TvmSchedule, *arguments: Any, **options: Any) -> None:
-    sch.session.skip("It is a hint to TVM's code generator, and changes no value.")
+    sch.context.skip("It is a hint to TVM's code generator, and changes no value.")
 
 
 @TE_STAGE.entry()
@@ -266,4 +266,4 @@ def set_store_predicate(sch: TvmSchedule, view: StageView, predicate: Value) -> 
         names = [x.name for x in sides if isinstance(x, Symbol) and x.name.startswith("threadIdx.")]
         if ZERO not in sides or not names or parse_parallel_type(names[0]) in spread:
             raise out_of_scope("a store predicate that leaves elements unwritten")
-    sch.session.skip("One thread stores the result in any case.")
+    sch.context.skip("One thread stores the result in any case.")

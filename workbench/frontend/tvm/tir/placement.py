@@ -27,9 +27,15 @@ from workbench.schedule.primitives.loops import MergeAxes, Parallelize, SplitAxi
 from workbench.schedule.rewrites.compute_inline import ReverseComputeInline
 
 
-def nest(sch: TvmSchedule, block: Block) -> list[Loop]:
-    """All the loops round a block, outermost first."""
-    return [loop for loop in (*sch.outer_loops(block), *block.loops) if not loop.is_hidden]
+def nest(sch: TvmSchedule, block: Block, with_hidden: bool = False) -> list[Loop]:
+    """All the loops around a block, outermost first."""
+    return [loop for loop in (*sch.outer_loops(block), *block.loops) if with_hidden or not loop.is_hidden]
+
+
+def wall_of(sch: TvmSchedule, block: Block) -> Loop | None:
+    """Where the block begins that `blockize` has put around this one."""
+    around = reversed(nest(sch, block, with_hidden=True))
+    return next((loop for loop in around if sch.walls.get(loop, block.number) != block.number), None)
 
 
 def owners(sch: TvmSchedule, loop: Loop) -> list[Block]:
@@ -85,6 +91,8 @@ def restart(sch: TvmSchedule, block: Block) -> None:
         guest.placement = block.placement
         sch.assume(f"{guest.name} was computed in the loops of {block.name}, and now leaves them.")
     block.loops, block.placement, block.lost_loops = sch.new_loops(sch.id_of(block)), None, None
+    if not all(isinstance(index, Position | Const) for index, _ in block.variables):
+        block.lost_loops = "it has been moved since an index map split or merged its variables"
 
 
 @TIR_SCHEDULE.entry()
@@ -158,7 +166,7 @@ def reverse_compute_at(
     sch: TvmSchedule, block: Block, loop: Loop, preserve_unit_loops: bool = False, index: Any = -1
 ) -> None:
     sources = sch.tensor(block).producers
-    if not (inside := [x for x in sch.in_order if x.tensor in sources and loop in nest(sch, x)]):
+    if not (inside := [x for x in sch.in_order if x.tensor in sources and loop in nest(sch, x, True)]):
         message = f"Cannot compute {block.name} in this loop: no block that it reads runs there."
         raise refusal(Kind.CANNOT_COMPUTE_AT, message)
     producer = inside[-1]
@@ -269,4 +277,5 @@ def reverse_compute_inline(sch: TvmSchedule, block: Block) -> None:
 
 
 def _swap(producer: Block, block: Block) -> None:
-    producer.tensor, block.tensor, producer.block_order, block.loops = block.tensor, producer.tensor, (), []
+    producer.tensor, block.tensor, block.loops = block.tensor, producer.tensor, []
+    producer.block_order, producer.variables, producer.layout = (), (), block.layout

@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.arith.evaluate import fold_all
 from workbench.arith.expr import Const, Expr, as_int
-from workbench.diagnostics import Kind, plural, refusal
+from workbench.diagnostics import Kind, refusal
 from workbench.frontend.interp.python.values import Instance
 from workbench.frontend.interp.values import not_understood
 from workbench.frontend.limits import LIMITS
@@ -16,10 +16,9 @@ from workbench.frontend.stage_schedule import ComputedAt
 from workbench.frontend.tvm import loops
 from workbench.frontend.tvm.library import TIR_SCHEDULE
 from workbench.frontend.tvm.schedule import Block, BlockRV, TvmSchedule
-from workbench.frontend.tvm.tensors import Loop, new_loop
-from workbench.frontend.tvm.tir.placement import apart, block_order, changing, join, nest, owners
-from workbench.frontend.tvm.values import number_of, plain
-from workbench.schedule.rewrites.cache import CacheRead, CacheWrite
+from workbench.frontend.tvm.tensors import Loop, listed, new_loop
+from workbench.frontend.tvm.tir.placement import block_order, changing, nest, owners, wall_of
+from workbench.frontend.tvm.values import plain
 from workbench.schedule.rewrites.rfactor import FactorStage
 
 _ROOT = BlockRV(None)
@@ -41,12 +40,17 @@ def get_loops(sch: TvmSchedule, block: Any) -> list[Loop]:
         return []
     if (found := sch.block(block)).lost_loops:
         raise not_understood(f"The reader has not recovered the loops of {found.name}: {found.lost_loops}.")
-    return nest(sch, found)
+    around = nest(sch, found, with_hidden=True)
+    first = around.index(wall) if (wall := wall_of(sch, found)) else 0
+    return [loop for loop in around[first:] if not loop.is_hidden]
 
 
 @TIR_SCHEDULE.entry()
 def get_child_blocks(sch: TvmSchedule, block_or_loop: Any) -> list[BlockRV]:
-    return _handles([x for x in sch.in_order if block_or_loop in (_ROOT, *nest(sch, x))])
+    if isinstance(block_or_loop, Loop) or block_or_loop == _ROOT:
+        return _handles([x for x in sch.in_order if block_or_loop in (_ROOT, *nest(sch, x))])
+    walls = {wall for wall, number in sch.walls.items() if number == sch.block(block_or_loop).number}
+    return _handles([x for x in sch.in_order if wall_of(sch, x) in walls])
 
 
 @TIR_SCHEDULE.entry()
@@ -69,11 +73,15 @@ def get(sch: TvmSchedule, rand_var_or_sref: Any) -> Any:
     """A block has its `iter_vars`, by whose kinds a text may sort its loops."""
     if not isinstance(rand_var_or_sref, BlockRV):
         return rand_var_or_sref if isinstance(rand_var_or_sref, Loop) else plain(rand_var_or_sref)
-    block, variables = sch.block(rand_var_or_sref), []
-    for at in () if block.tensor is None else block_order(sch, block):
-        axis = (tensor := sch.tensor(block)).axes[tensor.logical[at]]
-        kind = _ITER_TYPES["CommReduce" if axis.is_reduction else "DataPar"]
-        variables.append(Instance({"iter_type": kind, "dom": new_loop("", axis.extent).dom, **_ITER_TYPES}))
+    block = sch.block(rand_var_or_sref)
+    own = [loop for _, loop in block.variables]
+    if not own and block.tensor is not None:
+        axes = (tensor := sch.tensor(block)).domain(tensor.logical[at] for at in block_order(sch, block))
+        own = [new_loop("", axis.extent, axis.is_reduction) for axis in axes]
+    kinds = [_ITER_TYPES["CommReduce" if loop.is_reduction else "DataPar"] for loop in own]
+    variables = [
+        Instance({"iter_type": k, "dom": x.dom, **_ITER_TYPES}) for k, x in zip(kinds, own, strict=True)
+    ]
     return Instance({"name_hint": block.name, "iter_vars": variables})
 
 
@@ -145,7 +153,7 @@ def add_unit_loop(sch: TvmSchedule, block_or_loop: Any) -> Loop:
 @TIR_SCHEDULE.entry()
 def bind(sch: TvmSchedule, loop: Loop, thread_axis: str) -> None:
     if (blocks := owners(sch, loop))[0].tensor is None:
-        sch.session.skip(f"{blocks[0].name} is no stage here, so it has no loops of its own.")
+        sch.context.skip(f"{blocks[0].name} is no stage here, so it has no loops of its own.")
     loops.mark(sch, blocks, loop, thread_axis)
 
 
@@ -154,63 +162,36 @@ def mark(sch: TvmSchedule, loop: Loop, *, name: str) -> None:
     bind(sch, loop, name)
 
 
-def read_by(sch: TvmSchedule, block: Block, index: Any) -> Block:
-    """The stage of a buffer that a block reads, given its place among the reads or its name."""
-    sources = [block] * block.reads_itself + sch.holders(sch.tensor(block).producers)
-    at = [sch.tensor(x).name for x in sources].index(index) if isinstance(index, str) else index
-    if not 0 <= (at := number_of(at, "the buffer")) < len(sources):
-        message = f"{block.name} reads {plural(len(sources), 'buffer')}, so there is no number {at}."
-        raise refusal(Kind.BAD_ARGUMENT, message)
-    return sources[at]
-
-
-def written_by(sch: TvmSchedule, block: Block, index: Any) -> Block:
-    """Each buffer that a block writes has a stage of the block's name."""
-    writers = [other for other in sch.in_order if other.name == block.name]
-    if not 0 <= (at := 0 if isinstance(index, str) else number_of(index, "the buffer")) < len(writers):
-        raise refusal(Kind.BAD_ARGUMENT, f"{block.name} writes no buffer number {at}.")
-    return writers[at] if at else block
-
-
 @TIR_SCHEDULE.entry()
-def cache_read(
-    sch: TvmSchedule,
-    block: Block,
-    read_buffer_index: Any,
-    storage_scope: str,
-    consumer_blocks: list[Block] | None = None,
-) -> BlockRV:
-    if (source := read_by(sch, block, read_buffer_index)) is block:
-        raise refusal(Kind.CANNOT_CACHE, f"That read of {block.name} is of its own buffer. Use cache_write.")
-    readers = tuple(map(sch.id_of, consumer_blocks)) if consumer_blocks else None
-    step = CacheRead(sch.id_of(source), loops.memory_of(sch, storage_scope), readers)
-    with apart(sch, [source]):
-        made, _ = sch.derive(step, f"{sch.tensor(source).name}_{storage_scope}", source)
-    join(sch, made, source)
-    made.aliases = (f"{source.name}_{storage_scope}",)
+def blockize(sch: TvmSchedule, target: Any, preserve_unit_iters: Any = True) -> BlockRV:
+    """The new block computes nothing itself. A wall between the loops marks where those of its own end."""
+    if isinstance(target, Loop):
+        around = sch.outer_loops(host := owners(sch, target)[0]) + host.through(target)[:-1]
+        inside = [block for block in sch.in_order if target in nest(sch, block)]
+        name = f"{host.name}_o"
+    else:
+        inside = [sch.block(block) for block in listed(target)]
+        around = [loop for loop in nest(sch, inside[0]) if all(loop in nest(sch, x) for x in inside)]
+        name = f"outer_{'_'.join(block.name for block in inside)}_"
+    made, wall = sch.add_empty_block(name, ()), new_loop(name, is_hidden=True)
+    made.inner = inside[0].number if len(inside) == 1 else None
+    last = target if isinstance(target, Loop) else next(reversed(around), None)
+    for block in owners(sch, last) if last else ():
+        block.add_unit_loop(block.loops.index(last) + (last is not target), wall)
+        made.placement = ComputedAt(sch.line, block.number, wall)
+        if last is not target:
+            for guest, placement in (x for x in sch.placed_in(block) if x[0] in inside and x[1].loop is last):
+                guest.placement = replace(placement, loop=wall)
+    sch.walls[wall] = made.number
+    sch.note_change()
     return BlockRV(made.number)
 
 
 @TIR_SCHEDULE.entry()
-def cache_write(
-    sch: TvmSchedule, block: Block, write_buffer_index: Any, storage_scope: str, consumer_blocks: Any = None
-) -> BlockRV:
-    """The block goes on to write the cache. The new block is the copy, in the loops that the block shares."""
-    if consumer_blocks:
-        raise not_understood("The reader cannot give a write cache to some consumers only.")
-    tensor = sch.tensor(block := written_by(sch, block, write_buffer_index))
-    step = CacheWrite(tensor.id, loops.memory_of(sch, storage_scope), keep_loops=True)
-    with apart(sch, [block]):
-        made, _ = sch.derive(step, f"{tensor.name}_{storage_scope}", block)
-        block.tensor, made.tensor, made.loops = made.tensor, block.tensor, sch.new_loops(tensor.id)
-    join(sch, made, block)
-    made.aliases = (f"{block.name}_{storage_scope}",)
-    return BlockRV(made.number)
-
-
-@TIR_SCHEDULE.entry()
-def set_scope(sch: TvmSchedule, block: Block, buffer_index: Any, storage_scope: str) -> None:
-    loops.set_scope(sch, written_by(sch, block, buffer_index), storage_scope)
+def reorder_block_iter_var(sch: TvmSchedule, block: Block, new_order: list[int]) -> None:
+    if sorted(new_order) != list(range(len(order := block_order(sch, block)))) or block.variables:
+        raise refusal(Kind.BAD_ORDER, f"The new order must list each variable of {block.name} once.")
+    block.block_order = tuple(order[at] for at in new_order)
 
 
 @TIR_SCHEDULE.entry()
@@ -226,6 +207,7 @@ def rfactor(sch: TvmSchedule, loop: Loop, factor_axis: int) -> BlockRV:
     sch.place(made, block.placement)
     block.loops = [other for other in block.loops if other is loop or not other.is_reduction]
     made.block_order = tuple(dict.fromkeys([factor_axis % (rank + 1), *range(len(sch.tensor(made).logical))]))
+    block.variables = ()
     made.aliases, block.block_order = (f"{block.name}_rf",), (rank, *range(rank))
     return BlockRV(made.number)
 
@@ -233,6 +215,7 @@ def rfactor(sch: TvmSchedule, loop: Loop, factor_axis: int) -> BlockRV:
 @TIR_SCHEDULE.entry()
 def decompose_reduction(sch: TvmSchedule, block: Block, loop: Loop) -> BlockRV:
     """A reduction starts outside its reduction loops in any case, so this only makes a block."""
+    named, block = block, sch.content(block)
     around = nest(sch, block)
     if loop not in around or not any(own.is_reduction for own in block.loops):
         message = f"Cannot decompose {block.name} there: it needs a reduction inside the loop."
@@ -241,11 +224,11 @@ def decompose_reduction(sch: TvmSchedule, block: Block, loop: Loop) -> BlockRV:
     if any(outer.is_reduction for outer in around[:at] if outer in block.loops):
         raise refusal(Kind.BAD_ARGUMENT, f"Cannot decompose {block.name} inside one of its reduction loops.")
     made = sch.add_empty_block(
-        f"{block.name}_init", ((x.name, x.length) for x in around[at:] if not x.is_reduction)
+        f"{named.name}_init", ((x.name, x.length) for x in around[at:] if not x.is_reduction)
     )
     if at:
         made.placement = ComputedAt(sch.line, owners(sch, around[at - 1])[0].number, around[at - 1])
-    block.aliases, block.reads_itself = (*block.aliases, f"{block.name}_update"), True
+    named.aliases, block.reads_itself = (*named.aliases, f"{named.name}_update"), True
     sch.assume("A reduction is started just outside its outermost reduction loop, wherever it is decomposed.")
     return BlockRV(made.number)
 

@@ -10,9 +10,10 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Expr
 from workbench.diagnostics import Kind, refusal
+from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE, typed
 from workbench.frontend.tvm.library import HELPERS, TOPI, Shape
-from workbench.frontend.tvm.session import Session
+from workbench.frontend.tvm.survey import Survey
 from workbench.frontend.tvm.te.compute import staged
 from workbench.frontend.tvm.te.reducers import Choice, chosen_item
 from workbench.frontend.tvm.te.schedule import Schedule, create_schedule
@@ -64,52 +65,52 @@ def broadcast(*shapes: Sequence[Expr]) -> Shape:
     return tuple(found[::-1])
 
 
-def mapped(session: Session, function: Callable[..., Value], *operands: Any, name: str = "compute") -> Any:
+def mapped(context: Context, function: Callable[..., Value], *operands: Any, name: str = "compute") -> Any:
     """A Python number is an int32 or a float32 here, even in a bit operation."""
     operands = tuple(x if isinstance(x, Tensor) else value_of(x) for x in operands)
     if not (shapes := [x.sizes for x in operands if isinstance(x, Tensor)]):
         return function(*operands)
     tag = "broadcast" if shapes[1:] else "elemwise"
     return staged(
-        session, name, broadcast(*shapes), lambda *i: function(*(aligned(x, i) for x in operands)), tag
+        context, name, broadcast(*shapes), lambda *i: function(*(aligned(x, i) for x in operands)), tag
     )
 
 
 @TOPI.entry(*_SCALAR)
-def elementwise(session: Session, x: Any, *others: Any, name: str) -> Any:
+def elementwise(context: Context, x: Any, *others: Any, name: str) -> Any:
     block = f"T_{_BLOCK_NAMES.get(name, name)}" if others else "compute"
-    return mapped(session, _SCALAR[name], x, *others, name=block)
+    return mapped(context, _SCALAR[name], x, *others, name=block)
 
 
 @TOPI.entry()
-def elemwise_sum(session: Session, xs: list[Tensor]) -> Any:
-    return mapped(session, lambda *terms: reduce(Value.__add__, terms), *xs, name="T_elemwise_sum")
+def elemwise_sum(context: Context, xs: list[Tensor]) -> Any:
+    return mapped(context, lambda *terms: reduce(Value.__add__, terms), *xs, name="T_elemwise_sum")
 
 
 @TOPI.entry("cast", "astype")
-def cast(session: Session, x: Any, dtype: DType) -> Any:
-    return mapped(session, lambda v: v.astype(dtype), x)
+def cast(context: Context, x: Any, dtype: DType) -> Any:
+    return mapped(context, lambda v: v.astype(dtype), x)
 
 
 @TOPI.entry()
-def clip(session: Session, x: Tensor, a_min: Any, a_max: Any) -> Any:
+def clip(context: Context, x: Tensor, a_min: Any, a_max: Any) -> Any:
     low, high = typed(a_min, x.dtype), typed(a_max, x.dtype)
-    return mapped(session, lambda v: apply("max", apply("min", v, high), low), x)
+    return mapped(context, lambda v: apply("max", apply("min", v, high), low), x)
 
 
 @TOPI.entry()
-def leaky_relu(session: Session, x: Tensor, alpha: Any) -> Any:
-    return mapped(session, lambda v: select(apply("lt", 0, v), v, v * typed(alpha, v.dtype)), x)
+def leaky_relu(context: Context, x: Tensor, alpha: Any) -> Any:
+    return mapped(context, lambda v: select(apply("lt", 0, v), v, v * typed(alpha, v.dtype)), x)
 
 
 @TOPI.entry()
-def full(session: Session, shape: Shape, dtype: DType, fill_value: Any) -> Tensor:
-    return staged(session, "T_full", shape, lambda *i: typed(fill_value, dtype), "elemwise")
+def full(context: Context, shape: Shape, dtype: DType, fill_value: Any) -> Tensor:
+    return staged(context, "T_full", shape, lambda *i: typed(fill_value, dtype), "elemwise")
 
 
 @TOPI.entry()
-def full_like(session: Session, x: Tensor, fill_value: Any) -> Tensor:
-    return full(session, x.sizes, x.dtype, fill_value)
+def full_like(context: Context, x: Tensor, fill_value: Any) -> Tensor:
+    return full(context, x.sizes, x.dtype, fill_value)
 
 
 def axes_of(x: Tensor, axes: Sequence[int]) -> list[int]:
@@ -119,7 +120,7 @@ def axes_of(x: Tensor, axes: Sequence[int]) -> list[int]:
 
 @TOPI.entry("sum", "prod", "max", "min", "argmax", "argmin")
 def reduced_over(
-    session: Session,
+    context: Context,
     data: Tensor,
     axis: list[int] | None = None,
     keepdims: bool = False,
@@ -138,26 +139,26 @@ def reduced_over(
             return reduction(Reducer(name), term, loops)
         choice = Choice(Reducer(name.removeprefix("arg")), Reducer.MAX if select_last_index else Reducer.MIN)
         return chosen_item(
-            session, indices, choice, flat_index(loops, [k.length for k in loops]), term, loops, None
+            context, indices, choice, flat_index(loops, [k.length for k in loops]), term, loops, None
         )
 
     sizes = [ONE if at in over else data.sizes[at] for at in kept]
-    return staged(session, f"{data.name}_red", sizes, formula, "comm_reduce")
+    return staged(context, f"{data.name}_red", sizes, formula, "comm_reduce")
 
 
 @TOPI.entry("schedule_*")
-def default_schedule(session: Session, outs: Any, *others: Any) -> Schedule:
-    session.assume("TOPI's schedules are not read: every stage is left at root.")
-    return create_schedule(session, others[0] if others and not isinstance(listed(outs)[0], Tensor) else outs)
+def default_schedule(context: Survey, outs: Any, *others: Any) -> Schedule:
+    context.assume("TOPI's schedules are not read: every stage is left at root.")
+    return create_schedule(context, others[0] if others and not isinstance(listed(outs)[0], Tensor) else outs)
 
 
 @HELPERS.entry(*(f"tag.{name}" for name in _TAGS))
-def has_tag(session: Session, tag: str, *, name: str) -> bool:
+def has_tag(context: Context, tag: str, *, name: str) -> bool:
     return tag.startswith(_TAGS[name])
 
 
 @HELPERS.entry()
-def traverse_inline(session: Session, s: Schedule, final_op: Tensor, callback: Any) -> None:
+def traverse_inline(context: Context, s: Schedule, final_op: Tensor, callback: Any) -> None:
     """Inline the injective stages that lead to this one, and give the callback each stage that is met."""
     seen: set[Tensor] = set()
 
@@ -165,9 +166,9 @@ def traverse_inline(session: Session, s: Schedule, final_op: Tensor, callback: A
         seen.add(tensor)
         if tensor.tag.startswith(_TAGS["is_injective"]):
             if tensor not in s.sch.roots:
-                session.call_on_stage(s, tensor, "compute_inline")
+                context.call_on_stage(s, tensor, "compute_inline")
             for source in (x for x in tensor.input_tensors if x.formula is not None and x not in seen):
                 visit(source)
-        session.apply(callback, tensor)
+        context.apply(callback, tensor)
 
     visit(final_op)

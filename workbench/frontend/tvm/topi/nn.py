@@ -10,9 +10,9 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Const, Expr, as_int
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.interp.values import out_of_scope
+from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE, INTRINSICS
 from workbench.frontend.tvm.library import TOPI, Shape
-from workbench.frontend.tvm.session import Session
 from workbench.frontend.tvm.te.compute import staged
 from workbench.frontend.tvm.tensors import Loop, Tensor, listed, reduce_loop, reduction
 from workbench.frontend.tvm.topi.basics import aligned, axes_of, broadcast, mapped, reduced_over
@@ -31,7 +31,7 @@ def _dot(data: Value, weight: Value, out_dtype: Any, over: Any) -> Value:
 
 
 def _matmul(
-    session: Session, name: str, a: Tensor, b: Tensor, dtype: Any, flip_a: bool, flip_b: bool
+    context: Context, name: str, a: Tensor, b: Tensor, dtype: Any, flip_a: bool, flip_b: bool
 ) -> Tensor:
     order_a, order_b = (-1 if flip else 1 for flip in (flip_a, flip_b))
     (rows, inner), (other, columns) = a.sizes[-2:][::order_a], b.sizes[-2:][::order_b]
@@ -46,18 +46,18 @@ def _matmul(
 
     name = name.format("NT"[flip_a] + "NT"[flip_b])
     tag = "batch_matmul" if "batch" in name else "dense" if name.endswith("_NT") else "matmul"
-    return staged(session, name, [*broadcast(a.sizes[:-2], b.sizes[:-2]), rows, columns], formula, tag)
+    return staged(context, name, [*broadcast(a.sizes[:-2], b.sizes[:-2]), rows, columns], formula, tag)
 
 
 @TOPI.entry()
-def matmul(session: Session, a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Tensor:
+def matmul(context: Context, a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Tensor:
     """Unlike those of `topi.nn`, it promotes its operands as `*` does."""
-    return _matmul(session, "T_matmul", a, b, common_type(a.dtype, b.dtype), transp_a, transp_b)
+    return _matmul(context, "T_matmul", a, b, common_type(a.dtype, b.dtype), transp_a, transp_b)
 
 
 @TOPI.entry("nn.matmul")
 def nn_matmul(
-    session: Session,
+    context: Context,
     tensor_a: Tensor,
     tensor_b: Tensor,
     bias: Tensor | None = None,
@@ -65,20 +65,20 @@ def nn_matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> Any:
-    made = _matmul(session, "T_matmul_{}", tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)
-    return mapped(session, lambda x, y: x + y.astype(made.dtype), made, bias) if bias else made
+    made = _matmul(context, "T_matmul_{}", tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)
+    return mapped(context, lambda x, y: x + y.astype(made.dtype), made, bias) if bias else made
 
 
 @TOPI.entry()
 def dense(
-    session: Session, data: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: Any = None
+    context: Context, data: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: Any = None
 ) -> Any:
-    return nn_matmul(session, data, weight, bias, out_dtype, False, True)
+    return nn_matmul(context, data, weight, bias, out_dtype, False, True)
 
 
 @TOPI.entry()
 def batch_matmul(
-    session: Session,
+    context: Context,
     tensor_a: Tensor,
     tensor_b: Tensor,
     oshape: Shape | None = None,
@@ -86,24 +86,24 @@ def batch_matmul(
     transpose_a: bool = False,
     transpose_b: bool = True,
 ) -> Tensor:
-    made = _matmul(session, "T_batch_matmul_{}", tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)
+    made = _matmul(context, "T_batch_matmul_{}", tensor_a, tensor_b, out_dtype, transpose_a, transpose_b)
     if oshape not in (None, made.sizes):
         raise out_of_scope("a batch_matmul whose oshape is not the shape of the product")
     return made
 
 
-def _statistic(session: Session, name: str, reducer: Reducer, source: Tensor, axes: list[int]) -> _Element:
+def _statistic(context: Context, name: str, reducer: Reducer, source: Tensor, axes: list[int]) -> _Element:
     """A reduction, as a function of all the indices of its source."""
-    made = reduced_over(session, source, axes, name=reducer)
+    made = reduced_over(context, source, axes, name=reducer)
     made.name = name
     return lambda *i: made.at(*(index for at, index in enumerate(i) if at not in axes))
 
 
 @TOPI.entry("softmax", "log_softmax")
-def softmax(session: Session, x: Tensor, axis: int = -1, *, name: str) -> Tensor:
-    peak = _statistic(session, "T_softmax_maxelem", Reducer.MAX, x, axes := axes_of(x, [axis]))
-    powers = staged(session, "T_softmax_exp", x.sizes, lambda *i: ELEMENTWISE["exp"](x.at(*i) - peak(*i)), "")
-    total = _statistic(session, "T_softmax_expsum", Reducer.SUM, powers, axes)
+def softmax(context: Context, x: Tensor, axis: int = -1, *, name: str) -> Tensor:
+    peak = _statistic(context, "T_softmax_maxelem", Reducer.MAX, x, axes := axes_of(x, [axis]))
+    powers = staged(context, "T_softmax_exp", x.sizes, lambda *i: ELEMENTWISE["exp"](x.at(*i) - peak(*i)), "")
+    total = _statistic(context, "T_softmax_expsum", Reducer.SUM, powers, axes)
 
     def formula(*i: Value) -> Value:
         return (
@@ -111,19 +111,19 @@ def softmax(session: Session, x: Tensor, axis: int = -1, *, name: str) -> Tensor
         )
 
     return staged(
-        session, "T_softmax_norm" if name == "softmax" else "compute", x.sizes, formula, f"{name}_output"
+        context, "T_softmax_norm" if name == "softmax" else "compute", x.sizes, formula, f"{name}_output"
     )
 
 
-def _mean(session: Session, name: str, x: Tensor, axes: list[int], term: _Element) -> _Element:
+def _mean(context: Context, name: str, x: Tensor, axes: list[int], term: _Element) -> _Element:
     dtype = x.dtype.arithmetic if x.dtype.is_float else DType.FLOAT32
-    terms = mapped(session, lambda value: term(value.astype(dtype)), x, name=name)
-    total = _statistic(session, f"{name}_red", Reducer.SUM, terms, axes)
+    terms = mapped(context, lambda value: term(value.astype(dtype)), x, name=name)
+    total = _statistic(context, f"{name}_red", Reducer.SUM, terms, axes)
     return lambda *i: reduce(Value.__truediv__, (Value(x.sizes[at]) for at in axes), total(*i))
 
 
-def _normalized(session: Session, x: Tensor, axes: list[int], epsilon: Any) -> _Element:
-    square = _mean(session, "T_multiply", x, axes, lambda value: value * value)
+def _normalized(context: Context, x: Tensor, axes: list[int], epsilon: Any) -> _Element:
+    square = _mean(context, "T_multiply", x, axes, lambda value: value * value)
     return lambda *i: x.at(*i) * ELEMENTWISE["rsqrt"](square(*i) + epsilon)
 
 
@@ -133,34 +133,34 @@ def _require_one_type(x: Tensor, *parameters: Tensor | None) -> None:
 
 
 @TOPI.entry()
-def rms_norm(session: Session, data: Tensor, weight: Tensor, axis: list[int], epsilon: Any = 1e-5) -> Tensor:
+def rms_norm(context: Context, data: Tensor, weight: Tensor, axis: list[int], epsilon: Any = 1e-5) -> Tensor:
     _require_one_type(data, weight)
-    normal = _normalized(session, data, axes := sorted(axes_of(data, axis)), epsilon)
+    normal = _normalized(context, data, axes := sorted(axes_of(data, axis)), epsilon)
 
     def formula(*i: Value) -> Value:
         return (normal(*i) * weight.at(*(i[at] for at in axes))).astype(data.dtype)
 
-    return staged(session, "T_rms_norm", data.sizes, formula)
+    return staged(context, "T_rms_norm", data.sizes, formula)
 
 
 @TOPI.entry()
 def layer_norm(
-    session: Session, data: Tensor, gamma: Tensor, beta: Tensor | None, axis: list[int], epsilon: Any = 1e-5
+    context: Context, data: Tensor, gamma: Tensor, beta: Tensor | None, axis: list[int], epsilon: Any = 1e-5
 ) -> Tensor:
     _require_one_type(data, gamma, beta)
     if not data.dtype.is_float:
         raise refusal(
             Kind.BAD_DTYPE, f"TVM's layer_norm takes floats, not {data.dtype}. Cast the data first."
         )
-    mean = _mean(session, "T_cast", data, axes := sorted(axes_of(data, axis)), value_of)
-    centred = staged(session, "T_subtract", data.sizes, lambda *i: data.at(*i) - mean(*i))
-    normal = _normalized(session, centred, axes, epsilon)
+    mean = _mean(context, "T_cast", data, axes := sorted(axes_of(data, axis)), value_of)
+    centred = staged(context, "T_subtract", data.sizes, lambda *i: data.at(*i) - mean(*i))
+    normal = _normalized(context, centred, axes, epsilon)
 
     def formula(*i: Value) -> Value:
         scaled = normal(*i).astype(data.dtype) * gamma.at(*(own := [i[at] for at in axes]))
         return scaled + beta.at(*own) if beta else scaled
 
-    return staged(session, "T_layer_norm", data.sizes, formula)
+    return staged(context, "T_layer_norm", data.sizes, formula)
 
 
 def _pair(given: Any) -> list[int]:
@@ -196,7 +196,7 @@ def _scaled(index: Value, factor: int) -> Value:
 
 
 def _convolution(
-    session: Session,
+    context: Context,
     layouts: str,
     x: Tensor,
     w: Tensor,
@@ -211,7 +211,7 @@ def _convolution(
     data, weights = layouts.lower().split()
     taps = dict(zip(weights, w.sizes, strict=True))
     window = _Window(data, [Value(taps[axis]) for axis in "hw"], *steps)
-    padded = pad(session, x, window.before, window.after, name="PaddedInput" if depthwise else "pad_temp")
+    padded = pad(context, x, window.before, window.after, name="PaddedInput" if depthwise else "pad_temp")
     sizes, filters = window.sizes(padded), Value(taps["o"])
     taps["i"], sizes["c"] = sizes["c"], (Value(sizes["c"]) * filters).expr if depthwise else taps["o"]
     summed = "hw" if depthwise else "ihw" if data == "nchw" else "hwi"
@@ -226,12 +226,12 @@ def _convolution(
         return _dot(element, w.at(*(own[axis] for axis in weights)), dtype, list(over.values()))
 
     name, tag = ("DepthwiseConv2d", f"depthwise_conv2d_{data}") if depthwise else (f"conv2d_{data}",) * 2
-    return staged(session, name, [sizes[axis] for axis in data], formula, tag)
+    return staged(context, name, [sizes[axis] for axis in data], formula, tag)
 
 
 @TOPI.entry("conv2d_nchw", "conv2d_nhwc", "conv2d_hwcn", "depthwise_conv2d_nchw")
 def conv2d_in_layout(
-    session: Session,
+    context: Context,
     x: Tensor,
     w: Tensor,
     stride: Any,
@@ -245,12 +245,12 @@ def conv2d_in_layout(
     layout, depthwise = name[-4:].upper(), name.startswith("depthwise")
     dtype = out_dtype if out_dtype is not ... else "float32" if layout == "NHWC" else None
     layouts = f"{layout} {'IOHW' if depthwise else _KERNEL_LAYOUTS[layout]}"
-    return _convolution(session, layouts, x, w, (stride, padding, dilation), dtype, depthwise)
+    return _convolution(context, layouts, x, w, (stride, padding, dilation), dtype, depthwise)
 
 
 @TOPI.entry()
 def depthwise_conv2d_nhwc(
-    session: Session,
+    context: Context,
     x: Tensor,
     w: Tensor,
     stride: Any,
@@ -262,12 +262,12 @@ def depthwise_conv2d_nhwc(
     """TVM's `O` is the data's channel here. Older versions take `out_dtype` in the place of the layout."""
     dtype = out_dtype if kernel_layout in ("HWOI", "HWIO") else kernel_layout
     layouts = "nhwc hwoi" if kernel_layout == "HWIO" else "nhwc hwio"
-    return _convolution(session, layouts, x, w, (stride, padding, dilation), dtype, depthwise=True)
+    return _convolution(context, layouts, x, w, (stride, padding, dilation), dtype, depthwise=True)
 
 
 @TOPI.entry()
 def conv2d(
-    session: Session,
+    context: Context,
     input: Tensor,
     filter: Tensor,
     strides: Any,
@@ -281,12 +281,12 @@ def conv2d(
     if (layout := layout or data_layout) not in _KERNEL_LAYOUTS:
         raise out_of_scope("this layout of a convolution")
     layouts = f"{layout} {kernel_layout or _KERNEL_LAYOUTS[layout]}"
-    return _convolution(session, layouts, input, filter, (strides, padding, dilation), out_dtype)
+    return _convolution(context, layouts, input, filter, (strides, padding, dilation), out_dtype)
 
 
 @TOPI.entry()
 def pool2d(
-    session: Session,
+    context: Context,
     data: Tensor,
     kernel: Any,
     stride: Any,
@@ -306,32 +306,32 @@ def pool2d(
     if any(map(as_int, window.before + window.after)):
         # The zero is an int32, so padding for an average widens narrower integers.
         filler = INTRINSICS["min_value"](data.dtype) if reducer is Reducer.MAX else value_of(0)
-        data = pad(session, data, window.before, window.after, filler, "pad_temp")
+        data = pad(context, data, window.before, window.after, filler, "pad_temp")
     over = {"h": reduce_loop("rh", Const(rows)), "w": reduce_loop("rw", Const(columns))}
 
     def formula(*indices: Value) -> Value:
         element = window.read(data, dict(zip(window.layout, indices, strict=True)), over)
         return reduction(reducer, element, list(over.values()))
 
-    made = staged(session, f"pool_{reducer}", list(window.sizes(data).values()), formula, f"pool_{reducer}")
+    made = staged(context, f"pool_{reducer}", list(window.sizes(data).values()), formula, f"pool_{reducer}")
     return (
         made
         if reducer is Reducer.MAX
-        else mapped(session, lambda x: x / (rows * columns), made, name="pool_avg")
+        else mapped(context, lambda x: x / (rows * columns), made, name="pool_avg")
     )
 
 
 @TOPI.entry()
 def adaptive_pool(
-    session: Session, data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW"
+    context: Context, data: Tensor, output_size: Any, pool_type: str, layout: str = "NCHW"
 ) -> Any:
     sizes = [number_of(Value(data.sizes[layout.index(axis)]), "the image's size") for axis in "HW"]
     taps, rests = zip(*map(divmod, sizes, _pair(output_size)), strict=True)
     if any(rests):
         raise out_of_scope("adaptive pooling whose windows differ in size")
-    return pool2d(session, data, taps, taps, 1, 0, pool_type, layout=layout)
+    return pool2d(context, data, taps, taps, 1, 0, pool_type, layout=layout)
 
 
 @TOPI.entry()
-def global_pool(session: Session, data: Tensor, pool_type: str, layout: str = "NCHW") -> Any:
-    return adaptive_pool(session, data, 1, pool_type, layout)
+def global_pool(context: Context, data: Tensor, pool_type: str, layout: str = "NCHW") -> Any:
+    return adaptive_pool(context, data, 1, pool_type, layout)

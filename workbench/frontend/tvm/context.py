@@ -1,4 +1,4 @@
-"""One reading of a text: the tensors and the schedules that it makes, and what could not be read."""
+"""Where the reading of a text is: its present statement, its tensors, and what could not be read."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import is_extent
@@ -16,7 +16,6 @@ from workbench.frontend.interp.binder import Library, Mismatch
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.standard import MISTAKES
-from workbench.frontend.interp.python.values import Function
 from workbench.frontend.interp.values import (
     Blocked,
     Unknown,
@@ -31,10 +30,6 @@ from workbench.frontend.limits import LIMITS
 from workbench.frontend.text.sentences import excerpt
 from workbench.frontend.tvm.tensors import Loop, Tensor, listed
 from workbench.frontend.tvm.values import Value, index_of
-
-if TYPE_CHECKING:
-    from workbench.frontend.tvm.schedule import TvmSchedule
-    from workbench.frontend.tvm.tir.modules import Module
 
 _MAKES_TENSOR = re.compile(r"\b(?:te|tvm|topi)\.(?:compute|placeholder|scan|extern|nn)\b")
 
@@ -51,32 +46,17 @@ class Remark:
 
 
 @dataclass(eq=False)
-class Candidate:
-    """A program that the text may be read as. `site` has the lines of the calls that made it."""
-
-    site: tuple[int, ...]
-    title: str
-    schedule: Callable[[], TvmSchedule]
-    is_excerpt: bool = False
-
-
-@dataclass(eq=False)
-class Session:
+class Context:
     """What cannot be read gives an unknown that remembers why, and stops only the programs that need it."""
 
     py: Interpreter = field(init=False)
     tensors: list[Tensor] = field(default_factory=list)
     reduce_axes: list[Loop] = field(default_factory=list)
     indices: Sequence[Loop] = ()  # of the `compute` whose function is being followed
-    schedules: list[TvmSchedule] = field(default_factory=list)
-    unscheduled: list[Candidate] = field(default_factory=list)  # the functions that no schedule has taken
-    modules: list[Module] = field(default_factory=list)
-    templates: dict[Any, Function] = field(default_factory=dict)  # AutoTVM's, by name
     remarks: list[Remark] = field(default_factory=list)
     statements: dict[int, Statement] = field(default_factory=dict)
     failures: dict[str, Diagnostic] = field(default_factory=dict)
     open_sizes: dict[str, Value] = field(default_factory=dict)  # for the names that the text leaves undefined
-    argument_lists: list[list[Tensor | Value]] = field(default_factory=list)  # that no schedule has taken
     first_failure: Diagnostic | None = None  # to make a tensor
     passage: int = 0  # counts the fences and the lines of prose that have gone by
     is_in_script: bool = False
