@@ -1,6 +1,6 @@
 """Copying what a stage reads into an array that it indexes by its own axes, as TensorIR's `reindex` does."""
 
-from workbench.arith.expr import Expr, find, rewrite
+from workbench.arith.expr import Expr, rewrite, walk
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
 from workbench.ir.domain import IterDomain
@@ -62,6 +62,6 @@ def indexing_axes(state: State, tensor: TensorId, reader: TensorId) -> list[int]
     elif any(axis.is_broadcast for axis in user.domain(user.root)):
         reason = "it has a broadcast axis. Use cache_read"
     else:
-        return sorted({index.axis for kind in (Position, Mapped) for index in find(kind, loads[0])})
+        return sorted({part.axis for part in walk(loads[0]) if isinstance(part, Position | Mapped)})
     message = f"Cannot reindex {source.name} for {user.name}: {reason}."
     raise refusal(Kind.CANNOT_CACHE, message, tensors=[tensor, reader])

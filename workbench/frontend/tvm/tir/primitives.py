@@ -166,22 +166,21 @@ def mark(sch: TvmSchedule, loop: Loop, *, name: str) -> None:
 def blockize(sch: TvmSchedule, target: Any, preserve_unit_iters: Any = True) -> BlockRV:
     """The new block computes nothing itself. A wall between the loops marks where those of its own end."""
     if isinstance(target, Loop):
-        around = sch.outer_loops(host := owners(sch, target)[0]) + host.through(target)[:-1]
         inside = [block for block in sch.in_order if target in nest(sch, block)]
-        name = f"{host.name}_o"
+        name = f"{owners(sch, target)[0].name}_o"
     else:
         inside = [sch.block(block) for block in listed(target)]
         around = [loop for loop in nest(sch, inside[0]) if all(loop in nest(sch, x) for x in inside)]
         name = f"outer_{'_'.join(block.name for block in inside)}_"
     made, wall = sch.add_empty_block(name, ()), new_loop(name, is_hidden=True)
     made.inner = inside[0].number if len(inside) == 1 else None
-    last = target if isinstance(target, Loop) else next(reversed(around), None)
-    for block in owners(sch, last) if last else ():
-        block.add_unit_loop(block.loops.index(last) + (last is not target), wall)
-        made.placement = ComputedAt(sch.line, block.number, wall)
-        if last is not target:
-            for guest, placement in (x for x in sch.placed_in(block) if x[0] in inside and x[1].loop is last):
-                guest.placement = replace(placement, loop=wall)
+    for last in [target] if isinstance(target, Loop) else around[-1:]:
+        for block in owners(sch, last):
+            block.add_unit_loop(block.loops.index(last) + (last is not target), wall)
+            made.placement = ComputedAt(sch.line, block.number, wall)
+            for guest, placement in sch.placed_in(block):
+                if guest in inside and placement.loop is last is not target:
+                    guest.placement = replace(placement, loop=wall)
     sch.walls[wall] = made.number
     sch.note_change()
     return BlockRV(made.number)
