@@ -73,7 +73,10 @@ class Pipeline:
         picks = generator.integers(-9, 10, (90, 100), dtype=np.int32)
         self.inputs = [photo.astype(self.dtypes["edge"]), picks, rng.randint(-3, 3)]
         self._declare()
-        self.names = [f"f{number}" for number in range(rng.randint(2, 4))]
+        self._build()
+
+    def _build(self):
+        self.names = [f"f{number}" for number in range(self.rng.randint(2, 4))]
         for name in self.names:
             self._define(name)
         for name in reversed(self.names):
@@ -113,10 +116,13 @@ class Pipeline:
             ]
         )
 
+    def _element(self, source, x, y):
+        return at(source, x, y)
+
     def _read(self, dtype, x="x", y="y", source=None):
         source = source or self.rng.choice([name for name in self.dtypes if name != self.reading][-2:])
         self.readers.setdefault(source, set()).add(self.reading)
-        value = at(source, self._coordinate(x), self._coordinate(y))
+        value = self._element(source, self._coordinate(x), self._coordinate(y))
         if self.dtypes[source] == "float32" != dtype:
             # A cast of a float that is out of range is undefined. Going through int32 does not help,
             # because Halide simplifies uint32(int32(x)) to uint32(x).

@@ -115,6 +115,8 @@ def _partition(state: State, is_last: Callable[[Tensor], bool]) -> list[tuple[Te
     for tensor in computed:
         fused = [p for p in tensor.producers if not (state[p].is_input or is_last(state[p]))]
         sets.unite([tensor.id, *tensor.siblings, *fused])
+    for id_, point in state.fused.items():
+        sets.unite([each for each in (id_, point.consumer) if each in sets.root])
     places = _group_places(state)
     for group in state.groups:
         sets.unite([id_ for id_ in group.outputs if id_ in sets.root])

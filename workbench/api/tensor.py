@@ -30,6 +30,7 @@ from workbench.schedule.policies.reverse_compute_at import ReverseComputeAt
 from workbench.schedule.primitives import domains, loops
 from workbench.schedule.primitives.compute_at import ComputeAt, ComputeRoot, StoreAt, StoreRoot
 from workbench.schedule.primitives.define import OutOfBounds, Rename
+from workbench.schedule.primitives.fuse_loops import FuseLoops
 from workbench.schedule.primitives.inline_position import Uninline
 from workbench.schedule.primitives.load_store import CircularBuffer, SetOpType, SingleBuffer
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork, CacheRead, CacheWrite
@@ -212,6 +213,7 @@ class Tensor(Value):
         """Split a loop. `factor` is the extent of the inner half, or with `inner=False` of the outer.
 
         `tail` is `guard`, `shift_inwards` or `round_up`: what the last tile does if it is not whole.
+        Halide's other strategies, such as `predicate_loads`, are listed in docs/placement.md.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -515,6 +517,10 @@ class Tensor(Value):
     def reverse_compute_at(self, producer: Tensor | str, position: int) -> Self:
         """As in TensorIR: inside `position` loops of `producer`, compute the part that is ready there."""
         return self._take(ReverseComputeAt(self._id, id_of(self._fusion, producer), self._position(position)))
+
+    def fuse_loops(self, other: Tensor | str, position: int) -> Self:
+        """As Halide's `compute_with`: share the first `position` loops with `other`, an independent stage."""
+        return self._take(FuseLoops(self._id, id_of(self._fusion, other), self._position(position)))
 
     def compute_root(self) -> Self:
         """Compute all of this tensor in a kernel of its own."""

@@ -117,6 +117,7 @@ class State:
     groups: tuple[Group, ...] = ()  # in running order
     aliases: tuple[OutputAlias, ...] = ()  # at most one for each output, and one for each input
     printed: Mapping[tuple[str, str | None], PrintedTensor] = field(default_factory=dict)  # by name, read_by
+    fused: Mapping[TensorId, AttachPoint] = field(default_factory=dict)  # each runs in another stage's loops
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, tensor: TensorId) -> Tensor:
@@ -167,6 +168,19 @@ class State:
         while point:
             yield point
             point = self.tensors[point.consumer].placement
+
+    def loop_partners(self, tensor: TensorId) -> dict[TensorId, int]:
+        """The tensor, its siblings and the stages fused with it, each with how many loops it shares."""
+        shared = {tensor: len(self.tensors[tensor].loop)}
+        for id_ in (pending := [tensor]):
+            links = [(sibling, shared[id_]) for sibling in self.tensors[id_].siblings]
+            links += [(own, at.position) for own, at in self.fused.items() if at.consumer == id_]
+            links += [(at.consumer, at.position) for own, at in self.fused.items() if own == id_]
+            for partner, depth in links:
+                if partner not in shared:
+                    shared[partner] = min(depth, shared[id_])
+                    pending.append(partner)
+        return shared
 
     def enclosing_axes(self, point: AttachPoint | None) -> list[IterDomain]:
         """The loops around an attach point, outermost first."""
@@ -281,7 +295,9 @@ class State:
     def without(self, tensor: TensorId, gone: GoneTensor) -> State:
         """Remove a tensor that nothing reads any more."""
         after = self.with_tensors(replace(self[tensor], op=None, location=Root(), storage=Storage()))
-        return replace(after, name_of=after.name_of.put(tensor, None), gone={**self.gone, tensor: gone})
+        fused = {id_: at for id_, at in self.fused.items() if tensor not in (id_, at.consumer)}
+        names = after.name_of.put(tensor, None)
+        return replace(after, name_of=names, gone={**self.gone, tensor: gone}, fused=fused)
 
     def _producers_first(self, starts: Iterable[TensorId]) -> tuple[Tensor, ...]:
         done: dict[TensorId, Tensor] = {}

@@ -26,6 +26,16 @@ class Tail(StrEnum):
     GUARD = "guard"  # it skips what is beyond the edge
     SHIFT_INWARDS = "shift_inwards"  # it moves back to end at the edge, and computes some elements again
     ROUND_UP = "round_up"  # it runs whole, and a placed stage's region grows to hold it
+    # The rest are Halide's ways to keep a last vector whole. Here each lane is guarded, to the same effect.
+    PREDICATE = "predicate"  # its loads and its stores are masked
+    PREDICATE_LOADS = "predicate_loads"  # only its loads are masked, so a placed stage's region grows
+    PREDICATE_STORES = "predicate_stores"  # only its stores are masked
+    ROUND_UP_AND_BLEND = "round_up_and_blend"  # it runs whole, and stores the old values beyond the edge
+    SHIFT_INWARDS_AND_BLEND = "shift_inwards_and_blend"  # it moves back, and stores the overlap's old values
+
+    @property
+    def grows_region(self) -> bool:
+        return self in (Tail.ROUND_UP, Tail.PREDICATE_LOADS, Tail.ROUND_UP_AND_BLEND)
 
 
 def parse_tail(spelling: object) -> Tail:

@@ -20,7 +20,7 @@ from workbench_widgets.forms.fields import Field, Form
 _GROUPS = {
     "Loops": "split merge reorder tile fuse parallelize bind rfactor",
     "Stages": "compute_inline compute_at compute_root store_at store_root cache_read cache_write "
-    "reverse_compute_inline reverse_compute_at rfactor(keep)",
+    "reverse_compute_inline reverse_compute_at fuse_loops rfactor(keep)",
     "Spread": "propagate parallelize_like schedule_loop_domains_like",
     "Inline": "inline_most inline_at inline_all_at inline_selected_at uninline uninline_all compute_with "
     "replay_and_inline",

@@ -281,8 +281,12 @@ def _tensor_notes(state: State, tensor: Tensor) -> Iterator[Note]:
         yield Note(f"circular buffer: {tensor.circular_buffer}", "ink")
     if tensor.compute_with_position > tensor.inline_position:
         yield Note(f"shares {plural(tensor.compute_with_position, 'loop')} with its first consumer")
+    if fused := state.fused.get(tensor.id):
+        yield Note(f"shares {plural(fused.position, 'loop')} with {state[fused.consumer].name}")
+    if condition := tensor.provenance.specialized_for:
+        yield Note(f"specialized for {format_extent(condition)}")
     splits = [split for split in tensor.transforms if isinstance(split, Split)]
-    for tail in (Tail.SHIFT_INWARDS, Tail.ROUND_UP):
+    for tail in (tail for tail in Tail if tail is not Tail.GUARD):
         if names := [tensor.axes[split.source].name for split in splits if split.tail is tail]:
             yield Note(f"tail of {', '.join(names)}: {tail.replace('_', ' ')}")
     resizes = [x for x in tensor.transforms if isinstance(x, Resize) and x.left != ZERO]

@@ -7,12 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.analysis.dataflow import reachable
-from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, all_of, call, find, rewrite, substitute
-from workbench.frontend.halide import operands
-from workbench.frontend.halide.arithmetic import binary, cast, clamp, constant, limits, select
+from workbench.diagnostics import plural
+from workbench.frontend.halide import operands, randomness
+from workbench.frontend.halide.arithmetic import binary, cast, clamp, constant, limits, literal, select
+from workbench.frontend.halide.intrinsics import INTRINSICS
 from workbench.frontend.halide.language import (
     Access,
+    Assignment,
     Definition,
     Element,
     Func,
@@ -23,18 +25,21 @@ from workbench.frontend.halide.language import (
     Undefined,
     Var,
     checked_rank,
+    components,
     invalid,
     is_small,
+    together,
 )
 from workbench.frontend.halide.model import Model
-from workbench.frontend.halide.operands import access, expression, implicit_vars
-from workbench.frontend.halide.updates import domain_of, update
+from workbench.frontend.halide.operands import access, accesses, implicit_vars
+from workbench.frontend.halide.updates import domain_of, update, without_undefined
 from workbench.frontend.interp.values import too_large
 from workbench.frontend.limits import LIMITS
 from workbench.ir.op import OutOfBoundsMode
 from workbench.ops.compute import shallow
 
-REDUCTIONS = {"sum": "+", "product": "*", "maximum": "max", "minimum": "min"}
+_REDUCERS = {"sum": "+", "product": "*", "maximum": "max", "minimum": "min"}
+INLINE_REDUCTIONS = (*_REDUCERS, "argmax", "argmin", "saturating_sum")
 
 
 def left_side(m: Model, element: Element) -> tuple[Func, list[Expr]]:
@@ -50,32 +55,47 @@ def left_side(m: Model, element: Element) -> tuple[Func, list[Expr]]:
 def assign(m: Model, element: Element, given: Any, symbol: str = "") -> Definition:
     """`f(x) = value`, or with a symbol `f(x) += value`, which starts an undefined Func at 0 or 1."""
     func, args = left_side(m, element)
-    value = within_limits(expression(m, given))
-    args = operands.expanded(args, operands.implicit_count(value, *args))
+    values = [within_limits(value) for value in operands.values(m, given)]
+    args = operands.expanded(args, operands.implicit_count(*values, *args))
+    if symbol and not func.definitions:
+        pure = [arg if isinstance(arg, Var) else Var(m.fresh("v")) for arg in args]
+        types = [func.dtype or values[0].dtype, *(value.dtype for value in values[1:])]
+        define(m, func, pure, together([constant(int(symbol in "*/"), dtype) for dtype in types]))
     if symbol:
-        if not func.definitions:
-            pure = [arg if isinstance(arg, Var) else Var(m.fresh("v")) for arg in args]
-            define(m, func, pure, constant(int(symbol in "*/"), func.dtype or value.dtype))
-        value = binary(symbol, access(m, func, args), value)
-    return define(m, func, args, value)
+        old = operands.values(m, Element(func, tuple(args), element.component))
+        _require_count(func, old, values)
+        values = [binary(symbol, a, b) for a, b in zip(old, values, strict=True)]
+    if (at := element.component) is not None:
+        kept = [Undefined(dtype) for dtype in operands.types_of(m, func)]
+        values = [*kept[:at], *values, *kept[at + 1 :]]
+    return define(m, func, args, together(values))
+
+
+def _require_count(func: Func | Image, held: Sequence[object], values: Sequence[Expr]) -> None:
+    if len(held) != len(values):
+        raise invalid(f"{func.name} holds {plural(len(held), 'value')} here, but is given {len(values)}.")
 
 
 def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom | None = None) -> Definition:
     m.change()
-    value = within_limits(value)
     if len(m.definitions) >= (most := LIMITS.halide_definitions):
         raise too_large(f"The text has over {most:,} definitions. Paste a smaller one.")
     if func.rank not in (None, checked_rank(len(args))):
         raise operands.wrong_rank(func, len(args))
-    if func.dtype not in (None, value.dtype):
-        raise invalid(f"{func.name} holds {func.dtype}, but this value is a {value.dtype}. Cast it.")
+    value, types = within_limits(value), [func.dtype] if func.dtype else []
+    if func.definitions:
+        _require_count(func, types := operands.types_of(m, func), components(value))
+        domain = domain or domain_of(value, *args)
+    for held, given in zip(types, components(value), strict=False):
+        if held is not given.dtype:
+            raise invalid(f"{func.name} holds {held}, but this value is a {given.dtype}. Cast it.")
+    value, *args = randomness.drawn(m, args, value, domain)
     if not func.definitions:
         definition = _pure(m, func, args, value)
     elif func.is_used:
         raise invalid(f"{func.name} cannot be updated once another Func has used it. Move the update up.")
     else:
-        domain = domain or domain_of(value, *args)
-        definition = update(m, func, args, value, domain)
+        definition = update(m, func.definitions[-1], Assignment(tuple(args), value, domain))
         if domain:
             domain.is_used = True
     func.definitions.append(definition)
@@ -83,7 +103,7 @@ def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom
     for read in find(Access, definition.formula):
         if isinstance(read.source, Func):
             read.source.is_used = True
-            if read.source.is_helper and read.source.name in REDUCTIONS and not read.source.is_named:
+            if read.source.is_helper and read.source.name in INLINE_REDUCTIONS and not read.source.is_named:
                 read.source.name = f"{func.name}_{read.source.name}"
     return definition
 
@@ -107,7 +127,7 @@ def _pure(m: Model, func: Func, args: Sequence[Expr], value: Expr) -> Definition
         raise invalid(f"The definition of {func.name} uses {name}, which is not on its left.")
     if find(Undefined, value):
         m.assume(f"{func.name} is taken to start at 0 where it is undef.")
-        value = rewrite(value, lambda e: constant(0, e.dtype) if isinstance(e, Undefined) else e)
+        value = without_undefined(value)
     func.args, func.rank, func.dtype = pure, len(pure), value.dtype
     names = [var.name for var in pure]
     return Definition(func, 0, m.origin, value, list(names), names)
@@ -118,8 +138,11 @@ def helper(m: Model, name: str, args: Sequence[Var], value: Expr) -> Func:
     return func
 
 
-def inline_reduction(m: Model, name: str, term: Expr, domain: RDom | None, func: Func | None) -> Expr:
-    """A Func of the term's free variables, among which may be those of an outer RDom."""
+def inline_reduction(m: Model, name: str, term: Expr, domain: RDom | None, func: Func | None) -> list[Expr]:
+    """A Func of the term's free variables, among which may be those of an outer RDom.
+
+    An argmax has a value for each RVar, and then the greatest term.
+    """
     term = within_limits(term)
     if (domain := domain or domain_of(term)) is None:
         raise invalid(f"{name} needs an expression that uses an RDom.")
@@ -128,11 +151,23 @@ def inline_reduction(m: Model, name: str, term: Expr, domain: RDom | None, func:
     args = [var if isinstance(var, Var) else Var(m.fresh("v")) for var in free]
     func = func or m.func(name, is_helper=True)
     lowest, highest = limits(term.dtype)
-    first = {"sum": 0, "product": 1, "maximum": lowest, "minimum": highest}[name]
-    define(m, func, args, constant(first, term.dtype))
-    term = substitute(term, dict(zip(free, args, strict=True)))
-    define(m, func, args, binary(REDUCTIONS[name], access(m, func, args), term), domain)
-    return access(m, func, free)
+    first = {"product": 1, "maximum": lowest, "argmax": lowest, "minimum": highest, "argmin": highest}.get(
+        name, 0
+    )
+    places = domain.vars if name.startswith("arg") else []
+    define(m, func, args, together([*(literal(0) for _ in places), constant(first, term.dtype)]))
+    term, old = substitute(term, dict(zip(free, args, strict=True))), accesses(m, func, args)
+    if places:
+        is_better = binary(">" if name == "argmax" else "<", term, old[-1])
+        value = together([call("where", is_better, *pair) for pair in zip([*places, term], old, strict=True)])
+    else:
+        value = (
+            binary(_REDUCERS[name], *old, term)
+            if name in _REDUCERS
+            else INTRINSICS["saturating_add"](*old, term)
+        )
+    define(m, func, args, value, domain)
+    return [*accesses(m, func, free)]
 
 
 def _args_of(m: Model, source: Func | Image) -> list[Var]:
@@ -154,7 +189,7 @@ BOUNDARIES = (*_FOLDS, "repeat_edge", "constant_exterior")
 
 
 def boundary(
-    m: Model, name: str, source: Func | Image, region: Sequence[Range | None], outside: Expr | None
+    m: Model, name: str, source: Func | Image, region: Sequence[Range | None], outside: Sequence[Expr]
 ) -> Func:
     """A dimension with no range has no boundary."""
     args = _args_of(m, source)
@@ -169,15 +204,17 @@ def boundary(
             fold = _FOLDS.get(name)
             place = binary("+", fold(binary("-", var, first), edges.extent), first) if fold else var
             places[at] = clamp(place, first, binary("-", end, 1))
-    value: Expr = access(m, source, places)
-    if outside is not None:
-        value = select(all_of(inside), value, outside := cast(outside, value.dtype))
-    func = helper(m, name, args, value)
+    values: list[Expr] = [*accesses(m, source, places)]
+    if outside:
+        _require_count(source, values, outside)
+        outside = [cast(fill, value.dtype) for fill, value in zip(outside, values, strict=True)]
+        values = [select(all_of(inside), *pair) for pair in zip(values, outside, strict=True)]
+    func = helper(m, name, args, value := together(values))
     if isinstance(source, Image) and list(region) == operands.region_of(m, source):
         if name == "repeat_edge":
             func.as_load = Access(source, tuple(args), value.dtype, OutOfBoundsMode.CLAMP)
-        elif isinstance(outside, Const):
-            func.as_load = Access(source, tuple(args), value.dtype, OutOfBoundsMode.FILL, outside)
+        elif outside and isinstance(fill := outside[0], Const):
+            func.as_load = Access(source, tuple(args), value.dtype, OutOfBoundsMode.FILL, fill)
     return func
 
 
@@ -199,7 +236,11 @@ def wrapped(m: Model, source: Func | Image, readers: Sequence[Func], is_clone: b
         name = "_".join([source.name, "clone" if is_clone else "in", *(r.name for r in readers[:1])])
         args = _args_of(m, source)
         is_copied = is_clone and isinstance(source, Func)
-        made = _clone(m, source, name) if is_copied else helper(m, name, args, access(m, source, args))
+        made = (
+            _clone(m, source, name)
+            if is_copied
+            else helper(m, name, args, together(accesses(m, source, args)))
+        )
         source.wrappers.update(dict.fromkeys(keys, made))
     return source.wrappers[keys[0]]
 
@@ -222,20 +263,12 @@ def _clone(m: Model, source: Any, name: str) -> Func:
     for definition in source.definitions:
 
         def own(part: Expr) -> Expr:
-            is_earlier = isinstance(part, Access) and isinstance(part.source, Definition)
-            return Access(clone.definitions[-1], part.children, part.dtype) if is_earlier else part
+            if not isinstance(part, Access) or not isinstance(part.source, Definition):
+                return part
+            return replace(part, source=clone.definitions[-1])
 
-        copy = replace(definition, func=clone, origin=m.origin, formula=rewrite(definition.formula, own))
+        formula = rewrite(definition.formula, own)
+        copy = Definition(clone, definition.index, m.origin, formula, definition.loops, definition.order)
         clone.definitions.append(copy)
         m.definitions.append(copy)
     return clone
-
-
-def factored(m: Model, stage: Definition, added: Sequence[Var]) -> Func:
-    """What `rfactor` returns. The step itself makes the tensor, so these stages have no formula."""
-    dtype = stage.func.dtype or DType.INT32
-    args = [*stage.func.args, *added]
-    func = m.func(f"{stage.func.name}_intm", is_helper=True, is_factored=True, args=args)
-    func.dtype, func.rank = dtype, len(args)
-    func.definitions = [Definition(func, at, m.origin, constant(0, dtype), [], []) for at in range(2)]
-    return func

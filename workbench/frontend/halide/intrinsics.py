@@ -23,6 +23,7 @@ from workbench.frontend.halide.arithmetic import (
     unsigned,
 )
 from workbench.frontend.halide.language import Promise, invalid
+from workbench.frontend.interp.values import out_of_scope
 
 _LARGEST_POWER = 1024
 _ON_FLOATS = (
@@ -251,6 +252,35 @@ def _leading_zeros(x: Expr) -> Expr:
 def _trailing_zeros(x: Expr) -> Expr:
     n = _as_bits(x)
     return cast(_ones(call("and", call("not", n), n - 1)), x.dtype)
+
+
+def _unsigned_bits(x: Expr, *others: DType) -> Expr:
+    if not all(dtype.is_integer for dtype in (x.dtype, *others)):
+        raise out_of_scope("the bits of a float or a bool")
+    return cast(x, unsigned(x.dtype))
+
+
+def reinterpreted(dtype: DType, x: Expr) -> Expr:
+    if bits(dtype) != bits(x.dtype):
+        raise invalid(f"Cannot reinterpret a {x.dtype} as a {dtype}, which has another number of bits.")
+    return x if x.dtype is dtype else cast(_unsigned_bits(x, dtype), dtype)
+
+
+def extracted(dtype: DType, x: Expr, first: Expr) -> Expr:
+    """The bits from number `first` on. Those beyond either end of the value are 0."""
+    whole = _unsigned_bits(x, dtype)
+    wide = _as_wide_as(whole, constant(0, dtype))
+    return cast(_shifted(">>", wide, first), dtype)
+
+
+def concatenated(parts: list[Expr]) -> Expr:
+    """The first part has the lowest bits."""
+    width, first = bits(parts[0].dtype), parts[0]
+    if any(part.dtype is not first.dtype for part in parts):
+        raise invalid("concat_bits takes values of one type. Cast them.")
+    wide = dtype_of("uint", width * len(parts))
+    shifted = [binary("<<", cast(_unsigned_bits(part), wide), at * width) for at, part in enumerate(parts)]
+    return cast(arithmetic.fold("|", [*shifted]), arithmetic.with_bits(first.dtype, bits(wide)))
 
 
 def _on_one(function: Callable[..., Expr], first: Any) -> Callable[[Expr], Expr]:

@@ -6,12 +6,13 @@ Halide's order, innermost first.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ONE, Const, Expr, Number, find
+from workbench.arith.expr import ONE, Const, Expr, Number, find, walk
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.interp.cpp.values import OfFusion
 from workbench.frontend.interp.values import Unknown
@@ -65,10 +66,12 @@ class RDom(OfFusion):
     ranges: list[Range]
     conditions: list[Expr] = field(default_factory=list)
     is_used: bool = False
+    names: tuple[str, ...] = ()  # of its RVars, if they began as the loops of another
 
     @property
     def vars(self) -> list[RVar]:
-        return [RVar(f"{self.name}.{dimension_letter(at)}", self, at) for at in range(len(self.ranges))]
+        names = self.names or [f"{self.name}.{dimension_letter(at)}" for at in range(len(self.ranges))]
+        return [RVar(name, self, at) for at, name in enumerate(names)]
 
     def __repr__(self) -> str:
         return self.name
@@ -125,10 +128,13 @@ class Level(OfFusion):
     func: Func | None = None
     var: str = ""
     is_inline: bool = False
+    stage: int = -1  # which definition of the Func, for `compute_with`
 
 
 @dataclass(eq=False, repr=False)
 class Func(Buffered):
+    """If it holds tuples, `dtype` is the type of their first value."""
+
     args: list[Var] = field(default_factory=list)
     definitions: list[Definition] = field(default_factory=list)
     is_used: bool = False  # and so closed to updates
@@ -147,11 +153,20 @@ class Func(Buffered):
         return self.computed is None or self.computed[0].is_inline
 
 
+class Assignment(NamedTuple):
+    """An update as the text has it."""
+
+    args: tuple[Expr, ...]
+    value: Expr
+    domain: RDom | None
+
+
 @dataclass(eq=False, repr=False)
 class Definition(OfFusion):
     """A stage: the value of its Func at `func.args` once the stage has run.
 
     `loops` names the loop along each dimension, or is None there if the stage fixes that coordinate.
+    A `Store` has only the loops of its pure dimensions there.
     `order` is all of Halide's loops, innermost first; those of one trip may not be in the formula.
     """
 
@@ -161,9 +176,25 @@ class Definition(OfFusion):
     formula: Expr
     loops: list[str | None]
     order: list[str]
+    written: Assignment | None = None
+    specializations: list[Specialization] = field(default_factory=list)  # with those nested in others
 
     def __repr__(self) -> str:
         return f"{self.func!r}.{self.index}"
+
+
+@dataclass(eq=False)
+class Specialization(OfFusion):
+    """Another schedule of a stage, for where `condition` holds. That is None if the reader cannot know it.
+
+    It starts as the schedule of its `parent`, or the general one, after the directives in `inherited`.
+    """
+
+    stage: Definition
+    parent: Specialization | None
+    condition: Expr | None
+    origin: Origin
+    inherited: int  # how many of the parent's own directives came before it
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -171,7 +202,7 @@ class Directive:
     """A change to a stage's loops, which it names in the order of Halide's own method.
 
     The `kind` is split, fuse, reorder, rename or rfactor. Or it says how one loop runs: serial, parallel,
-    vectorize, unroll, block, thread or lane.
+    vectorize, unroll, block, thread, lane, or compute_with.
     """
 
     stage: Definition
@@ -181,6 +212,8 @@ class Directive:
     factor: Expr = ONE
     tail: str = "Auto"
     made: Func | None = None  # by rfactor
+    partner: Level | None = None  # of compute_with
+    branch: Specialization | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,6 +225,7 @@ class Access(Expr):
     dtype: DType
     policy: OutOfBoundsMode = OutOfBoundsMode.ERROR
     fill: Const | None = None
+    component: int = 0  # which value of a tuple
 
     @property
     def children(self) -> tuple[Expr, ...]:
@@ -247,6 +281,52 @@ class Reduction(Expr):
 
 
 @dataclass(frozen=True, slots=True)
+class Values(Expr):
+    """A tuple, as the formula of a stage."""
+
+    items: tuple[Expr, ...]
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.items
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return together(children)
+
+
+@dataclass(frozen=True, slots=True)
+class Store(Expr):
+    """An update that goes step by step. At each point of `over`: `if condition: target = value`.
+
+    `target` is an element of the definition before, and a read of that sees the steps so far.
+    """
+
+    target: Expr
+    value: Expr
+    condition: Expr
+    over: tuple[RVar, ...]
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.target, self.value, self.condition
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, target=children[0], value=children[1], condition=children[2])
+
+    @property
+    def start(self) -> Definition:
+        [start] = {read.source for read in components(self.target) if isinstance(read, Access)}
+        assert isinstance(start, Definition)
+        return start
+
+    @property
+    def place(self) -> tuple[Expr, ...]:
+        return components(self.target)[0].children
+
+
+@dataclass(frozen=True, slots=True)
 class Undefined(Expr):
     dtype: DType
 
@@ -257,6 +337,7 @@ class Element(OfFusion):
 
     source: Func | Image
     args: tuple[Any, ...]
+    component: int | None = None  # as in `f(x, y)[1]`
 
 
 @dataclass(frozen=True, slots=True)
@@ -284,6 +365,22 @@ class Pipeline(OfFusion):
     buffers: dict[Image, Image | None] = field(default_factory=dict)
     fixed: dict[Param, Const] = field(default_factory=dict)  # those that are not inputs after all
     funcs_before: int = 0  # how many Funcs the text had made by then
+
+
+def together(values: Sequence[Expr]) -> Expr:
+    return Values(tuple(values), values[0].dtype) if values[1:] else values[0]
+
+
+def components(formula: Expr) -> tuple[Expr, ...]:
+    """The values of a tuple, or the one value of anything else."""
+    if isinstance(formula, Store):
+        return components(formula.value)
+    return formula.items if isinstance(formula, Values) else (formula,)
+
+
+def steps_of(*formulas: Expr) -> list[RVar]:
+    """The RVars that the formulas loop over, innermost first."""
+    return [var for part in walk(*formulas) if isinstance(part, Reduction | Store) for var in part.over]
 
 
 def dimension_letter(dimension: int) -> str:

@@ -54,6 +54,7 @@ class Model:
         self.undeclared: dict[str, Any] = {}  # what was taken for the names that the text does not define
         self.reader = Reachability()
         self.changes = self.runs = 0
+        self.draws = 0  # the calls of `random_float` and its kin so far
         self.numbers: Iterator[int] = count()
 
     @property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.arith.dtypes import DType
@@ -24,6 +25,7 @@ from workbench.frontend.halide.language import (
     RVar,
     Var,
     checked_rank,
+    components,
     invalid,
 )
 from workbench.frontend.halide.model import Model
@@ -59,18 +61,12 @@ def wrong_rank(owner: Buffered, given: int) -> Error:
     return refusal(Kind.SHAPE_MISMATCH, f"{owner.name} has {count}, but is given {given}. Give one for each.")
 
 
-def tuples() -> Error:
-    return out_of_scope("tuples (Funcs of several values, argmax and argmin)")
-
-
 def operand(m: Model, value: Any, beside: Any = None) -> Operand:
     """Numbers stay numbers, since their type depends on what they are beside."""
     if isinstance(value, RVar) and value.domain is None:
         raise invalid(f"{m.label(value.name)} belongs to no RDom, so it can only name a loop.")
     if isinstance(value, int | float | Expr):
         return value
-    if isinstance(value, Element):
-        return access(m, value.source, value.args)
     if isinstance(value, Datum) and value.element:
         read = access(m, value.element.source, value.element.args)
         is_adopted = isinstance(beside, Expr) and read.dtype.is_integer
@@ -79,12 +75,15 @@ def operand(m: Model, value: Any, beside: Any = None) -> Operand:
         )
     if isinstance(value, RDom):
         return only_var(m, value)
-    if isinstance(value, Func) and value.definitions:
-        return access(m, value, [PLACEHOLDER])
-    if isinstance(value, list | tuple) and value:
-        if len(value) > 1:
-            raise tuples()
+    if isinstance(value, list | tuple) and len(value) == 1:
         return operand(m, value[0])
+    if _may_be_tuple(value):
+        first, *others = values(m, value)
+        if others:
+            raise invalid(
+                f"This is a tuple of {len(others) + 1} values, where one is needed. Pick one, as in [0]."
+            )
+        return first
     if is_undeclared(value):
         return _assumed(m, value.name, isinstance(beside, Expr) and beside.dtype.is_float)
     raise unfit(value, "an expression")
@@ -92,6 +91,29 @@ def operand(m: Model, value: Any, beside: Any = None) -> Operand:
 
 def expression(m: Model, value: Any) -> Expr:
     return literal(operand(m, value))
+
+
+def _may_be_tuple(value: Any) -> bool:
+    is_listed = isinstance(value, list | tuple) and len(value) > 0
+    return is_listed or isinstance(value, Element) or (isinstance(value, Func) and bool(value.definitions))
+
+
+def values(m: Model, given: Any) -> list[Expr]:
+    """Those of a tuple, or of an element of a Func that holds tuples, or else the one expression."""
+    if not _may_be_tuple(given):
+        return [expression(m, given)]
+    if isinstance(given, list | tuple):
+        return [expression(m, item) for item in given] if given[1:] else values(m, given[0])
+    element = given if isinstance(given, Element) else Element(given, (PLACEHOLDER,))
+    found: list[Expr] = [*accesses(m, element.source, element.args)]
+    return found if element.component is None else [found[element.component]]
+
+
+def component(m: Model, element: Element, key: Any) -> Element:
+    at, count = integer(key, "the number of a value in a tuple"), len(values(m, element))
+    if not 0 <= at < count:
+        raise invalid(f"{element.source.name} holds {plural(count, 'value')}, so it has no [{at}].")
+    return replace(element, component=at) if count > 1 else element
 
 
 def _assumed(m: Model, name: str, is_float: bool) -> Expr:
@@ -185,6 +207,12 @@ def type_of(m: Model, owner: Buffered) -> DType:
     return owner.dtype
 
 
+def types_of(m: Model, owner: Buffered) -> list[DType]:
+    if isinstance(owner, Func) and owner.definitions:
+        return [value.dtype for value in components(owner.definitions[0].formula)]
+    return [type_of(m, owner)]
+
+
 def measure(owner: Buffered, dimension: int, is_extent: bool) -> Expr:
     if dimension < 0 or (owner.rank is not None and dimension >= owner.rank):
         raise invalid(f"{owner.name} has no dimension {dimension}.")
@@ -225,6 +253,12 @@ def access(m: Model, source: Func | Image, given: Sequence[Any]) -> Access:
     if len(args := expanded(args, rank - len(args) + 1)) != rank:
         raise wrong_rank(source, len(args))
     return Access(source, tuple(args), type_of(m, source))
+
+
+def accesses(m: Model, source: Func | Image, given: Sequence[Any]) -> list[Access]:
+    """One for each value that the source holds."""
+    first = access(m, source, given)
+    return [replace(first, dtype=dtype, component=at) for at, dtype in enumerate(types_of(m, source))]
 
 
 def plain(value: Expr) -> Any:

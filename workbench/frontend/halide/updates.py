@@ -1,11 +1,13 @@
-"""An update as a formula for the whole Func: a masked assignment, or a reduction with an epilogue.
+"""An update as a formula for the whole Func.
 
-So no store has a computed place, and no stage reads what it has itself written.
+Where no step needs another, that is a masked assignment, or a reduction with an epilogue. Those can be
+inlined, factored and run in parallel. Any other update, such as a scan or a histogram, is a `Store`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import (
@@ -22,21 +24,23 @@ from workbench.arith.expr import (
     substitute,
     walk,
 )
-from workbench.diagnostics import Error
 from workbench.frontend.halide.arithmetic import binary, cast, constant
 from workbench.frontend.halide.language import (
     Access,
+    Assignment,
     Definition,
     Func,
     RDom,
     Reduction,
     RVar,
+    Store,
     Undefined,
     Var,
+    components,
     invalid,
+    together,
 )
 from workbench.frontend.halide.model import Model
-from workbench.frontend.interp.values import out_of_scope
 from workbench.ir.op import Reducer
 
 _REDUCERS = {
@@ -47,7 +51,7 @@ _REDUCERS = {
     "max": Reducer.MAX,
 }
 _ON_BOOLS = {"or": Reducer.MAX, "and": Reducer.MIN}
-_SYMBOLS = {Reducer.SUM: "+", Reducer.PROD: "*", Reducer.MIN: "min", Reducer.MAX: "max"}
+SYMBOLS = {Reducer.SUM: "+", Reducer.PROD: "*", Reducer.MIN: "min", Reducer.MAX: "max"}
 
 
 def domain_of(*values: Expr) -> RDom | None:
@@ -57,37 +61,94 @@ def domain_of(*values: Expr) -> RDom | None:
     return domains[0] if domains else None
 
 
-def update(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom | None) -> Definition:
-    conditions = [*(domain.conditions if domain else []), _is_defined(value)]
-    value = rewrite(value, lambda e: constant(0, e.dtype) if isinstance(e, Undefined) else e)
-    rvars = domain.vars if domain else []
-    pure = _pure_vars(m, func, args, [value, *conditions])
-    loops, places, guards = _located(func, args, pure)
-    reduced = [var for var in rvars if var not in places and as_int(var.range.extent) != 1]
-    _check_reads(func, args, [value, *conditions], rvars, pure)
+def reads_of(func: Func, *values: Expr) -> list[Access]:
+    return [read for read in find(Access, *values) if read.source is func]
 
-    earlier = func.definitions[-1]
-    here = Access(earlier, tuple(func.args), value.dtype)
-    places |= {var: var.range.min for var in rvars if var not in places and var not in reduced}
-    own = Access(func, tuple(args), value.dtype)
 
-    def moved(expr: Expr) -> Expr:
-        def rule(part: Expr) -> Expr:
-            if isinstance(part, Access) and part.source is func:
-                return Access(earlier, part.args, part.dtype)
-            return places.get(part, part)
-
-        mark = Undefined(own.dtype)
-        return substitute(rewrite(substitute(expr, {own: mark}), rule), {mark: here})
-
-    value, condition = moved(value), all_of(map(moved, conditions))
-    guards = [substitute(guard, places) for guard in guards]
-    if reduced:
-        formula = _reduction(func, here, value, condition, all_of(guards), reduced)
+def update(m: Model, earlier: Definition, written: Assignment) -> Definition:
+    func, (args, value, domain) = earlier.func, written
+    conditions, rvars = (list(domain.conditions), domain.vars) if domain else ([], [])
+    values = list(components(value))
+    own = [Access(func, args, x.dtype, component=at) for at, x in enumerate(values)]
+    if values[1:]:
+        values = [_masked(_is_defined(x), x, old) for x, old in zip(values, own, strict=True)]
     else:
-        formula = _masked(all_of([*guards, condition]), value, here)
+        conditions.append(_is_defined(value))
+    value, condition = without_undefined(together(values)), all_of(conditions)
+    _check_vars(m, func, args, [value, condition])
+    single = {var: var.range.min for var in rvars if as_int(var.range.extent) == 1}
+    parts = (substitute(part, single) for part in (together(own), value, condition))
+    store = Store(*parts, tuple(var for var in rvars if var not in single), value.dtype)
+    formula, loops = _at_once(earlier, store) or _step_by_step(earlier, store)
     order = [var.name for var in rvars] + [arg.name for arg in args if isinstance(arg, Var)]
-    return Definition(func, len(func.definitions), m.origin, formula, loops, list(dict.fromkeys(order)))
+    return Definition(func, earlier.index + 1, m.origin, formula, loops, list(dict.fromkeys(order)), written)
+
+
+def without_undefined(value: Expr) -> Expr:
+    return rewrite(value, lambda e: constant(0, e.dtype) if isinstance(e, Undefined) else e)
+
+
+def _moved(earlier: Definition, expr: Expr, places: Mapping[Expr, Expr]) -> Expr:
+    """With these values for RVars, and with reads of the Func turned into reads of the definition before."""
+
+    def rule(part: Expr) -> Expr:
+        is_own = isinstance(part, Access) and part.source is earlier.func
+        return (
+            replace(part, source=earlier) if is_own and isinstance(part, Access) else places.get(part, part)
+        )
+
+    return rewrite(expr, rule)
+
+
+def _at_once(earlier: Definition, store: Store) -> tuple[Expr, list[str | None]] | None:
+    """The formula and its loops, if each element can be worked out by itself."""
+    func, own = earlier.func, components(store.target)
+    others = [read for read in reads_of(func, store) if read not in own]
+    if store.over and not all(any(map(_differ, store.place, read.args)) for read in others):
+        return None
+    if (located := _located(func, store.place)) is None:
+        return None
+    loops, places, guards = located
+    here = [Access(earlier, tuple(func.args), x.dtype, component=at) for at, x in enumerate(own)]
+    value, condition = (
+        _moved(earlier, substitute(part, dict(zip(own, here, strict=True))), places)
+        for part in (store.value, all_of([*guards, store.condition]))
+    )
+    if not (reduced := tuple(var for var in store.over if var not in places)):
+        return together(
+            [_masked(condition, *pair) for pair in zip(components(value), here, strict=True)]
+        ), loops
+    if here[1:] or here[0] in walk(condition) or here[0] not in walk(value):
+        return None
+    if (found := reduction_of(_masked(condition, value, here[0]), here[0])) is None:
+        return None
+    total = Reduction(*found, reduced, found[1].dtype)
+    is_fresh = earlier.formula == _identity(total.reducer, value.dtype)
+    return total if is_fresh else binary(SYMBOLS[total.reducer], here[0], total), loops
+
+
+def _differ(a: Expr, b: Expr) -> bool:
+    return isinstance(a, Const) and isinstance(b, Const) and a.value != b.value
+
+
+def _step_by_step(earlier: Definition, store: Store) -> tuple[Expr, list[str | None]]:
+    """An RVar that is the coordinate of every store and read along a dimension runs there as a Var would."""
+    func, reads = earlier.func, reads_of(earlier.func, store)
+    loops, places, guards = list[str | None](), dict[Expr, Expr](), list[Expr]()
+    for at, (var, arg) in enumerate(zip(func.args, store.place, strict=True)):
+        if isinstance(arg, RVar) and arg not in places and all(read.args[at] == arg for read in reads):
+            places[arg] = var
+            guards += _within(var, arg)
+        if isinstance(arg, Var | RVar) and places.get(arg, arg) == var:
+            loops.append(arg.name)
+    over = tuple(var for var in store.over if var not in places)
+    return _moved(
+        earlier, replace(store, condition=all_of([*guards, store.condition]), over=over), places
+    ), loops
+
+
+def _within(place: Expr, var: RVar) -> list[Expr]:
+    return [binary("<=", var.range.min, place), binary("<", place, binary("+", *var.range))]
 
 
 def _is_defined(value: Expr) -> Expr:
@@ -102,7 +163,7 @@ def _is_defined(value: Expr) -> Expr:
     return all_of(map(_is_defined, value.children))
 
 
-def _pure_vars(m: Model, func: Func, args: Sequence[Expr], values: Sequence[Expr]) -> list[Var]:
+def _check_vars(m: Model, func: Func, args: Sequence[Expr], values: Sequence[Expr]) -> None:
     pure = [var for var, arg in zip(func.args, args, strict=True) if arg == var]
     for var in find(Var, *args, *values):
         if var not in pure:
@@ -111,31 +172,29 @@ def _pure_vars(m: Model, func: Func, args: Sequence[Expr], values: Sequence[Expr
                 f"This update of {func.name} uses {name}, so its left side needs {name} alone, "
                 "in the place that it has in the pure definition."
             )
-    return pure
+    for read in reads_of(func, *args, *values):
+        if any(var in pure and var != other for var, other in zip(func.args, read.args, strict=True)):
+            raise invalid(f"This update must read {func.name} with each pure Var alone and in its own place.")
 
 
 def _located(
-    func: Func, args: Sequence[Expr], pure: Sequence[Var]
-) -> tuple[list[str | None], dict[Expr, Expr], list[Expr]]:
+    func: Func, args: Sequence[Expr]
+) -> tuple[list[str | None], dict[Expr, Expr], list[Expr]] | None:
     """The loop along each dimension, each RVar of the left side by a pure Var, and where the stage stores."""
-    loops: list[str | None] = []
-    places: dict[Expr, Expr] = {}
-    guards: list[Expr] = []
+    loops, places, guards = list[str | None](), dict[Expr, Expr](), list[Expr]()
     for var, arg in zip(func.args, args, strict=True):
-        free = [r for r in find(RVar, arg) if r not in places and as_int(r.range.extent) != 1]
-        if find(Access, arg):
-            raise _computed_store(func)
-        if var in pure or not free:
-            loops.append(var.name if var in pure else None)
-            guards += [] if var in pure else [binary("==", var, arg)]
-            continue
-        if len(free) > 1 or (solved := _solve(arg, free[0], var, places)) is None:
-            raise _computed_store(func)
-        place, exact = solved
-        first, extent = free[0].range
-        places[free[0]] = place
-        loops.append(free[0].name)
-        guards += [*exact, binary("<=", first, place), binary("<", place, binary("+", first, extent))]
+        free = [r for r in find(RVar, arg) if r not in places]
+        if find(Access, arg) or free[1:]:
+            return None
+        if not free:
+            loops.append(var.name if var == arg else None)
+            guards += [] if var == arg else [binary("==", var, arg)]
+        elif solved := _solve(arg, free[0], var, places):
+            places[free[0]], exact = solved
+            loops.append(free[0].name)
+            guards += [*exact, *_within(places[free[0]], free[0])]
+        else:
+            return None
     return loops, places, guards
 
 
@@ -164,60 +223,14 @@ def _solve(arg: Expr, rvar: RVar, value: Expr, places: dict[Expr, Expr]) -> tupl
     return cast(value, DType.INT32), exact
 
 
-def _computed_store(func: Func) -> Error:
-    return out_of_scope(f"computed stores (a scatter or a histogram), such as this update of {func.name}")
-
-
-def _scan(func: Func) -> Error:
-    return out_of_scope(f"scans, such as this update of {func.name}, where each step needs the one before")
-
-
-def _check_reads(
-    func: Func, args: Sequence[Expr], values: Sequence[Expr], rvars: Sequence[RVar], pure: Sequence[Var]
-) -> None:
-    """An update that loops may read its Func only where it stores, or where it never does."""
-    loops = any(as_int(var.range.extent) != 1 for var in rvars)
-    for read in find(Access, *values):
-        if read.source is not func or read.args == tuple(args):
-            continue
-        pairs = list(zip(args, read.args, strict=True))
-        if any(var in pure and var != other for var, other in zip(func.args, read.args, strict=True)):
-            raise invalid(f"This update must read {func.name} with each pure Var alone and in its own place.")
-        is_apart = any(isinstance(a, Const) and isinstance(b, Const) and a.value != b.value for a, b in pairs)
-        if loops and not is_apart:
-            raise _scan(func)
-
-
 def _masked(condition: Expr, value: Expr, otherwise: Expr) -> Expr:
     return value if condition == TRUE else call("where", condition, value, otherwise)
 
 
-def _reduction(
-    func: Func, here: Access, value: Expr, condition: Expr, guard: Expr, over: Sequence[RVar]
-) -> Expr:
-    def reads_itself(expr: Expr) -> bool:
-        return any(part == here for part in walk(expr))
-
-    if reads_itself(condition):
-        raise _scan(func)
-    if not reads_itself(value):
-        return _last_store(func, here, value, all_of([guard, condition]), over)
-    for reducer in _SYMBOLS:
-        if (term := _term(_masked(all_of([guard, condition]), value, here), here, reducer)) is not None:
-            total = Reduction(reducer, term, tuple(over), term.dtype)
-            first = here.source.formula if isinstance(here.source, Definition) else here
-            return (
-                total if first == _identity(reducer, here.dtype) else binary(_SYMBOLS[reducer], here, total)
-            )
-    raise _scan(func)
-
-
-def _last_store(func: Func, here: Access, value: Expr, condition: Expr, over: Sequence[RVar]) -> Expr:
-    if any(var in over for var in find(RVar, condition)):
-        raise out_of_scope(f"stores that overwrite one another under a condition, as in {func.name}")
-    last = {var: binary("-", binary("+", *var.range), 1) for var in over}
-    runs = [binary("<", 0, var.range.extent) for var in over if (as_int(var.range.extent) or 0) < 1]
-    return _masked(all_of([*runs, condition]), substitute(value, last), here)
+def reduction_of(value: Expr, here: Access) -> tuple[Reducer, Expr] | None:
+    """The reducer and the term, if the value is `here` combined with a term."""
+    terms = ((reducer, _term(value, here, reducer)) for reducer in SYMBOLS)
+    return next(((reducer, term) for reducer, term in terms if term is not None), None)
 
 
 def _identity(reducer: Reducer, dtype: DType) -> Expr:

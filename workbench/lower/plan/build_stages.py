@@ -1,6 +1,6 @@
 """Build the stages of a state: their loops from the loop ID graph, and their regions by bounds inference."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
@@ -16,7 +16,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.limits import MOST_POINTS
 from workbench.ir.op import Sort
 from workbench.ir.state import State
-from workbench.ir.tensor import AttachPoint, Memory, Tensor
+from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Resize, Split, Tail
 from workbench.lower.kernel_ir import LAUNCH_NAMES
 from workbench.lower.plan.axis_space import AxisSpace, Extents, SymbolicExtents
@@ -24,7 +24,10 @@ from workbench.lower.plan.indexing import index_map
 from workbench.lower.plan.stage import Loop, Stage
 from workbench.lower.regions.bounds_inference import RegionInference, fixed_loops
 from workbench.schedule.primitives.compute_at import require_placed_soundly
-from workbench.schedule.primitives.loops import Parallelize
+from workbench.schedule.primitives.fuse_loops import require_fused_soundly
+from workbench.schedule.primitives.loops import Parallelize, SetMemory
+
+_GUARDS = (Tail.GUARD, Tail.PREDICATE)
 
 
 def make_stages(state: State, space: AxisSpace) -> list[Stage]:
@@ -34,7 +37,7 @@ def make_stages(state: State, space: AxisSpace) -> list[Stage]:
     # Consumers are built first, since a region is what they read.
     for tensor in reversed(state.live):
         if tensor.op and tensor.op.outputs[0] == tensor.id:
-            builder.add([state[id_] for id_ in tensor.op.outputs])
+            builder.add(tensor.id)
     return list(dict.fromkeys(builder.stages[tensor.id] for tensor in state.live if tensor.op))
 
 
@@ -67,7 +70,36 @@ class _StageBuilder:
         self._names: set[tuple[int, str]] = set()  # those of the loops so far, each with its kernel
         self.stages: dict[TensorId, Stage] = {}
 
-    def add(self, siblings: Sequence[Tensor]) -> None:
+    def add(self, tensor: TensorId) -> None:
+        """Stages that share loops are built together, since a fused loop is as long as their longest."""
+        if tensor in self.stages:
+            return
+        state, partners = self._state, self._state.loop_partners(tensor)
+        for id_ in partners.keys() & state.fused.keys():
+            require_fused_soundly(state, state[id_])
+        group = [x for x in state.live if x.id in partners] if len(partners) > 1 else [state[tensor]]
+        ops = list({x.op.outputs: [state[id_] for id_ in x.op.outputs] for x in group if x.op}.values())
+        sized = [(siblings, *self._sized(siblings)) for siblings in ops]
+        self._fuse({siblings[0].id: extents for siblings, extents, _ in sized})
+        for siblings, extents, placed in sized:
+            self._add(siblings, extents, placed)
+
+    def _fuse(self, extents: Mapping[TensorId, Extents]) -> None:
+        state = self._state
+        for id_ in extents if len(extents) > 1 else ():
+            shared = state.loop_partners(id_)
+            for at, axis in enumerate(state[id_].loop):
+                axes = {
+                    state[x].loop[at]: sizes[state[x].loop[at]]
+                    for x, sizes in extents.items()
+                    if shared[x] > at
+                }
+                if len(axes) > 1 and self._graph.group(axis) not in self._loops:
+                    groups = list(map(self._graph.group, axes))
+                    members = [member for group in groups for member in self._members[group]]
+                    self._loops |= dict.fromkeys(groups, self._new_loop(axis, members, max(axes.values())))
+
+    def _add(self, siblings: Sequence[Tensor], extents: Extents, placed: Callable[[Stage], Stage]) -> None:
         first = siblings[0]
         for other in siblings[1:]:
             if list(map(self._graph.group, other.loop)) != list(map(self._graph.group, first.loop)):
@@ -76,12 +108,20 @@ class _StageBuilder:
                     "Schedule one of them, and propagate it."
                 )
                 raise refusal(Kind.SIBLINGS_DIFFER, message, tensors=[first.id, other.id])
-        point = first.placement
-        stage = self._attached(first, point) if point else self._stage(siblings, self._extents(siblings))
+        stage = placed(self._stage(siblings, extents))
+        if shared := self._fused_depth(first):
+            trips = ((at, extents[axis]) for at, axis in enumerate(first.loop[:shared]))
+            stage = replace(stage, fewer_trips={at: n for at, n in trips if n < stage.loops[at].var.extent})
         _check_loops(stage)
         _check_constraints(stage)
         _require_whole(self._state, stage)
         self.stages |= {tensor.id: stage for tensor in siblings}
+
+    def _fused_depth(self, tensor: Tensor) -> int:
+        shared = self._state.loop_partners(tensor.id)
+        return max(
+            (depth for id_, depth in shared.items() if id_ not in (tensor.id, *tensor.siblings)), default=0
+        )
 
     def _stage(self, siblings: Sequence[Tensor], extents: Extents) -> Stage:
         tensor = siblings[0]
@@ -100,30 +140,47 @@ class _StageBuilder:
         at = op.ordered.axis
         return extents.within({tensor.logical[at]: extents.extent(tensor.root[at]) for tensor in siblings})
 
-    def _attached(self, tensor: Tensor, point: AttachPoint) -> Stage:
-        require_placed_soundly(self._state, tensor)
-        state, consumer, binding = self._state, self.stages[point.consumer], self._space.extents.binding
+    def _sized(self, siblings: Sequence[Tensor]) -> tuple[Extents, Callable[[Stage], Stage]]:
+        """The extents of a stage's loops, and what puts the stage in its place once it has those loops."""
+        state, tensor, binding = self._state, siblings[0], self._space.extents.binding
+        if (point := tensor.placement) is None:
+            return self._extents(siblings), lambda stage: stage
+        for each in siblings:
+            require_placed_soundly(state, each)
+            _require_one_memory(state, tensor, each)
+        reading = [id_ for each in siblings for id_ in readers(state, each)]
+        for id_ in (point.consumer, *reading):
+            self.add(id_)
+        consumer = self.stages[point.consumer]
         outer = (*consumer.attach_loops, *consumer.loops[: point.position])
         if isinstance(self._space.extents, SymbolicExtents):  # a region is inferred only at a call's sizes
-            return replace(self._stage([tensor], self._space.extents), attach_loops=outer)
-        users = list(dict.fromkeys(self.stages[id_] for id_ in readers(state, tensor)))
+            return self._space.extents, lambda stage: replace(stage, attach_loops=outer)
+        users = list(dict.fromkeys(self.stages[id_] for id_ in reading))
         inferred = RegionInference(state, binding, tensor, outer, users)
-        spans = zip(tensor.visible, inferred.region.spans, strict=True)
-        stage = self._stage([tensor], Extents(state, binding, {x: max(span.extent, 1) for x, span in spans}))
+        region = inferred.region
+        spans = (pair for each in siblings for pair in zip(each.visible, region.spans, strict=True))
         launched = (loop for loop in fixed_loops(state, tensor, outer) if loop.parallel.is_launch)
         spread = tuple(loop for loop in launched if all(loop in user.used_loops for user in users))
-        notes = (*stage.notes, *inferred.notes)
-        return replace(stage, attach_loops=outer, region=inferred.region, spread_over=spread, notes=notes)
+
+        def placed(stage: Stage) -> Stage:
+            notes = (*stage.notes, *inferred.notes)
+            return replace(stage, attach_loops=outer, region=region, spread_over=spread, notes=notes)
+
+        return Extents(state, binding, {axis: max(span.extent, 1) for axis, span in spans}), placed
 
     def _loop(self, axis: AxisId, extents: Extents) -> Loop:
         if (group := self._graph.group(axis)) not in self._loops:
             members, promotion = self._members[group], self._space.promotion
-            promoted, parallel = promotion.promoted(axis), _parallel_type(members)
+            promoted = promotion.promoted(axis)
             # As in nvFuser, a broadcast that nothing resolves is no loop: each iteration would do the same.
-            is_idle = promotion.axes[promoted].is_broadcast and parallel is ParallelType.SERIAL
-            var = Var(LAUNCH_NAMES.get(parallel, self._name(axis)), 1 if is_idle else extents[promoted])
-            self._loops[group] = Loop(var, parallel, tuple(tensor.loop[at] for tensor, at in members))
+            is_idle = promotion.axes[promoted].is_broadcast and _parallel_type(members) is ParallelType.SERIAL
+            self._loops[group] = self._new_loop(axis, members, 1 if is_idle else extents[promoted])
         return self._loops[group]
+
+    def _new_loop(self, axis: AxisId, members: Sequence[tuple[Tensor, int]], extent: int) -> Loop:
+        parallel = _parallel_type(members)
+        var = Var(LAUNCH_NAMES.get(parallel, self._name(axis)), extent)
+        return Loop(var, parallel, tuple(tensor.loop[at] for tensor, at in members))
 
     def _name(self, axis: AxisId) -> str:
         """The loop of `iS72` is `i72`. Pasted kernels that were joined may have one number twice."""
@@ -134,15 +191,28 @@ class _StageBuilder:
         return name
 
 
+def _require_one_memory(state: State, tensor: Tensor, sibling: Tensor) -> None:
+    """Siblings have one region, and which threads share a region depends on its memory."""
+    if (memory := state.memory(tensor)) is not state.memory(sibling):
+        message = (
+            f"{tensor.name} and {sibling.name} are computed together, but only {tensor.name} is in {memory} "
+            "memory. Give both the same memory."
+        )
+        fixes = [SetMemory(sibling.id, memory)]
+        raise refusal(Kind.SIBLINGS_DIFFER, message, tensors=[tensor.id, sibling.id], fixes=fixes)
+
+
 def _guarded_tails(tensor: Tensor, extents: Extents) -> Iterator[str]:
     """A note for each split that asks for no guard, and gets one."""
     for split in tensor.history(tensor.loop):
-        if not isinstance(split, Split) or split.tail is Tail.GUARD or not split.overruns(extents):
+        if not isinstance(split, Split) or split.tail in _GUARDS or not split.overruns(extents):
             continue
         size, tile = extents[split.source], extents[split.inner]
         opening = f"A loop of {size} in {tensor.name} is split into tiles of {tile}, and the last is guarded"
         if split.tail is Tail.ROUND_UP:
             yield f"{opening}, not rounded up: there is no element beyond the edge to compute."
+        elif split.tail is not Tail.SHIFT_INWARDS:
+            yield f"{opening} in full, where {split.tail} would load or store beyond the edge."
         elif extents.last_tile(split) is None:
             reason = "the loop is shorter than one tile" if size < tile else "it would take terms twice"
             yield f"{opening}, not shifted inwards: {reason}."

@@ -47,6 +47,9 @@ class Stage:
     spread_over: tuple[Loop, ...] = ()  # the block and thread loops among those that every reader uses
     notes: tuple[str, ...] = ()  # where it does something other than the schedule says
     unlooped: Mapping[AxisId, Var] = field(default_factory=dict)  # an update first copies along these axes
+    fewer_trips: Mapping[int, int] = field(
+        default_factory=dict
+    )  # by position, of loops fused with longer ones
 
     @property
     def tensor(self) -> Tensor:
@@ -92,7 +95,10 @@ class Stage:
 
     @cached_property
     def _split_predicates(self) -> Mapping[IndexNode, Expr]:
-        return {node: index.predicate for node, index in self.indices.items() if index.predicate}
+        tests = {node: index.predicate for node, index in self.indices.items() if index.predicate}
+        return tests | {
+            self.index_map.loops[at]: self.loops[at].var < n for at, n in self.fewer_trips.items()
+        }
 
     @cached_property
     def logical(self) -> Mapping[AxisId, Expr]:

@@ -16,7 +16,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.op import Load, Mapped, OutOfBoundsMode, clamped
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
-from workbench.ir.transforms import Split, Tail
+from workbench.ir.transforms import Split
 from workbench.lower.binding import Binding
 from workbench.lower.plan.indexing import within
 from workbench.lower.plan.stage import Loop, Stage
@@ -130,7 +130,8 @@ class RegionInference:
         self, state: State, binding: Binding, tensor: Tensor, outer: Sequence[Loop], readers: Sequence[Stage]
     ) -> None:
         self._state, self._binding, self._tensor, self._outer = state, binding, tensor, outer
-        self._accesses = list(accesses(state, tensor, readers, binding))
+        stored = (tensor, *map(state.__getitem__, tensor.siblings))
+        self._accesses = [access for each in stored for access in accesses(state, each, readers, binding)]
         self._fixed = {loop.var for loop in fixed_loops(state, tensor, outer)}
         self.notes: list[str] = []
         spans = list(self._spans())
@@ -153,7 +154,7 @@ class RegionInference:
         """The span grown to a whole number of tiles, where the tensor has the elements."""
         splits = (t for t in self._tensor.history(self._tensor.loop) if isinstance(t, Split))
         split = next((t for t in splits if t.source == self._tensor.visible[axis]), None)
-        if split is None or split.tail is not Tail.ROUND_UP or box == EMPTY:
+        if split is None or not split.tail.grows_region or box == EMPTY:
             return box
         factor = self._binding.evaluate(split.factor)
         extent = math.ceil(box.extent / factor) * factor

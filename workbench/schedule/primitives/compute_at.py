@@ -48,13 +48,16 @@ class ComputeAt(Step):
         tensor, consumer = state[self.tensor], state[self.consumer]
         position = consumer.loop_boundary(self.position)
         point = AttachPoint(consumer.id, position) if position else None
-        moved = tensor.with_placement(point)
-        if point:
-            _require_placeable(state, tensor, point)
-        if tensor.placement and (point is None or _stored_depth(state, moved) is None):
-            moved = moved.with_storage(stored_at=None)  # the buffer goes out with it
-        require_storable(state, moved)
-        return _moved(state, moved)
+        moved = []
+        for each in (tensor, *map(state.__getitem__, tensor.siblings)):
+            placed = each.with_placement(point)
+            if point:
+                _require_placeable(state, each, point)
+            if each.placement and (point is None or _stored_depth(state, placed) is None):
+                placed = placed.with_storage(stored_at=None)  # the buffer goes out with it
+            require_storable(state, placed)
+            moved.append(placed)
+        return _moved(state, *moved)
 
 
 class ComputeRoot(Step):
@@ -157,12 +160,19 @@ class StoreRoot(Step):
 
 def runs_inside(state: State, tensor: Tensor, consumer: Tensor, position: int) -> bool:
     """Whether `tensor` is `consumer`, or is attached, perhaps through others, inside that many loops."""
-    return tensor.id == consumer.id or _depth_in(state, tensor, consumer.id) >= max(position, 1)
+    return tensor.id == consumer.id or _depth_around(state, tensor, consumer.id) >= max(position, 1)
 
 
 def _depth_in(state: State, tensor: Tensor, consumer: TensorId) -> int:
-    """How many of the consumer's loops enclose another tensor."""
-    return next((at.position for at in state.levels(tensor.placement) if at.consumer == consumer), 0)
+    """How many of the consumer's loops enclose all those of another tensor."""
+    shared = state.loop_partners(consumer)
+    levels = (at for at in state.levels(tensor.placement) if at.consumer in shared)
+    return next((min(at.position, shared[at.consumer]) for at in levels), 0)
+
+
+def _depth_around(state: State, tensor: Tensor, consumer: TensorId) -> int:
+    """How many of the consumer's loops enclose another tensor's statements, which may be fused with them."""
+    return state.loop_partners(consumer).get(tensor.id) or _depth_in(state, tensor, consumer)
 
 
 def _outside_reader(state: State, tensor: Tensor, point: AttachPoint) -> Tensor | None:
@@ -173,7 +183,7 @@ def _outside_reader(state: State, tensor: Tensor, point: AttachPoint) -> Tensor 
 def _deepest(state: State, tensor: Tensor, consumer: Tensor) -> int:
     """The deepest position in `consumer` that holds every use."""
     uses = [state[id_] for id_ in readers(state, tensor) if id_ != consumer.id]
-    return min((_depth_in(state, reader, consumer.id) for reader in uses), default=len(consumer.loop))
+    return min((_depth_around(state, reader, consumer.id) for reader in uses), default=len(consumer.loop))
 
 
 def _moved(state: State, *moved: Tensor) -> State:
@@ -236,18 +246,19 @@ def _obstacle(state: State, tensor: Tensor, consumer: Tensor) -> str | None:
         return "it is an input. Place its cache_after() instead"
     if tensor.id in state.output_ids:
         return "it is an output, so all of it is needed. Place its cache_before() instead"
-    if tensor.id == consumer.id:
+    if consumer.id in state.loop_partners(tensor.id):
         return "those are its own loops. Name a stage that reads it"
     if tensor.is_cut:
         return "it ends its kernel. Undo the segment"
-    if tensor.siblings:
+    if tensor.siblings and not (tensor.op and tensor.op.update):
         return "it has siblings, which are computed with it. Use inline_at"
     if tensor.is_inlined:
         return "it is inlined. A tensor is placed by inline_at or by compute_at, not both"
     producers = (state[id_] for id_ in tensor.producers)
     if inlined := [p.name for p in producers if p.is_inlined]:
         return f"{inlined[0]} is inlined into it. Place {inlined[0]} with compute_at too"
-    return None if tensor.consumers else "nothing reads it"
+    is_read = any(state[id_].consumers for id_ in (tensor.id, *tensor.siblings))
+    return None if is_read else "nothing reads it"
 
 
 def _stored(state: State, tensor: Tensor, point: AttachPoint) -> State:
@@ -257,6 +268,9 @@ def _stored(state: State, tensor: Tensor, point: AttachPoint) -> State:
             f"Store its {'cache_after' if tensor.is_input else 'cache_before'}() instead."
         )
         raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id])
+    if tensor.siblings and tensor.placement:
+        message = f"Cannot store {tensor.name} further out: it is updated together with its siblings."
+        raise refusal(Kind.CANNOT_STORE_AT, f"{message} Leave it where it is computed.", tensors=[tensor.id])
     require_storable(state, stored := tensor.with_storage(stored_at=point))
     return state.with_tensors(stored)
 

@@ -181,6 +181,7 @@ def shared_loops(state: State, tensor: Tensor) -> int:
     """How many of the tensor's loops another tensor runs too."""
     beside = [p for p in tensor.producers if state[p].compute_with_position]
     reaches = [pairing(state, p, tensor.id).reach(state[p].compute_with_position) for p in beside]
+    reaches += [at.position for id_, at in state.fused.items() if tensor.id in (id_, at.consumer)]
     return max(tensor.shared_position, max_producer_position(state, tensor), *reaches)
 
 

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from typing import assert_never
 
 from workbench.analysis.inlining.best_effort_replay import recipes
+from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Symbol, call, find
 from workbench.arith.interval import can_prove
 from workbench.arith.printer import format_extent
@@ -18,7 +19,7 @@ from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.op import OpKind
+from workbench.ir.op import Load, OpKind
 from workbench.ir.python_syntax import variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
@@ -26,6 +27,7 @@ from workbench.ir.tensor import Memory, Root, Storage, Tensor
 from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, Tail, Transform
 from workbench.ops.arguments import extent
 from workbench.schedule.primitives.define import require_order
+from workbench.schedule.primitives.fuse_loops import FuseLoops
 from workbench.schedule.primitives.inline_position import Uninline, shared_loops
 
 
@@ -35,6 +37,16 @@ def require_free(state: State, tensor: Tensor, axis: int, action: str) -> None:
     if axis >= shared:
         return
     placed = [state[id_] for id_, position in state.attached_to(tensor.id).items() if position > axis]
+    for id_, point in state.fused.items():
+        if tensor.id in (id_, point.consumer) and axis < point.position:
+            other = state[point.consumer if id_ == tensor.id else id_]
+            message = (
+                f"Cannot {action} axis {axis} of {tensor.name}: {other.name} runs this loop too. "
+                "Transform both before fuse_loops."
+            )
+            raise _loop_refusal(
+                Kind.AXIS_INLINED, message, tensor, axis, FuseLoops(id_, point.consumer, axis)
+            )
     advice = "Uninline it, or transform before inlining."
     if axis < own:
         reason = f"it is inlined (position {own}), so its consumers run this loop too"
@@ -485,3 +497,29 @@ class ClearSchedule(Step):
 def _cleared(tensor: Tensor) -> Tensor:
     domains, storage = tensor.domains.unscheduled(), Storage(given_layout=tensor.given_layout)
     return replace(tensor, domains=domains, location=Root(), storage=storage)
+
+
+class Specialize(Step):
+    """Record that a tensor's loops are those that Halide's `specialize` gives it where `condition` holds.
+
+    The condition is on sizes and scalar inputs. The loops compute the same values at any other call.
+
+    >>> from workbench.arith.expr import Symbol
+    >>> f = wb.Fusion()
+    >>> y = f.output(wb.neg(f.input("x", ("N",)), name="y"))
+    >>> f.apply(Specialize(y._id, Symbol("N") >= 8))
+    >>> y._ir.provenance.specialized_for == (Symbol("N") >= 8)
+    True
+    """
+
+    kind = "specialize"
+    is_internal = True
+    tensor: TensorId
+    condition: Expr
+
+    def apply(self, state: State) -> State:
+        tensor = state[self.tensor]
+        if self.condition.dtype is not DType.BOOL or find(Load, self.condition):
+            message = f"A specialization of {tensor.name} needs a comparison of sizes or scalar inputs."
+            raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
+        return state.with_tensors(tensor.with_provenance(specialized_for=self.condition))

@@ -137,10 +137,10 @@ class Halide(Dialect):
     def item(self, owner: Any, key: Any) -> Place:
         if isinstance(owner, RDom):
             return Place([expressions.rvar(self.m, owner, operands.integer(key, "a dimension"))])
-        if isinstance(owner, Element | Image) and key == 0:
+        if isinstance(owner, Image) and key == 0:  # of a Realization
             return Place([owner])
         if isinstance(owner, Element):
-            raise operands.tuples()
+            return Place([operands.component(self.m, owner, key)])
         if isinstance(owner, Unknown):
             self.data_touched += 1
             return Place([owner.derived()])
@@ -161,6 +161,13 @@ class Halide(Dialect):
     def _is_element(self, target: Syntax) -> bool:
         if target.kind == "identifier":
             return isinstance(self.cpp.held(target.text), Element)
+        if target.kind == "subscript_expression":  # as in `f(x)[1]`
+            whole = target["argument"]
+            is_plain = whole.kind == "call_expression" and whole["function"].kind != "field_expression"
+            held = self.cpp.held(whole["function"].text.partition("[")[0] if is_plain else whole.text)
+            return any(
+                isinstance(x, Func if is_plain else Element) for x in (flat([held]) if is_plain else [held])
+            )
         if target.kind != "call_expression" or (callee := target["function"]).text.startswith("std::"):
             return False
         if callee.kind == "identifier" and not any(

@@ -15,7 +15,7 @@ from workbench.frontend.interp.cpp.functions import template_names
 from workbench.frontend.interp.cpp.source.outline import Passage, statements
 from workbench.frontend.interp.cpp.types import template_parts
 from workbench.frontend.interp.cpp.values import Vector
-from workbench.frontend.interp.values import check_length, not_understood
+from workbench.frontend.interp.values import check_length, not_understood, out_of_scope
 
 if TYPE_CHECKING:
     from workbench.frontend.halide.cpp.dialect import Halide
@@ -66,8 +66,8 @@ def member(d: Halide, role: str, held: str, arguments: Sequence[Any]) -> Any:
     kind, template = cpp.spelled(held)
     element, *rank = template_parts(template)
     types = [x for x in operands.flat(rest) if isinstance(x, DType)]
-    if len(types) > 1:
-        raise operands.tuples()
+    if len(types) > 1 and role == "Input":
+        raise out_of_scope("an input that holds tuples")
     dtype = cpp.dtype(kind) or cpp.dtype(element) or (types[0] if types else None)
     numbers = [cpp.lookup(rank[0])] if rank else [x for x in rest if isinstance(x, int | float)]
     if cpp.dtype(kind) and role == "Input":

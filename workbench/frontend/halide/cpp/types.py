@@ -36,6 +36,7 @@ CLASSES = {
     *_BUFFERS,
     "Expr",
     "Tuple",
+    "Realization",
     "Pipeline",
     "Target",
     "LoopLevel",
@@ -87,6 +88,8 @@ def canonical(spelling: str) -> tuple[str, str]:
 
 
 def converted(d: Halide, value: Any, name: str, template: str) -> Any:
+    if name in _BUFFERS and type(value) is list and len(value) == 1:  # a Realization
+        return converted(d, value[0], name, template)
     if name in _BUFFERS and isinstance(value, Image):
         value.dtype = value.dtype or d.cpp.dtype(template_parts(template)[0])
     elif name in _BUFFERS:
@@ -96,6 +99,8 @@ def converted(d: Halide, value: Any, name: str, template: str) -> Any:
             operands.is_undeclared(value) or isinstance(value, Datum)
         )
         return value if is_kept else NO_EXPR if value == [] else operands.expression(d.m, value)
+    elif name == "Tuple" and not isinstance(value, Unknown):
+        return operands.values(d.m, value)
     elif isinstance(value, Braces):
         return constructed(d, name, template, value)
     elif type(value) is str or (name == "Func" and isinstance(value, Image)):

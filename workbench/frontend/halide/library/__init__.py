@@ -11,18 +11,16 @@ from workbench.frontend.halide.language import Datum, Func
 from workbench.frontend.halide.library import buffers, expressions, funcs, pipelines, targets
 from workbench.frontend.halide.library.table import LIBRARY
 from workbench.frontend.halide.model import Model
-from workbench.frontend.halide.operands import is_host_number, is_symbolic, is_undeclared, tuples
+from workbench.frontend.halide.operands import is_host_number, is_symbolic, is_undeclared
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 
 __all__ = ["buffers", "expressions", "funcs", "pipelines", "targets"]
 
 _OUT_OF_SCOPE = {
-    r"random_\w+": "random numbers",
-    r"scatter|gather": "computed stores",
+    r"scatter|gather": "stores at several places in one step",
     r"define_extern": "extern stages",
-    r"reinterpret|extract_bits|concat_bits": "the bits of a value",
-    r"saturating_sum|fast_integer_divide_round_to_zero": "this arithmetic",
+    r"fast_integer_divide_round_to_zero": "this arithmetic",
     r"propagate_adjoints": "derivatives",
 }
 
@@ -69,8 +67,6 @@ def _called(m: Model, entry: str, name: str, owner: list[Any], arguments: Sequen
 
 
 def not_modelled(name: str) -> Error | None:
-    if name in ("argmax", "argmin"):
-        return tuples()
     features = (feature for pattern, feature in _OUT_OF_SCOPE.items() if re.fullmatch(pattern, name))
     return next((out_of_scope(f"{feature} ({name})") for feature in features), None)
 

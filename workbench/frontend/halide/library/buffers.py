@@ -158,7 +158,7 @@ def boundary(m: Model, source: Any, *arguments: Any, name: str) -> Func:
     has_value = name == "constant_exterior"
     if has_value and not arguments:
         raise invalid("constant_exterior needs the value for outside.")
-    outside = operands.expression(m, arguments[0]) if has_value else None
+    outside = operands.values(m, arguments[0]) if has_value else []
     if ends := list(operands.flat(_unbounded_marked(arguments[has_value:]))):
         pairs = [ends[at : at + 2] for at in range(0, len(ends), 2)]
         region = [None if pair[0] is None else operands.ranges(m, pair)[0] for pair in pairs]
@@ -212,7 +212,7 @@ entries(
         "right bottom": lambda m, owner, *, name: ask(m, Dimension(owner, int(name != "right")), name="max"),
         "dimensions": operands.rank_of,
         "type output_type": operands.type_of,
-        "types output_types": lambda m, owner: [operands.type_of(m, owner)],
+        "types output_types": operands.types_of,
     },
 )
 entries(

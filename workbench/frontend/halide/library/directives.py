@@ -6,19 +6,32 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from workbench.frontend.halide import defining, operands
-from workbench.frontend.halide.language import OUTERMOST, Definition, Directive, Func, Var, invalid
+from workbench.arith.dtypes import DType
+from workbench.frontend.halide import factoring, operands
+from workbench.frontend.halide.defining import within_limits
+from workbench.frontend.halide.language import (
+    OUTERMOST,
+    Definition,
+    Directive,
+    Func,
+    Level,
+    RVar,
+    Specialization,
+    Var,
+    invalid,
+)
 from workbench.frontend.halide.model import Model
 from workbench.frontend.interp.cpp.values import Enumerator
-from workbench.frontend.interp.values import too_large
+from workbench.frontend.interp.values import Unknown, out_of_scope, too_large
 from workbench.frontend.limits import LIMITS
 
 
 class Call:
     """One call on a stage: its loops and factors in order, and apart from them its tail strategies."""
 
-    def __init__(self, m: Model, stage: Definition, name: str, given: Sequence[Any]) -> None:
-        self.m, self.stage, self.name = m, stage, name
+    def __init__(self, m: Model, owner: Definition | Specialization, name: str, given: Sequence[Any]) -> None:
+        self.m, self.name = m, name
+        self.stage, self.branch = (owner, None) if isinstance(owner, Definition) else (owner.stage, owner)
         options = [item for item in operands.flat(given) if isinstance(item, Enumerator)]
         self.items = [item for item in operands.flat(given) if not isinstance(item, Enumerator)]
         self.tails = [option.name for option in options if option.enumeration == "TailStrategy"] or ["Auto"]
@@ -37,7 +50,9 @@ class Call:
         self.m.change()
         if len(self.m.directives) >= LIMITS.halide_directives:
             raise too_large(f"The schedule has over {LIMITS.halide_directives:,} steps. Paste a smaller one.")
-        self.m.directives.append(Directive(self.stage, self.m.origin, kind, loops, **fields))
+        self.m.directives.append(
+            Directive(self.stage, self.m.origin, kind, loops, branch=self.branch, **fields)
+        )
 
     def split(self, loops: Sequence[str], factor: Any, at: int = 0) -> None:
         self.add("split", *loops, factor=operands.size(self.m, factor), tail=self.tails[at % len(self.tails)])
@@ -81,12 +96,38 @@ class Call:
         added = [var for item in self.items[1::2] if isinstance(var := operands.variable(self.m, item), Var)]
         if not self.stage.index or len(self.items) != 2 * len(added):
             raise invalid("rfactor is for an update, and takes pairs of an RVar and a Var.")
+        if self.branch:
+            raise out_of_scope("an rfactor in a specialization")
         self.m.change()
-        self.add("rfactor", *self.loops(), made=(made := defining.factored(self.m, self.stage, added)))
-        return made
+        return factoring.rfactor(self.m, self.stage, dict(zip(self.loops()[::2], added, strict=True)))
+
+    def compute_with(self) -> None:
+        """It names a LoopLevel, or a stage and a loop. Any pairs after those say how to align the loops."""
+        host = self.items[0] if self.items else None
+        if isinstance(host, Func | Definition) and self.items[1:]:
+            func, index = (host, 0) if isinstance(host, Func) else (host.func, host.index)
+            host = Level(func, *self.loops(1, 2), stage=index)
+        if not isinstance(host, Level):
+            raise operands.unfit(host, "a stage and one of its loops")
+        self.add("compute_with", partner=host)
+
+    def specialize(self) -> Specialization:
+        """The same condition gives the same specialization again."""
+        self.m.change()
+        [given] = self.items[: self.expect(1)]
+        is_known = not isinstance(given, Unknown) or operands.is_undeclared(given)
+        condition = within_limits(operands.expression(self.m, given)) if is_known else None
+        if condition and (condition.dtype is not DType.BOOL or operands.holds(condition, Var, RVar)):
+            raise invalid("specialize takes a bool that depends on no Var. Compare Params or sizes.")
+        known = self.stage.specializations
+        if condition and (same := [x for x in known if x.parent is self.branch and x.condition == condition]):
+            return same[0]
+        before = sum(x.stage is self.stage and x.branch is self.branch for x in self.m.directives)
+        known.append(Specialization(self.stage, self.branch, condition, self.m.origin, before))
+        return known[-1]
 
 
-ON_LOOPS: dict[str, Callable[[Call], Func | None]] = {
+ON_LOOPS: dict[str, Callable[[Call], Func | Specialization | None]] = {
     **dict.fromkeys(["serial", "parallel", "vectorize", "unroll"], Call.mark),
     **{f"gpu_{kind}s": partial(Call.on_gpu, kinds=[kind]) for kind in ("block", "thread", "lane")},
     "gpu": partial(Call.on_gpu, kinds=["block", "thread"]),
@@ -97,4 +138,6 @@ ON_LOOPS: dict[str, Callable[[Call], Func | None]] = {
     "rename": lambda c: c.add("rename", *c.loops(0, c.expect(2))),
     "reorder": lambda c: c.add("reorder", *(loop for loop in c.loops() if loop != OUTERMOST.name)),
     "rfactor": Call.rfactor,
+    "compute_with": Call.compute_with,
+    "specialize": Call.specialize,
 }

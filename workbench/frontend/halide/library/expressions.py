@@ -8,8 +8,14 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, conjuncts, find
-from workbench.frontend.halide import arithmetic, defining, operands
-from workbench.frontend.halide.intrinsics import INTRINSICS, saturating_cast
+from workbench.frontend.halide import arithmetic, defining, operands, randomness
+from workbench.frontend.halide.intrinsics import (
+    INTRINSICS,
+    concatenated,
+    extracted,
+    reinterpreted,
+    saturating_cast,
+)
 from workbench.frontend.halide.language import (
     OUTERMOST,
     Buffered,
@@ -51,7 +57,11 @@ def given_name(arguments: tuple[Any, ...]) -> str | None:
 
 @function(*INTRINSICS)
 def intrinsic(m: Model, *arguments: Any, name: str) -> Any:
-    given = list(operands.flat(arguments) if name == "mux" else arguments)
+    given = list(arguments)
+    if name == "mux" and len(given) == 2 and isinstance(given[1], list | tuple):
+        given[1:] = given[1]
+    if name in ("select", "mux") and (count := max(len(operands.values(m, x)) for x in given or [0])) > 1:
+        return [intrinsic(m, *(_part(m, x, at, count) for x in given), name=name) for at in range(count)]
     if name == "unsafe_promise_clamped":  # `Expr()` promises nothing on its side
         given = [arguments[0] if value is None else value for value in arguments]
     values = [expression(m, value) for value in given]
@@ -60,6 +70,14 @@ def intrinsic(m: Model, *arguments: Any, name: str) -> Any:
     except TypeError:
         raise Mismatch from None
     return INTRINSICS[name](*values)
+
+
+def _part(m: Model, given: Any, at: int, count: int) -> Expr:
+    """Tuples are chosen value by value. One condition may serve for all."""
+    values = operands.values(m, given)
+    if len(values) not in (1, count):
+        raise invalid(f"Cannot choose between tuples of {len(values)} and of {count} values.")
+    return values[at % len(values)]
 
 
 @function("make_const", "Internal::make_const")
@@ -80,13 +98,16 @@ def checked(m: Model, first: Any, *others: Any, name: str) -> Expr:
     return expression(m, first if name == "print" or not others else others[0])
 
 
-@function(*defining.REDUCTIONS)
-def reduction(m: Model, *arguments: Any, name: str) -> Expr:
+@function(*defining.INLINE_REDUCTIONS)
+def reduction(m: Model, *arguments: Any, name: str) -> Any:
     func = next((x for x in arguments if isinstance(x, Func)), None)
     given = [x for x in arguments if not isinstance(x, Func | str)]
     if len(given) not in (1, 2) or (given[1:] and not isinstance(given[0], RDom)):
         raise invalid(f"{name} takes an expression, perhaps after an RDom.")
-    return defining.inline_reduction(m, name, expression(m, given[-1]), given[0] if given[1:] else None, func)
+    found = defining.inline_reduction(
+        m, name, expression(m, given[-1]), given[0] if given[1:] else None, func
+    )
+    return found if found[1:] else found[0]
 
 
 @function("Var", "RVar", "VarOrRVar")
@@ -151,8 +172,16 @@ entries(
     {
         "cast": lambda m, dtype, value: arithmetic.cast(expression(m, value), as_type(dtype)),
         "saturating_cast": lambda m, dtype, value: saturating_cast(as_type(dtype), expression(m, value)),
+        "extract_bits": lambda m, dtype, x, first: extracted(
+            as_type(dtype), expression(m, x), expression(m, first)
+        ),
+        "concat_bits": lambda m, parts: concatenated(operands.values(m, parts)),
         "undef": lambda m, dtype: Undefined(as_type(dtype)),
-        "Expr Tuple": lambda m, *values: expression(m, list(operands.flat(values))) if values else None,
+        "Expr": lambda m, *values: expression(m, list(values)) if values else None,
+        "Tuple": lambda m, first, *others: operands.values(m, [first, *others]),
+        "tuple_select": lambda m, *arguments: intrinsic(m, *arguments, name="select"),
+        "random_float random_int random_uint": randomness.draw,
+        "reinterpret": lambda m, dtype, value: reinterpreted(as_type(dtype), expression(m, value)),
         " ".join(_CODES): lambda m, n, *, name: arithmetic.dtype_of(_CODES[name], integer(n, _BITS)),
         "Bool": lambda m: DType.BOOL,
         "type_of halide_type_of Type": lambda m, dtype: as_type(dtype),
@@ -179,6 +208,8 @@ entries(
     },
 )
 method((Expr, Element, RDom), "type")(lambda m, value: expression(m, value).dtype)
+method(Element, "size")(lambda m, element: len(operands.values(m, element)))
+method((list, Element), "as_vector")(operands.values)
 method((Expr, RDom), "defined")(lambda m, value: True)
 method((Var, RVar, Param, Buffered), "name")(lambda m, value: value.name)
 method(RDom, "dimensions")(lambda m, domain: len(domain.ranges))

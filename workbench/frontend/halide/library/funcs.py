@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.frontend.halide import defining, operands
-from workbench.frontend.halide.language import Definition, Dimension, Func, Image, Level, RVar, invalid
+from workbench.frontend.halide.language import (
+    Definition,
+    Dimension,
+    Func,
+    Image,
+    Level,
+    RVar,
+    Specialization,
+    invalid,
+    together,
+)
 from workbench.frontend.halide.library import buffers, directives
 from workbench.frontend.halide.library.expressions import given_name
 from workbench.frontend.halide.library.table import entries, function, method, skipped
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import integer, unfit, variable
-from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
+from workbench.frontend.interp.cpp.values import Enumerator
 
-_STAGES = (Func, Definition)
-
-
-@dataclass(frozen=True, slots=True)
-class Specialization(OfFusion):
-    """A second schedule for a stage, which is passed over."""
+_STAGES = (Func, Definition, Specialization)
 
 
 @function("Func")
@@ -31,8 +35,6 @@ def func(m: Model, *arguments: Any) -> Func:
     if operands.is_symbolic(first):
         return lambda_(m, first)
     types = [x for x in operands.flat(arguments) if isinstance(x, DType)]
-    if len(types) > 1:
-        raise operands.tuples()
     rank = next((x for x in arguments if isinstance(x, int) and x >= 0), None)
     return m.func(given_name(arguments) or "f", dtype=types[0] if types else None, rank=rank)
 
@@ -41,7 +43,7 @@ def func(m: Model, *arguments: Any) -> Func:
 def lambda_(m: Model, first: Any, *others: Any) -> Func:
     *names, given = first, *others
     args = [variable(m, name) for name in names]
-    value = operands.expression(m, given)
+    value = together(operands.values(m, given))
     made = m.func("lambda_")
     listed = args if operands.PLACEHOLDER in args else [*args, operands.PLACEHOLDER]
     defining.define(m, made, operands.expanded(listed, operands.implicit_count(value)), value)
@@ -55,18 +57,11 @@ def as_func(m: Model, value: Any) -> Func:
 
 
 @method(_STAGES, *directives.ON_LOOPS)
-def on_loops(m: Model, owner: Func | Definition, *arguments: Any, name: str) -> Func | Definition:
+def on_loops(m: Model, owner: Func | Definition | Specialization, *arguments: Any, name: str) -> Any:
     if isinstance(owner, Func) and not owner.definitions:
         raise invalid(f"{owner.name} has no definition yet. Define it before scheduling its loops.")
     stage = owner.definitions[0] if isinstance(owner, Func) else owner
     return directives.ON_LOOPS[name](directives.Call(m, stage, name, arguments)) or owner
-
-
-@method((*_STAGES, Specialization), "specialize")
-@method(Specialization, *(name for name in directives.ON_LOOPS if name != "rfactor"))
-def specialize(m: Model, owner: Any, *arguments: Any) -> Specialization:
-    m.skip("The workbench keeps only the general schedule of a stage, not its specializations.")
-    return Specialization()
 
 
 @method(Func, "update")
@@ -78,10 +73,12 @@ def update(m: Model, owner: Func, index: Any = 0) -> Definition:
 
 @function("LoopLevel")
 def level(m: Model, *arguments: Any) -> Level:
-    host, loop = [*operands.flat(arguments), None, None][:2]
+    host, loop, stage = [*operands.flat(arguments), None, None, None][:3]
     if host is None:
         return Level(is_inline=True)
-    return host if isinstance(host, Level) else Level(as_func(m, host), variable(m, loop).name)
+    if isinstance(host, Level):
+        return host
+    return Level(as_func(m, host), variable(m, loop).name, stage=stage if isinstance(stage, int) else -1)
 
 
 @method(Level, "set")
@@ -158,20 +155,17 @@ def rvars(m: Model, owner: Func, index: Any = 0) -> list[RVar]:
     return [RVar(name) for name in update(m, owner, index).order if name not in pure]
 
 
-_ANY_STAGE = (*_STAGES, Specialization)
 _TRACES = "trace_stores trace_loads trace_realizations add_trace_tag debug_to_file no_profiling"
 _SIZES = "fold_storage align_storage bound_storage align_bounds align_extent ring_buffer"
 _OTHERS = (
-    "async async_ memoize prefetch compute_with hexagon atomic allow_race_conditions partition host "
+    "async async_ memoize prefetch hexagon atomic allow_race_conditions partition host "
     "never_partition never_partition_all always_partition always_partition_all gpu_single_thread "
     "copy_to_device copy_to_host specialize_fail unscheduled stream_loads stream_stores"
 )
 
-skipped(_ANY_STAGE, _TRACES, "It only prints.")
-skipped(_ANY_STAGE, f"{_SIZES} hoist_storage hoist_storage_root", "The workbench sizes each buffer itself.")
-skipped(
-    _ANY_STAGE, _OTHERS, "The workbench does not model this directive. The values are the same without it."
-)
+skipped(_STAGES, _TRACES, "It only prints.")
+skipped(_STAGES, f"{_SIZES} hoist_storage hoist_storage_root", "The workbench sizes each buffer itself.")
+skipped(_STAGES, _OTHERS, "The workbench does not model this directive. The values are the same without it.")
 entries(
     Func,
     {
@@ -182,9 +176,10 @@ entries(
         "defined": lambda m, owner: bool(owner.definitions),
         "has_update_definition": lambda m, owner: len(owner.definitions) > 1,
         "num_update_definitions": lambda m, owner: len(owner.definitions[1:]),
-        "outputs": lambda m, owner: 1,
+        "outputs": lambda m, owner: len(operands.types_of(m, owner)),
         "is_extern": lambda m, owner: False,
         "output_buffer": lambda m, owner: owner,
+        "output_buffers": lambda m, owner: [owner] * len(operands.types_of(m, owner)),
     },
 )
 method(Image, "args")(lambda m, owner: operands.implicit_vars(operands.rank_of(m, owner)))

@@ -18,7 +18,8 @@ from workbench.frontend.interp.values import Unknown
 
 _FORMS = "assembly bitcode c file header llvm_assembly lowered_stmt conceptual_stmt module object"
 _COMPILES = [
-    f"compile_to_{form}" for form in (*_FORMS.split(), "static_library", "multitarget_static_library")
+    f"compile_to_{form}"
+    for form in (*_FORMS.split(), "static_library", "multitarget_static_library", "multitarget_object_files")
 ]
 
 
@@ -51,13 +52,14 @@ def realize(m: Model, owner: Func | Outputs, *arguments: Any) -> Any:
     given = [x for x in operands.flat(arguments) if not isinstance(x, Target | Enumerator | str | None)]
     targets = [x for x in given if isinstance(x, Image)]
     is_open = any(buffers.known_size(m, x) is None for x in given if not isinstance(x, Image))
+    held = [(func, dtype) for func in used.outputs for dtype in operands.types_of(m, func)]
     if not targets:
         is_open |= len(given) == 1 and isinstance(given[0], Unknown) and used.outputs[0].rank != 1
         is_open |= not given and bool(used.outputs[0].rank)
-        sizes = [None if is_open else given[: x.rank if used.outputs[1:] else None] for x in used.outputs]
-        targets = [buffers.new_buffer(m, func.dtype, n) for func, n in zip(used.outputs, sizes, strict=True)]
+        sizes = {x: None if is_open else given[: x.rank if used.outputs[1:] else None] for x in used.outputs}
+        targets = [buffers.new_buffer(m, dtype, sizes[func]) for func, dtype in held]
     if not is_open:
-        _take_sizes(m, used, targets)
+        _take_sizes(m, used, [func for func, _ in held], targets)
     return targets[0] if len(targets) == 1 else targets
 
 
@@ -67,14 +69,15 @@ def evaluate(m: Model, first: Any, second: Any = None) -> Unknown:
     return Unknown("it comes from running the pipeline")
 
 
-def _take_sizes(m: Model, used: Pipeline, targets: list[Image]) -> None:
-    if len(targets) != len(used.outputs):
-        raise invalid(f"This pipeline has {plural(len(used.outputs), 'output')}. Give a Buffer for each.")
-    for func, target in zip(used.outputs, targets, strict=True):
+def _take_sizes(m: Model, used: Pipeline, funcs: list[Func], targets: list[Image]) -> None:
+    """`funcs` has each output once for each of its values."""
+    if len(targets) != len(funcs):
+        raise invalid(f"This pipeline has {plural(len(funcs), 'output')}. Give a Buffer for each.")
+    for func, target in zip(funcs, targets, strict=True):
         if target.rank not in (None, func.rank):
             raise operands.wrong_rank(func, target.rank or 0)
         target.rank = func.rank
-    used.regions = [operands.region_of(m, target) for target in targets]
+    used.regions = [operands.region_of(m, targets[funcs.index(func)]) for func in used.outputs]
     used.origin = m.origin
     used.values = {given: given.value for given in m.inputs if isinstance(given, Param)}
     used.buffers = {given: given.bound_to for given in m.inputs if isinstance(given, Image)}
@@ -119,4 +122,5 @@ def hook(m: Model, owner: Func | Outputs, *arguments: Any) -> Unknown:
 
 
 method(Outputs, "outputs")(lambda m, owner: list(owner.funcs))
+function("Realization")(lambda m, *given: list(operands.flat(given)))
 function("Argument")(lambda m, given: given)

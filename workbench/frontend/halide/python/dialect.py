@@ -22,7 +22,7 @@ from workbench.frontend.interp.python.dialect import Dialect
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.values import Class, Function, Instance, Member, name_of
-from workbench.frontend.interp.values import Unknown, not_understood
+from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 from workbench.frontend.text.sentences import excerpt
 
 _HALIDE = re.compile(r"(?:hl|halide)\.(?:BoundaryConditions\.)?(.+)")
@@ -72,7 +72,7 @@ class HalideDialect(Dialect):
         """`f[x] += …` needs no earlier definition, so it is not a read and then a write."""
         match node := statement.node:
             case ast.AugAssign(ast.Subscript(owner, key), ast.Add() | ast.Sub() | ast.Mult() | ast.Div()):
-                if isinstance(func := self.evaluate(owner), Func):
+                if isinstance(func := self.evaluate(owner), Func | Element):
                     left, symbol = self.item(func, self.evaluate(key)), _SYMBOLS[type(node.op).__name__]
                     defining.assign(self.m, left, self.evaluate(node.value), symbol)
                     return
@@ -140,9 +140,7 @@ class HalideDialect(Dialect):
         if isinstance(owner, RDom):
             return expressions.rvar(self.m, owner, operands.integer(key, "a dimension"))
         if isinstance(owner, Element):
-            if key != 0:
-                raise operands.tuples()
-            return owner
+            return operands.component(self.m, owner, key)
         if not isinstance(owner, Func | Image):
             return super().item(owner, key)
         found = buffers.element(owner, key if isinstance(key, tuple) else (key,))
@@ -150,13 +148,13 @@ class HalideDialect(Dialect):
         return found
 
     def set_item(self, held: Any, key: Any, value: Any) -> None:
-        if isinstance(held, Func):
-            defining.assign(self.m, Element(held, key if isinstance(key, tuple) else (key,)), value)
+        if isinstance(held, Func | Element):
+            defining.assign(self.m, self.item(held, key), value)
         elif isinstance(held, Image) and held.is_buffer:
             self.py.runs += 1
             self.note(buffers.ON_DATA)
-        elif isinstance(held, Element) or (isinstance(held, Image | Unknown) and is_symbolic(value)):
-            raise operands.tuples() if isinstance(held, Element) else operands.unfit(held, "a Func")
+        elif isinstance(held, Image | Unknown) and is_symbolic(value):
+            raise operands.unfit(held, "a Func")
         else:
             super().set_item(held, key, value)
 
@@ -207,6 +205,8 @@ class HalideDialect(Dialect):
         if member.kind == "GeneratorParam":
             given = self.py.given(name)
             return first if given is None else bool(given) if isinstance(first, bool) else given
+        if member.kind.startswith("Input") and isinstance(first, list | tuple) and first[1:]:
+            raise out_of_scope("an input that holds tuples")
         dtype, rank = _declared_type(first), second if isinstance(second, int) else None
         made: Any
         if member.kind == "InputScalar":
@@ -262,9 +262,7 @@ class HalideDialect(Dialect):
 
 def _declared_type(given: Any) -> DType | None:
     """A generator's member may name one of Python's types, or leave the type to its build."""
-    first, *others = operands.flat([given or None])
-    if others:
-        raise operands.tuples()
+    first = next(operands.flat([given or None]), None)
     if first is None or isinstance(first, DType):
         return first
     if isinstance(first, Unknown) and first.name in _PYTHON_TYPES:

@@ -28,10 +28,13 @@ from workbench.frontend.halide.language import (
     Range,
     Reduction,
     RVar,
+    Store,
     Var,
+    components,
     invalid,
     is_small,
     is_static,
+    steps_of,
 )
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.steps.intervals import FuncIntervals, Widener, require_small
@@ -184,14 +187,17 @@ class Bounds:
         self.sizes = sizes
         self.formulas: dict[Definition, Expr] = {}
         self.boxes: dict[Definition | Image, Box] = {}
+        self.needed: dict[Definition, Box] = {}  # of each Func's last stage, whose own box may be larger
         self.edged: dict[Definition | Image, Box] = {}  # what is read through a policy
         self.loose: set[tuple[object, int]] = set()  # dimensions of boxes that may hold more than is read
+        self.stored: dict[tuple[Buffered, int], Expr] = {}  # the last coordinate that a Func's steps reach
         self._held: dict[object, Interval] = {}
         for stage, formula in stages.items():
             with blaming(stage.origin):
                 self.formulas[stage] = formula = sizes.widener.value(formula)
-                if formula.dtype.is_integer:
-                    self._held[stage] = FuncIntervals({}, self._held).of(formula)
+                for at, value in enumerate(() if isinstance(formula, Store) else components(formula)):
+                    if value.dtype.is_integer:
+                        self._held[stage, at] = FuncIntervals({}, self._held).of(value)
         for stage in reversed(self.formulas):
             with blaming(stage.origin):
                 self._settle(stage)
@@ -208,13 +214,30 @@ class Bounds:
         box = self.boxes.setdefault(stage, [Interval(ZERO, const(-1)) for _ in func.args])
         if stage is func.definitions[-1]:
             box[:] = [self._fixed(func, at, interval) for at, interval in enumerate(box)]
+            self.needed[stage] = list(box)
         if any(interval.is_empty for interval in box):
+            self.boxes.update({formula.start: list(box)} if isinstance(formula, Store) else {})
             return
         index = self.sizes.widener.index
         scope = {index(var): interval for var, interval in zip(func.args, box, strict=True)}
-        scope |= {index(var): self.span(var) for each in find(Reduction, formula) for var in each.over}
+        scope |= {index(var): self.span(var) for var in steps_of(formula)}
         self._visit(formula, FuncIntervals(scope, self._held))
         self._find_loose(stage)
+        if isinstance(formula, Store):
+            self._grow(stage, formula)
+
+    def _grow(self, stage: Definition, store: Store) -> None:
+        """An update's buffer holds all that its steps store and read, though less may be needed afterwards.
+
+        Where nothing bounds an index, the box stays as it is, and a run checks the index.
+        """
+        box, func = self.boxes[stage], stage.func
+        for at, reached in enumerate(self.boxes.get(store.start, ())):
+            if store.place[at] != self.sizes.widener.index(func.args[at]):
+                ends = (end or own for end, own in zip(reached, box[at], strict=True))
+                box[at] = require_small(box[at].union(Interval(*ends)))
+                self.stored.update({(func, at): reached.high} if reached.high else {})
+        self.boxes[store.start] = list(box)
 
     def _find_loose(self, stage: Definition) -> None:
         """A test of a coordinate may keep a load from the edge in a way that intervals do not show."""
@@ -249,8 +272,11 @@ class Bounds:
     def _evaluated(self, expr: Expr, values: Intervals) -> list[tuple[Expr, Intervals]]:
         """The operands that are evaluated. A mask narrows the intervals of what it lets through."""
         match expr:
-            case Reduction(over=over) if any(self.span(var).is_empty for var in over):
+            case Reduction(over=over) | Store(over=over) if any(self.span(var).is_empty for var in over):
                 return []
+            case Store(target, value, condition):
+                narrowed = values.assume(condition)
+                return [(condition, values), *((part, narrowed) for part in (target, value) if narrowed)]
             case Call("where", (test, chosen, other)):
                 narrowed = None if is_static(chosen) else values.assume(test)
                 return [(test, values), (other, values), *([(chosen, narrowed)] if narrowed else [])]

@@ -11,7 +11,7 @@ from workbench.arith.printer import format_extent
 from workbench.arith.simplify import linear, simplify
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.halide.arithmetic import constant
-from workbench.frontend.halide.language import Definition, Func, Image, Measure, Param, Pipeline, Reduction
+from workbench.frontend.halide.language import Definition, Func, Image, Measure, Param, Pipeline, steps_of
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.steps.bounds import Bounds, Names, Sizes, size_named, with_symbols
 from workbench.ops.arguments import extent
@@ -43,12 +43,12 @@ def settled(
 
 def _fix_floats(sizes: Sizes, stages: Mapping[Definition, Expr]) -> None:
     """Extents are integers, so an RDom size that is computed in floats cannot vary between runs."""
-    ends = [end for each in find(Reduction, *stages.values()) for var in each.over for end in var.range]
+    ends = [end for var in steps_of(*stages.values()) for end in var.range]
     floats = [part for end in ends for part in walk(end) if not part.dtype.is_integer]
     for param in find(Param, *floats):
         if not param.is_size:
             name = sizes.names.of(param, param.name)
-            value = _of_param(sizes, name, param)
+            value = of_param(sizes, name, param)
             sizes.pipeline.fixed[param] = fixed = constant(1 if value is None else value, param.dtype)
             reason = f"{name} sets a size, so it is fixed at {fixed.value:g}, and is no input."
             sizes.m.assume(f"{reason} Paste with {name}=… for another value.", param.origin)
@@ -97,7 +97,7 @@ def _open_outputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr
 
 
 def _from_inputs(bounds: Bounds, images: Sequence[Image], measure: Measure, size: Expr) -> Expr | None:
-    """The most that an input has the data for; or, where edges are handled, the size of the input."""
+    """The most that an input has the data for; or all that an update stores; or the size of an input."""
     sizes = bounds.sizes
     multiple = _multiple(sizes.m, measure, ("RoundUp",))
     for image in images:
@@ -106,6 +106,9 @@ def _from_inputs(bounds: Bounds, images: Sequence[Image], measure: Measure, size
             most = needed.high and _largest(size, needed.high, first + length - 1)
             if most and not any(size_named(sizes.name_of(other)) in walk(most) for other in _extents(sizes)):
                 return simplify(call("max", most // multiple * multiple, 0))
+    stored = bounds.stored.get((measure.owner, measure.dimension))
+    if stored and not any(size_named(sizes.name_of(other)) in walk(stored) for other in _extents(sizes)):
+        return simplify(call("max", stored + 1 - sizes.along(measure.owner, measure.dimension).min, 0))
     if not (edges := [edge for image in images for edge in _edges(bounds, image, measure, size)]):
         return None
     _, length = max(edges, key=lambda edge: edge[0])
@@ -161,9 +164,7 @@ def examples(first: Bounds, bounds: Bounds) -> dict[str, Number]:
     symbols = dict(sizes.symbols)
     for name, owner in sorted(symbols.items(), key=lambda item: isinstance(item[1], Measure)):
         value = (
-            _given(sizes, name, owner, values)
-            if isinstance(owner, Measure)
-            else _of_param(sizes, name, owner)
+            _given(sizes, name, owner, values) if isinstance(owner, Measure) else of_param(sizes, name, owner)
         )
         if value is not None:
             values[name] = value
@@ -176,7 +177,7 @@ def examples(first: Bounds, bounds: Bounds) -> dict[str, Number]:
     return values | {name: known[name] for name in rest}
 
 
-def _of_param(sizes: Sizes, name: str, param: Param) -> Number | None:
+def of_param(sizes: Sizes, name: str, param: Param) -> Number | None:
     if (given := sizes.m.recording.given(name)) is not None:
         if param.is_size:
             extent(given, f"The size {name}")

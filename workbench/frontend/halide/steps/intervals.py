@@ -57,7 +57,7 @@ class FuncIntervals(Intervals):
     def of_leaf(self, leaf: Expr) -> Interval:
         match leaf:
             case Access():
-                return self._held.get(leaf.source) or Interval()
+                return self._held.get((leaf.source, leaf.component)) or Interval()
             case Promise():
                 promised = Interval(self.of(leaf.low).low, self.of(leaf.high).high)
                 return self.of(leaf.value).intersection(promised)

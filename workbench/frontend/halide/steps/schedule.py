@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from workbench.arith.expr import ONE, find
+from workbench.arith.expr import ONE, TRUE, Symbol, find
 from workbench.diagnostics import Diagnostic, Error
 from workbench.frontend.halide.language import (
     OUTERMOST,
@@ -13,25 +13,26 @@ from workbench.frontend.halide.language import (
     Directive,
     Func,
     Origin,
-    Reduction,
+    Store,
     invalid,
+    steps_of,
 )
 from workbench.frontend.halide.steps.bounds import blaming, with_symbols
-from workbench.frontend.halide.steps.placement import Name, Nest, Placer
+from workbench.frontend.halide.steps.placement import Name, Nest, NestSchedule, Placer
+from workbench.frontend.halide.steps.specializations import Branches
 from workbench.frontend.halide.steps.tensors import Emission
 from workbench.frontend.interp.values import out_of_scope
 from workbench.frontend.limits import LIMITS
-from workbench.frontend.stage_schedule import StageSchedule
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.transforms import Tail
 from workbench.schedule.builder import ScheduleBuilder
-from workbench.schedule.primitives.loops import Parallelize
+from workbench.schedule.primitives.loops import Parallelize, Specialize
 from workbench.schedule.rewrites.compute_inline import ComputeInline
 from workbench.schedule.rewrites.rfactor import FactorStage
 
 MOST_INLINED_LOADS = 300
-_TAILS = {"ShiftInwards": Tail.SHIFT_INWARDS, "RoundUp": Tail.ROUND_UP, "RoundUpAndBlend": Tail.ROUND_UP}
+_TAILS = {tail.title().replace("_", ""): tail for tail in Tail} | {"GuardWithIf": Tail.GUARD}
 _BLOCKS = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 _THREADS = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
 _SPELLED_OUT = {"vectorize": ParallelType.VECTORIZE, "unroll": ParallelType.UNROLL}
@@ -42,18 +43,20 @@ class Scheduler:
 
     def __init__(self, emission: Emission) -> None:
         self.emission, self.m, self.outputs = emission, emission.m, emission.pipeline.outputs
-        self.s = StageSchedule[Nest](ScheduleBuilder(self.m.recording.state))
+        self.s = NestSchedule(ScheduleBuilder(self.m.recording.state))
         self.nests: dict[Definition, Nest] = {}
-        self._last = {directive.stage: directive for directive in self.m.directives}
+        self.branches = Branches(emission)
+        self.directives = list(self.branches.directives())
+        self._last = {directive.stage: directive for directive in self.directives if not directive.partner}
 
     def schedule(self) -> Diagnostic | None:
         """Returns why the schedule stops, if it does."""
         s, funcs = self.s, {stage.func for stage in self.emission.stages}
-        kept = {tensor for stage in self.emission.stages if (tensor := self._inline(stage)) is not None}
+        kept = {tensor for stage in self.emission.stages for tensor in self._inline(stage)}
         for stage in self.emission.stages:
             self._nest(stage)
-        for directive in self.m.directives:
-            if directive.stage.func in funcs and not s.stopped:
+        for directive in self.directives:
+            if directive.stage.func in funcs and not s.stopped and not directive.partner:
                 with self._attempt(directive.origin):
                     self._direct(directive)
                     funcs.update(filter(None, [directive.made]))
@@ -62,7 +65,7 @@ class Scheduler:
         for stage in self.nests:
             with self._attempt(stage.origin):
                 self._parallelize(stage)
-        texts = Placer(s, self.m, self.nests, self.outputs, kept).place()
+        texts = Placer(s, self.m, self.nests, self.outputs, kept).place(self.directives)
         s.write(
             self.m.recording, texts.__getitem__, lambda x: self.m.label(x) if isinstance(x, str) else None
         )
@@ -80,16 +83,21 @@ class Scheduler:
     def _is_inline(self, func: Func) -> bool:
         return func.is_inline and func not in self.outputs
 
-    def _inline(self, stage: Definition) -> TensorId | None:
-        """Returns the stage's tensor if it stays at root, as it would make its consumers too large."""
-        func, tensor, state = stage.func, self.emission.tensors.get(stage), self.s.state
-        if tensor is None and not func.is_inline and func.computed:
+    def _inline(self, stage: Definition) -> list[TensorId]:
+        """Returns the stage's tensors that stay at root, as they would make their consumers too large."""
+        func, tensors = stage.func, self.emission.tensors.get(stage, {}).values()
+        if not tensors and not func.is_inline and func.computed:
             reason = f"Nothing bounds where {func.name} is read, so it is inlined. Clamp its coordinates."
             self.m.skip(reason, func.computed[1])
-        if tensor is None or not self._is_inline(func) or (func.definitions[1:] and stage in self._last):
-            return None
+        is_stored = any(isinstance(each.formula, Store) for each in func.definitions)
+        if is_stored or not self._is_inline(func) or (func.definitions[1:] and stage in self._last):
+            return []
+        return [tensor for tensor in tensors if self._stays(stage, tensor)]
+
+    def _stays(self, stage: Definition, tensor: TensorId) -> bool:
+        func, state = stage.func, self.s.state
         if (op := state[tensor].op) is None or op.reducer:
-            return None
+            return False
         uses = max((len(state[id_].loads_of(tensor)) for id_ in state[tensor].consumers), default=1)
         reason = ": inlined, it would be computed too many times over."
         if (uses - 1) * len(op.loads) <= MOST_INLINED_LOADS:
@@ -97,31 +105,39 @@ class Scheduler:
             try:
                 with blaming(stage.origin):
                     self.s.do(ComputeInline(tensor))
-                return None
+                return False
             except Error as error:
                 reason = f". {error.diagnostic.message}"
         self.m.assume(f"{state[tensor].name} is left at root{reason}", stage.origin)
-        return tensor
+        return True
 
     def _nest(self, stage: Definition) -> Nest:
         """The first time, the tensor's loops are put in the order that Halide starts with."""
         if stage not in self.nests:
-            tensor, names = self.emission.tensors.get(stage), list[Name]()
-            if tensor is not None and tensor in self.s.state:
-                reduced = [var.name for each in find(Reduction, stage.formula) for var in reversed(each.over)]
-                given = dict(enumerate([*reversed(stage.loops), *reduced]))
-                for at in range(len(self.s.state[tensor].loop)):
-                    names.append(at if (name := given.get(at)) is None or name in names else name)
-            else:
-                tensor = None
-            absent = [name for name in stage.order if name not in names]
-            self.nests[stage] = self.s.add(
-                Nest(stage.func.name, tensor, [*names, *absent], frozenset(absent))
+            tensors = [id_ for id_ in self.emission.tensors.get(stage, {}).values() if id_ in self.s.state]
+            given = dict(
+                enumerate([*reversed(stage.loops), *(x.name for x in steps_of(stage.formula)[::-1])])
             )
+            names = list[Name]()
+            for at in range(len(self.s.state[tensors[0]].loop) if tensors else 0):
+                names.append(at if (name := given.get(at)) is None or name in names else name)
+            absent = [name for name in stage.order if name not in names]
+            nest = Nest(stage.func.name, next(iter(tensors), None), [*names, *absent], frozenset(absent))
+            nest.update, nest.others = stage.index - 1, tuple(tensors[1:])
+            self.nests[stage] = self.s.add(nest)
+            if tensors and find(Symbol, condition := self.branches.conditions.get(stage, TRUE)):
+                self.s.line = stage.specializations[0].origin.line
+                self.s.do(Specialize(tensors[0], condition))
             fixed = [name for name in names[: len(stage.loops)] if isinstance(name, int)]
-            self.s.line, self.nests[stage].update = stage.origin.line, stage.index - 1
-            self.s.reorder(self.nests[stage], list(dict.fromkeys([*fixed, *reversed(stage.order), *names])))
+            self.s.line = stage.origin.line
+            self.s.reorder(nest, list(dict.fromkeys([*fixed, *reversed(stage.order), *names])))
         return self.nests[stage]
+
+    def _steps(self, nest: Nest) -> list[Name]:
+        """The loops over the steps of a scan or a histogram, which run one at a time and in order."""
+        if nest.tensor is None or not ((tensor := self.s.state[nest.tensor]).op and tensor.op.update):
+            return []
+        return [x for x, axis in zip(nest.axes, tensor.domain(tensor.loop), strict=True) if axis.is_reduction]
 
     def _direct(self, directive: Directive) -> None:
         func, nest = directive.stage.func, self._nest(directive.stage)
@@ -157,9 +173,9 @@ class Scheduler:
             raise invalid(f"{nest.name} has over {LIMITS.halide_stage_loops} loops. Split it less.")
         if is_update and split.tail == "ShiftInwards":
             raise invalid("An update cannot shift inwards, which would apply it twice. Use GuardWithIf.")
-        tail = _TAILS.get(
-            "ShiftInwards" if split.tail == "Auto" and not is_update else split.tail, Tail.GUARD
-        )
+        if (tail := _TAILS.get(split.tail)) is None and split.tail != "Auto":
+            raise invalid(f"There is no tail strategy {split.tail}. Use one such as GuardWithIf.")
+        tail = tail or (Tail.GUARD if is_update else Tail.SHIFT_INWARDS)
         factor = with_symbols(self.emission.sizes.number(split.factor)) if old in nest.axes else ONE
         self.s.split(nest, old, factor, (outer, inner), tail=tail)
         nest.marks[outer] = nest.marks[inner] = nest.marks.pop(old, None)
@@ -179,7 +195,12 @@ class Scheduler:
     def _reorder(self, nest: Nest, reorder: Directive) -> None:
         self._require_unused(nest, reorder.loops, reorder.loops)
         nest.require(self.m, *reversed(reorder.loops))
-        self.s.reorder(nest, reorder.loops[::-1])
+        moved, steps = iter(reorder.loops[::-1]), self._steps(nest)
+        order = [next(moved) if name in reorder.loops else name for name in nest.loops]
+        if [name for name in order if name in steps] != steps:
+            self.m.skip("The loops over the steps of this update keep their order.", reorder.origin)
+        in_order = iter(steps)
+        self.s.reorder(nest, [next(in_order) if name in steps else name for name in order])
 
     def _rename(self, nest: Nest, rename: Directive) -> None:
         old, new = rename.loops
@@ -220,6 +241,9 @@ class Scheduler:
         blocks, threads, has_vector = list(_BLOCKS if is_root else ()), list(_THREADS), False
         for at, name in reversed(list(enumerate(nest.axes))):
             if (mark := nest.marks.get(name)) is None or nest.tensor is None or nest.is_marked:
+                continue
+            if name in self._steps(nest) and mark.kind != "unroll":
+                self.m.skip("This loop stays serial: the steps of its update run one at a time.", mark.origin)
                 continue
             if is_second := mark.kind == "vectorize" and has_vector:
                 reason = "A stage has one vector loop, the innermost. Those outside it are unrolled."

@@ -6,13 +6,24 @@ each later stage gets copies of its own.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from workbench.analysis.dataflow import reachable
 from workbench.arith.expr import Const, Expr, find, rewrite
-from workbench.frontend.halide.language import Access, Definition, Func, Image
+from workbench.frontend.halide.language import (
+    Access,
+    Definition,
+    Func,
+    Image,
+    Store,
+    Undefined,
+    Values,
+    components,
+    together,
+)
 from workbench.frontend.halide.model import Model
 
 _MOST_STAGES = 300  # beyond that, what is shared stays at root
@@ -23,14 +34,33 @@ Stages = dict[Definition, Expr]
 def needed(m: Model, outputs: Sequence[Func]) -> Stages:
     """Each stage comes after those that it reads."""
     linked, ordered = cache(_linked), Stages()
-    found = reachable([func.definitions[-1] for func in outputs], lambda stage: producers(linked(stage)))
+
+    def reads(stage: Definition, at: int) -> Iterator[tuple[Definition, int]]:
+        formula = linked(stage)
+        for read in find(Access, formula if isinstance(formula, Store) else components(formula)[at]):
+            if isinstance(read.source, Definition):
+                yield read.source, read.component
+
+    @cache
+    def pruned(stage: Definition) -> Expr:
+        """A value of a tuple that nothing reads is left undefined."""
+        if not isinstance(formula := linked(stage), Values):
+            return formula
+        return together(
+            [x if (stage, at) in used else Undefined(x.dtype) for at, x in enumerate(formula.items)]
+        )
+
+    last = [func.definitions[-1] for func in outputs]
+    results = [(stage, at) for stage in last for at in range(len(components(stage.formula)))]
+    used = reachable(results, lambda value: reads(*value))
+    found = {stage for stage, _ in used}
     pending = [stage for stage in reversed(m.definitions) if stage in found]
     while pending:
-        if waiting := [stage for stage in producers(linked(pending[-1])) if stage not in ordered]:
+        if waiting := [stage for stage in producers(pruned(pending[-1])) if stage not in ordered]:
             pending += waiting
         else:
             stage = pending.pop()
-            ordered[stage] = linked(stage)
+            ordered[stage] = pruned(stage)
     return _unshared(m, ordered)
 
 
@@ -42,8 +72,12 @@ def _linked(stage: Definition) -> Expr:
     def rule(part: Expr) -> Expr:
         if not isinstance(part, Access):
             return part
-        if isinstance(part.source, Definition):  # a constant start is no stage of its own
-            return part.source.formula if isinstance(part.source.formula, Const) else part
+        if isinstance(
+            part.source, Definition
+        ):  # a constant start is no stage of its own, unless it is stored into
+            start = components(part.source.formula)[part.component]
+            is_stored = any(isinstance(each.formula, Store) for each in (stage, part.source))
+            return start if isinstance(start, Const) and not is_stored else part
         source = _stand_in(part.source, stage.func)
         return replace(part, source=source.definitions[-1] if isinstance(source, Func) else source)
 
@@ -98,7 +132,7 @@ def _used(stage: Definition, inside: set[Func], stages: Stages) -> list[Func]:
 
 def _with_copies(m: Model, user: Definition, funcs: list[Func], stages: Stages) -> Stages:
     suffix = f"_at_{user.func.name}_s{user.index}"
-    copies = {func: replace(func, name=func.name + suffix, number=next(m.numbers)) for func in funcs}
+    copies: dict[Any, Func] = {x: replace(x, name=x.name + suffix, number=next(m.numbers)) for x in funcs}
     twins = {stage: replace(stage, func=copy) for func, copy in copies.items() for stage in func.definitions}
     for func, copy in copies.items():
         copy.definitions = [twins[stage] for stage in func.definitions]
@@ -108,7 +142,11 @@ def _with_copies(m: Model, user: Definition, funcs: list[Func], stages: Stages) 
             else place
             for place in (func.computed, func.stored)
         )
-    m.directives += [replace(each, stage=twins[each.stage]) for each in m.directives if each.stage in twins]
+    for each in [each for each in m.directives if each.stage in twins]:
+        partner = each.partner and replace(
+            each.partner, func=copies.get(each.partner.func, each.partner.func)
+        )
+        m.directives.append(replace(each, stage=twins[each.stage], partner=partner))
 
     def relinked(part: Expr) -> Expr:
         if isinstance(part, Access) and isinstance(part.source, Definition):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -10,6 +10,7 @@ from workbench.arith.expr import ZERO, Expr, call, find, rewrite, substitute
 from workbench.arith.interval import at_most
 from workbench.arith.printer import format_extent
 from workbench.arith.simplify import simplify
+from workbench.diagnostics import Kind, refusal
 from workbench.frontend.halide.defining import within_limits
 from workbench.frontend.halide.language import (
     Access,
@@ -21,25 +22,34 @@ from workbench.frontend.halide.language import (
     Promise,
     Range,
     Reduction,
+    RVar,
+    Store,
+    Undefined,
+    components,
+    together,
 )
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import rank_of, type_of
 from workbench.frontend.halide.steps import defaults
-from workbench.frontend.halide.steps.bounds import Names, blaming, tidy, with_symbols
+from workbench.frontend.halide.steps.bounds import Box, Names, blaming, tidy, with_symbols
 from workbench.frontend.halide.steps.stages import needed
 from workbench.ids import TensorId
 from workbench.ir.op import OutOfBoundsMode, Position, Reduce, ReduceIndex
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ops.compute import element
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, Define, SetSizes
 
 
 class Emission:
-    """A stage with no bounds gets no tensor: its formula is written out wherever it is read."""
+    """A stage with no bounds gets no tensor: its formula is written out wherever it is read.
+
+    `tensors` has one tensor for each value of a tuple that is read, by its number.
+    """
 
     def __init__(self, m: Model, pipeline: Pipeline) -> None:
         self.m, self.pipeline, self.names = m, pipeline, Names()
-        self.tensors: dict[Definition | Image, TensorId] = {}
+        self.tensors: dict[Definition | Image, dict[int, TensorId]] = {}
         self.stages = needed(m, pipeline.outputs)
         self._unbounded: dict[Definition, Expr] = {}
         self._numbers = count()
@@ -56,18 +66,38 @@ class Emission:
         with blaming(origin):
             return self.m.recording.take(step)
 
-    def name_of(self, stage: Definition) -> str:
-        name = self.names.of(stage.func, stage.func.name)
-        return name if stage is stage.func.definitions[-1] else self.names.of(stage, f"{name}_s{stage.index}")
+    def _names(self, stage: Definition, is_last: bool) -> list[str]:
+        """The values of a tuple are `f_0`, `f_1` and so on."""
+        name, count = self.names.of(stage.func, stage.func.name), len(components(stage.formula))
+        name = name if is_last else self.names.of(stage, f"{name}_s{stage.index}")
+        return [self.names.of((stage, at), f"{name}_{at}") for at in range(count)] if count > 1 else [name]
 
     def define(self) -> None:
         self._declare_inputs()
-        for stage in self.stages:
+        results = {func: func.definitions[-1] for func in self.pipeline.outputs}
+        for stage in list(self.stages):
             with blaming(stage.origin):
-                self._define(stage)
+                is_result = results.get(stage.func) is stage
+                wanted = self.bounds.needed[stage] if is_result else self.bounds.boxes[stage]
+                is_whole = wanted == self.bounds.boxes[stage]
+                self._define(stage, is_whole and stage is stage.func.definitions[-1])
+                if not is_whole:
+                    results[stage.func] = self._cropped(stage, wanted, is_last=True)
         for func in self.pipeline.outputs:
-            last = func.definitions[-1]
-            self.take(AddOutput(self.tensors[last]), self.pipeline.origin or last.origin)
+            for tensor in self.tensors[results[func]].values():
+                self.take(AddOutput(tensor), self.pipeline.origin or results[func].origin)
+
+    def _cropped(self, stage: Definition, box: Box, is_last: bool = False) -> Definition:
+        """A stage that copies the part that is wanted, where an update's buffer has grown beyond that."""
+        func, index = stage.func, self.sizes.widener.index
+        args, names = tuple(map(index, func.args)), [var.name for var in func.args]
+        values = enumerate(components(stage.formula))
+        formula = together([Access(stage, args, value.dtype, component=at) for at, value in values])
+        part = Definition(func, stage.index, stage.origin, formula, [*names], names)
+        self.stages[part] = self.bounds.formulas[part] = formula
+        self.bounds.boxes[part] = box
+        self._define(part, is_last)
+        return part
 
     def _declare_inputs(self) -> None:
         shapes = {image: self._region(image) for image in self.images}
@@ -80,8 +110,9 @@ class Emission:
             name = self.names.of(given, given.name)
             if isinstance(given, Image):
                 shape = tuple(with_symbols(extent) for _, extent in reversed(shapes[given]))
-                [self.tensors[given]] = self.take(AddInput(name, shape, type_of(self.m, given)), given.origin)
-                self._name_axes(self.tensors[given], shapes[given], [""] * len(shape))
+                [tensor] = self.take(AddInput(name, shape, type_of(self.m, given)), given.origin)
+                self.tensors[given] = {0: tensor}
+                self._name_axes(tensor, shapes[given], [""] * len(shape))
             elif not given.is_size and given not in self.pipeline.fixed:
                 self.sizes.symbols[name] = given
                 self.take(AddScalar(name, given.dtype), given.origin)
@@ -95,21 +126,51 @@ class Emission:
         ends = [(low or ZERO, high or ZERO) for low, high in self.bounds.boxes[source]]
         return [Range(low, _natural(simplify(high - low + 1))) for low, high in ends]
 
-    def _define(self, stage: Definition) -> None:
+    def _define(self, stage: Definition, is_last: bool) -> None:
         formula = within_limits(rewrite(self.bounds.formulas[stage], self._written_out))
         if not self.bounds.is_bounded(stage):
+            if any(isinstance(each.formula, Store) for each in stage.func.definitions):
+                message = f"Nothing bounds where {stage.func.name} is read, and its update needs a buffer."
+                raise refusal(Kind.OUT_OF_SCOPE, f"{message} Clamp its coordinates, or give it a bound.")
             self._unbounded[stage] = formula
             return
-        region, rank = self._region(stage), len(stage.func.args)
+        region, rank, names = self._region(stage), len(stage.func.args), self._names(stage, is_last)
         places = {
             self.sizes.widener.index(var): simplify(Position(rank - 1 - at) + first)
             for at, (var, (first, _)) in enumerate(zip(stage.func.args, region, strict=True))
         }
-        value = with_symbols(rewrite(rewrite(substitute(formula, places), self._load), _unpromised))
-        shape = tuple(with_symbols(extent) for _, extent in reversed(region))
-        step = Define("compute", (shape, value), names=(self.name_of(stage),))
-        [self.tensors[stage]] = self.take(step, stage.origin)
-        self._name_axes(self.tensors[stage], region, [self.m.label(var.name) for var in stage.func.args])
+        if isinstance(formula, Store):
+            step = self._update(formula, self.bounds.boxes[stage], places)
+            made = dict(enumerate(self.take(replace(step, names=tuple(names)), stage.origin)))
+        else:
+            shape, made = tuple(with_symbols(extent) for _, extent in reversed(region)), {}
+            for at, value in enumerate(components(formula)):
+                if not isinstance(value, Undefined):
+                    step = Define("compute", (shape, self._finished(value, places)), names=(names[at],))
+                    [made[at]] = self.take(step, stage.origin)
+        self.tensors[stage] = made
+        for tensor in made.values():
+            self._name_axes(tensor, region, [self.m.label(var.name) for var in stage.func.args])
+
+    def _finished(self, value: Expr, places: Mapping[Expr, Expr]) -> Expr:
+        return with_symbols(rewrite(rewrite(substitute(value, places), self._load), _unpromised))
+
+    def _update(self, store: Store, box: Box, places: Mapping[Expr, Expr]) -> Define:
+        earlier = start = store.start
+        if self.bounds.boxes[earlier] != box:
+            start = self._cropped(earlier, box)
+
+        def relinked(part: Expr) -> Expr:
+            return (
+                replace(part, source=start) if isinstance(part, Access) and part.source is earlier else part
+            )
+
+        steps = self._indices(store.over)
+        target, value, condition = (
+            self._finished(rewrite(x, relinked), {**places, **steps}) for x in store.children
+        )
+        starts, place = tuple(map(TensorRef, self.tensors[start].values())), components(target)[0].children
+        return Define("update", (starts, tuple(steps.values()), place, components(value), condition))
 
     def _name_axes(self, id_: TensorId, region: Sequence[Range], names: Sequence[str]) -> None:
         """Both lists have the innermost first. Each axis notes how far it was moved to start at 0."""
@@ -120,22 +181,24 @@ class Emission:
 
     def _written_out(self, part: Expr) -> Expr:
         if isinstance(part, Reduction):
-            return self._reduce(part)
+            steps = self._indices(part.over)
+            return Reduce(part.reducer, substitute(part.term, steps), tuple(steps.values()))
         if not isinstance(part, Access) or not isinstance(part.source, Definition):
             return part
         if part.source not in self._unbounded:
             return part
         args = map(self.sizes.widener.index, part.source.func.args)
-        return substitute(self._unbounded[part.source], dict(zip(args, part.args, strict=True)))
+        value = components(self._unbounded[part.source])[part.component]
+        return substitute(value, dict(zip(args, part.args, strict=True)))
 
-    def _reduce(self, reduction: Reduction) -> Expr:
+    def _indices(self, over: Sequence[RVar]) -> dict[Expr, ReduceIndex]:
         indices = {}
-        for var in reversed(reduction.over):
+        for var in reversed(over):
             start, length = map(self.sizes.number, var.range)
             first, extent = with_symbols(start), with_symbols(_natural(length))
             name = self.m.label(var.name).replace(".", "")
             indices[self.sizes.widener.index(var)] = ReduceIndex(name, first, extent, next(self._numbers))
-        return Reduce(reduction.reducer, substitute(reduction.term, indices), tuple(indices.values()))
+        return indices
 
     def _load(self, part: Expr) -> Expr:
         if not isinstance(part, Access):
@@ -144,7 +207,7 @@ class Emission:
         region = self._region(part.source)
         pairs = zip((rewrite(index, _unpromised) for index in part.args), region, strict=True)
         indices = [tidy(index if first == ZERO else index - first) for index, (first, _) in pairs]
-        load = element(self.m.recording.state[self.tensors[part.source]], indices[::-1])
+        load = element(self.m.recording.state[self.tensors[part.source][part.component]], indices[::-1])
         is_promised = part.policy is OutOfBoundsMode.ERROR and _is_promised(part.args, region)
         return replace(load, policy=OutOfBoundsMode.PROMISE if is_promised else part.policy, fill=part.fill)
 
