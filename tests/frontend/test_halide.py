@@ -253,11 +253,9 @@ def test_a_stage_at_root_is_a_kernel_of_its_own():
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("RDom r(0, 4); h(x) = 0; h(g(r, 0)) += 1;", "computed stores"),
-        ("RDom r(1, 4); h(x) = x; h(r) += h(r - 1);", "scans"),
-        ("h(x) = {x, x};", "tuples"),
-        ("RDom r(0, 4); h(x) = argmax(g(x, r))[0];", "tuples"),
-        ("h(x) = random_float();", "random numbers"),
+        ("h(x) = reinterpret<float>(x);", "the bits of a float"),
+        ("h(x) = Tuple(x, x); h(x) = x;", "h holds 2 values here, but is given 1"),
+        ("f.specialize(x > 2);", "depends on no Var"),
         ("h(x) = u8(x) + 300;", "300 does not fit the uint8"),
         ("h(x) = select(x > 0, u8(x), 0.5f);", "a uint8 and a float32"),
         ("h(x) = y;", "uses y"),
@@ -307,10 +305,10 @@ def test_what_a_skimmed_loop_computes_is_not_guessed():
 
 def test_each_pipeline_of_a_program_is_offered():
     text = program(
-        "f(x) = x; f.realize({3});\n{ Func k;\nk(x) = -x; k.realize({2}); }\nFunc z; z(x) = {x, x};"
+        "f(x) = x; f.realize({3});\n{ Func k;\nk(x) = -x; k.realize({2}); }\nFunc z; z(x) = x; z(x) = y;"
     )
     assert [result(pasted(text, pick=pick)).tolist() for pick in (0, 1)] == [[0, 1, 2], [0, -1]]
-    assert "tuples" in wb.paste(text, pick=2).stopped.message
+    assert "uses y" in wb.paste(text, pick=2).stopped.message
 
 
 def test_a_fragment_may_leave_its_names_undeclared_and_its_schedule_for_later():

@@ -113,6 +113,9 @@ def _lerp(zero: Expr, one: Expr, weight: Expr) -> Expr:
             weight = binary("/", weight, constant(weight.dtype.limits[1], dtype.arithmetic))
         share = cast(weight, dtype)
         return binary("+", binary("*", zero, binary("-", 1, share)), binary("*", one, share))
+    if dtype is DType.BOOL:
+        half = 0.5 if weight.dtype.is_float else constant(weight.dtype.limits[1] // 2, weight.dtype)
+        return select(binary(">", weight, half), one, zero)
     if bits(dtype) not in (8, 16, 32):
         raise invalid(f"lerp does not take a {dtype}. Cast it.")
     return _fixed_lerp(zero, one, weight)

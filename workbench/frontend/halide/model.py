@@ -32,6 +32,7 @@ class Settings(NamedTuple):
 
     gpu: bool = False
     autoscheduler: bool = False
+    any_feature: bool = False  # whether the target has each feature that the text asks for
     types: tuple[tuple[str, DType], ...] = ()  # as in `input.type=uint8`
 
 

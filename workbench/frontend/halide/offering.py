@@ -29,7 +29,9 @@ _AUTOSCHEDULED = re.compile(r"\bassert[ (]+(?:\w+\.)?using_autoscheduler|\bautos
 def settings_of(regions: Sequence[Region]) -> Settings:
     gpu, autoscheduler = (any(sign.search(r.text) for r in regions) for sign in (_FOR_GPU, _AUTOSCHEDULED))
     named = (found for region in regions for found in _TYPED.findall(region.text))
-    return Settings(gpu, autoscheduler, tuple((name, DType(t)) for name, t in named if t in list(DType)))
+    return Settings(
+        gpu, autoscheduler, types=tuple((name, DType(t)) for name, t in named if t in list(DType))
+    )
 
 
 def offers(
@@ -40,10 +42,12 @@ def offers(
     settings: Settings,
     is_excerpt: bool = False,
 ) -> Iterator[Program]:
-    """A text that does nothing without a GPU is read as with one."""
-    found = _survey(interpret, settings)
-    if not found and (with_gpu := _survey(interpret, settings._replace(gpu=True))):
-        found, settings = with_gpu, settings._replace(gpu=True)
+    """A text that does nothing without a GPU, or without some other feature, is read as with one."""
+    tries = dict.fromkeys(
+        [settings, settings._replace(gpu=True), settings._replace(gpu=True, any_feature=True)]
+    )
+    surveys = ((_survey(interpret, each), each) for each in tries)
+    found, settings = next((each for each in surveys if each[0]), ([], settings))
     for number, pipeline in enumerate(found or [Pipeline(())]):
         names = ", ".join(func.name for func in pipeline.outputs[:3])
         label = title or f"the Halide pipeline {names}".rstrip()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.arith.expr import Expr
 from workbench.frontend.halide import library, operands
+from workbench.frontend.halide.cpp import externs
 from workbench.frontend.halide.cpp.skim import is_mutable
 from workbench.frontend.halide.cpp.types import NoExpr
 from workbench.frontend.halide.intrinsics import INTRINSICS
@@ -17,7 +18,7 @@ from workbench.frontend.halide.operands import flat, is_symbolic, is_undeclared
 from workbench.frontend.interp.cpp import standard
 from workbench.frontend.interp.cpp.types import template_parts
 from workbench.frontend.interp.cpp.values import Function, OfFusion, Record
-from workbench.frontend.interp.values import Unknown, first_unknown, out_of_scope
+from workbench.frontend.interp.values import Unknown, first_unknown
 
 if TYPE_CHECKING:
     from workbench.frontend.halide.cpp.dialect import Halide
@@ -55,6 +56,10 @@ def function(d: Halide, name: str, arguments: Sequence[Any], template: str) -> A
         return unknown.derived()
     if (result := standard.call(standard.FUNCTIONS, d.cpp, name, arguments, template)) is not NotImplemented:
         return result
+    if short in standard.MATH and short not in INTRINSICS and short[:-1] in INTRINSICS:  # as `sinf` is
+        return library.call_function(
+            d.m, short[:-1], [library.call_function(d.m, "f32", [x]) for x in arguments]
+        )
     if library.has_function(short):
         return library.call_function(d.m, short, _passed(d, arguments, template * (short == name)))
     return unknown_function(d, name, arguments)
@@ -64,6 +69,12 @@ def method(d: Halide, name: str, owner: Any, arguments: Sequence[Any], template:
     """`NotImplemented` if it is not Halide's."""
     if isinstance(owner, NoExpr) and name == "defined":
         return False
+    if (
+        isinstance(owner, list)
+        and name == "data"
+        and not any(isinstance(x, int | float | Unknown) for x in owner)
+    ):
+        return owner  # a vector of Funcs, Exprs or types, which is then used as an array
     if is_undeclared(owner) and d.is_fragment and library.has_method(Image, name):
         owner = buffers.undeclared_image(d.m, owner.name)
     if not library.has_method(type(owner), name):
@@ -87,7 +98,7 @@ def unknown_function(d: Halide, name: str, arguments: Sequence[Any]) -> Any:
     if refused := library.not_modelled(name):
         raise refused
     if name in d.externs and any(map(is_symbolic, arguments)):
-        raise out_of_scope(f"extern functions ({name})")
+        return externs.call(d, name, None, arguments)
     is_coordinates = not is_mutable([x for x in arguments if not isinstance(x, RDom)]) and any(
         is_undeclared(x) or (is_symbolic(x) and not operands.is_host_number(x)) for x in arguments
     )

@@ -11,7 +11,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr
 from workbench.diagnostics import Error, Kind
 from workbench.frontend.halide import arithmetic, defining, library, operands
-from workbench.frontend.halide.cpp import calls, generators, skim, types
+from workbench.frontend.halide.cpp import calls, externs, generators, skim, types
 from workbench.frontend.halide.cpp.skim import is_mutable
 from workbench.frontend.halide.cpp.types import NoExpr, TypedFloat, typed
 from workbench.frontend.halide.generating import Interface
@@ -26,6 +26,7 @@ from workbench.frontend.interp.cpp.values import Braces, Enumerator, Function, J
 from workbench.frontend.interp.values import Unknown, not_understood
 
 _ENUMERATOR = re.compile(r"(?:\w+::)*?([A-Z]\w*)::(?:\w+::)?([A-Za-z]\w*)")
+_ON_THE_COMPILER = re.compile(r"\w+\.add_custom_lowering_pass\(|(?:class|struct) \w+ : [\w :]*\bIR\w+or\b")
 _OF_GENERATORS = {"target": "get_target", "auto_schedule": "using_autoscheduler"}
 _OF_CONTAINERS = ("at", "front", "back")
 _PLAIN_TRIPS = 3000  # in all, of the loops that cannot bear on a pipeline
@@ -141,10 +142,10 @@ class Halide(Dialect):
             return Place([owner])
         if isinstance(owner, Element):
             return Place([operands.component(self.m, owner, key)])
-        if isinstance(owner, Unknown):
-            self.data_touched += 1
-            return Place([owner.derived()])
-        return super().item(owner, key)
+        self.data_touched += isinstance(owner, Unknown) or (
+            isinstance(owner, list) and len(owner) > _PLAIN_TRIPS
+        )
+        return Place([owner.derived()]) if isinstance(owner, Unknown) else super().item(owner, key)
 
     def assign(self, node: Syntax) -> Any:
         cpp, target, symbol = self.cpp, node["left"], node["operator"].kind[:-1]
@@ -207,7 +208,10 @@ class Halide(Dialect):
                 self, callee, self.cpp.arguments(node["arguments"]), node["function"].excerpt
             )
         if (name := node["function"].text) in self.externs:
-            return self.call_unknown(name, self.cpp.arguments(node["arguments"]), is_method=False)
+            arguments = self.cpp.arguments(node["arguments"])
+            if any(map(is_symbolic, arguments)):
+                return externs.call(self, name, callee, arguments)
+            return self.call_unknown(name, arguments, is_method=False)
         before = self._early_returns
         result = super().call_value(callee, node, template)
         is_unsure = self._early_returns > before and isinstance(result, int | float)
@@ -232,6 +236,10 @@ class Halide(Dialect):
         """
         outer, changes, cut = self.m.origin, self.m.changes, self._loops_cut
         self.m.origin = here = Origin(node.line, node.excerpt)
+        if _ON_THE_COMPILER.match(node.text):
+            self.m.skip("It looks into Halide's compiler, which is not run.")
+            self.m.origin = outer
+            return None
         try:
             jump = super().execute(node)
             if node.kind in LOOPS and self._loops_cut > cut:

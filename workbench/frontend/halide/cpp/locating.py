@@ -44,6 +44,7 @@ _UPDATES = re.compile(
 _OTHER_STATEMENT = re.compile(
     r"\A\W*(?:(?:const )?(?:Expr|R?Var|Param|Buffer|int|float)\b|\w++(?:\.\w++\(| [-+*/]?= ))"
 )
+_TABLED = re.compile(r"[{,]\s*+&?(\w++)(?:<\w++>)?\s*+\}")
 _PYTHON = re.compile(r"\bhl\.\w")
 
 
@@ -156,12 +157,26 @@ def _entries(code: Passage) -> Sequence[Passage | None]:
         for item in items
         if (item.header["name"] in builders & {"main"} if item.header else GENERATOR.match(item.bare))
     ]
+    main = next((item for name, item in functions if name == "main"), None)
+    if main and (listed := _listed_tests(main, functions, builders)):
+        return listed
     if whole:
         return whole
     if any(_DEFINES.search(item.bare) or _callees(item) & builders for item in bare):
         return [None]
     called = {callee for _, item in functions for callee in _callees(item.body)}
     return [item for name, item in functions if name in builders - called]
+
+
+def _listed_tests(
+    main: Passage, functions: Sequence[tuple[str, Passage]], builders: set[str]
+) -> list[Passage]:
+    """The functions in a table of tests, if `main` builds its pipelines only by going through that."""
+    rest = _TABLED.sub("", main.body.bare)
+    if _DEFINES.search(rest) or builders.intersection(re.findall(r"\w+", rest)):
+        return []
+    listed = builders.intersection(_TABLED.findall(main.body.bare))
+    return [item for name, item in functions if name in listed and not item.bare.startswith("template")]
 
 
 def _callees(code: Passage) -> set[str]:

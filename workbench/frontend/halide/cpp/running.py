@@ -19,7 +19,10 @@ from workbench.frontend.interp.cpp.values import Place
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.text.sentences import excerpt
 
-_UNSAID = re.compile(r"\b(?:public|private|protected)\s*:(?!:)|\boverride\b|\[\[\w+\]\]")
+_UNSAID = re.compile(
+    r"\b(?:public|private|protected)\s*:(?!:)|\b(?:override|HALIDE_EXPORT_SYMBOL)\b|\[\[\w+\]\]"
+    r'|\bextern\s*+"."(?!\s*\{)'
+)
 _EXTERN = re.compile(r"\bHalide(?:Pure)?Extern_\d\([^,]{1,40},\s*(\w+)")
 _HAS_DEFAULTS = re.compile(r"\bargc\s*[<>=!]")
 _NEEDS_ARGUMENTS = re.compile(r"\bargc\s*[<>=!][^;{]{0,80}\)\s*(?:\{[^}]{0,500})?\b(?:return|exit|abort)\b")

@@ -9,7 +9,7 @@ from workbench.arith.expr import Expr
 from workbench.frontend.halide.language import Element
 from workbench.frontend.halide.operands import flat, is_host_number
 from workbench.frontend.interp.cpp.source.syntax import Syntax
-from workbench.frontend.interp.cpp.values import Class, Function, OfFusion, Place, Record
+from workbench.frontend.interp.cpp.values import Class, Closure, Function, OfFusion, Place, Record
 from workbench.frontend.interp.values import Unknown
 
 if TYPE_CHECKING:
@@ -35,6 +35,18 @@ def is_mutable(value: Any) -> bool:
     return isinstance(value, OfFusion) and not is_data
 
 
+def written(text: str) -> set[str]:
+    """The variables that some statements may change."""
+    return set(map("".join, _WRITTEN.findall(text)))
+
+
+def _without_parameters(function: Closure) -> str:
+    """Its body. A parameter `x` that is a copy of a number is not the caller's Var of that name."""
+    copies = (each for each in function.parameters if re.fullmatch(r"(?:const )?\w+ \w+", each.text))
+    names = {each.text.rpartition(" ")[2] for each in copies if not _OF_HALIDE.search(each.text)}
+    return re.sub(r"\w+", lambda word: "_" if word[0] in names else word[0], function.body.text)
+
+
 def _texts(d: Halide, node: Syntax) -> list[str]:
     """The statement, and the text's functions and classes that it may use."""
     texts, seen = [_COMMENT.sub("", node.text)], set[str]()
@@ -43,7 +55,7 @@ def _texts(d: Halide, node: Syntax) -> list[str]:
             seen.add(word)
             match d.cpp.held(word):
                 case Function(overloads):
-                    texts += [each.body.text for each in overloads]
+                    texts += map(_without_parameters, overloads)
                 case Class(syntax) | Record(definition=Class(syntax)):
                     texts.append(syntax.text)
     return texts
@@ -62,7 +74,7 @@ def forget(d: Halide, node: Syntax, why: str) -> None:
     """What a statement that was not followed may have written becomes unknown."""
     text, scope = "\n".join(_texts(d, node)), d.cpp.scope
     objects = {word for word in re.findall(r"\w+", text) if isinstance(d.cpp.held(word), Record)}
-    for name in {*objects, *map("".join, _WRITTEN.findall(text))} - set(_LOCAL.findall(node.text)):
+    for name in {*objects, *written(text)} - set(_LOCAL.findall(node.text)):
         if (place := scope.get(name)) and not is_mutable(place.value):
             place.put(d.converted(Unknown(why), place.type))
     for declarator in node.all("declarator") if "type" in node.fields else ():

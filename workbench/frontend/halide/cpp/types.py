@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.arith.dtypes import DType
 from workbench.frontend.halide import arithmetic, library, operands
-from workbench.frontend.halide.language import Datum, Func, Image, Param, RDom, RVar, Var
+from workbench.frontend.halide.language import Datum, Func, Image, Param, RDom, RVar, Var, checked_rank
 from workbench.frontend.halide.library import buffers
 from workbench.frontend.halide.library.expressions import given_name
 from workbench.frontend.interp.cpp.types import split_template, template_parts
-from workbench.frontend.interp.cpp.values import Braces
+from workbench.frontend.interp.cpp.values import Braces, copied
 from workbench.frontend.interp.values import Unknown
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ CLASSES = {
     "Target",
     "LoopLevel",
     "Range",
+    "Region",
     "Type",
     "VarOrRVar",
 }
@@ -99,6 +100,8 @@ def converted(d: Halide, value: Any, name: str, template: str) -> Any:
             operands.is_undeclared(value) or isinstance(value, Datum)
         )
         return value if is_kept else NO_EXPR if value == [] else operands.expression(d.m, value)
+    elif name == "Region":
+        return copied(value)
     elif name == "Tuple" and not isinstance(value, Unknown):
         return operands.values(d.m, value)
     elif isinstance(value, Braces):
@@ -114,6 +117,10 @@ def constructed(d: Halide, name: str, template: str, arguments: Sequence[Any]) -
     match arguments:
         case [TypedInt() | TypedFloat() as number] if name == "Expr":
             return arithmetic.constant(number, number.dtype)
+        case [str() as text] if name == "Expr" and not isinstance(text, DType):
+            return NoExpr("the workbench has no strings in formulas")
+        case [] | [int()] if name == "Region":  # each dimension has no bounds until it is given some
+            return [[None, None] for _ in range(checked_rank(arguments[0] if arguments else 0) or 0)]
         case [] | [_] if name == "Expr":
             return converted(d, arguments[0], name, "") if arguments else NO_EXPR
         case [handle] if isinstance(handle, _HANDLES.get(name, ())):

@@ -6,10 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Expr, walk
+from workbench.arith.expr import Expr, find, walk
 from workbench.frontend.halide import defining, operands
 from workbench.frontend.halide.arithmetic import binary
-from workbench.frontend.halide.language import Buffered, Datum, Dimension, Element, Func, Image, invalid
+from workbench.frontend.halide.language import (
+    Access,
+    Buffered,
+    Datum,
+    Dimension,
+    Element,
+    Func,
+    Image,
+    invalid,
+)
 from workbench.frontend.halide.library.expressions import as_type, given_name
 from workbench.frontend.halide.library.table import entries, function, method, skipped, unknown
 from workbench.frontend.halide.model import Model
@@ -138,9 +147,34 @@ def copy(m: Model, buffer: Image) -> Image:
 
 
 @method(Image, "crop", "cropped")
-def crop(m: Model, buffer: Image, index: Any, first: Any, extent: Any, *, name: str) -> Image:
+def crop(m: Model, buffer: Image, *arguments: Any, name: str) -> Image:
+    """It takes a dimension, a min and an extent, or else a list with a range for each dimension."""
     made = buffer if name == "crop" else copy(m, buffer)
-    set_bounds(m, dimension(m, made, index), first, extent)
+    first, ends = (arguments[0], arguments[1:]) if len(arguments) == 3 else (0, arguments)
+    for at, (start, extent) in enumerate(operands.ranges(m, ends), integer(first, "a dimension")):
+        set_bounds(m, dimension(m, made, at), start, extent)
+    return made
+
+
+@method(Image, "slice", "sliced", "transpose", "transposed")
+def rearrange(m: Model, buffer: Image, index: Any, other: Any = None, *, name: str) -> Image:
+    """A formula that has read the Buffer keeps it as it was, so that one cannot change in place."""
+    is_in_place, order = not name.endswith("d"), list(range(operands.rank_of(m, buffer)))
+    if is_in_place and any(read.source is buffer for x in m.definitions for read in find(Access, x.formula)):
+        raise not_understood(f"The reader cannot {name} a Buffer that a Func already reads. Do it earlier.")
+    m.change()
+    at = dimension(m, buffer, index).index
+    if name.startswith("slice"):
+        del order[at]
+    else:
+        swapped = dimension(m, buffer, other).index
+        order[at], order[swapped] = swapped, at
+    made = buffer if is_in_place else copy(m, buffer)
+    for stated in (made.mins, made.extents):
+        kept = {new: stated[old] for new, old in enumerate(order) if old in stated}
+        stated.clear()
+        stated.update(kept)
+    made.rank = len(order)
     return made
 
 
@@ -196,7 +230,9 @@ def undeclared_image(m: Model, name: str) -> Any:
     return m.undeclared[name]
 
 
-_ON_DEVICES = "copy_to_host copy_to_device device_sync device_free device_deallocate set_device_dirty"
+_ON_DEVICES = (
+    "copy_to_host copy_to_device device_sync device_malloc device_free device_deallocate set_device_dirty"
+)
 _ABOUT_DATA = "raw_buffer begin end size_in_bytes number_of_elements all_equal defined contains"
 _ANY_LAYOUT = "A run takes arrays of any layout, and gives dense ones."
 
@@ -221,6 +257,7 @@ entries(
         "get": lambda m, x: x if x.is_buffer else x.bound_to or Unknown(f"{x.name} is not set"),
         "min extent": lambda m, owner, index, *, name: ask(m, dimension(m, owner, index), name=name),
         "data": unknown(POINTER),
+        "parameter": unknown("it belongs to Halide's compiler"),
         f"host_dirty device_dirty has_device_allocation {_ABOUT_DATA}": unknown("it depends on the data"),
     },
 )

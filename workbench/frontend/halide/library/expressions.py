@@ -7,7 +7,7 @@ from inspect import signature
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Const, Expr, conjuncts, find
+from workbench.arith.expr import Const, Expr, conjuncts, find, substitute
 from workbench.frontend.halide import arithmetic, defining, operands, randomness
 from workbench.frontend.halide.intrinsics import (
     INTRINSICS,
@@ -185,9 +185,12 @@ entries(
         " ".join(_CODES): lambda m, n, *, name: arithmetic.dtype_of(_CODES[name], integer(n, _BITS)),
         "Bool": lambda m: DType.BOOL,
         "type_of halide_type_of Type": lambda m, dtype: as_type(dtype),
+        "Let::make": lambda m, name, value, body: substitute(
+            expression(m, body), {Var(name): expression(m, value)}
+        ),
         "Var::outermost": lambda m: OUTERMOST,
         "Var::implicit": lambda m, number: Var(f"_{integer(number, 'a number')}"),
-        "Range": lambda m, *ends: list(ends),
+        "Range": lambda m, *ends: list(ends) or [None, None],
     },
 )
 entries(

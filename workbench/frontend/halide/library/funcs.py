@@ -160,7 +160,7 @@ _SIZES = "fold_storage align_storage bound_storage align_bounds align_extent rin
 _OTHERS = (
     "async async_ memoize prefetch hexagon atomic allow_race_conditions partition host "
     "never_partition never_partition_all always_partition always_partition_all gpu_single_thread "
-    "copy_to_device copy_to_host specialize_fail unscheduled stream_loads stream_stores"
+    "eager_inline copy_to_device copy_to_host specialize_fail unscheduled stream_loads stream_stores"
 )
 
 skipped(_STAGES, _TRACES, "It only prints.")

@@ -115,12 +115,16 @@ def autoschedule(m: Model, owner: Func | Outputs, *arguments: Any) -> Unknown:
 
 @method(_OWNERS, "jit_handlers", "add_custom_lowering_pass", "add_requirement", "trace_pipeline")
 @method(_OWNERS, "set_custom_trace", "set_custom_print", "set_error_handler", "set_custom_allocator")
-@method(_OWNERS, "invalidate_cache", "set_custom_do_par_for", "set_custom_do_task")
+@method(_OWNERS, "function", "invalidate_cache", "set_custom_do_par_for", "set_custom_do_task")
 def hook(m: Model, owner: Func | Outputs, *arguments: Any) -> Unknown:
     m.skip("It does not change the pipeline.")
     return Unknown("it belongs to Halide's compiler")
 
 
 method(Outputs, "outputs")(lambda m, owner: list(owner.funcs))
+method(Outputs, "make_std_function")(lambda m, owner, *types: owner)
+function("serialize_pipeline")(
+    lambda m, owner, *others: compile_(m, pipeline(m, owner) or owner, name="serialize")
+)
 function("Realization")(lambda m, *given: list(operands.flat(given)))
 function("Argument")(lambda m, given: given)

@@ -69,6 +69,9 @@ def has_gpu(m: Model, owner: Target) -> bool:
 @method(Target, "has_feature", "features_any_of")
 def has_feature(m: Model, owner: Target, *features: Any) -> bool:
     names = _names(features)
+    if owner.is_open and m.settings.any_feature and names - owner.features:
+        m.assume(f"The text does nothing on a usual target, so that is taken to have {min(names)}.")
+        return True
     return bool(names & owner.features) or ("cuda" in names and owner.is_open and has_gpu(m, owner))
 
 
@@ -91,6 +94,7 @@ def field_of(name: str) -> Any:
 
 
 _OPEN = "get_target get_jit_target_from_environment get_target_from_environment"
-entries(None, {_OPEN: lambda m: Target(is_open=True), "host_supports_target_device": lambda m, *given: True})
+_HAS_DEVICE = "host_supports_target_device get_device_interface_for_device_api"
+entries(None, {_OPEN: lambda m: Target(is_open=True), _HAS_DEVICE: lambda m, *given: True})
 method(Target, "supports_type", "supported")(lambda m, *given: True)
 method(Target, "to_string", "get_required_device_api")(unknown("it depends on the machine"))

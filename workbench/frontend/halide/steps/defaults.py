@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ZERO, Call, Expr, Number, as_int, call, const, find, walk
@@ -11,7 +11,17 @@ from workbench.arith.printer import format_extent
 from workbench.arith.simplify import linear, simplify
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.halide.arithmetic import constant
-from workbench.frontend.halide.language import Definition, Func, Image, Measure, Param, Pipeline, steps_of
+from workbench.frontend.halide.language import (
+    Access,
+    Definition,
+    Func,
+    Image,
+    Measure,
+    Param,
+    Pipeline,
+    Store,
+    steps_of,
+)
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.steps.bounds import Bounds, Names, Sizes, size_named, with_symbols
 from workbench.ops.arguments import extent
@@ -28,9 +38,18 @@ def settled(
         return Bounds(stages, Sizes(m, pipeline, names, chosen))
 
     sizes, chosen = Sizes(m, pipeline, names, {}), dict[Measure, Expr]()
-    _fix_floats(sizes, stages)
+    ends = walk(*(end for var in steps_of(*stages.values()) for end in var.range))
+    _fix_floats(
+        sizes, ends
+    )  # extents are integers, so one that is computed in floats cannot vary between runs
     try:
         first = Bounds(stages, sizes)
+        if unbounded := [
+            x for x, formula in stages.items() if isinstance(formula, Store) and not first.is_bounded(x)
+        ]:
+            reads = [read for read in find(Access, *stages.values()) if read.source in unbounded]
+            _fix_floats(sizes, walk(*(index for read in reads for index in read.args)))
+            first = inferred(chosen)
     except Error as error:
         if error.diagnostic.kind != Kind.TOO_LARGE:
             raise
@@ -41,11 +60,9 @@ def settled(
     return first, inferred(chosen | derived) if derived else first
 
 
-def _fix_floats(sizes: Sizes, stages: Mapping[Definition, Expr]) -> None:
-    """Extents are integers, so an RDom size that is computed in floats cannot vary between runs."""
-    ends = [end for var in steps_of(*stages.values()) for end in var.range]
-    floats = [part for end in ends for part in walk(end) if not part.dtype.is_integer]
-    for param in find(Param, *floats):
+def _fix_floats(sizes: Sizes, parts: Iterable[Expr]) -> None:
+    """Fix the Params from which a size is computed in floats."""
+    for param in find(Param, *(part for part in parts if not part.dtype.is_integer)):
         if not param.is_size:
             name = sizes.names.of(param, param.name)
             value = of_param(sizes, name, param)

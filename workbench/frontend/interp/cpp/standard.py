@@ -264,13 +264,13 @@ def insert(cpp: Interpreter, items: list[Any], where: Cursor, value: Any) -> Non
 
 
 @method("emplace")
-def emplace(cpp: Interpreter, entries: dict[Any, Any], key: int, value: Any) -> None:
+def emplace(cpp: Interpreter, entries: dict[Any, Any], key: int | str, value: Any) -> None:
     cpp.require_certain()
     entries.setdefault(key, copied(value))
 
 
 @method("insert")
-def insert_pair(cpp: Interpreter, entries: dict[Any, Any], pair: tuple[int, Any]) -> None:
+def insert_pair(cpp: Interpreter, entries: dict[Any, Any], pair: tuple[int | str, Any]) -> None:
     emplace(cpp, entries, *pair)
 
 
