@@ -44,7 +44,7 @@ _UPDATES = re.compile(
 _OTHER_STATEMENT = re.compile(
     r"\A\W*(?:(?:const )?(?:Expr|R?Var|Param|Buffer|int|float)\b|\w++(?:\.\w++\(| [-+*/]?= ))"
 )
-_TABLED = re.compile(r"[{,]\s*+&?(\w++)(?:<\w++>)?\s*+\}")
+_TABLED = re.compile(r"[{,]\s*+&?(\w++)(?:<[\w:, ]++>)?\s*+\}")
 _PYTHON = re.compile(r"\bhl\.\w")
 
 

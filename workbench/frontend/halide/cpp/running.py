@@ -21,7 +21,7 @@ from workbench.frontend.text.sentences import excerpt
 
 _UNSAID = re.compile(
     r"\b(?:public|private|protected)\s*:(?!:)|\b(?:override|HALIDE_EXPORT_SYMBOL)\b|\[\[\w+\]\]"
-    r'|\bextern\s*+"."(?!\s*\{)'
+    r'|\bextern\s*+"..(?!\s*\{)'
 )
 _EXTERN = re.compile(r"\bHalide(?:Pure)?Extern_\d\([^,]{1,40},\s*(\w+)")
 _HAS_DEFAULTS = re.compile(r"\bargc\s*[<>=!]")

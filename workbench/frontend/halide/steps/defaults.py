@@ -44,9 +44,10 @@ def settled(
     )  # extents are integers, so one that is computed in floats cannot vary between runs
     try:
         first = Bounds(stages, sizes)
-        if unbounded := [
-            x for x, formula in stages.items() if isinstance(formula, Store) and not first.is_bounded(x)
-        ]:
+        unbounded = [stage for stage in stages if not first.is_bounded(stage)]
+        if any(
+            isinstance(stage.formula, Store) for stage in unbounded
+        ):  # a Param may scale a histogram's bins
             reads = [read for read in find(Access, *stages.values()) if read.source in unbounded]
             _fix_floats(sizes, walk(*(index for read in reads for index in read.args)))
             first = inferred(chosen)

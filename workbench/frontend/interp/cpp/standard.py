@@ -292,6 +292,11 @@ def reserve(cpp: Interpreter, items: list[Any], length: Any) -> None:
     return None
 
 
+@function("std::distance")
+def distance(cpp: Interpreter, first: Cursor, last: Cursor) -> int:
+    return last.index - first.index
+
+
 @function("std::iota")
 def iota(cpp: Interpreter, first: Cursor, last: Cursor, start: int) -> None:
     _splice(cpp, first.items, first.index, last.index, counting(cpp, start, start + last.index - first.index))
