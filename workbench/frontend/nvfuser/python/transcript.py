@@ -180,13 +180,13 @@ class Transcript:
             return [self._data(*pair, is_item=True) for pair in zip(items, read, strict=True)]
         if isinstance(read, spellings.Enumerated):
             return INDEX if given is INDEX else enumerator(read)
-        if not isinstance(read, TensorRef | Expr):
+        if not isinstance(read, Tensor | TensorRef | Expr):
             return read
         if id(given) in self._copies:
             return self._copies[id(given)][2]
         if isinstance(read, Const):
             return read.value if is_item else BareScalar(read.value)
-        if isinstance(read, TensorRef) and read.id in self._tensors:
+        if isinstance(read, Tensor | TensorRef) and read.id in self._tensors:
             return self._tensors[read.id]
         self.is_whole = False
         return None
