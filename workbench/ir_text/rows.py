@@ -115,8 +115,8 @@ class Row:
         required = {name for name, (_, default) in own.items() if default is REQUIRED}
         if len(arguments) < len(texts) or not required <= {name for _, name in arguments} <= own.keys():
             return None
-        found = (Parameter(name, keyword or keywords.get(name), *own[name]) for keyword, name in arguments)
-        return Signature(tuple(path + name for name in names.split("|")), bool(receiver), tuple(found))
+        taken = (Parameter(name, keyword or keywords.get(name), *own[name]) for keyword, name in arguments)
+        return Signature(tuple(path + name for name in names.split("|")), bool(receiver), tuple(taken))
 
     def step(self, given: Mapping[str, Any]) -> Step:
         """The step for a call, given the values of its holes. A flag, and what follows one, goes by name."""

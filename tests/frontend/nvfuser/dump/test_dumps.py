@@ -12,6 +12,7 @@ import workbench as wb
 from support.dumping import dump
 from support.pasting import REPRODUCER, pasted, steps
 from support.paths import DATA
+from workbench.frontend.nvfuser.dump import parse
 
 CASES = [json.loads(line) for line in (DATA / "dumps.jsonl").read_text().splitlines()]
 EACH_CASE = pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
@@ -284,6 +285,26 @@ def test_segments_are_offered_together_and_one_by_one():
     np.testing.assert_allclose(second.run(first.run(x)[0], 3.0)[0], x.sum(1) * 3)
 
 
+def test_a_second_result_shows_where_a_segment_s_outputs_end():
+    other = "T5_g_float[iS50{4}]"
+    segment = parse(["g{", "inputs:", X, "outputs:", Y, f"{Y},", f"{other} = two({X})", "}"], 1)
+    assert [view.name for view in segment.outputs] == ["T9"]
+    assert [view.name for view in segment.statements[0].outputs] == ["T9", "T5"]
+
+
+def test_example_sizes_suit_the_vectors():
+    f = wb.Fusion()
+    y = f.output(wb.neg(f.input("x", ("N", "M"))))
+    y.cache_before()
+    y.split(1, 4).parallelize(2, "Vectorize")
+    g = pasted(re.sub(r"// Sizes.*", "", str(f.ir(transforms=True))))
+    [x] = g.example_inputs()
+    assert x.shape[1] % 4 == 0
+    assert any("its vectors" in each.reason for each in g.assumptions)
+    np.testing.assert_array_equal(g.run(x)[0], -x)
+    assert g.check().ok
+
+
 def test_a_welford_in_two_stages_is_factored_again():
     def results(first, axes):
         tags = enumerate(("Avg", "Var", "Count"), first)
@@ -338,7 +359,7 @@ def test_a_launch_size_is_assumed_unless_given():
             "starts from 5",
         ),
         (f"T9_g___e4m3[iS2{{4}}, iS3{{6}}] = __float2e4m3({X});", "e4m3"),
-        (f"T9_g_float[iS2{{4}}, iB3{{6}}] = Set( {X} )", "parallel type B"),
+        (f"T9_g_float[iS2{{4}}, iQ3{{6}}] = Set( {X} )", "parallel type Q"),
         (f"T9_g_float[iS2{{4}}, iS3{{6}} = Set( {X} )", "expected an axis"),
         ("...", "expected a statement"),
         (f"{Y} = " + "-(" * 100 + X, "nests"),

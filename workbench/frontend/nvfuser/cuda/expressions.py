@@ -241,7 +241,8 @@ class Scope:
         along = [(cast(part[0], INDEX), cast(part[-1], INDEX)) for part in parts]
         match called.name:
             case "maskedOffset":
-                return reduce(lambda offset, axis: offset * axis[1] + axis[0], along, ZERO)
+                start: Expr = ZERO
+                return reduce(lambda offset, axis: offset * axis[1] + axis[0], along, start)
             case "maskedSize":
                 return fold_all("mul", (extent for _, extent in along))
             case "maskedIsZero":

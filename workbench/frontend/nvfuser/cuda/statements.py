@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from workbench.arith.expr import ONE, Call, Const, Expr, Var, cast, find
@@ -29,7 +29,7 @@ from workbench.ir.tensor import Memory
 from workbench.lower import thread_ir as tir
 from workbench.lower.kernel_ir import Cell, Launch
 
-_HELPERS = {**TRANSFERS, **COLLECTIVES}
+_HELPERS: Mapping[str, Callable[[Scope, Invocation], None]] = {**TRANSFERS, **COLLECTIVES}
 _MOST_REGISTERS = 1 << 16  # in one array
 
 
