@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.analysis.id_model.graphs import Mode, id_graph_with, parse_mode
-from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.python.values import last_name
@@ -13,11 +12,22 @@ from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.cpp.library.graphs import TransformRef
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
-from workbench.frontend.nvfuser.python.library.overloads import entry
+from workbench.frontend.nvfuser.python.library.overloads import LIBRARY, entry
 from workbench.frontend.nvfuser.python.values import IdModel, Operands, ValGraph
 from workbench.ids import TensorId
 from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
+
+LIBRARY.table(
+    TensorRef,
+    {
+        "sched.is_reduction": lambda c, arg: not c[arg].is_input and c[arg].visible != c[arg].logical,
+        "Tensor.dtype": lambda c, arg: c[arg].dtype,
+        "Tensor.has_root": lambda c, arg: c[arg].root != c[arg].logical,
+        "Tensor.definition": lambda c, arg: None if c[arg].is_input else Operands(arg),
+    },
+)
+LIBRARY.table(ValGraph, {"ValGraph.disjoint_val_sets": lambda c, arg: arg})
 
 
 @entry("sched.tensors", "fusion.vals")
@@ -30,29 +40,9 @@ def ends(c: Building, *, name: str) -> list[Any]:
     return [TensorRef(TensorId(x)) if isinstance(x, int) else x for x in getattr(c.state, name)]
 
 
-@entry("sched.is_reduction")
-def has_reduction(c: Building, arg: TensorRef) -> bool:
-    return not c[arg].is_input and len(c[arg].visible) < len(c[arg].logical)
-
-
-@entry("Tensor.dtype")
-def dtype_of(c: Building, arg: TensorRef) -> DType:
-    return c[arg].dtype
-
-
 @entry("Tensor.is_tensor", "Scalar.is_tensor")
 def is_tensor(c: Building, arg: TensorRef | Expr) -> bool:
     return isinstance(arg, TensorRef)
-
-
-@entry("Tensor.has_root")
-def has_root(c: Building, arg: TensorRef) -> bool:
-    return c[arg].root != c[arg].logical
-
-
-@entry("Tensor.definition")
-def definition(c: Building, arg: TensorRef) -> Operands | None:
-    return None if c[arg].is_input else Operands(arg)
 
 
 @entry("Expr.input")
@@ -90,11 +80,6 @@ def graph(c: Building, arg: IdModel, mode: Unknown) -> ValGraph:
         raise Mismatch
     chosen = parse_mode(last_name(mode))
     return arg.graphs.setdefault(chosen, ValGraph(c.state, chosen))
-
-
-@entry("ValGraph.disjoint_val_sets")
-def disjoint_sets(c: Building, arg: ValGraph) -> ValGraph:
-    return arg
 
 
 @entry("ValGraph.map_vals")
