@@ -172,6 +172,21 @@ def test_rms_norm_returns_torch_tensors_for_torch_inputs(dtype):
     torch.testing.assert_close(f.run(x, weight, backend="cpu"), [F.rms_norm(x, (8,), weight, 1e-3)])
 
 
+def test_what_is_changed_in_place_is_changed_by_the_fusion_too():
+    def step(norm, x, total):
+        total += x
+        return norm(x), total
+
+    ours, theirs = nn.BatchNorm1d(3), nn.BatchNorm1d(3)
+    x, total = drawn((5, 3), (5, 3))
+    f = wb.from_torch(lambda x, total: step(ours, x, total), x, total)
+    wb.from_torch(ours, x, backward=True)
+    assert ours.num_batches_tracked == 0
+    expected = step(theirs, x, total.clone())
+    assert_same(f.run(x, total, backend="reference"), expected)
+    assert_same([total, *ours.buffers()], [expected[1], *theirs.buffers()])
+
+
 def test_a_function_may_take_gradients_itself():
     def gradients(x, w, seed):
         _, pull_back = torch.func.vjp(lambda x, w: F.rms_norm(x, (8,), w).softmax(0)[:, 2:], x, w)

@@ -15,6 +15,7 @@ from torch._subclasses import FakeTensor
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
+from workbench.api import ops
 from workbench.api.fusion import Fusion
 from workbench.api.tensor import Tensor
 from workbench.diagnostics import Error, Kind, refusal
@@ -73,7 +74,9 @@ class _Translator:
     def _needed(self) -> list[Node]:
         """The nodes that the outputs depend on, in order. A size depends only on the sizes of the inputs."""
         *nodes, output = self._nodes.values()
-        needed = set(output.all_input_nodes)
+        specs = self._trace.program.graph_signature.output_specs
+        changed = (self._changed(spec) for spec in specs if spec.kind is not OutputKind.USER_OUTPUT)
+        needed = {*output.all_input_nodes, *changed}
         for node in reversed(nodes):
             if node in needed and not self._is_size(node):
                 needed.update(node.all_input_nodes)
@@ -131,14 +134,19 @@ class _Translator:
             raise refusal(error.diagnostic.kind, message) from error
 
     def _declare_outputs(self) -> list[Tensor]:
-        outputs = []
-        for spec in self._trace.program.graph_signature.output_specs:
-            value = self._values[self._nodes[spec.arg.name]]
-            if spec.kind is OutputKind.USER_OUTPUT:
-                outputs.append(self._draft.output(value))
-            else:
-                raise refusal(Kind.OUT_OF_SCOPE, f"The function changes {spec.target} in place.")
+        """What the function returns. What it changes in place is a hidden output that overwrites an input."""
+        specs = self._trace.program.graph_signature.output_specs
+        values = [(spec, self._values[self._nodes[spec.arg.name]]) for spec in specs]
+        outputs = [self._draft.output(value) for spec, value in values if spec.kind is OutputKind.USER_OUTPUT]
+        for spec, value in values:
+            if spec.kind is not OutputKind.USER_OUTPUT:
+                self._draft.alias_output(ops.set(value), self._values[self._changed(spec)], hidden=True)
         return outputs
+
+    def _changed(self, spec: Any) -> Node:
+        """The argument, parameter or buffer of which an output is the new value."""
+        inputs = self._trace.program.graph_signature.input_specs
+        return next(self._nodes[x.arg.name] for x in inputs if spec.target == (x.target or x.arg.name))
 
     def _names(self, nodes: list[Node], outputs: list[Tensor]) -> dict[TensorId, str]:
         """A tensor has the name of the variable that the code assigns it to, or else that of its op."""

@@ -46,10 +46,14 @@ class Sizes:
 
     def __init__(self, fusion: Fusion, shape_env: Any, inputs: Mapping[str, torch.Tensor]) -> None:
         self._fusion, self._env, self._names = fusion, shape_env, dict[sympy.Symbol, str]()
-        for name, tensor in inputs.items():
-            for axis, size in enumerate(tensor.shape):
-                for symbol in sorted(self._expression(size).free_symbols - self._names.keys(), key=str):
-                    self._names[symbol] = unused_name(f"{name}_{axis}", {*inputs, *self._names.values()})
+        axes = [
+            (f"{name}_{axis}", self._expression(size))
+            for name, tensor in inputs.items()
+            for axis, size in enumerate(tensor.shape)
+        ]
+        for name, size in sorted(axes, key=lambda axis: not axis[1].is_Symbol):  # `n` comes before `n + 2`
+            for symbol in sorted(size.free_symbols - self._names.keys(), key=str):
+                self._names[symbol] = unused_name(name, {*inputs, *self._names.values()})
 
     @property
     def examples(self) -> dict[str, int]:

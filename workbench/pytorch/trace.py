@@ -131,23 +131,25 @@ class _Gradients(_Root):
         learned = [name for name, parameter in self.named_parameters() if parameter.requires_grad]
         self.output_names = [f"grad_{name}" for name in (*asked, *map(attribute_name, learned))]
         with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-            outputs = self._differentiable(*map(mode.from_tensor, inputs.values()))
-        self.signature = root.signature.with_gradients([torch.empty(x.shape, dtype=x.dtype) for x in outputs])
-
-    def _differentiable(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        return [output for output in self.outputs(*inputs) if output.is_floating_point()]
+            # With its real buffers, this run for the shapes would count as one of a batch norm's batches.
+            buffers = {name: mode.from_tensor(buffer) for name, buffer in root.named_buffers()}
+            outputs = torch.func.functional_call(root, buffers, tuple(map(mode.from_tensor, inputs.values())))
+        gradients = [torch.empty(x.shape, dtype=x.dtype) for x in outputs if x.is_floating_point()]
+        self.signature = root.signature.with_gradients(gradients)
 
     def results(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         inputs = [x.detach().requires_grad_(k in self.places) for k, x in enumerate(tensors[: self.count])]
         variables = [*(inputs[k] for k in self.places), *(x for x in self.parameters() if x.requires_grad)]
-        pairs = zip(self._differentiable(*inputs), tensors[self.count :], strict=True)
+        floats = [output for output in self.outputs(*inputs) if output.is_floating_point()]
+        pairs = zip(floats, tensors[self.count :], strict=True)
         outputs, gradients = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
         return list(torch.autograd.grad(outputs, variables, gradients, materialize_grads=True))
 
 
 def attribute_name(path: str) -> str:
-    """`norm_weight` for the parameter `norm.weight` of the traced module."""
-    return path.removeprefix("owned._").removeprefix("self.").replace(".", "_")
+    """`norm_weight` for the traced module's parameter `norm.weight`, and `layer0_weight` for `0.weight`."""
+    name = path.removeprefix("owned._").removeprefix("self.").replace(".", "_")
+    return f"layer{name}" if name[0].isdigit() else name
 
 
 def _export(root: _Root, dynamic: bool) -> torch.export.ExportedProgram:
