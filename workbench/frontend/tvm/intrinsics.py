@@ -24,24 +24,49 @@ from workbench.frontend.tvm.values import (
     sized,
     value_of,
 )
+from workbench.ops.formulas import body
+
+_KINDS: dict[str, Callable[[DType], bool]] = {
+    "floats": lambda dtype: dtype.is_float,
+    "integers": lambda dtype: dtype.is_integer,
+    "bools": lambda dtype: dtype is DType.BOOL,
+    "signed numbers": lambda dtype: not dtype.is_unsigned,
+}
 
 
-def _floating(name: str, x: Any) -> Value:
-    if not (value := value_of(x)).dtype.is_float:
-        raise refusal(Kind.BAD_DTYPE, f"TVM's {name} takes a float, not {value.dtype}. Cast it first.")
-    return value
+def _require(kind: str, name: str, *operands: Any) -> None:
+    for dtype in (value.dtype for value in map(value_of, operands) if not _KINDS[kind](value.dtype)):
+        advice = "Compare first" if kind == "bools" else "Cast first"
+        raise refusal(Kind.BAD_DTYPE, f"TVM's {name} takes {kind}, not {dtype}. {advice}.")
+
+
+def _of(kind: str, function: str, name: str | None = None) -> Callable[..., Value]:
+    """A primitive that TVM has only for one kind of type."""
+
+    def checked(*operands: Any) -> Value:
+        _require(kind, name or function, *operands)
+        return apply(function, *operands)
+
+    return checked
 
 
 def _float_function(name: str, x: Any) -> Value:
-    if name in ("floor", "ceil", "trunc", "round") and not value_of(x).dtype.is_float:
-        return value_of(x)
-    return apply(name, _floating(name, x))
+    is_whole = name in ("floor", "ceil", "trunc", "round") and not value_of(x).dtype.is_float
+    return value_of(x) if is_whole else _of("floats", name)(x)
 
 
 def _composite(name: str, formula: Callable[..., Value], first: Any, *others: Any) -> Value:
     """The result has the first operand's type. For a 16-bit float, it is computed in float32."""
-    dtype = _floating(name, first).dtype
+    _require("floats", name, first)
+    dtype = value_of(first).dtype
     return formula(*(value_of(x).astype(dtype.arithmetic) for x in (first, *others))).astype(dtype)
+
+
+def _core(name: str, x: Any) -> Value:
+    """One that TVM defines as the workbench does."""
+    if not name.startswith("is"):
+        _require("floats", name, x)
+    return sized(result := body(name, [value_of(x).stored]), result.dtype, x, x)
 
 
 def _hypot(x: Value, y: Value) -> Value:
@@ -52,42 +77,17 @@ def _hypot(x: Value, y: Value) -> Value:
 
 
 def _power(x: Any, y: Any) -> Value:
-    return _floating("power", apply("pow", x, y))
-
-
-def _of_integers(name: str, *operands: Any) -> None:
-    for dtype in (value_of(x).dtype for x in operands):
-        if not dtype.is_integer:
-            raise refusal(Kind.BAD_DTYPE, f"TVM's {name} takes integers, not {dtype}. Cast them first.")
-
-
-def _division(function: str, a: Any, b: Any) -> Value:
-    _of_integers("integer division", a, b)
-    return apply(function, a, b)
+    _require("floats", "power", result := apply("pow", x, y))
+    return result
 
 
 def _ceildiv(a: Any, b: Any) -> Value:
     """TVM's formula rounds up only if the divisor is positive and the sum does not wrap, as with sizes."""
-    _of_integers("ceildiv", a, b)
+    _require("integers", "ceildiv", a, b)
     x, y, dtype = matched(a, b)
     if x.dtype is DType.INT64 and not find(Read, x) and is_extent(y) and (as_int(y) or 0) >= 0:
         return apply("ceildiv", a, b)
     return apply("floordiv", apply("add", a, b) - constant(1, dtype), b)
-
-
-def _negative(x: Any) -> Value:
-    if (dtype := value_of(x).dtype).is_unsigned:
-        raise refusal(Kind.BAD_DTYPE, f"TVM cannot negate a {dtype}. Cast it, or subtract it from 0.")
-    return apply("neg", x)
-
-
-def _logical(function: str, *operands: Any) -> Value:
-    for value in map(value_of, operands):
-        if value.dtype is not DType.BOOL:
-            raise refusal(
-                Kind.BAD_DTYPE, f"TVM's logical {function} takes bools, not {value.dtype}. Compare first."
-            )
-    return apply(function, *operands)
 
 
 def _bitwise(operation: Callable[[Any, Any], Value], a: Any, b: Any) -> Value:
@@ -100,13 +100,13 @@ def _bitwise(operation: Callable[[Any, Any], Value], a: Any, b: Any) -> Value:
 
 
 def _shift(how: Callable[..., Any], value: Any, count: Any) -> Value:
-    _of_integers("shift", value, count)
+    _require("integers", "shift", value, count)
     a, b, dtype = matched(value, count)
     return sized(how(a, b), dtype, value, count)
 
 
 def _fold(function: str, *operands: Any) -> Value:
-    return reduce(partial(_logical, function), map(value_of, operands))
+    return reduce(_of("bools", function, f"logical {function}"), map(value_of, operands))
 
 
 def _limit(is_greatest: bool, dtype: Any) -> Value:
@@ -132,21 +132,15 @@ def _extern(dtype: Any, name: Any, *arguments: Any) -> Value:
     raise out_of_scope("calls of external functions")
 
 
-def _is_infinite(x: Any) -> Value:
-    if not (value := value_of(x)).dtype.is_float:
-        return constant(False)
-    return apply("eq", apply("abs", value), constant(math.inf, value.dtype))
-
-
 _SPELLINGS: dict[str, Callable[..., Value]] = {
     "add Add": partial(apply, "add"),
     "sub subtract Sub": partial(apply, "sub"),
     "mul multiply Mul": partial(apply, "mul"),
     "div divide Div": partial(apply, "div"),
-    "truncdiv": partial(_division, "div"),
+    "truncdiv": _of("integers", "div", "integer division"),
     "fmod truncmod Mod": partial(apply, "fmod"),
-    "floordiv indexdiv FloorDiv": partial(_division, "floordiv"),
-    "floormod indexmod FloorMod": partial(_division, "mod"),
+    "floordiv indexdiv FloorDiv": _of("integers", "floordiv", "integer division"),
+    "floormod indexmod FloorMod": _of("integers", "mod", "integer division"),
     "ceildiv": _ceildiv,
     "Min minimum": partial(apply, "min"),
     "Max maximum": partial(apply, "max"),
@@ -156,16 +150,16 @@ _SPELLINGS: dict[str, Callable[..., Value]] = {
     "ge greater_equal GE": lambda a, b: apply("le", b, a),
     "eq equal EQ": partial(apply, "eq"),
     "ne not_equal NE": partial(apply, "ne"),
-    "logical_and And": partial(_logical, "and"),
-    "logical_or Or": partial(_logical, "or"),
-    "logical_not Not": partial(_logical, "not"),
+    "logical_and And": partial(_fold, "and"),
+    "logical_or Or": partial(_fold, "or"),
+    "logical_not Not": _of("bools", "not", "logical not"),
     "bitwise_and": partial(_bitwise, partial(apply, "and")),
     "bitwise_or": partial(_bitwise, partial(apply, "or")),
     "bitwise_xor logical_xor": partial(_bitwise, partial(apply, "xor")),
     "bitwise_not": partial(apply, "not"),
     "shift_left left_shift bitwise_left_shift": partial(_bitwise, partial(_shift, shift_left)),
     "shift_right right_shift bitwise_right_shift": partial(_bitwise, partial(_shift, shift_right)),
-    "neg negative": _negative,
+    "neg negative": _of("signed numbers", "neg", "negation"),
     "abs fabs": partial(apply, "abs"),
     "pow power": _power,
 }
@@ -176,11 +170,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "atan2": partial(_composite, "atan2", partial(apply, "atan2")),
     "hypot": partial(_composite, "hypot", _hypot),
     "exp10": partial(_composite, "exp10", lambda x: apply("pow", 10, x)),
-    "rsqrt": partial(_composite, "rsqrt", lambda x: apply("div", 1, apply("sqrt", x))),
-    "sigmoid": partial(_composite, "sigmoid", lambda x: apply("div", 1, apply("exp", apply("neg", x)) + 1)),
-    "isnan": lambda x: apply("ne", x, x),
-    "isinf": _is_infinite,
-    "isfinite": lambda x: apply("and", apply("eq", x, x), apply("not", _is_infinite(x))),
+    **{name: partial(_core, name) for name in ("rsqrt", "sigmoid", "isnan", "isinf", "isfinite")},
     "where": select,
 }
 INTRINSICS: dict[str, Callable[..., Value]] = {

@@ -25,7 +25,7 @@ _CONVERSIONS: dict[Any, Callable[[Any, Any], Any]] = {
     Tensor: lambda _, given: tensor_of(given),
     Value: lambda _, given: value_of(given),
     Shape: lambda context, given: context.shape(given),
-    Block: lambda sch, given: sch.block(given),
+    Block: lambda sch, given: given.stage if hasattr(given, "stage") else sch.block(given),
 }
 
 

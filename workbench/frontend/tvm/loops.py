@@ -11,6 +11,7 @@ from workbench.diagnostics import Kind, refusal
 from workbench.frontend.interp.values import out_of_scope, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.stage_schedule import Directive
+from workbench.frontend.tvm.library import TE_STAGE
 from workbench.frontend.tvm.schedule import Block, TvmSchedule
 from workbench.frontend.tvm.tensors import Loop, new_loop
 from workbench.ir.domain import ParallelType, parse_parallel_type
@@ -89,7 +90,8 @@ def _make_serial(sch: TvmSchedule, stage: Block, *loops: Loop) -> None:
             sch.do(Parallelize(tensor.id, at, ParallelType.SERIAL))
 
 
-def reorder(sch: TvmSchedule, stage: Block, order: Sequence[Loop]) -> None:
+@TE_STAGE.entry()
+def reorder(sch: TvmSchedule, stage: Block, *order: Loop) -> None:
     sch.require(stage, *order)
     if len(set(order)) < len(order):
         raise refusal(Kind.REPEATED_AXIS, f"Cannot reorder {stage.name}: a loop is named twice.")
@@ -144,6 +146,7 @@ def memory_of(sch: TvmSchedule, scope: str) -> Memory:
     return Memory(kind)
 
 
+@TE_STAGE.entry()
 def set_scope(sch: TvmSchedule, stage: Block, scope: str) -> None:
     """`global` is TVM's default, in which a placed stage still gets a buffer of its own."""
     if (memory := memory_of(sch, scope)) is not Memory.GLOBAL or sch.tensor(stage).is_memory_chosen:

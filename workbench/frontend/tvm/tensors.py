@@ -98,14 +98,38 @@ class Stepwise(Expr):
 
 
 @dataclass(eq=False, repr=False)
-class Tensor(Modelled):
-    """It stands for its operation too. An input has no `formula`."""
+class Array(Modelled):
+    """A tensor, or a buffer of TVMScript."""
 
-    OFFERS = (*_OF_OPERATION, "shape", "dtype", "ndim", "op", "same_as")
     name: str  # TVM's own, by which a block is found
     sizes: tuple[Expr, ...]
     dtype: DType
     line: int
+
+    def __repr__(self) -> str:
+        """The simplifier orders terms by their spelling, which must not spell out all that they read."""
+        return f"{self.name}@{self.line}"
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def shape(self) -> list[Any]:
+        return [shown(size) for size in self.sizes]
+
+    def indices(self, given: Sequence[Any]) -> tuple[Expr, ...]:
+        if len(given) != len(self.sizes):
+            wanted = plural(len(self.sizes), "index", "indices")
+            raise refusal(Kind.SHAPE_MISMATCH, f"{self.label} needs {wanted}, not {len(given)}.")
+        return tuple(map(index_of, given))
+
+
+@dataclass(eq=False, repr=False)
+class Tensor(Array):
+    """It stands for its operation too. An input has no `formula`."""
+
+    OFFERS = (*_OF_OPERATION, "shape", "dtype", "ndim", "op", "same_as")
     formula: Expr | None = None
     axis: list[Loop] = field(default_factory=list)
     reduce_axis: list[Loop] = field(default_factory=list)
@@ -114,17 +138,9 @@ class Tensor(Modelled):
     outputs: list[Tensor] = field(default_factory=list)  # of its operation, if that has several
     birth: int = field(default_factory=lambda: next(_births))
 
-    def __repr__(self) -> str:
-        """The simplifier orders terms by their spelling, which must not spell out all that they read."""
-        return f"{self.name}@{self.line}"
-
     @property
     def label(self) -> str:
         return self.variable or self.name
-
-    @property
-    def shape(self) -> list[Any]:
-        return [shown(size) for size in self.sizes]
 
     @property
     def ndim(self) -> int:
@@ -147,14 +163,11 @@ class Tensor(Modelled):
         return (self.outputs or [self])[index]
 
     def item(self, key: Any) -> Value | Slice:
-        indices = list(key) if isinstance(key, tuple | list) else [key]
+        indices = listed(key)
         return Slice(self, indices) if len(indices) < self.ndim else self.at(*indices)
 
     def at(self, *indices: Any) -> Value:
-        if len(indices) != self.ndim:
-            wanted = plural(self.ndim, "index", "indices")
-            raise refusal(Kind.SHAPE_MISMATCH, f"{self.label} needs {wanted}, not {len(indices)}.")
-        return sized(Read(self, tuple(map(index_of, indices)), self.dtype), self.dtype, *indices)
+        return sized(Read(self, self.indices(indices), self.dtype), self.dtype, *indices)
 
     def scalar(self) -> Value:
         return self.at()
@@ -168,7 +181,7 @@ class Slice(Modelled):
     indices: list[Any]
 
     def item(self, key: Any) -> Any:
-        return self.tensor.item([*self.indices, *(key if isinstance(key, tuple) else [key])])
+        return self.tensor.item([*self.indices, *listed(key)])
 
     def scalar(self) -> Value:
         return self.tensor.at(*self.indices)

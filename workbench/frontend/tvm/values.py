@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
+
+import ml_dtypes
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate, evaluate_at, is_extent
@@ -16,12 +17,7 @@ from workbench.frontend.interp.python.values import Opaque
 from workbench.frontend.interp.values import Unknown, blocked, not_understood, out_of_scope, too_large
 from workbench.frontend.limits import LIMITS
 
-GREATEST = {
-    DType.FLOAT16: 65504.0,
-    DType.BFLOAT16: (2 - 2**-7) * 2**127,
-    DType.FLOAT32: (2 - 2**-23) * 2**127,
-    DType.FLOAT64: sys.float_info.max,
-}
+GREATEST = {dtype: float(ml_dtypes.finfo(dtype.numpy).max) for dtype in DType if dtype.is_float}
 _ALIASES = {"float": "float32", "int": "int32", "uint1": "bool", "half": "float16", "double": "float64"}
 
 
@@ -63,6 +59,10 @@ class Read(Expr):
         return replace(self, indices=children)
 
 
+def _operator(function: str) -> Callable[[Value, Any], Value]:
+    return lambda self, other: apply(function, self, other)
+
+
 @dataclass(eq=False)
 class Value(Modelled):
     """A `PrimExpr`. Index arithmetic is int32 to TVM, but its `expr` stays int64, so that it has bounds."""
@@ -97,23 +97,8 @@ class Value(Modelled):
             return Value(self.expr if known is None else Const(const(known, wanted).value), wanted, self.size)
         return Value(cast(self.stored, wanted), wanted, self.size + 1)
 
-    def __add__(self, other: Any) -> Value:
-        return apply("add", self, other)
-
-    def __sub__(self, other: Any) -> Value:
-        return apply("sub", self, other)
-
-    def __mul__(self, other: Any) -> Value:
-        return apply("mul", self, other)
-
-    def __truediv__(self, other: Any) -> Value:
-        return apply("div", self, other)
-
-    def __floordiv__(self, other: Any) -> Value:
-        return apply("floordiv", self, other)
-
-    def __mod__(self, other: Any) -> Value:
-        return apply("mod", self, other)
+    __add__, __sub__, __mul__ = _operator("add"), _operator("sub"), _operator("mul")
+    __truediv__, __floordiv__, __mod__ = _operator("div"), _operator("floordiv"), _operator("mod")
 
 
 @dataclass(frozen=True, slots=True)

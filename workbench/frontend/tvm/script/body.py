@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +20,7 @@ from workbench.frontend.tvm.context import Context, undefined_name
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE
 from workbench.frontend.tvm.script.digits import Piece, decompose
 from workbench.frontend.tvm.script.stores import Block, BlockVar, Buffer, For, Function, Store
-from workbench.frontend.tvm.te.compute import note_backwards
+from workbench.frontend.tvm.te.compute import lengths_of
 from workbench.frontend.tvm.tensors import Thread
 from workbench.frontend.tvm.values import (
     Modelled,
@@ -107,16 +106,15 @@ class Body:
 
     def enter_loop(self, name: str, start: Any, stop: Any, how: str | None, step: int = 1) -> Value:
         low, high = (index_of(self.size(end), "the bound of the loop") for end in (start, stop))
-        length = fold("sub", high, low) if low == ZERO and is_extent(high) else simplify(high - low)
-        note_backwards(self.context, name, length)
+        length, most = lengths_of(self.context, name, low, high)
+        is_ragged = most is not length
         if step > 1:
-            length = fold("ceildiv", length, Const(step))
+            length, most = fold("ceildiv", length, Const(step)), fold("ceildiv", most, Const(step))
         if len(self.place.loops) >= LIMITS.tvm_loop_depth:
             raise too_large(f"Loops nest over {LIMITS.tvm_loop_depth} deep here.")
-        most = length if is_extent(length) else _most(length)
         loop = For(self.function.counter(name, most), most, how, self.context.line)
         self.place = replace(self.place, loops=(*self.place.loops, loop))
-        if most is not length:
+        if is_ragged:
             self.require(loop.var < length)
         offset = loop.var if step == 1 else loop.var * step
         return Value(offset if low == ZERO else low + offset)
@@ -172,7 +170,7 @@ class Body:
         self, shape: Any, dtype: Any = "float32", data: Any = None, *rest: Any, **options: Any
     ) -> Buffer:
         sizes, scope = self.context.shape(shape, self.size), options.get("scope", "global")
-        made = Buffer(sizes, dtype_of(dtype or "float32"), self.context.line, scope)
+        made = Buffer("", sizes, dtype_of(dtype or "float32"), self.context.line, scope)
         if isinstance(data, Buffer):
             offset = index_of(options.get("elem_offset") or 0)
             if data.dtype is not made.dtype or options.get("strides") or offset != ZERO:
@@ -320,11 +318,3 @@ def _uncast(part: Expr) -> Expr:
         case Call("cast", (Call("cast", (index,), DType.INT32),), DType.INT64) if index.dtype is DType.INT64:
             return index
     return part
-
-
-def _most(length: Expr) -> Expr:
-    """The most trips of a loop whose length depends on the loops round it."""
-    most = bounds(length)[1]
-    if find(Read, length) or most == math.inf:
-        raise out_of_scope("a loop whose length depends on data, or has no constant limit")
-    return Const(max(int(most), 0))

@@ -26,7 +26,7 @@ from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.frontend.tvm.script.digits import Piece
 from workbench.frontend.tvm.script.forms import Form, Restating, require_in_order, scratch_loops
 from workbench.frontend.tvm.script.stores import Buffer, For, Function, Store, counters
-from workbench.frontend.tvm.te.reducers import COMBINERS, REDUCERS
+from workbench.frontend.tvm.te.reducers import REDUCERS
 from workbench.frontend.tvm.tensors import Loop, Stepwise, Tensor, computed, index_loops, is_identity, label
 from workbench.frontend.tvm.values import Read, Value, apply, constant
 from workbench.ir.op import Position, Reduce, ReduceIndex, Reducer
@@ -227,7 +227,7 @@ class Staging:
         start, dtype = self._before(store, len(positions), is_read=True), store.buffer.dtype
         if is_identity(reducer, start):
             return cast(total, dtype)
-        return apply(COMBINERS[reducer], Value(start, dtype), Value(total, total.dtype)).astype(dtype).stored
+        return apply(reducer.primitive, Value(start, dtype), Value(total, total.dtype)).astype(dtype).stored
 
     def _resolved(self, part: Expr) -> Expr:
         if not isinstance(part, Read):

@@ -6,21 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Expr, IndexVar, find, substitute
 from workbench.arith.simplify import simplify
-from workbench.diagnostics import Diagnostic, Kind, plural, refusal
+from workbench.diagnostics import Diagnostic
 from workbench.frontend.interp.values import out_of_scope
-from workbench.frontend.tvm.values import (
-    Modelled,
-    Read,
-    Value,
-    flat_index,
-    index_of,
-    shown,
-    sized,
-    unflattened,
-)
+from workbench.frontend.tvm.tensors import Array, listed
+from workbench.frontend.tvm.values import Read, Value, flat_index, sized, unflattened
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,25 +48,14 @@ class Block:
 
 
 @dataclass(eq=False, repr=False)
-class Buffer(Modelled):
+class Buffer(Array):
     """A view of another's data is read and written through `base`."""
 
     OFFERS = ("shape", "dtype", "data", "name")
-    sizes: tuple[Expr, ...]
-    dtype: DType
-    line: int
     scope: str = "global"
-    name: str = ""
     is_parameter: bool = False
     base: Buffer | None = None
     stores: list[Store] = field(default_factory=list)
-
-    def __repr__(self) -> str:
-        return f"{self.name}@{self.line}"
-
-    @property
-    def shape(self) -> list[Any]:
-        return [shown(size) for size in self.sizes]
 
     @property
     def data(self) -> Buffer:
@@ -83,13 +63,9 @@ class Buffer(Modelled):
 
     def located(self, key: Any) -> tuple[Expr, ...]:
         """The indices into `data`."""
-        given = list(key) if isinstance(key, tuple | list) else [key]
-        if any(isinstance(index, slice) for index in given):
+        if any(isinstance(index, slice) for index in listed(key)):
             raise out_of_scope("vector loads and stores")
-        if len(given) != len(self.sizes):
-            wanted = plural(len(self.sizes), "index", "indices")
-            raise refusal(Kind.SHAPE_MISMATCH, f"{self.name} needs {wanted}, not {len(given)}.")
-        indices = tuple(map(index_of, given))
+        indices = self.indices(listed(key))
         if self.base is None or self.base.sizes == self.sizes:
             return indices
         flat = flat_index([*map(Value, indices)], self.sizes)
@@ -97,7 +73,7 @@ class Buffer(Modelled):
 
     def item(self, key: Any) -> Value:
         read = Read(self.data, self.located(key), self.dtype, len(self.data.stores))
-        return sized(read, self.dtype, *(key if isinstance(key, tuple) else [key]))
+        return sized(read, self.dtype, *listed(key))
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import fold, is_extent
-from workbench.arith.expr import Const, Expr, Symbol, find
+from workbench.arith.expr import Const, Expr, IndexVar, Symbol, find
 from workbench.arith.interval import Interval, Intervals
 from workbench.arith.simplify import bounds, simplify
 from workbench.diagnostics import Kind, refusal
@@ -105,10 +105,8 @@ def reduce_axis(context: Context, dom: Any, name: Any = "rv", thread_tag: Any = 
     if not isinstance(dom, list | tuple) or len(dom) != 2:
         raise mistaken(dom, "the range of a reduce_axis, as (start, stop),")
     start, stop = (index_of(context.size(end), "the range") for end in dom)
-    length = length if is_extent(length := fold("sub", stop, start)) else simplify(length)
-    longest = length if is_extent(length) else _longest(length, context.indices)
-    made = reduce_loop(label(name, "rv"), longest, start)
-    note_backwards(context, made.name, length)
+    length, longest = lengths_of(context, name := label(name, "rv"), start, stop, context.indices)
+    made = reduce_loop(name, longest, start)
     if longest is not length:
         context.assume(f"{made.name} runs over its longest range, and skips the terms beyond its end.")
         made.guard = made.expr < stop
@@ -116,18 +114,24 @@ def reduce_axis(context: Context, dom: Any, name: Any = "rv", thread_tag: Any = 
     return made
 
 
-def note_backwards(context: Context, name: str, length: Expr) -> None:
+def lengths_of(
+    context: Context, name: str, start: Expr, stop: Expr, indices: Sequence[Loop] = ()
+) -> tuple[Expr, Expr]:
+    """The length of a range, and the most that it comes to over the indices that it depends on."""
+    length = length if is_extent(length := fold("sub", stop, start)) else simplify(length)
     if bounds(length)[1] < 0:
         context.assume(f"The range of {name} runs backwards, so it is empty. Give its start, then its stop.")
-
-
-def _longest(length: Expr, indices: Sequence[Loop]) -> Expr:
-    """The most that a length comes to, over the indices of the stage that is being made."""
-    values = Intervals({axis.expr: Interval.below(axis.length) for axis in indices})
-    longest = None if find(Read, length) else values.of(simplify(length)).high
+    if is_extent(length):
+        return length, length
+    longest = None if find(Read, length) else highest(length, indices)
     if longest is None or not is_extent(longest):
-        raise out_of_scope("a reduction whose length depends on data")
-    return longest if (most := bounds(longest)[1]) == math.inf else Const(max(int(most), 0))
+        raise out_of_scope("a loop or a reduction whose length depends on data")
+    return length, longest if (most := bounds(longest)[1]) == math.inf else Const(max(int(most), 0))
+
+
+def highest(index: Expr, indices: Sequence[Loop] = ()) -> Expr | None:
+    lengths = {x.expr: x.length for x in indices} | {var: var.extent for var in find(IndexVar, index)}
+    return Intervals({var: Interval.below(length) for var, length in lengths.items()}).of(index).high
 
 
 @FUNCTIONS.entry()

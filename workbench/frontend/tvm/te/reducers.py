@@ -24,8 +24,8 @@ from workbench.frontend.tvm.tensors import Loop, is_identity, listed, reduction
 from workbench.frontend.tvm.values import Native, Value, apply, flat_index, value_of
 from workbench.ir.op import Reducer
 
-COMBINERS = {Reducer.SUM: "add", Reducer.PROD: "mul", Reducer.MAX: "max", Reducer.MIN: "min"}
-REDUCERS = {name: reducer for reducer, name in COMBINERS.items()} | {"or": Reducer.MAX, "and": Reducer.MIN}
+REDUCERS = {"add": Reducer.SUM, "mul": Reducer.PROD, "max": Reducer.MAX, "min": Reducer.MIN}
+REDUCERS |= {"or": Reducer.MAX, "and": Reducer.MIN}  # of bools
 _BY_ORDER = {*COMPARISONS, "and", "or", "not", "min", "max", "where"}  # these see only which value is greater
 
 
@@ -34,7 +34,7 @@ def reduced(
     context: Context, expr: Any, axis: Any, *others: Any, where: Any = None, init: Any = None, name: str
 ) -> Value:
     """`te.max(a, k)` reduces if `k` is a reduce axis, and is otherwise the greater of the two."""
-    combine = partial(apply, COMBINERS[Reducer(name)])
+    combine = partial(apply, Reducer(name).primitive)
     if not (isinstance(axis, list | tuple) or (isinstance(axis, Loop) and axis.is_reduction)):
         return reduce(combine, (axis, *others), value_of(expr))
     if isinstance(expr, list | tuple):
@@ -73,7 +73,7 @@ def _values(given: Any) -> list[Value]:
 
 def _reducer(both: Expr, a: Value, b: Value) -> Reducer:
     """The one that combines `a` and `b` into `both`."""
-    known = REDUCERS if a.dtype is DType.BOOL else COMBINERS.values()
+    known = REDUCERS.keys() - (() if a.dtype is DType.BOOL else ("and", "or"))
     if isinstance(both, Call) and both.function in known and {*both.args} == {a.expr, b.expr}:
         return REDUCERS[both.function]
     raise out_of_scope("reducers other than sums, products, maxima, minima, argmax and argmin")

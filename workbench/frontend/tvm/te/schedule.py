@@ -183,7 +183,7 @@ def hint(sch: TvmSchedule, *arguments: Any, **options: Any) -> None:
 @TE_STAGE.entry()
 def split(
     sch: TvmSchedule,
-    view: StageView,
+    stage: Block,
     parent: Loop,
     factor: Expr | None = None,
     nparts: Expr | None = None,
@@ -193,12 +193,12 @@ def split(
         raise refusal(Kind.BAD_ARGUMENT, "A split takes either factor or nparts.")
     if disable_predication:
         sch.assume("The split is guarded all the same.")
-    return tuple(loops.split(sch, [view.stage], parent, size, nparts is None))
+    return tuple(loops.split(sch, [stage], parent, size, nparts is None))
 
 
 @TE_STAGE.entry()
-def fuse(sch: TvmSchedule, view: StageView, *args: Loop) -> Loop:
-    sch.require(stage := view.stage, *args)
+def fuse(sch: TvmSchedule, stage: Block, *args: Loop) -> Loop:
+    sch.require(stage, *args)
     if not args:
         return stage.add_unit_loop(0)
     return loops.fuse(sch, [stage], sorted(args, key=stage.depth) if len(args) == 2 else args)
@@ -206,31 +206,21 @@ def fuse(sch: TvmSchedule, view: StageView, *args: Loop) -> Loop:
 
 @TE_STAGE.entry()
 def tile(
-    sch: TvmSchedule, view: StageView, x_parent: Loop, y_parent: Loop, x_factor: Expr, y_factor: Expr
+    sch: TvmSchedule, stage: Block, x_parent: Loop, y_parent: Loop, x_factor: Expr, y_factor: Expr
 ) -> tuple[Loop, ...]:
-    (xo, xi), (yo, yi) = split(sch, view, x_parent, x_factor), split(sch, view, y_parent, y_factor)
-    reorder(sch, view, xo, yo, xi, yi)
+    (xo, xi), (yo, yi) = split(sch, stage, x_parent, x_factor), split(sch, stage, y_parent, y_factor)
+    loops.reorder(sch, stage, xo, yo, xi, yi)
     return xo, yo, xi, yi
 
 
 @TE_STAGE.entry()
-def reorder(sch: TvmSchedule, view: StageView, *args: Loop) -> None:
-    loops.reorder(sch, view.stage, args)
-
-
-@TE_STAGE.entry()
-def bind(sch: TvmSchedule, view: StageView, ivar: Loop, thread_ivar: Thread) -> None:
-    loops.mark(sch, [view.stage], ivar, thread_ivar.tag)
+def bind(sch: TvmSchedule, stage: Block, ivar: Loop, thread_ivar: Thread) -> None:
+    loops.mark(sch, [stage], ivar, thread_ivar.tag)
 
 
 @TE_STAGE.entry("parallel", "vectorize", "unroll")
-def mark(sch: TvmSchedule, view: StageView, var: Loop, *, name: str) -> None:
-    loops.mark(sch, [view.stage], var, name)
-
-
-@TE_STAGE.entry()
-def set_scope(sch: TvmSchedule, view: StageView, scope: str) -> None:
-    loops.set_scope(sch, view.stage, scope)
+def mark(sch: TvmSchedule, stage: Block, var: Loop, *, name: str) -> None:
+    loops.mark(sch, [stage], var, name)
 
 
 @TE_STAGE.entry()
@@ -243,8 +233,8 @@ def compute_at(sch: TvmSchedule, view: StageView, parent: StageView, scope: Loop
 
 
 @TE_STAGE.entry()
-def compute_root(sch: TvmSchedule, view: StageView) -> None:
-    sch.place(view.stage, None)
+def compute_root(sch: TvmSchedule, stage: Block) -> None:
+    sch.place(stage, None)
 
 
 @TE_STAGE.entry()
@@ -257,9 +247,9 @@ def compute_inline(sch: TvmSchedule, view: StageView) -> None:
 
 
 @TE_STAGE.entry()
-def set_store_predicate(sch: TvmSchedule, view: StageView, predicate: Value) -> None:
+def set_store_predicate(sch: TvmSchedule, stage: Block, predicate: Value) -> None:
     """Only the usual one, by which one thread stores what several have reduced."""
-    tensor = sch.tensor(view.stage)
+    tensor = sch.tensor(stage)
     spread = [axis.parallel for axis in tensor.domain(tensor.loop) if not axis.is_reduction]
     for test in conjuncts(predicate.expr):
         sides = set(test.args) if isinstance(test, Call) and test.function == "eq" else set()

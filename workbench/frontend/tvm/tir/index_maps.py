@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Call, Expr, IndexVar, find, substitute
-from workbench.arith.interval import Interval, Intervals
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.interp.python.values import last_name
@@ -21,7 +20,7 @@ from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.library import HELPERS
 from workbench.frontend.tvm.schedule import Block, TvmSchedule
 from workbench.frontend.tvm.script.digits import Piece, decompose
-from workbench.frontend.tvm.te.compute import parameter_names
+from workbench.frontend.tvm.te.compute import highest, parameter_names
 from workbench.frontend.tvm.tensors import Loop, listed
 from workbench.frontend.tvm.tir.placement import block_order, restart
 from workbench.frontend.tvm.values import Value, index_of
@@ -58,8 +57,7 @@ def variables_of(sch: TvmSchedule, block: Block) -> IndexMap:
 def _length(index: Expr) -> Expr:
     if isinstance(index, Call) and index.function == "mod":
         return index.args[1]
-    ranges = Intervals({var: Interval.below(var.extent) for var in find(IndexVar, index)})
-    return simplify((ranges.of(index).high or ZERO) + 1)
+    return simplify((highest(index) or ZERO) + 1)
 
 
 def _regrouped(

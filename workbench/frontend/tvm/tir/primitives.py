@@ -135,7 +135,7 @@ def reorder(sch: TvmSchedule, *given: Loop) -> None:
     with changing(sch, blocks := _running(sch, given) if given[1:] else []):
         for block in blocks:
             depths = [(guest, x, block.loops.index(x.loop)) for guest, x in sch.placed_in(block)]
-            loops.reorder(sch, block, given)
+            loops.reorder(sch, block, *given)
             for guest, placement, at in depths:
                 guest.placement = replace(placement, loop=block.loops[at])
 
