@@ -286,10 +286,6 @@ UNSUPPORTED = (
     Unsupported("8-bit and 4-bit types", python=r"nv_\w*quantize|[Ff]loat[48]_\w+|u?int8"),
     Unsupported("unsigned types", python=r"UInt\d+|uint\d+"),
     Unsupported("fused attention", python=r"sdpf?a_\w+"),
-    Unsupported(
-        "nvFuser's automatic schedulers",
-        python=r"schedule|\w*heuristics|can_schedule|find_compatible_schedulers",
-    ),
 )
 
 ROWS = {row.name: row for row in (*POINTWISE, *OPS, *STEPS)}

@@ -34,7 +34,7 @@ class Context(Reachability):
         self.inputs = Inputs(recording, self.take)
         self.text = ""  # of the present statement
         self.is_compiled = False
-        self.unread: Error | None = None  # what was passed over after that, and so bars further steps
+        self.unread: Error | None = None  # a call that was passed over, and so bars further steps
         self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step
         self.folded: dict[int, Expr] = {}  # by identity, the constants that nvFuser would keep as arithmetic
         self._composites: set[Step] = set()

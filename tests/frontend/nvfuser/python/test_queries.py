@@ -3,6 +3,7 @@
 import pytest
 
 import workbench as wb
+from workbench.frontend.nvfuser.python.library import LIBRARY
 
 IMPORTS = """
 import torch
@@ -114,3 +115,29 @@ KernelExecutor().compile(fd.fusion, [torch.randn(3, 5)])
 def test_moving_an_array_to_an_unknown_device_keeps_its_type(device):
     text = f"on = {device}\nt = torch.randn(3).half().to(on)\nfd.add_output(fd.ops.set(fd.from_pytorch(t)))"
     assert wb.paste(text).example_inputs()[0].dtype == "float16"
+
+
+AUTOMATIC = """with FusionDefinition() as fd:
+    y = fd.ops.neg(fd.define_tensor([8]))
+    fd.add_output(y)
+    is_able, why = schedule.can_schedule(fd.fusion, SchedulerType.pointwise, inputs)
+    assert is_able
+    parameters = schedule.compute_heuristics(fd.fusion, SchedulerType.pointwise, inputs)
+    schedule.schedule(fd.fusion, SchedulerType.pointwise, parameters)
+"""
+
+
+def test_nvfusers_schedulers_are_listed_as_not_run():
+    f = wb.paste(AUTOMATIC + "fd.manual_execute([torch.randn(8)], parameters)")
+    assert (f.stopped, [each.holds for each in f.assertions]) == (None, [None])
+    assert [each.line for each in f.skipped if "not run here" in each.reason] == [4, 6, 7]
+
+
+@pytest.mark.parametrize("call", ["y.split(0, 2)", "assert len(y.get_loop_domain()) == 3"])
+def test_a_call_that_needs_nvfusers_schedule_stops_the_paste(call):
+    stopped = wb.paste(f"{AUTOMATIC}    {call}").stopped
+    assert (stopped.line, "on line 7" in stopped.message) == (8, True)
+
+
+def test_each_binding_names_a_call_that_the_cpp_reader_has():
+    assert [name for name, overloads in LIBRARY.overloads.items() if not overloads] == []

@@ -38,6 +38,8 @@ _SYNONYMS = (
 
 
 def call(c: Building, name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
+    if c.unread:
+        raise c.unread
     if name not in LIBRARY:
         raise not_modelled(name) or not_understood(
             f"The reader does not know {name}. Write out what it does."

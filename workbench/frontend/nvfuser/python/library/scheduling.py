@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from workbench.frontend.interp.values import Unknown, not_understood
 from workbench.frontend.nvfuser.cpp.library import bounded, domains, scheduling
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
@@ -75,3 +76,23 @@ def inline_at(
     selected_tensors: list[TensorRef] | None = None,
 ) -> None:
     c.take(InlineAllAt(arg.id, pos, best_effort, _ids(selected_tensors), c.recording.inlining))
+
+
+_HEURISTICS = (f"compute_{kind}heuristics" for kind in ("", "pointwise_", "reduction_", "matmul_"))
+
+
+@entry(*(f"sched.{name}" for name in ("can_schedule", "find_compatible_schedulers", *_HEURISTICS)))
+def ask_scheduler(c: Building, *arguments: Any, **options: Any) -> Unknown:
+    c.note("It only asks nvFuser's schedulers, which are not run here.")
+    return Unknown("nvFuser's schedulers are not run here")
+
+
+@entry("sched.schedule")
+def schedule(c: Building, *arguments: Any, **options: Any) -> Unknown:
+    """As with `fd.execute`, the definition is whole without it. But no later call can build on its result."""
+    c.note("nvFuser's scheduler is not run here. f.ask_nvfuser() shows the schedule that nvFuser chooses.")
+    c.unread = not_understood(
+        f"This call needs the schedule that nvFuser's scheduler makes on line {c.recording.line}, which is "
+        "not run here. Write out that schedule, or paste nvFuser's log."
+    )
+    return Unknown("nvFuser's schedulers are not run here")
