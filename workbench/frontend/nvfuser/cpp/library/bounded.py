@@ -79,9 +79,10 @@ def _propagate(
     def consumers(tensor: TensorId) -> Iterable[TensorId]:
         return c.state[tensor].consumers
 
-    selected = _between(tv, back, producers, consumers, options) | _between(
-        tv, on, consumers, producers, options
-    )
+    # On the way back, nvFuser looks no further than the first tensor of the boundary.
+    before = set(reachable([tv.id], lambda tensor: () if TensorRef(tensor) in back else producers(tensor)))
+    selected = _between(before, back, producers, consumers, options)
+    selected |= _between(set(reachable([tv.id], consumers)), on, consumers, producers, options)
     c.take(Propagate(tv.id, position, tuple(sorted(selected))))
     if options.parallel_position is not None:
         types = tuple(each for each in ParallelType if each.value not in ("Vectorize", "Mma"))
@@ -89,9 +90,9 @@ def _propagate(
 
 
 def _between(
-    tv: TensorRef, boundary: list[TensorRef], away: _Neighbours, back: _Neighbours, options: Options
+    beyond: set[TensorId], boundary: list[TensorRef], away: _Neighbours, back: _Neighbours, options: Options
 ) -> set[TensorId]:
-    """The tensors on the paths from `tv` to the boundary. One of those counts if it is on another's path."""
-    ends = (beyond := set(reachable([tv.id], away))) & {tensor.id for tensor in boundary}
+    """Those of `beyond` that lead to the boundary. One of the boundary counts if it is on another's path."""
+    ends = beyond & {tensor.id for tensor in boundary}
     between = set(reachable(ends, lambda tensor: beyond.intersection(back(tensor))))
     return between - {end for end in ends if not options.includes_boundary and between.isdisjoint(away(end))}
