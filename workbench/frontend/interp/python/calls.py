@@ -183,8 +183,8 @@ def call_builtin(py: Interpreter, path: str, arguments: list[Any], options: dict
         return py.attempt(standard.ON_CONTAINERS[builtin], *arguments, **options)
     items = py.looked_through(arguments, options)
     if builtin in standard.ON_NUMBERS and all(map(standard.is_plain, items)):
-        function = standard.ON_NUMBERS.get(path.replace("np.", "numpy."), standard.ON_NUMBERS[builtin])
-        return py.attempt(function, *arguments, **options)
+        operation = standard.ON_NUMBERS.get(path.replace("np.", "numpy."), standard.ON_NUMBERS[builtin])
+        return py.attempt(operation, *arguments, **options)
     match builtin or path, *arguments:
         case "sum", terms, *start if (
             path == "sum" and not options and isinstance(terms := py.listed(terms), list)

@@ -80,9 +80,10 @@ def call(py: Interpreter, node: ast.Call) -> Any:
     options: dict[str, Any] = {}
     for keyword in node.keywords:
         value = py.evaluate(keyword.value)
-        value = spoiled(value) or value
-        if keyword.arg or (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
-            options |= {keyword.arg: value} if keyword.arg else value
+        if keyword.arg:
+            options[keyword.arg] = spoiled(value) or value
+        elif isinstance(value, dict) and all(isinstance(key, str) for key in value):
+            options |= value
         else:
             options["**"] = value if isinstance(value, Unknown) else py.unknown_here()
     if isinstance(arguments, Unknown):
