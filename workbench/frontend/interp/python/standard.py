@@ -162,7 +162,8 @@ def distinct(values: Any = ()) -> Distinct:
 ON_CONTAINERS: dict[str, Callable[..., Any]] = {
     "len": len,
     "list": items_of,
-    **dict.fromkeys(("tuple", "Size"), lambda values=(): tuple(items_of(values))),
+    "tuple": lambda values=(): tuple(items_of(values)),
+    "Size": lambda values=(): tuple(items_of(values)),
     "dict": _dict,
     "product": _listed(product, None),
     "permutations": _listed(permutations, 1),

@@ -9,6 +9,7 @@ from itertools import islice, pairwise, takewhile
 
 from workbench.arith.expr import Symbol
 from workbench.diagnostics import Diagnostic, Error, Kind
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.dump.draft import Surroundings, note_passed_over
 from workbench.frontend.nvfuser.dump.extensions import alias_outputs
 from workbench.frontend.nvfuser.dump.printed import Dump, View
@@ -29,7 +30,6 @@ _AFTER_PREFIX = re.compile(rf"(.{{1,120}}?[\s:\]])\s*{_TENSOR}")
 _HAS_TENSOR = re.compile(_TENSOR)
 _IS_SOURCE = re.compile(r'\s*(?://|\*|#|")')
 JOINED = "The inputs are what no segment makes, and the outputs what none reads, each in order of number."
-_MOST_DUMPS = 100
 _LONGEST_INTERRUPTION, _LONGEST_HEADING = 5, 100  # lines
 
 
@@ -39,7 +39,7 @@ def programs(regions: Sequence[Region]) -> Iterator[Program]:
     lines = [""] * (regions[-1].line + len(regions[-1].lines) - 1)
     for region in regions:
         lines[region.line - 1 : region.line - 1 + len(region.lines)] = region.lines
-    starts = list(_without_resumptions(lines, islice(_starts(lines), _MOST_DUMPS)))
+    starts = list(_without_resumptions(lines, islice(_starts(lines), LIMITS.dumps)))
     spans = [
         (unprefixed(lines[start:end], prefix), start + 1)
         for (start, prefix), (end, _) in pairwise([*starts, (len(lines), "")])

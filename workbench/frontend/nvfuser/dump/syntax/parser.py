@@ -9,6 +9,7 @@ from itertools import takewhile
 
 from workbench.arith.expr import Expr, Symbol
 from workbench.diagnostics import Error, Kind, refusal
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.dump.draft import unmodelled
 from workbench.frontend.nvfuser.dump.printed import Apply, Axes, Domains, Dump, Statement, View, ids
 from workbench.frontend.nvfuser.dump.syntax.scanner import Scanner
@@ -20,7 +21,6 @@ from workbench.ir.strides import ArrayLayout
 from workbench.ir.transforms import Merge, Resize, Split, Swizzle, Tail, Transform
 from workbench.ir_text import spellings
 
-MOST_STATEMENTS = 3000
 _ASSIGNMENT = re.compile(r"(?:\]|_pos\(\d+\))=")
 _ARROW = "->?"  # where a quoted line wraps inside it, its end goes with the quotation marks
 _OPENING = r"%kernel(?:_math)?\{"
@@ -44,8 +44,8 @@ def parse(lines: Sequence[str], first_line: int) -> Dump:
     scan = Scanner(lines, first_line)
     dump, terms = Dump(first_line), Terms(scan)
     try:
-        if len(_ASSIGNMENT.findall(scan.text)) > MOST_STATEMENTS:
-            raise refusal(Kind.TOO_LARGE, f"The dump has over {MOST_STATEMENTS:,} ops. Paste one segment.")
+        if len(_ASSIGNMENT.findall(scan.text)) > LIMITS.dump_ops:
+            raise refusal(Kind.TOO_LARGE, f"The dump has over {LIMITS.dump_ops:,} ops. Paste one segment.")
         is_bracketed = _heading(dump, terms)
         _statements(dump, terms, is_bracketed)
         _transforms(dump, terms)

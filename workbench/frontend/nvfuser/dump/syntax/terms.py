@@ -8,6 +8,7 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Symbol, call, cast, const
 from workbench.diagnostics import Kind, refusal
+from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.dump.draft import dtype_of, unmodelled
 from workbench.frontend.nvfuser.dump.extensions import FORMULA_PARTS, formula_part
 from workbench.frontend.nvfuser.dump.printed import Apply, Axes, View
@@ -18,7 +19,6 @@ from workbench.ir.load_store import CircularBufferOptions, safe_pending
 from workbench.ir_text import spellings
 from workbench.ops.formulas import on_nvfuser_scalars
 
-DEEPEST, MOST_TERMS, MOST_AXES = 120, 10_000, 32
 _PARALLEL = r"(?:block|thread|device)Idx\.[xyz]|streamIdx|[A-Z]{1,3}"
 AXIS = rf"([irbsnvg?])({_PARALLEL})(\d{{0,9}})\{{"
 _WHOLE_AXIS = AXIS + r"([^{}]*)\}"
@@ -110,8 +110,8 @@ class Terms:
         while not self.scan.take(closing):
             found.append(self.axis())
             self.scan.take(",")
-            if len(found) > MOST_AXES:
-                raise refusal(Kind.TOO_LARGE, f"A tensor has over {MOST_AXES} axes.", line=self.scan.line)
+            if len(found) > (most := LIMITS.dump_axes):
+                raise refusal(Kind.TOO_LARGE, f"A tensor has over {most} axes.", line=self.scan.line)
         return tuple(found)
 
     def axis(self) -> IterDomain:
@@ -161,8 +161,9 @@ class Terms:
         self._depth += 1
         self._weight += 1
         try:
-            if self._depth > DEEPEST or self._weight > MOST_TERMS:
-                message = f"This expression nests over {DEEPEST} deep, or has over {MOST_TERMS} terms."
+            deepest, most_terms = LIMITS.dump_expression_depth, LIMITS.dump_expression_terms
+            if self._depth > deepest or self._weight > most_terms:
+                message = f"This expression nests over {deepest} deep, or has over {most_terms} terms."
                 raise refusal(Kind.TOO_LARGE, message, line=self.scan.line)
             return self._fields(self._primary())
         finally:
