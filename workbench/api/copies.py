@@ -15,8 +15,8 @@ from workbench.ir.tensor import Memory, Tensor
 from workbench.lower.binding import Binding
 from workbench.lower.copies.timeline import timeline_of
 from workbench.lower.copies.tma_domain import tensor_map
-from workbench.lower.copies.tma_rules import tma_problems
-from workbench.lower.emit.copies import memories
+from workbench.lower.copies.tma_rules import misaligned_tile, tma_problems
+from workbench.lower.emit.copies import bulk_loops, memories
 from workbench.lower.plan.plan import Plan, make_plans
 from workbench.lower.plan.stage import Stage
 
@@ -94,6 +94,8 @@ class TensorMap:
         plan, stage = _planned(state, binding, tensor)
         self._state, self._found = state, tensor_map(state, stage)
         self.problems: list[Diagnostic] = tma_problems(plan, stage)
+        if not self.problems and bulk_loops(state, stage) and (misaligned := misaligned_tile(plan, stage)):
+            self.problems.append(misaligned)
 
     @cached_property
     def dimensions(self) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from workbench.ir.domain import ParallelType
 from workbench.ir.load_store import CircularBufferOptions, LoadStoreOpType
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Memory
-from workbench.lower.copies.tma_rules import tma_problems
+from workbench.lower.copies.tma_rules import misaligned_tile, tma_problems
 from workbench.lower.emit.copies import bulk_loops, memories
 from workbench.lower.plan.plan import Plan
 from workbench.lower.plan.stage import Stage
@@ -49,7 +49,7 @@ def copy_problems(plan: Plan) -> Iterator[Diagnostic]:
             yield _problem(plan, stage, Kind.ILLEGAL_CIRCULAR_BUFFER, f"{opening}: {reason}", axes, [undo])
 
 
-def copy_notes(plan: Plan) -> Iterator[str]:
+def copy_notes(plan: Plan, is_legal: bool) -> Iterator[str]:
     for stage in plan.nest.stages:
         if bulk_loops(plan.state, stage):
             name, threads = stage.tensor.name, plan.launch.threads
@@ -58,6 +58,8 @@ def copy_notes(plan: Plan) -> Iterator[str]:
                 f"the block's {threads} threads copy it together" if threads > 1 else "one thread copies it"
             )
             yield f"{name} is {verb} with TMA, which numba.cuda lacks. For each tile, {copiers}."
+            if is_legal and (misaligned := misaligned_tile(plan, stage)):
+                yield misaligned.message
 
 
 def _problem(
@@ -151,14 +153,9 @@ def _buffer_faults(
         yield f"{other.tensor.name} is warp-specialized on {specialized[other]}. Use that for both", []
     if not tensor.op_type.is_tma:
         yield "specialized warps load only with TMA. Use set_op_type, or leave warp_specialized out", []
-    if (
-        list(dict.fromkeys(group(along[each]) for each in specialized)).index(group(along[stage]))
-        >= _MOST_SPECIALIZED_LOOPS
-    ):
-        yield (
-            f"the loading warps run at most {_MOST_SPECIALIZED_LOOPS} loops. Inline the loads into fewer",
-            [],
-        )
+    loaded_in = list(dict.fromkeys(group(along[each]) for each in specialized))
+    if group(along[stage]) in loaded_in[_MOST_SPECIALIZED_LOOPS:]:
+        yield f"the loading warps run at most {_MOST_SPECIALIZED_LOOPS} loops. Inline the loads in fewer", []
     outside = plan.nest.loops_around(stage)
     outside = outside[: next((at for at, loop in enumerate(outside) if along[stage] in loop.axes), 0)]
     if any(along[each] in loop.axes for each in buffered if each not in specialized for loop in outside):

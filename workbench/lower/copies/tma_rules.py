@@ -1,6 +1,6 @@
 """The rules of TMA: for its loops, for its tensor map, and for its tile in shared memory.
 
-nvFuser does not check the last kind. A kernel that breaks them gives wrong values, or a misaligned address.
+nvFuser does not check the last kind, and its kernel for a schedule that breaks them gives wrong values.
 
 >>> f = wb.Fusion()
 >>> y = f.output(wb.neg(f.input("x", (1024,)), name="y"))
@@ -21,7 +21,7 @@ from workbench.arith.evaluate import evaluate_at
 from workbench.arith.expr import ZERO, Expr, Symbol, Var, call, find, substitute
 from workbench.arith.prover import all_points, counterexample, value_at
 from workbench.arith.simplify import simplify
-from workbench.diagnostics import Diagnostic, Error, listed
+from workbench.diagnostics import Diagnostic, Error, Kind, listed
 from workbench.ids import AxisId
 from workbench.ir.domain import ParallelType
 from workbench.ir.load_store import LoadStoreOpType
@@ -30,9 +30,10 @@ from workbench.ir.transforms import Split
 from workbench.lower import kernel_ir as kir
 from workbench.lower.binding import dense_strides, offset
 from workbench.lower.copies.tma_domain import LARGEST_BOX, UNIT_BYTES, TensorMap, tensor_map, tma_refusal
+from workbench.lower.emit.copies import bulk_loops
 from workbench.lower.emit.values import BodyLowering, Findings
 from workbench.lower.plan.plan import Plan
-from workbench.lower.plan.stage import Stage
+from workbench.lower.plan.stage import Loop, Stage
 from workbench.lower.queries import MOST_SHARED_BYTES
 
 _MOST_DIMENSIONS, _LARGEST_STEP = 5, 8
@@ -58,6 +59,27 @@ def tma_problems(plan: Plan, stage: Stage) -> list[Diagnostic]:
         ]
         faults = faults or list(_shared_faults(plan, stage, found))
     return [tma_refusal(plan.state, stage.tensor, reason, *axes).diagnostic for reason, axes in faults]
+
+
+def misaligned_tile(plan: Plan, stage: Stage) -> Diagnostic | None:
+    """For a copy with no `tma_problems`. nvFuser lowers such a tile, and our own kernel has its right values.
+
+    So this is a note, and no refusal, although the instruction would fault on a GPU.
+    """
+    if 0 in plan.binding.shape(stage.tensor):
+        return None
+    found, bulk = tensor_map(plan.state, stage), bulk_loops(plan.state, stage)
+    start = _at_corner(_shared_cell(plan, stage, found), bulk) * found.in_shared.dtype.itemsize
+    unit = _LINE_BYTES if stage.tensor.op_type is LoadStoreOpType.TENSOR_TILE else UNIT_BYTES
+    point = counterexample(_at_corner(stage.compute_predicate, bulk), [call("eq", start % unit, 0)])
+    if point is None:
+        return None
+    message = (
+        f"Expect a misaligned address from nvFuser's kernel, which does not check for it: a tile starts "
+        f"{value_at(start, point)} bytes into {found.in_shared.name}, and TMA needs a multiple of {unit}. "
+        "Use tiles of such a size, or keep only one at a time."
+    )
+    return Diagnostic(Kind.MISALIGNED, message, (found.in_shared.id,), tuple(loop.axes[0] for loop in bulk))
 
 
 def _loop_faults(plan: Plan, stage: Stage) -> Iterator[_Fault]:
@@ -169,14 +191,13 @@ def _misaligned(found: TensorMap) -> Iterator[_Fault]:
 
 def _shared_faults(plan: Plan, stage: Stage, found: TensorMap) -> Iterator[_Fault]:
     """TMA keeps a tile in one piece, in the order of the global tensor. The tensor's cells must agree."""
-    shared, itemsize = found.in_shared, found.in_shared.dtype.itemsize
+    shared = found.in_shared
     storage, tiles = plan.storage[shared.id], [each.tile for each in found.dimensions]
     if storage.buffer.nbytes > MOST_SHARED_BYTES:
         return  # which lowering refuses
-    bulk = [loop for loop in stage.loops if loop.parallel is ParallelType.BULK]
-    cell, axes = _shared_cell(plan, stage, found), tuple(loop.axes[0] for loop in bulk)
-    corner = dict.fromkeys((loop.var for loop in bulk), ZERO)
-    start, is_real = (simplify(substitute(each, corner)) for each in (cell, stage.compute_predicate))
+    bulk, cell = bulk_loops(plan.state, stage), _shared_cell(plan, stage, found)
+    start, is_real = (_at_corner(each, bulk) for each in (cell, stage.compute_predicate))
+    axes = tuple(loop.axes[0] for loop in bulk)
     layout = f"Give {shared.name} loops or an allocation domain that end with the axes of the tile"
     if counterexample(is_real, [start + math.prod(tiles) <= storage.buffer.size]) is not None:
         yield f"{shared.name} is not made of whole tiles of {math.prod(tiles)} elements. {layout}", axes
@@ -188,13 +209,10 @@ def _shared_faults(plan: Plan, stage: Stage, found: TensorMap) -> Iterator[_Faul
             f"{shared.name}{element} at offset {theirs}. The schedule has it at {ours}. {layout}"
         )
         yield reason, axes
-    else:
-        unit = _LINE_BYTES if stage.tensor.op_type is LoadStoreOpType.TENSOR_TILE else UNIT_BYTES
-        if (point := counterexample(is_real, [call("eq", start * itemsize % unit, 0)])) is not None:
-            reason = (
-                f"a tile starts {value_at(start, point) * itemsize} bytes into {shared.name}, which must be"
-            )
-            yield f"{reason} a multiple of {unit}. Use tiles of such a size, or keep only one at a time", axes
+
+
+def _at_corner(expr: Expr, bulk: list[Loop]) -> Expr:
+    return simplify(substitute(expr, dict.fromkeys((loop.var for loop in bulk), ZERO)))
 
 
 def _shared_cell(plan: Plan, stage: Stage, found: TensorMap) -> Expr:

@@ -27,7 +27,9 @@ from workbench.frontend.recording import Recording
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.op_table import unsupported
 
-_ENUMERATOR = re.compile(r"(?:\w+::)*(\w+(?:Type|Mode|Op|Option)|MemoryFormat|Direction|indexing)::(\w+)")
+_ENUMERATOR = re.compile(
+    r"(?:\w+::)*(\w+(?:Type|Mode|Op|Option)|Mma[A-Z]\w+|MemoryFormat|Direction|indexing)::(\w+)"
+)
 _CONSTANT = re.compile(
     r"(?:static |inline )*(?:const|constexpr|int\w*|auto|size_t|bool|std::vector|using|typedef|enum)\b"
 )

@@ -26,7 +26,8 @@ def convert(c: Context, value: Any, wanted: Any) -> Any:
         enumeration, known = ENUMERATIONS[wanted]
         if value.enumeration == enumeration and value.name not in known:
             raise out_of_scope(f"{enumeration}::{value.name}")
-        value = known[value.name] if value.enumeration == enumeration else value
+        if value.enumeration == enumeration:
+            return known[value.name]  # None for a member such as `CacheOp::Unspecified`
     return implicit(convert, c, c.resolved(value, wanted), wanted)
 
 
