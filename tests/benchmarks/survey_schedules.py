@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from support.random_copies import DrawWithCopies, DrawWithTiles
+from support.random_copies import DrawWithBoxes, DrawWithCopies, DrawWithTiles
 from support.random_fusions import Draw, verdict
 from support.random_layouts import LayoutDraw
 
@@ -42,7 +42,9 @@ def main():
 
 def judge(seed, backend, simulate_up_to, copies):
     try:
-        kinds = [DrawWithCopies, DrawWithCopies, DrawWithTiles] + [Draw, LayoutDraw] * (0 if copies else 4)
+        kinds = [DrawWithCopies, DrawWithCopies, DrawWithTiles, DrawWithBoxes] + [Draw, LayoutDraw] * (
+            0 if copies else 4
+        )
         draw = kinds[seed % len(kinds)](random.Random(seed))
         return draw.features, verdict(draw.fusion, backend, simulate_up_to)
     except Exception:

@@ -411,6 +411,11 @@ class Tensor(Value):
 
     # Asynchronous copies
 
+    @property
+    def op_type(self) -> str:
+        """The instruction that this copy uses. It is "Set" for a plain one, and for any other op."""
+        return self._ir.op_type.value
+
     def set_op_type(self, op_type: str, *, cache_op: str | None = None) -> Self:
         """Make this copy with "CpAsync", with TMA ("CpAsyncBulk" or "CpAsyncBulkTensorTile"), or with "Set".
 

@@ -12,12 +12,16 @@ def has_copy_pictures(fusion: Fusion) -> bool:
 
 def copy_pictures(fusion: Fusion) -> dict[str, Any]:
     """An SVG for each, or else the reason why it has none, which does not cost the others theirs."""
-    svgs, refusals = [], {}
+    svgs, refusals = list[str](), list[str]()
     for tensor in fusion._state.live:
-        views = [fusion.timeline] if tensor.circular_buffer else []
-        for view in [*views, fusion.tensor_map] if tensor.op_type.is_tma else views:
-            try:
-                svgs.append(view(tensor.name).svg())
-            except Error as error:
-                refusals[str(error)] = None
-    return {"svgs": svgs, "refusals": list(refusals)}
+        try:
+            if tensor.circular_buffer:
+                svgs.append(fusion.timeline(tensor.name).svg())
+        except Error as error:
+            refusals.append(str(error))
+        try:
+            if tensor.op_type.is_tma:
+                svgs.append(fusion.tensor_map(tensor.name).svg())
+        except Error as error:
+            refusals.append(str(error))
+    return {"svgs": svgs, "refusals": list(dict.fromkeys(refusals))}

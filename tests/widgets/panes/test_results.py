@@ -52,6 +52,17 @@ def race():
     return f
 
 
+def test_the_copies_tab_draws_what_it_can_and_says_why_not_the_rest(bench, f):
+    assert not bench._view.results["has_copies"]
+    f.undo()
+    load = f["x"].cache_after(op_type="CpAsyncBulkTensorTile", name="load")
+    load.inline_at(2).circular_buffer(2)
+    shown = made(bench, "copies")
+    assert bench._view.results["has_copies"]
+    assert ["load: 2 stages" in svg for svg in shown["svgs"]] == [True]
+    assert "not a TMA copy between global and shared memory" in shown["refusals"][0]
+
+
 def test_the_kernel_is_listed_without_a_run_and_follows_the_steps(bench, f):
     for _ in range(2):
         passes = made(bench, "loop_nest")["passes"]

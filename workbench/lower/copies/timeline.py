@@ -51,7 +51,6 @@ class Timeline:
 
 def timeline_of(plan: Plan, stage: Stage) -> Timeline | None:
     """There is none if the stage has no circular buffer, or its loop has one iteration at these sizes."""
-    pipeline = plan.storage[stage.tensor.id].pipeline
-    return pipeline and Timeline(
-        pipeline.options, pipeline.iterations, is_asynchronous_load(plan.state, stage.tensor)
-    )
+    if not (pipeline := plan.storage[stage.tensor.id].pipeline):
+        return None
+    return Timeline(pipeline.options, pipeline.iterations, is_asynchronous_load(plan.state, stage.tensor))

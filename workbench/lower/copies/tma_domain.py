@@ -219,7 +219,7 @@ class _Inference:
             cross = step.transform.backward if step.is_backward else step.transform.forward
             indices = cross([each.within for each in near], self._sizes)
             self._roles |= {axis: self._box(axis, x) for axis, x in zip(step.far, indices, strict=True)}
-        elif len(step.far) == 1 and (made := self._boxed(*near, step.far[0])):
+        elif len(step.far) == 1 and (made := self._boxed(near[0], near[-1], step.far[0])):
             self._roles[step.far[0]] = replace(made, axes=step.far, size=self._sizes[step.far[0]])
         else:
             return False

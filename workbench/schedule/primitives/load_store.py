@@ -150,7 +150,8 @@ def _bad_option(options: CircularBufferOptions, loops: int) -> str | None:
     if not (0 <= options.prefetch <= MOST_STAGES and 0 <= options.pending <= MOST_STAGES):
         return f"prefetch runs from {-options.stages} to {options.stages - 1}, and pending from 0 up to that"
     if warps is None:
-        return None if registers is position is None else "registers and slice_position need warp_specialized"
+        is_given = registers is not None or position is not None
+        return "registers and slice_position need warp_specialized" if is_given else None
     if not warps.is_thread:
         return f"warps are specialized along TIDx, TIDy or TIDz, not {warps}"
     if registers is not None and (len(registers) != 2 or any(n not in range(24, 257, 8) for n in registers)):
