@@ -72,7 +72,7 @@ def body_lines(body: kir.Body, indent: str = "") -> Iterator[Line]:
 
 
 def loop_header(loop: kir.For) -> str:
-    kind = ", ".join(filter(None, [loop.parallel is not ParallelType.SERIAL and loop.parallel, loop.role]))
+    kind = ", ".join(word for word in (loop.parallel, loop.role) if word not in ("", ParallelType.SERIAL))
     return f"for {loop.var.name} in range({loop.var.extent}):{kind and f'  # {kind}'}"
 
 
