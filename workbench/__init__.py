@@ -13,6 +13,7 @@ from workbench.api.measuring import sweep as sweep
 from workbench.api.ops import *  # noqa: F403
 from workbench.api.ordered import *  # noqa: F403
 from workbench.api.pointwise import *  # noqa: F403
+from workbench.api.random import *  # noqa: F403
 from workbench.api.stopping import PasteStoppedWarning as PasteStoppedWarning
 from workbench.api.stopping import paste_limits as paste_limits
 from workbench.api.tensor import Tensor as Tensor

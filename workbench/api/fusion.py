@@ -194,6 +194,57 @@ class Fusion:
         """
         return define_one("iota", length, start, step, parse_dtype(dtype).value, name=name, fusion=self)
 
+    def uniform(
+        self,
+        shape: Sequence[Size],
+        low: Operand = 0.0,
+        high: Operand = 1.0,
+        dtype: Any = "float32",
+        *,
+        seed: Operand | None = None,
+        offset: Operand | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """Random numbers from `low` up to `high`. They are the same in every run and under every schedule.
+
+        The `seed` is 0 by default, and the `offset` the first that no other op with this seed has.
+        """
+        return define_one(
+            "uniform",
+            shape,
+            low,
+            high,
+            parse_dtype(dtype).value,
+            name=name,
+            fusion=self,
+            seed=seed,
+            offset=offset,
+        )
+
+    def normal(
+        self,
+        shape: Sequence[Size],
+        mean: Operand = 0.0,
+        std: Operand = 1.0,
+        dtype: Any = "float32",
+        *,
+        seed: Operand | None = None,
+        offset: Operand | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """Random numbers from a normal distribution. The `seed` and the `offset` are as for `uniform`."""
+        return define_one(
+            "normal",
+            shape,
+            mean,
+            std,
+            parse_dtype(dtype).value,
+            name=name,
+            fusion=self,
+            seed=seed,
+            offset=offset,
+        )
+
     def output(self, tensor: Tensor) -> Tensor:
         """Mark a tensor as the next output, and return it."""
         self.apply(AddOutput(id_of(self, tensor)))

@@ -278,3 +278,44 @@ def _renumbered(formula: Expr) -> Expr:
 
 if not TYPE_CHECKING:  # type checkers cannot read a computed list
     __all__ = public_functions(globals())
+
+
+def sdpa(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    dropout_p: Operand | None = None,
+    is_causal: bool | Scalar = False,
+    scale: Operand | None = None,
+    seed: Operand | None = None,
+    names: Sequence[str] = (),
+) -> list[Tensor]:
+    """Scaled dot-product attention over the last two axes, and each row's log-sum-exp. It is a segment alone.
+
+    `bias` is added to the scores, and a key counts where `mask` is true. By default `scale` is one over the
+    root of the query's last size. `seed` is that of the dropout.
+    """
+    options = {"bias": bias, "mask": mask, "dropout_p": dropout_p, "is_causal": is_causal, "scale": scale}
+    return define("sdpa", query, key, value, names=names, seed=seed, **options)
+
+
+def sdpa_backward(
+    gradient: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    output: Tensor,
+    logsumexp: Tensor,
+    *,
+    dropout_p: Operand | None = None,
+    is_causal: bool | Scalar = False,
+    scale: Operand | None = None,
+    seed: Operand | None = None,
+    names: Sequence[str] = (),
+) -> list[Tensor]:
+    """The gradients of the query, the key and the value. Give it the results and the options of `sdpa`."""
+    options = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "seed": seed}
+    return define("sdpa_backward", gradient, query, key, value, output, logsumexp, names=names, **options)

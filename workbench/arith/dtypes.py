@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from enum import StrEnum
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,8 @@ class DType(StrEnum):
     UINT32 = "uint32"
     INT64 = "int64"
     UINT64 = "uint64"
+    FLOAT8_E4M3FN = "float8_e4m3fn"
+    FLOAT8_E5M2 = "float8_e5m2"
     FLOAT16 = "float16"
     BFLOAT16 = "bfloat16"
     FLOAT32 = "float32"
@@ -60,9 +62,18 @@ class DType(StrEnum):
         return self in (DType.FLOAT16, DType.BFLOAT16)
 
     @property
+    def is_float8(self) -> bool:
+        return self.value.startswith("float8")
+
+    @property
+    def is_narrow_float(self) -> bool:
+        """Floats of 8 and 16 bits are only stored. Kernels carry them as their bits."""
+        return self.is_half or self.is_float8
+
+    @property
     def arithmetic(self) -> DType:
-        """The type that values of this one are computed in: 16-bit floats are only stored."""
-        return DType.FLOAT32 if self.is_half else self
+        """The type that values of this one are computed in."""
+        return DType.FLOAT32 if self.is_narrow_float else self
 
     @property
     def after_float(self) -> DType:
@@ -71,18 +82,28 @@ class DType(StrEnum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        if self is DType.BFLOAT16:
+        if self is DType.BFLOAT16 or self.is_float8:
             import ml_dtypes
 
-            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-            return bfloat16
+            extension: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.value))
+            return extension
         return np.dtype(self.value)
 
     @property
     def itemsize(self) -> int:
-        return 1 if self is DType.BOOL or self.value.endswith("8") else int(self.value[-2:]) // 8
+        return 1 if self is DType.BOOL or "8" in self.value else int(self.value[-2:]) // 8
 
 
+class Float8(NamedTuple):
+    """The layout of an 8-bit float after its sign bit. Only e5m2 has an infinity."""
+
+    mantissa_bits: int
+    bias: int
+    largest: float
+    first_special: int  # the bits from these on stand for infinity or NaN
+
+
+FLOAT8 = {DType.FLOAT8_E4M3FN: Float8(3, 7, 448.0, 0x7F), DType.FLOAT8_E5M2: Float8(2, 15, 57344.0, 0x7C)}
 _WIDTH_ORDER = list(DType)
 
 
@@ -98,7 +119,7 @@ def parse_dtype(spelling: Any) -> DType:
 
 def wider(a: DType, b: DType) -> DType:
     """The type that two operands of the same rank are promoted to."""
-    if a != b and a.is_half and b.is_half:
+    if a != b and a.is_narrow_float and b.is_narrow_float:
         return DType.FLOAT32
     if not (a.is_integer and b.is_integer):
         return max(a, b, key=_WIDTH_ORDER.index)
@@ -124,7 +145,8 @@ def converted(value: Any, dtype: DType) -> NDArray[Any]:
     """`value` as every back end casts it to `dtype`.
 
     A float saturates at the limits of `dtype.after_float`, and NaN gives 0: 3e9 as an int32 is 2**31 - 1.
-    A cast to a float type rounds once, to the nearest value.
+    A cast to a float type rounds once, to the nearest value. As in nvFuser, a cast to an 8-bit float
+    saturates at the largest finite one.
     """
     array = np.asarray(value)
     if array.dtype == dtype.numpy:
@@ -134,6 +156,8 @@ def converted(value: Any, dtype: DType) -> NDArray[Any]:
             array = _saturated(array.astype(np.float64, copy=False), dtype.after_float)
         elif dtype is DType.BFLOAT16 and array.dtype != np.float32:
             array = _rounded_to_odd(array)
+        elif dtype.is_float8:
+            array = np.clip(_rounded_to_odd(array), -FLOAT8[dtype].largest, FLOAT8[dtype].largest)
         return array.astype(dtype.numpy, copy=False)
 
 

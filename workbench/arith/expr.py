@@ -192,7 +192,7 @@ def cast(value: Expr, dtype: DType) -> Expr:
         return value
     exact = dtype.is_float or not value.dtype.is_float
     is_rounded = value.dtype.is_float and value.dtype is not DType.FLOAT64  # its `value` has more digits
-    if isinstance(value, Const) and exact and not dtype.is_half and not is_rounded:
+    if isinstance(value, Const) and exact and not dtype.is_narrow_float and not is_rounded:
         return const(value.value, dtype)
     return Call("cast", (value,), dtype)
 

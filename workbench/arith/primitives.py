@@ -3,13 +3,15 @@
 The rules that hold for all of them are these:
 
 - Arguments have the result's type, except in `cast`, in comparisons and in the condition of `where`.
-- Only `cast` and `where` see 16-bit floats. Only they, comparisons and the bitwise primitives see bools.
+- Only `cast` and `where` see narrow floats. Only they, comparisons and the bitwise primitives see bools.
 - `floordiv` and `mod` round down. `fmod`, and `div` on integers, round toward zero.
 - An integer divided by 0 is 0, and so is its remainder. Integers wrap.
 - `min` and `max` keep NaN, `round` takes ties to even, and `pow` is for floats.
 - `not`, `and`, `or` and `xor` are logical on bools and bitwise on integers.
 - `shl` and `shr` are for integers. A count that is negative, or the width or more, shifts every bit out.
 - `gcd` is for integers. It is negative only where it is the lowest integer, whose magnitude wraps.
+- `philox(seed, subsequence, offset, word)` is one of the four 32-bit words that Philox4x32-10 makes of the
+  key `seed` and the counter (`offset`, `subsequence`). All five are int64, and `word` is from 0 to 3.
 - A float is cast to an integer type by way of its `after_float`, at whose limits it saturates. NaN gives 0.
 - `where` evaluates only the side that it picks, so it can guard a load.
 
@@ -29,6 +31,7 @@ import numpy as np
 
 Bounds = tuple[float, float]  # the least and the greatest value, each an integer or infinite
 UNBOUNDED: Bounds = -math.inf, math.inf
+PHILOX_ROUNDS, PHILOX_MULTIPLIERS, PHILOX_KEY_STEPS = 10, (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +156,7 @@ PRIMITIVES: Mapping[str, Primitive] = {
     "shl": Primitive(2, bounds=_shl_bounds),
     "shr": Primitive(2, bounds=_shr_bounds),
     "gcd": Primitive(2, np.gcd),
+    "philox": Primitive(4, bounds=lambda *operands: (0, 2**32 - 1)),
     "where": Primitive(3, np.where, bounds=lambda condition, a, b: hull([a, b])),
     "cast": Primitive(1, fold=int, bounds=lambda a: a),
     "pow": Primitive(2, np.power),

@@ -223,7 +223,7 @@ class GpuRunner(_KernelRunner):
         return None if array.address % (max(widths, default=1) * buffer.dtype.itemsize) else array
 
     def _device_array(self, buffer: Buffer) -> Any:
-        dtype = "uint16" if buffer.dtype.is_half else buffer.dtype.value
+        dtype = f"uint{8 * buffer.dtype.itemsize}" if buffer.dtype.is_narrow_float else buffer.dtype.value
         if resident := self._resident(buffer):
             borrowed = toolkit.borrow(resident.address, buffer.size, dtype, resident.owner)
             return borrowed if buffer.updated_by is None else toolkit.duplicate(borrowed)
@@ -264,4 +264,4 @@ def _flush_buffer() -> Any:
 
 
 def _as_bits(array: Array) -> Array:
-    return array.view(np.uint16) if DType(array.dtype.name).is_half else array
+    return array.view(f"u{array.itemsize}") if DType(array.dtype.name).is_narrow_float else array

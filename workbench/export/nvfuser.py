@@ -188,6 +188,10 @@ class Writer(ABC):
         # nvFuser wants these to be of the result's own kind: bool, integer or float.
         for name in {"pad": ["value"], "iota": ["start", "step"]}.get(step.operator, ()):
             given[name] = _of_kind(as_expr(given[name]), result.dtype)
+        if step.operator in ("uniform", "normal"):
+            _complete_random(given, self.after[result.id])
+        if step.operator == "scatter" and not isinstance(given["source"], TensorRef):
+            given["source"] = _of_kind(as_expr(given["source"]), result.dtype)
         given["dtype"] = given.get("dtype") and parse_dtype(given["dtype"])
         given["axes"] = (axes,) if isinstance(axes := given.get("axes"), int) else axes
         defaults = [name for name, value in given.items() if value is None or value is False]
@@ -243,11 +247,11 @@ class Writer(ABC):
         if name not in _EQUIVALENTS:
             cannot_export(f"nvFuser's {name} would give {result.name} other values.", result.id)
         template, count = re.subn(r"\w+(?=\()", lambda op: self.pointwise[op[0]], _EQUIVALENTS[name])
-        if count > 1 or result.dtype.is_half:
+        if count > 1 or result.dtype.is_narrow_float:
             self.notes[f"{result.name!a} takes several ops, as nvFuser's {name} is not the same."] = None
         zero = self._scalar(cast(ZERO, dtype))
         call = template.format(*(self.argument(x, as_val=True) for x in operands), zero=zero)
-        return self._cast(call, result.dtype) if result.dtype.is_half else call
+        return self._cast(call, result.dtype) if result.dtype.is_narrow_float else call
 
     def _applied(self, name: str, operands: Iterable[Tensor | Expr]) -> str:
         return f"{self.pointwise[name]}({', '.join(self.argument(x, as_val=True) for x in operands)})"
@@ -316,6 +320,9 @@ class Writer(ABC):
         shape, view = allocation_and_view(layout, self.argument)
         limit, dtype = 2 if tensor.dtype is DType.BOOL else self._index_limit(), tensor.dtype
         array = self.syntax["randn" if dtype.is_float else "randint"]
+        if dtype.is_float8:  # which PyTorch does not draw
+            view = self.syntax["to"].format(dtype=dtype, aten_type=TYPES[dtype].aten) + view
+            dtype = DType.FLOAT32
         return array.format(shape=shape, limit=limit, dtype=dtype, aten_type=TYPES[dtype].aten) + view
 
     def _index_limit(self) -> int:
@@ -327,6 +334,15 @@ class Writer(ABC):
 
 def cannot_export(reason: str, *tensors: TensorId, advice: str = "Export as Python.") -> NoReturn:
     raise refusal(Kind.CANNOT_EXPORT, f"{reason} {advice}", tensors=tensors)
+
+
+def _complete_random(given: dict[str, Any], result: Tensor) -> None:
+    """nvFuser wants floats for the parameters, and a seed and an offset together or neither."""
+    assert result.op
+    attributes, names = result.op.attributes, ("low", "high") if "low" in given else ("mean", "std")
+    given.update(zip(names, attributes["parameters"], strict=True))
+    if given["seed"] is not None or given["offset"] is not None:
+        given["seed"], given["offset"] = attributes["seed"] or ZERO, attributes["offset"]
 
 
 def _means_the_same(name: str, operands: Sequence[Tensor | Expr]) -> bool:

@@ -54,6 +54,11 @@ KernelArgumentHolder inputs;
 testValidate(&fusion, outputs, inputs, __LINE__, __FILE__);
 """
 _INDEX = "IrBuilder::create<Val>({}L, DataType::Index)"
+_FIELDS = {
+    "Welford": (".avg", ".var_sum", ".n"),
+    "topk": (".values", ".indices"),
+    "sdpfa_fwd": (".output", ".logsumexp"),
+}
 _RUN_AS_SCHEDULED = "KernelExecutor ke;\nke.compile(&fusion, inputs);\nauto outputs = ke.run(inputs);"
 _RUN = "FusionExecutorCache cache(std::move(fusion_ptr));\nauto outputs = cache.runFusionWithInputs(inputs);"
 
@@ -89,6 +94,7 @@ class CppWriter(nvfuser.Writer):
         "allocation_domain": "{}->getAllocationDomain().at({})",
         "operand": "ir_utils::producerTvsOf({}).at({})",
         "randn": "at::randn({shape}, options.dtype(at::k{aten_type}))",
+        "to": ".to(at::k{aten_type})",
         "randint": "at::randint(0, {limit}, {shape}, options.dtype(at::k{aten_type}))",
     }
 
@@ -126,7 +132,7 @@ class CppWriter(nvfuser.Writer):
     def bind(self, variables: list[str], call: str) -> None:
         if len(variables) > 1:
             several = f"{variables[0]}_siblings"
-            parts = (".avg", ".var_sum", ".n") if call.startswith("Welford(") else ("[0]", "[1]", "[2]")
+            parts = _FIELDS.get(call.partition("(")[0], ("[0]", "[1]", "[2]"))
             self.lines.append(f"auto {several} = {call};")
             self.lines += [f"auto {v} = {several}{part};" for v, part in zip(variables, parts, strict=True)]
         elif "\n" in call:  # its variables get a scope of their own
@@ -143,6 +149,8 @@ class CppWriter(nvfuser.Writer):
                     reason = f"nvFuser has `{step.summary(self.before)}` as one op only for 16-bit floats."
                     nvfuser.cannot_export(reason, advice="Undo the schedule, or export as Python.")
                 return "sum(mul({x}, {y}), {axes})"
+            case "scan" | "scatter" if given["combine"]:
+                given["combine"] = f"BinaryOpType::{given['combine'].title()}"
             case "slice" if not all(isinstance(x, int | Const) for x in (*given["starts"], *given["stops"])):
                 given["ranges"] = list(zip(given["starts"], given["stops"], strict=True))
                 return "slice({x}, std::vector<Slice>{ranges!v})"

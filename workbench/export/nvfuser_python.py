@@ -9,7 +9,7 @@ from workbench.arith.printer import format_extent
 from workbench.export import nvfuser
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
-from workbench.ir_text.spellings import PYTHON_OP_TYPES, Enumerated, enumerator
+from workbench.ir_text.spellings import PYTHON_OP_TYPES, SCANS, Enumerated, enumerator
 from workbench.schedule.policies.propagate import ParallelizeLike
 from workbench.schedule.primitives.define import Define
 from workbench.schedule.primitives.domains import SetAllocationDomain
@@ -57,6 +57,7 @@ class DirectWriter(nvfuser.Writer):
         "root": "{}.get_root_domain()[{}]",
         "operand": "{}.definition().input({})",
         "randn": "torch.randn({shape}, dtype=torch.{dtype}, device='cuda')",
+        "to": ".to(torch.{dtype})",
         "randint": "torch.randint(0, {limit}, {shape}, dtype=torch.{dtype}, device='cuda')",
     }
 
@@ -97,6 +98,11 @@ class DirectWriter(nvfuser.Writer):
                 nvfuser.cannot_export(reason, advice="Undo the schedule, or export as Python.")
             case "select" if isinstance(index := given["index"], int | Const):
                 given["index"] = self.typed_constant(Const(index) if isinstance(index, int) else index)
+            case "scan":
+                given["function"] = SCANS[given["combine"]]
+            case "scatter" if given["combine"]:
+                reason = f"nvfuser_direct has no scatter that combines values: `{step.summary(self.before)}`."
+                nvfuser.cannot_export(reason, advice='Export it as "cpp".')
             case "slice":
                 shape = self.before[given["x"].id].shape
                 given["starts"] = [_from_front(x, n, 0) for x, n in zip(given["starts"], shape, strict=True)]

@@ -26,7 +26,7 @@ from workbench.ir.state import State, per_state
 from workbench.ir.step import Transition
 from workbench.ops.formulas import FORMULAS, on_scalars, op_of_primitive
 from workbench.schedule.encoding import encode
-from workbench.schedule.primitives.define import AddInput, AddScalar, Define, Rename, SetSizes
+from workbench.schedule.primitives.define import FACTORIES, AddInput, AddScalar, Define, Rename, SetSizes
 
 _OPS_WITH_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "remainder")
 
@@ -123,7 +123,7 @@ class PythonWriter:
 
 
 def _op_call(step: Define, state: State, printer: _FormulaPrinter) -> str:
-    """An op finds its fusion by an operand. `compute` can also be told, and two ops are the fusion's own."""
+    """An op finds its fusion by an operand. `compute` can also be told, and some are the fusion's own."""
     formulas = (x for x in leaves(step.arguments) if isinstance(x, Expr))
     finds_fusion = step.tensor_ids() or find(Symbol, *formulas)
     if step.operator == "compute":
@@ -131,7 +131,7 @@ def _op_call(step: Define, state: State, printer: _FormulaPrinter) -> str:
         sizes = syntax.format_argument(state, _map_leaves(printer.argument, shape))
         stage = printer.stage(len(shape), rewrite(as_expr(formula), _cast_folded))
         return f"wb.compute({sizes}, {stage}{'' if finds_fusion else ', fusion=f'})"
-    if "original" in dict(step.options) or not (finds_fusion or step.operator in ("full", "iota")):
+    if "original" in dict(step.options) or not (finds_fusion or step.operator in FACTORIES):
         raise _NoCallError
     arguments, options = _map_leaves(printer.argument, (step.arguments, step.options))
     return Define(step.operator, arguments, options).format_call(state)

@@ -355,7 +355,7 @@ class Op:
     def widened(self) -> Op:
         """The same values, from a reduction whose partial results have the type that it accumulates in."""
         narrow = self.values[0].dtype
-        if not narrow.is_half or self.reducer not in (Reducer.SUM, Reducer.PROD):
+        if not narrow.is_narrow_float or self.reducer not in (Reducer.SUM, Reducer.PROD):
             return self
         total = cast(Reduced(DType.FLOAT32), narrow)
         epilogue = substitute(self.epilogue, {Reduced(narrow): total}) if self.epilogue else total

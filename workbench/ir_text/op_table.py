@@ -125,6 +125,36 @@ OPS = (
         "take_along_axis({x}, {index}, dim={axis})",
         "takeAlongAxis|take_along_axis( {x}, {index}, dim = {axis} )",
     ),
+    *(
+        _op(
+            name,
+            name + "({shape!v}, " + parameters + ", {dtype}{seed!v:, %}{offset!v:, %})",
+            f"{name}({parameters}"
+            + ", {shape!v}{seed!v:, rng_seed=%}{offset!v:, rng_offset=%}, dtype={dtype})",
+        )
+        for name, parameters in (("uniform", "{low!v}, {high!v}"), ("normal", "{mean!v}, {std!v}"))
+    ),
+    _op("scan", "scan({x}, {axis}, {combine})", "{function}({x}, dim={axis})"),
+    _op(
+        "scatter",
+        "scatter({x}, {axis}, {index}, {source!v}{combine:, %})",
+        "scatter({x}, {index}, {source!v}, dim={axis})",
+    ),
+    _op(
+        "argsort",
+        "argsort({x}, {axis}, {descending}, true)",
+        "argsort({x}, dim={axis}, descending={descending}, stable=True)",
+    ),
+    _op(
+        "topk",
+        "topk({x}, {k!v}, {axis}, {largest}, true)",
+        "topk({x}, {k!v}, dim={axis}, largest={largest}, sorted=True)",
+    ),
+    _op(
+        "sdpa",
+        "sdpfa_fwd({query}, {key}, {value}, {bias}, {mask}, {dropout_p!v}, {is_causal!v}, {scale!v})",
+        "sdpfa_fwd({query}, {key}, {value}, {bias}, {mask}, {dropout_p!v}, {is_causal!v}, {scale!v})[:2]",
+    ),
 )
 
 _UNINLINABLE = "{uninlinable:, std::unordered_set<IterDomain*>%}"
@@ -267,25 +297,18 @@ UNSUPPORTED = (
         python=r"_?set_device_mesh|mesh_[xyz]|multidevice_schedule|stream|symmetric",
     ),
     Unsupported(
-        "random numbers",
-        cpp=r"(?:randn?|uniform|normal)(?:_like)?|dropout",
-        python=r"uniform|normal|randn?_like|random",
-        printed=r"(?:rng|rand|philox).*",
-    ),
-    Unsupported("scans", cpp="scan|prefixSum|cumsum", python=r"cum(?:sum|prod|min|max)"),
-    Unsupported("sorting", cpp="argsort|topk", python="argsort|topk|sort"),
-    Unsupported(
-        "scatter",
-        cpp="scatter|indexPutAccumulate",
-        python=r"scatter|index_put\w*|index_accumulate",
-        printed="scatter|indexPutAccumulate",
+        "indexPutAccumulate",
+        cpp="indexPutAccumulate",
+        python=r"index_put\w*|index_accumulate",
+        printed="indexPutAccumulate",
     ),
     Unsupported(
         "complex types", python=r"complex\w*|real|imag|[Cc]omplex\w+|c(?:float|double)", printed=r"std::.*"
     ),
-    Unsupported("8-bit and 4-bit types", python=r"nv_\w*quantize|[Ff]loat[48]_\w+|u?int8"),
+    Unsupported(
+        "block scales, 4-bit floats and 8-bit integers", python=r"nv_\w*quantize|[Ff]loat[48]_\w+|u?int8"
+    ),
     Unsupported("unsigned types", python=r"UInt\d+|uint\d+"),
-    Unsupported("fused attention", python=r"sdpf?a_\w+"),
 )
 
 ROWS = {row.name: row for row in (*POINTWISE, *OPS, *STEPS)}

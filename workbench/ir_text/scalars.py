@@ -9,7 +9,7 @@ from itertools import count
 
 import numpy as np
 
-from workbench.arith.dtypes import DType
+from workbench.arith.dtypes import FLOAT8, DType
 from workbench.arith.evaluate import evaluate, is_extent
 from workbench.arith.expr import NARROW, Call, Const, Expr, Symbol, find
 from workbench.ir.state import State
@@ -18,7 +18,9 @@ from workbench.ir_text.op_table import ROWS
 from workbench.ops.formulas import op_of_primitive
 
 _LETTERS = {dtype: letter for letter, dtype in spellings.SCALAR_TYPES.items()}
-_DIGITS = {DType.FLOAT64: 17, DType.FLOAT32: 9, DType.FLOAT16: 5, DType.BFLOAT16: 4}
+_DIGITS = {DType.FLOAT64: 17, DType.FLOAT32: 9, DType.FLOAT16: 5, DType.BFLOAT16: 4} | dict.fromkeys(
+    FLOAT8, 3
+)
 
 
 class Scalars:
@@ -116,7 +118,7 @@ def spelled_op(op: str, result: DType, operands: Sequence[str], line_break: str 
 
 def _applied(value: Call, operands: Sequence[str]) -> str:
     if value.function in ("cast", NARROW):
-        if value.args[0].dtype.is_half and value.dtype.is_integer and value.dtype.itemsize < 4:
+        if value.args[0].dtype.is_narrow_float and value.dtype.is_integer and value.dtype.itemsize < 4:
             return f"{spellings.TYPE_NAMES[value.dtype]}({operands[0]})"  # nvFuser's name does not tell which
         return f"{spellings.cast_name(value.args[0].dtype, value.dtype)}({operands[0]})"
     is_logical = value.dtype is DType.BOOL and value.function in ("and", "or", "not")

@@ -43,6 +43,8 @@ TYPES = {
     DType.UINT32: TypeNames("UInt32", "uint32_t", "UInt32", is_general=False),
     DType.INT64: TypeNames("Int", "int64_t", "Long"),
     DType.UINT64: TypeNames("UInt64", "uint64_t", "UInt64", is_general=False),
+    DType.FLOAT8_E4M3FN: TypeNames("Float8_e4m3fn", "__e4m3", "Float8_e4m3fn"),
+    DType.FLOAT8_E5M2: TypeNames("Float8_e5m2", "__e5m2", "Float8_e5m2"),
     DType.FLOAT16: TypeNames("Half", "__half", "Half"),
     DType.BFLOAT16: TypeNames("BFloat16", "__bfloat", "BFloat16"),
     DType.FLOAT32: TypeNames("Float", "float", "Float"),
@@ -90,6 +92,14 @@ REDUCER_NAMES = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 REDUCERS = {name: reducer for reducer, name in REDUCER_NAMES.items()} | {
     **{"fmax": "max", "fmin": "min", "logical_or": "max", "logical_and": "min", "or": "max", "and": "min"}
 }
+# The op of each printed random op, and whether it prints its two parameters.
+RANDOM = {
+    "rng_uniform": ("uniform", False),
+    "rng_uniform_range": ("uniform", True),
+    "rng_normal_standard": ("normal", False),
+    "rng_normal_general": ("normal", True),
+}
+SCANS = {"add": "cumsum", "mul": "cumprod", "max": "cummax", "min": "cummin"}  # in Python
 GRID_DEPENDENCIES = ("waitForPriorGrid", "launchDependentGrid")
 OWN_MEANING = "wb."  # before an op that has the workbench's values where nvFuser's would differ
 
@@ -129,9 +139,9 @@ def pointwise_op(name: str) -> str | None:
 
 
 def cast_name(source: DType, target: DType) -> str:
-    if target.is_half:
+    if target.is_narrow_float:
         return f"__{'int' if source.is_integer else _IN_CASTS[source]}2{_IN_CASTS[target]}"
-    if not source.is_half:
+    if not source.is_narrow_float:
         return f"__to_{_IN_CASTS[target]}"
     integer = "u" * target.is_unsigned + ("int" if target.itemsize == 8 else "int32")
     return f"__{_IN_CASTS[source]}2{integer if target.is_integer else _IN_CASTS[target]}"

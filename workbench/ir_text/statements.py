@@ -6,6 +6,7 @@ that none of nvFuser's ops has is written out as a `compute`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
@@ -19,6 +20,7 @@ from workbench.ids import TensorId
 from workbench.ir.load_store import LoadStoreOpType
 from workbench.ir.op import (
     BoundsCheck,
+    Current,
     Load,
     Mapped,
     Op,
@@ -27,6 +29,8 @@ from workbench.ir.op import (
     Position,
     Reduced,
     Reducer,
+    Scan,
+    Sort,
     as_index,
 )
 from workbench.ir.state import State
@@ -36,11 +40,13 @@ from workbench.ir_text import spellings
 from workbench.ir_text.op_table import OPS, templates
 from workbench.ir_text.rows import fill
 from workbench.ir_text.scalars import Scalars, constant, spelled_op
+from workbench.ops import random
 from workbench.ops.builder import aligned
 from workbench.ops.formulas import FORMULAS, body
 from workbench.ops.pointwise import in_one_op
 
 _NEXT_LINE = "\n  "
+_SCAN_BREAK = ",\n          "
 _FOLD_A_COUNT = ("pow", "bitwise_left_shift", "bitwise_right_shift")  # a constant one is not in the formula
 _MOST_CANDIDATES = 8  # for the operands of a pointwise op
 
@@ -60,6 +66,9 @@ class Statement:
         result = self.view(self.tensor.id)
         if self.op.reducer is Reducer.WELFORD:
             text = self._welford()
+        elif call := self._sort():
+            results = ", ".join(map(self.view, self.op.outputs))
+            text = f"( {results} ) = {call}" if self.tensor.siblings else f"{result} = {call}"
         elif call := self._on_one_line():
             text = f"{result} = {call}"
         else:
@@ -94,6 +103,12 @@ class Statement:
                 return self._copy()
             case OpKind.POINTWISE, "full" | "iota":
                 return self._factory()
+            case OpKind.POINTWISE, "uniform" | "normal":
+                return self._random()
+            case OpKind.ORDERED, "scan":
+                return self._scan()
+            case OpKind.ORDERED, "scatter":
+                return self._scatter()
             case OpKind.POINTWISE, _:
                 return self._pointwise()
             case _, "select" | "gather" | "index_select" | "take_along_axis":
@@ -161,9 +176,67 @@ class Statement:
         arguments = map(self.scalars.operand, (shape[0], given["start"], given["step"]))
         return f"iota({', '.join(arguments)}, {type_name(self.state, self.tensor)});"
 
+    def _random(self) -> str | None:
+        """nvFuser prints no offset. One that a reader would not come to by itself follows the seed."""
+        given, name, shape = self.op.attributes, self.op.name, self.tensor.shape
+        if "offset" not in given:
+            return None
+        parameters, seed, offset = given["parameters"], given["seed"], given["offset"]
+        if self.value != random.element(name, shape, parameters, self.tensor.dtype, seed or ZERO, offset):
+            return None
+        is_general = parameters != random.STANDARD
+        parts = [
+            f"{{{', '.join(map(self.scalars.size, shape))}}}",
+            *map(self.scalars.operand, parameters * is_general),
+        ]
+        parts += [type_name(self.state, self.tensor), *([self.scalars.operand(seed)] if seed else [])]
+        parts += [f"offset = {self.scalars.operand(offset)}"] if offset != ZERO and not self.printed else []
+        call = next(call for call, meaning in spellings.RANDOM.items() if meaning == (name, is_general))
+        return f"{call}({', '.join(parts)});"
+
+    def _scan(self) -> str | None:
+        if not isinstance(scan := self.op.ordered, Scan) or not (source := self._source(self.value)):
+            return None
+        [start] = scan.reducer.identity([self.tensor.dtype])
+        assert isinstance(start, Const)
+        parts = source, f"dim={scan.axis}", f"op_type={spellings.REDUCER_NAMES[scan.reducer]}"
+        initial = const(start.value) if math.isinf(start.value) else start
+        return f"scan({_SCAN_BREAK.join(parts)}{_SCAN_BREAK}init={constant(initial)})"
+
+    def _sort(self) -> str | None:
+        if not isinstance(sort := self.op.ordered, Sort) or not (source := self._source(self.value)):
+            return None
+        if not self.tensor.siblings:
+            return f"argsort( {source}, dim = {sort.axis}, descending = {sort.descending}, stable = True )"
+        k = self.scalars.operand(self.tensor.shape[sort.axis])
+        return f"topk( {source}, {k}, dim = {sort.axis}, largest = {sort.descending}, sorted = True )"
+
+    def _scatter(self) -> str | None:
+        update, given = self.op.update, self.op.attributes
+        if not update or "axis" not in given or not isinstance(self.value, Load):
+            return None
+        at, stored = update.target.indices[given["axis"]], _uncast(update.values[0])[-1]
+        stored = _uncast(stored.children[1])[-1] if given["combine"] else stored
+        index = _uncast(at)[-1]
+        if not isinstance(index, Load) or not (isinstance(stored, Load) or _is_scalar(stored)):
+            return None
+        if not all(isinstance(x, Mapped | Position) for load in self.op.loads for x in load.indices):
+            return None
+        source = self.view(stored.tensor) if isinstance(stored, Load) else self.scalars.operand(stored)
+        parts = [f"in = {self.view(self.value.tensor)}", f"dim = {given['axis']}", f"src = {source}"]
+        parts += [
+            f"idx = {self.view(index.tensor)}",
+            *[f"accumulate = {given['combine']}"] * bool(given["combine"]),
+        ]
+        return f"scatter({', '.join(parts)} )"
+
     def _typed(self, value: Expr) -> str:
         """A scalar that is stored as it is."""
-        if isinstance(value, Call) and isinstance(inner := _uncast(value)[-1], Const) and value.dtype.is_half:
+        if (
+            isinstance(value, Call)
+            and isinstance(inner := _uncast(value)[-1], Const)
+            and value.dtype.is_narrow_float
+        ):
             return constant(const(inner.value, value.dtype))
         return self.scalars.inline(value, lambda _: None)
 
@@ -258,6 +331,20 @@ class Statement:
             parts.append(f"op = {spellings.REDUCER_NAMES[self.op.reducer]}")
         if self.op.epilogue:
             parts.append(f"epilogue = {self.scalars.inline(self.op.epilogue, self._element)}")
+        if update := self.op.update:
+            stores = {
+                "stores_at": update.target.indices,
+                "stores": update.values,
+                "where": [update.condition],
+            }
+            for name, formulas in stores.items():
+                parts.append(
+                    f"{name} = {{{', '.join(self.scalars.inline(x, self._element) for x in formulas)}}}"
+                )
+        elif self.op.ordered:
+            parts.append(
+                f"then = {self.op.name}, dim = {self.tensor.logical.index(self.tensor.constrained[0])}"
+            )
         return f"compute( {', '.join(parts)} )"
 
     def _element(self, value: Expr) -> str | None:
@@ -275,6 +362,8 @@ class Statement:
                 return f"total({spellings.TYPE_NAMES[dtype]})"
             case Load(tensor, indices):
                 return f"load( {self.view(tensor)}, {{{text(*indices)}}}{_policy(value)} )"
+            case Current(output, indices):
+                return f"load( {self.view(self.op.outputs[output])}, {{{text(*indices)}}} )"
             case BoundsCheck(inner, index, size):
                 return f"checked( {text(inner, index, size)}{_policy(value)} )"
             case Const(number, dtype) if dtype.is_integer and dtype is not DType.INT64:

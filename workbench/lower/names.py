@@ -12,7 +12,17 @@ from workbench.lower.kernel_ir import LAUNCH_NAMES, Buffer
 _RESERVED = {*dir(builtins), *PRIMITIVES, *DType, *LAUNCH_NAMES.values()}
 _RESERVED |= {"cuda", "np", "math", "types", "uint8", "uint16", "uint32", "uint64", "boolean", "inf", "nan"}
 _RESERVED |= {"launch", "failure", "stream", "ir", "intrinsic", "libdevice", "jit", "register_jitable"}
-_RESERVED |= {"maximum", "minimum", "rint_float32", "rint_float64", "shuffle_xor", "ldg", "below", "index"}
+_RESERVED |= {
+    "maximum",
+    "minimum",
+    "rint_float32",
+    "rint_float64",
+    "shuffle_xor",
+    "halves",
+    "ldg",
+    "below",
+    "index",
+}
 _RESERVED |= {"allow_shared_memory", "driver", "CUfunction_attribute", "add_rn", "sub_rn", "wave"}
 _RESERVED |= {"cp_async_ca", "cp_async_cg", "cp_async_commit", "cp_async_wait", "lane"}
 # Loop variables, named indices and temporaries, and the families of helpers in generated source.

@@ -6,5 +6,5 @@ A new pointwise op is a row of `FORMULAS` in `formulas.py`, and any other is a f
 one of these modules. Its row in `ir_text/op_table.py` says how nvFuser spells it.
 """
 
-from workbench.ops import compute, ordered, pointwise, reductions, reshape, views  # noqa: F401
+from workbench.ops import attention, compute, ordered, pointwise, random, reductions, reshape, views  # noqa: F401
 from workbench.ops.builder import OPERATORS as OPERATORS

@@ -302,7 +302,12 @@ def converted_by_nvfuser(scalar: Expr, dtype: DType) -> Expr:
         is_ceil_div = isinstance(expr, Call) and expr.function == "ceildiv"
         return _nvfuser_ceil_div(*expr.children) if is_ceil_div else expr
 
-    if isinstance(scalar, Const) and scalar.dtype.is_half and dtype.is_float and not dtype.is_half:
+    if (
+        isinstance(scalar, Const)
+        and scalar.dtype.is_narrow_float
+        and dtype.is_float
+        and not dtype.is_narrow_float
+    ):
         scalar = const(scalar.value, DType.FLOAT32)
     return cast(rewrite(scalar, rule), dtype)
 

@@ -57,7 +57,7 @@ def joined(formula: arith.Expr) -> arith.Expr:
 
 
 def _rounds(reduction: ir.Reduce) -> bool:
-    return reduction.dtype.is_half and reduction.reducer in (ir.Reducer.SUM, ir.Reducer.PROD)
+    return reduction.dtype.is_narrow_float and reduction.reducer in (ir.Reducer.SUM, ir.Reducer.PROD)
 
 
 def _masked(reduction: ir.Reduce, needed: arith.Expr) -> arith.Expr:

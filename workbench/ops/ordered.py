@@ -17,7 +17,7 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import fold
-from workbench.arith.expr import TRUE, ZERO, Const, Expr, as_expr, cast, find, rewrite, substitute
+from workbench.arith.expr import TRUE, ZERO, Const, Expr, all_of, as_expr, cast, find, rewrite, substitute
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, one_of, plural, refusal
 from workbench.ids import TensorId
@@ -133,23 +133,26 @@ def _add_update(
 
 @operator
 def scatter(b: Builder, x: Tensor, axis: int, index: Tensor, source: Any, combine: Any = None) -> Tensor:
-    """As PyTorch's. As in nvFuser, its loops run over the elements of `index`, not over its own."""
+    """As PyTorch's. As in nvFuser, its loop along `axis` runs over the elements of `index`."""
     along = array_axis(b, x, axis)
     index_values(b, x, index)
-    root, loops = list[IterDomain](), list[int]()
+    root, loops, tests = list[IterDomain](), list[int](), dict[int, Expr]()
     for place, (size, count) in enumerate(zip(x.shape, index.shape, strict=True)):
         if place != along and _is_longer(count, size):
             raise mismatch("scatter into", x, f" by {with_shape(index)}, which is longer along axis {place}")
-        is_pure = place != along and size == count
+        if place != along and _is_longer(size, count):  # the rows that `index` lacks take no steps
+            tests[len(root)] = ir.Position(len(root)) < count
+        is_pure = place != along and (size == count or len(root) in tests)
         root += [new_axis(size)] if is_pure else [new_axis(size), new_axis(count, AxisKind.REDUCTION)]
         loops.append(len(root) - 1)
-    chosen = ir.as_index(ir.Load(index.id, tuple(map(ir.Mapped, loops)), index.dtype))
+    reads = tuple(ir.Position(loop) if loop in tests else ir.Mapped(loop) for loop in loops)
+    chosen = ir.as_index(ir.Load(index.id, reads, index.dtype))
     at = tuple(chosen if place == along else ir.Position(loop) for place, loop in enumerate(loops))
-    target, value = ir.Current(0, at, x.dtype), _source(b, x, index, source, loops)
+    target, value = ir.Current(0, at, x.dtype), _source(b, x, index, source, reads)
     if combine is not None:
         wide = x.dtype.arithmetic
         value = cast(_combiner(combine).combine([cast(target, wide)], [cast(value, wide)])[0], x.dtype)
-    made = ir.Update(target, (value,), is_ordered=combine is not None)
+    made = ir.Update(target, (value,), all_of(tests.values()), is_ordered=combine is not None)
     return _add_update(b, [x], made, root, axis=along, combine=combine)[0]
 
 
@@ -157,7 +160,9 @@ def _is_longer(a: Expr, z: Expr) -> bool:
     return isinstance(a, Const) and isinstance(z, Const) and a.value > z.value
 
 
-def _source(b: Builder, x: Tensor, index: Tensor, source: Any, loops: Sequence[int]) -> Expr:
+def _source(
+    b: Builder, x: Tensor, index: Tensor, source: Any, reads: Sequence[ir.Position | ir.Mapped]
+) -> Expr:
     """What a scatter stores. A tensor may be longer than `index`, if both sizes are constants."""
     if not isinstance(source, Tensor):
         return b.stored(source, x.dtype)
@@ -167,10 +172,10 @@ def _source(b: Builder, x: Tensor, index: Tensor, source: Any, loops: Sequence[i
         )
         raise refusal(Kind.BAD_DTYPE, message, tensors=[source.id, x.id])
     pairs = list(zip(source.shape, index.shape, strict=False))
-    if len(source.visible) != len(loops) or any(_is_longer(count, size) for size, count in pairs):
+    if len(source.visible) != len(reads) or any(_is_longer(count, size) for size, count in pairs):
         raise mismatch("scatter", source, f" by {with_shape(index)}: it needs an element for each index")
-    kinds = (ir.Position if _is_longer(size, count) else ir.Mapped for size, count in pairs)
-    return ir.Load(source.id, tuple(kind(at) for kind, at in zip(kinds, loops, strict=True)), source.dtype)
+    indices = (ir.Position(x.axis) if _is_longer(*pair) else x for x, pair in zip(reads, pairs, strict=True))
+    return ir.Load(source.id, tuple(indices), source.dtype)
 
 
 def _rows(x: Tensor, along: int) -> list[IterDomain]:

@@ -62,7 +62,7 @@ def assert_same(found, expected, name):
 
 
 @TARGETS
-@pytest.mark.parametrize("dtype", [dtype for dtype in DType if not dtype.is_half])
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if not dtype.is_narrow_float])
 @np.errstate(all="ignore")
 def test_primitives_equal_numpy_on_awkward_values(dtype, target):
     inexact = FLOAT_FUNCTIONS | {"pow", "atan2"} if dtype.is_float else set()

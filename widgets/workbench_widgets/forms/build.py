@@ -17,6 +17,9 @@ _GROUPS = {  # by the family of the op
     "pointwise": "Pointwise, of one",
     "reductions": "Reductions",
     "compute": "Indexing and stages",
+    "ordered": "Scans, sorts and scatters",
+    "random": "Random numbers",
+    "attention": "Attention",
 }
 _PLACEHOLDERS = {
     "shape": "M, 1, 128",
@@ -33,6 +36,8 @@ _PLACEHOLDERS = {
     "name": "automatic",
     "names": "automatic",
     "bias": "none",
+    "seed": "0",
+    "offset": "automatic",
     "formula": "x[i0] + x[i0 + 1]",
 }
 # Where the docstring is about what only Python can pass.

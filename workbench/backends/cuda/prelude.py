@@ -237,6 +237,21 @@ def gcd_unsigned(a, b):
         a, b = b, remainder_unsigned(a, b)
     return a
 
+def halves(number):
+    return uint64(uint32(number)), uint64(number) >> uint64(32)
+
+def philox(seed, subsequence, offset, word):
+    """One word of Philox4x32-10, with the counter laid out as in nvFuser and cuRAND."""
+    key0, key1 = halves(seed)
+    a, b = halves(offset)
+    c, d = halves(subsequence)
+    for _ in range(10):
+        low0, high0 = halves(a * uint64(0xD2511F53))
+        low1, high1 = halves(c * uint64(0xCD9E8D57))
+        a, b, c, d = high1 ^ b ^ key0, low1, high0 ^ d ^ key1, low0
+        key0, key1 = halves(key0 + uint64(0x9E3779B9))[0], halves(key1 + uint64(0xBB67AE85))[0]
+    return int64(a if word == 0 else b if word == 1 else c if word == 2 else d)
+
 def shl(a, count):
     return a << count if 0 <= count < 64 else 0
 
@@ -276,6 +291,33 @@ def to_odd_float32(x):
     if nearest == x:
         return nearest
     return from_bits(uint32(int64(to_bits(nearest)) - (1 if abs(nearest) > abs(x) else 0) | 1))
+
+def to_float8(x, mantissa_bits, bias, largest):
+    """To the nearest, ties to even, saturating at the largest finite value. Few GPUs have an instruction."""
+    if x != x:
+        return uint8(0x7F)
+    size, dropped = min(abs(x), float32(largest)), 23 - mantissa_bits
+    if size < 2.0 ** (1 - bias):
+        code = int64(rint_float32(size * float32(2.0 ** (bias + mantissa_bits - 1))))
+    else:
+        bits = int64(to_bits(size)) - ((127 - bias) << 23)
+        code = (bits + (1 << dropped - 1) - 1 + (bits >> dropped & 1)) >> dropped
+    return uint8(code | int64(to_bits(x)) >> 24 & 0x80)
+
+def to_float8_e4m3fn(x):
+    return to_float8(x, 3, 7, 448.0)
+
+def to_float8_e5m2(x):
+    return to_float8(x, 2, 15, 57344.0)
+
+def from_float8_e4m3fn(code):
+    """Its bits are those of a float16 that is 256 times smaller."""
+    bits = (int64(code) & 0x80) << 8 | (int64(code) & 0x7F) << 7
+    return float32(math.nan) if int64(code) & 0x7F == 0x7F else from_float16(uint16(bits)) * float32(256.0)
+
+def from_float8_e5m2(code):
+    """It is the upper half of a float16."""
+    return from_float16(uint16(int64(code) << 8))
 
 def remainder_floats(a, b):
     rest = math.fmod(a, b)

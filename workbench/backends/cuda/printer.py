@@ -35,8 +35,14 @@ _INTEGER_DIVISIONS = {  # the prelude's helpers for signed and for unsigned oper
 
 
 def type_name(dtype: DType) -> str:
-    """16-bit floats travel as their bits, since numba's arithmetic on them does not compile without a GPU."""
-    return "uint16" if dtype.is_half else "boolean" if dtype is DType.BOOL else dtype.value
+    """Narrow floats travel as their bits, since numba's arithmetic on them does not compile without a GPU."""
+    return (
+        f"uint{8 * dtype.itemsize}"
+        if dtype.is_narrow_float
+        else "boolean"
+        if dtype is DType.BOOL
+        else dtype.value
+    )
 
 
 def is_variable(buffer: Buffer) -> bool:
@@ -173,14 +179,14 @@ def _constant(constant: Const) -> str:
     if not dtype.is_float:
         text = "(-9223372036854775807 - 1)" if value == -(2**63) else repr(value)
         return text if dtype in (DType.INT64, DType.BOOL) else f"{dtype}({text})"
-    if dtype.is_half:  # rounded here, so that passing through float32 does not change it
+    if dtype.is_narrow_float:  # rounded here, so that passing through float32 does not change it
         value = float(converted(value, dtype))
     text = repr(value).replace("inf", "math.inf").replace("nan", "math.nan")
-    return f"to_{dtype}(float32({text}))" if dtype.is_half else f"{dtype}({text})"
+    return f"to_{dtype}(float32({text}))" if dtype.is_narrow_float else f"{dtype}({text})"
 
 
 def _converted(text: str, source: DType, target: DType) -> str:
-    if source.is_half:
+    if source.is_narrow_float:
         text, source = f"from_{source}({text})", DType.FLOAT32
     if target is DType.BOOL:
         return f"(({text}) != 0)"
@@ -188,8 +194,10 @@ def _converted(text: str, source: DType, target: DType) -> str:
         text, source = f"to_{target.after_float}({text})", target.after_float
     if target is DType.BFLOAT16 and source in (DType.INT64, DType.UINT64):
         text = f"to_53_bits({source}({text}))"
-    if target.is_half and (source is DType.FLOAT64 or (source.is_integer and target is DType.BFLOAT16)):
+    if target.is_narrow_float and (
+        source is DType.FLOAT64 or (source.is_integer and target is DType.BFLOAT16)
+    ):
         return f"to_{target}(to_odd_float32(float64({text})))"
     if source is not target.arithmetic:
         text = f"{target.arithmetic}({text})"
-    return f"to_{target}({text})" if target.is_half else text
+    return f"to_{target}({text})" if target.is_narrow_float else text

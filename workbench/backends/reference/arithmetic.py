@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from workbench.arith.dtypes import DType, converted
+from workbench.arith.primitives import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, PHILOX_ROUNDS
 from workbench.backends.runtime.arrays import Array
 from workbench.ir.op import Reducer
 
@@ -37,12 +38,30 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else np.floor_divide(a - np.fmod(a, b), b)
 
 
+def philox(seed: Array, subsequence: Array, offset: Array, word: Array) -> Array:
+    """Philox4x32-10, from Salmon and others, "Parallel random numbers: as easy as 1, 2, 3" (2011)."""
+
+    def halves(number: Array) -> tuple[Array, Array]:
+        high, low = np.divmod(np.asarray(number).astype(np.uint64), np.uint64(1 << 32))
+        return low, high
+
+    key, counter = halves(seed), (*halves(offset), *halves(subsequence))
+    for _ in range(PHILOX_ROUNDS):
+        (low, high), (other_low, other_high) = (
+            halves(part * np.uint64(factor))
+            for part, factor in zip(counter[::2], PHILOX_MULTIPLIERS, strict=True)
+        )
+        counter = other_high ^ counter[1] ^ key[0], other_low, high ^ counter[3] ^ key[1], low
+        key = halves(key[0] + PHILOX_KEY_STEPS[0])[0], halves(key[1] + PHILOX_KEY_STEPS[1])[0]
+    return np.asarray(np.choose(word, counter)).astype(np.int64)
+
+
 _EXACT: Mapping[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("abs", "floor", "ceil", "trunc", "fmod", "gcd", "where")},
     **{"neg": np.negative, "round": np.rint, "min": np.minimum, "max": np.maximum},
     **{"lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal},
     **{"not": np.invert, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
-    **{"shl": np.left_shift, "shr": np.right_shift},
+    **{"shl": np.left_shift, "shr": np.right_shift, "philox": philox},
     "ceildiv": lambda a, b: np.floor_divide(a, b) + (np.mod(a, b) != 0),
 }
 _BASIC: Mapping[str, Callable[..., Any]] = {
@@ -122,7 +141,7 @@ class Arithmetic:
             if is_product:
                 count = math.prod(term.value.shape[axis] for axis in axes)
                 total = self._rounded(total, dtype.arithmetic, np.abs(total.value) * count)
-        return [self.cast(total, dtype) if dtype.is_half else total]
+        return [self.cast(total, dtype) if dtype.is_narrow_float else total]
 
     def _sum(self, term: Estimate, axes: tuple[int, ...], dtype: DType) -> Estimate:
         total = term.map(lambda part: _pairwise_sum(part, axes))
@@ -151,7 +170,7 @@ class Arithmetic:
         elif reducer is Reducer.SUM and dtype.is_float:
             chain = counts if wide is DType.FLOAT64 else np.minimum(counts, _LONGEST_CHAIN)
             total = self.added_up(total, running(np.abs(terms.value)), chain, wide)
-        return self.cast(total, dtype) if dtype.is_half else total
+        return self.cast(total, dtype) if dtype.is_narrow_float else total
 
     def _welford(self, terms: Sequence[Estimate], axes: tuple[int, ...], dtype: DType) -> list[Estimate]:
         means, squares, counts = terms

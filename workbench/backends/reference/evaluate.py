@@ -295,7 +295,7 @@ class Slab:
                 )
         assert isinstance(expr, Call)
         first = self.value(expr.args[0], active)
-        sides = [active & first.value, active & ~first.value] if expr.function == "where" else [active] * 2
+        sides = [active & first.value, active & ~first.value] if expr.function == "where" else [active] * 3
         rest = [self.value(arg, side) for arg, side in zip(expr.args[1:], sides, strict=False)]
         return self._arithmetic.apply(expr.function, [first, *rest], expr.dtype)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from workbench.arith.dtypes import DType
+from workbench.arith.dtypes import FLOAT8, DType
 from workbench.backends.cuda.toolkit import borrow, download, view_dlpack
 from workbench.diagnostics import Kind, refusal
 
@@ -42,19 +42,24 @@ def as_array(value: Any, name: str, dtype: DType) -> Array | GpuArray:
             message = f"The input {name} is masked, and a kernel would ignore the mask. Fill it first."
             raise refusal(Kind.BAD_INPUT, message)
         return np.asarray(value)
-    is_bfloat16 = False
+    extension = None
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        # Neither protocol carries a tensor that needs a gradient, and NumPy's side of them has no bfloat16.
-        is_bfloat16 = value.dtype is torch.bfloat16
-        value = value.detach().view(torch.int16) if is_bfloat16 else value.detach()
+        # Neither protocol carries a tensor that needs a gradient, and NumPy's side of them lacks some types.
+        extension = next((x for x in (DType.BFLOAT16, *FLOAT8) if value.dtype is getattr(torch, x)), None)
+        value = (
+            value.detach().view(getattr(torch, f"int{8 * extension.itemsize}"))
+            if extension
+            else value.detach()
+        )
     try:
         array = _through_protocol(value, dtype)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise refusal(Kind.BAD_INPUT, f"The input {name} is not an array of {dtype}: {error}") from error
-    if not is_bfloat16:
+    if extension is None:
         return array
-    bfloat16 = DType.BFLOAT16.numpy
-    return replace(array, dtype=bfloat16) if isinstance(array, GpuArray) else array.view(bfloat16)
+    return (
+        replace(array, dtype=extension.numpy) if isinstance(array, GpuArray) else array.view(extension.numpy)
+    )
 
 
 def _through_protocol(value: Any, dtype: DType) -> Array | GpuArray:

@@ -28,6 +28,7 @@ from workbench.frontend.nvfuser.python.transcript import (
 LEGACY, DIRECT = "nvfuser", "nvfuser_direct"
 
 _NEED_DEFINED_SCALARS = ("ops.select", "ops.embedding_fwd")  # in both generations
+_KEYWORD_ONLY = ("rng_seed", "rng_offset", "dtype")  # of the ops that make random numbers
 _NULL = Enumerator("DataType.Null")
 
 
@@ -192,8 +193,10 @@ def _arguments(call: FusionCall) -> dict[str, Any]:
 def _data(value: Any) -> Any:
     match value:
         case FusionCall():
-            arguments, results = list(_arguments(value).values()), [x.number for x in value.results]
-            return {"method": value.method, "arguments": _data(arguments), "results": results}
+            given, results = _arguments(value), [x.number for x in value.results]
+            named = {name: _data(given.pop(name)) for name in _KEYWORD_ONLY * ("rng_seed" in given)}
+            call = {"method": value.method, "arguments": _data(list(given.values())), "results": results}
+            return call | ({"keywords": named} if named else {})
         case Value():
             return {"value": value.number}
         case Enumerator():

@@ -25,7 +25,17 @@ from typing import Any
 
 _METHODS: set[str] = set()
 _ENUMS = ("DataType", "ParallelType", "MemoryType", "LoadStoreOpType", "CacheOp")
-_DTYPES = ("bool", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+_DTYPES = (
+    "bool",
+    "int32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "float8_e4m3fn",
+    "float8_e5m2",
+)
 _HEADERS = ("nvidia/cuda_runtime/include", "nvidia/cu13/include", "triton/backends/nvidia/include")
 
 
@@ -79,11 +89,12 @@ class Caller:
         if call["method"] not in _METHODS:
             raise Lacking(call["method"])
         arguments = [self._decoded(argument) for argument in call["arguments"]]
+        keywords = {key: self._decoded(value) for key, value in call.get("keywords", {}).items()}
         owner = arguments.pop(0) if group == "own" else getattr(self._fd, group) if group else self._fd
         if not hasattr(owner, name):
             raise Lacking(name)
         try:
-            result = getattr(owner, name)(*arguments)
+            result = getattr(owner, name)(*arguments, **keywords)
         except TypeError:  # which is how the bindings say that no overload fits
             raise Lacking(f"{name} with these arguments") from None
         numbers = call["results"]

@@ -10,7 +10,7 @@ from itertools import accumulate, count
 
 from workbench.analysis.ranges import ranges
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import TRUE, Call, Const, Expr, Symbol, find
+from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Symbol, find
 from workbench.arith.printer import format_expr
 from workbench.draw.scene.model import Link, Note
 from workbench.draw.scene.sizes import example_binding
@@ -168,6 +168,11 @@ def formula(state: State, tensor: Tensor) -> str:
     op = tensor.op
     if op is None:
         return ""
+    if "offset" in (given := op.attributes):
+        first, second, seed, offset = (
+            _format(state, tensor, x or ZERO) for x in (*given["parameters"], given["seed"], given["offset"])
+        )
+        return f"{op.name}({first}, {second}; seed {seed}, offset {offset})"
     if op.kind is OpKind.POINTWISE and len(text := _body(state, tensor)) <= _LONGEST_FORMULA:
         is_bare = isinstance(op.values[0], Load) or not op.producers
         return f"{op.name}({text})" if is_bare else text

@@ -179,7 +179,7 @@ INTRINSICS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(("IntImm", "FloatImm"), lambda dtype, value: typed(value, dtype)),
     **dict.fromkeys(("call_pure_extern", "call_extern", "call_pure_intrin"), _extern),
     **dict.fromkeys(("likely", "Simplify"), value_of),
-    **{dtype.value: partial(typed, dtype=dtype) for dtype in DType},
+    **{dtype.value: partial(typed, dtype=dtype) for dtype in DType if not dtype.is_float8},
     "Cast": lambda dtype, value: value_of(value).astype(dtype),
     "Select": select,
     "const": typed,

@@ -121,7 +121,7 @@ def dtype_of(name: Any) -> DType:
         name = str(name.name).rpartition(".")[2]
     if not isinstance(name, str):
         raise mistaken(name, "the data type")
-    if _ALIASES.get(name, name) not in list(DType):
+    if _ALIASES.get(name, name) not in [dtype for dtype in DType if not dtype.is_float8]:
         raise out_of_scope(f"the type {name[:40]}")
     return DType(_ALIASES.get(name, name))
 

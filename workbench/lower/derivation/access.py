@@ -58,6 +58,7 @@ from workbench.lower.plan.allocation import holds_whole_region, spanned_loops
 from workbench.lower.plan.buffer_layout import buffer_layout, has_own_path, transposed_tile
 from workbench.lower.plan.circular_buffer import pipeline_of
 from workbench.lower.plan.indexing import KnownIndices
+from workbench.ops.random import draws
 
 _VERSIONED = ParallelType.UNSWITCH, ParallelType.UNROLL
 
@@ -352,6 +353,11 @@ def _notes(found: Derivation, path: Walk) -> Iterator[str]:
     elif stage.op.ordered and not update:
         along = ", ".join(axis.name for axis in stage.tensor.domain(stage.tensor.constrained))
         yield f"The loops of {name} run twice: to gather whole rows along {along}, and to store the results."
+    if draws(*stage.op.expressions) and not found.consumer:
+        yield f"The random numbers of {name} come from each element's row-major index, not from these loops."
+    if alias := path.setting.state.alias_of(tensor.id):
+        new, old = (path.setting.state[id_].name for id_ in (alias.output, alias.input))
+        yield f"{new} overwrites {old} in place, so each element must be read before it is written."
     if found.repeats:
         axes = ", ".join(row.axis.name for row in found.repeats)
         yield f"{name} has no elements along {axes}, so each index there computes the same ones again."

@@ -120,7 +120,7 @@ def is_own_accumulator(state: State, tensor: Tensor) -> bool:
     """Whether a reduction's partial results can be kept where its result will be."""
     # A window that slides holds finished results, which a fresh start would wipe.
     is_finished = tensor.op and (tensor.op.epilogue or tensor.op.ordered)
-    is_plain = not (tensor.dtype.is_half or tensor.stored_at or is_finished)
+    is_plain = not (tensor.dtype.is_narrow_float or tensor.stored_at or is_finished)
     return state.memory(tensor) is Memory.LOCAL and is_plain
 
 

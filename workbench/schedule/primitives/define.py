@@ -23,6 +23,7 @@ from workbench.ops import OPERATORS
 from workbench.ops.arguments import checked_name, extent
 from workbench.ops.builder import Builder
 
+FACTORIES = ("full", "iota", "uniform", "normal")  # these need no tensor, so they are methods of the fusion
 _signature = cache(inspect.signature)
 
 
@@ -293,7 +294,7 @@ class Define(TensorStep):
         if self.operator == "update":
             arguments = format_update(state, *self.arguments)
         arguments += [f"{key}={format_argument(state, value)}" for key, value in self.options]
-        owner = "f" if self.operator in ("full", "iota") else "wb"
+        owner = "f" if self.operator in FACTORIES else "wb"
         return f"{owner}.{self.operator}({', '.join(arguments)})"
 
 

@@ -11,9 +11,9 @@ from keyword import iskeyword
 
 import numpy as np
 
-from workbench.arith.dtypes import DType
+from workbench.arith.dtypes import FLOAT8, DType, Float8
 from workbench.arith.expr import COMPARISONS, Call, Const, Expr
-from workbench.arith.primitives import PRIMITIVES
+from workbench.arith.primitives import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, PHILOX_ROUNDS, PRIMITIVES
 from workbench.arith.simplify import bounds
 from workbench.backends.cpu.codegen.builder import (
     F16,
@@ -80,11 +80,33 @@ def _on_integers(b: Builder, function: str, dtype: DType, *args: Value) -> Value
             return b.intrinsic(("u" if dtype.is_unsigned else "s") + function, *args)
         case "shl" | "shr":
             return _shift(b, function, dtype, *args)
+        case "philox":
+            return _philox(b, *args)
         case "gcd":
             return _on_integers(b, "abs", dtype, b.scalarize(partial(_euclid, b, dtype), dtype, *args))
         case _ if function in _DIVISIONS:
             return b.scalarize(partial(_divide_by_any, b, function, dtype), dtype, *args)
     return getattr(b, f"{function}_" if iskeyword(function) else function)(*args)
+
+
+def _philox(b: Builder, seed: Value, subsequence: Value, offset: Value, word: Value) -> Value:
+    """Each 32-bit half stays in an int64, whose product with a multiplier then holds both halves."""
+
+    def halves(number: Value) -> tuple[Value, Value]:
+        return b.and_(number, 0xFFFFFFFF), b.lshr(number, 32)
+
+    key, counter = halves(seed), (*halves(offset), *halves(subsequence))
+    for _ in range(PHILOX_ROUNDS):
+        (low, high), (other_low, other_high) = (
+            halves(b.mul(part, constant(part.type, factor)))
+            for part, factor in zip(counter[::2], PHILOX_MULTIPLIERS, strict=True)
+        )
+        first, third = b.xor(b.xor(other_high, counter[1]), key[0]), b.xor(b.xor(high, counter[3]), key[1])
+        counter = first, other_low, third, low
+        key = halves(b.add(key[0], PHILOX_KEY_STEPS[0]))[0], halves(b.add(key[1], PHILOX_KEY_STEPS[1]))[0]
+    return reduce(
+        lambda found, at: b.select(b.compare("==", word, at), counter[at], found), (1, 2, 3), counter[0]
+    )
 
 
 def _shift(b: Builder, function: str, dtype: DType, x: Value, count: Value) -> Value:
@@ -185,13 +207,15 @@ def convert(b: Builder, value: Value, source: DType, target: DType, native_float
     """Emit a cast. It rounds once, and converts float16 by integer arithmetic unless `native_float16`."""
     if source is target:
         return value
-    if source.is_half:
-        value, source = _from_half(b, value, source, native_float16), DType.FLOAT32
-    if target.is_half and (source is DType.FLOAT64 or (source.is_integer and target is DType.BFLOAT16)):
+    if source.is_narrow_float:
+        value, source = _from_narrow(b, value, source, native_float16), DType.FLOAT32
+    if target.is_narrow_float and (
+        source is DType.FLOAT64 or (source.is_integer and target is DType.BFLOAT16)
+    ):
         exact = _with_sticky_bit(b, value, source) if source in (DType.INT64, DType.UINT64) else value
         value, source = _narrow_to_odd(b, _convert_plain(b, exact, source, DType.FLOAT64)), DType.FLOAT32
     value = _convert_plain(b, value, source, target.arithmetic)
-    return _to_half(b, value, target, native_float16) if target.is_half else value
+    return _to_narrow(b, value, target, native_float16) if target.is_narrow_float else value
 
 
 def _convert_plain(b: Builder, value: Value, source: DType, target: DType) -> Value:
@@ -230,8 +254,10 @@ def _with_sticky_bit(b: Builder, value: Value, dtype: DType) -> Value:
     return b.select(b.compare("<", size, 2.0**53), value, sticky)
 
 
-def _from_half(b: Builder, bits: Value, dtype: DType, native_float16: bool) -> Value:
+def _from_narrow(b: Builder, bits: Value, dtype: DType, native_float16: bool) -> Value:
     floats, words = shaped(F32, bits), shaped(I32, bits)
+    if dtype.is_float8:
+        return _from_float8(b, b.sext(bits, words), FLOAT8[dtype])
     if dtype is DType.BFLOAT16:
         return b.bitcast(b.shl(b.zext(bits, words), 16), floats)
     if native_float16:
@@ -246,7 +272,9 @@ def _from_half(b: Builder, bits: Value, dtype: DType, native_float16: bool) -> V
     return b.bitcast(b.or_(unsigned, b.and_(word, -(1 << 31))), floats)
 
 
-def _to_half(b: Builder, value: Value, dtype: DType, native_float16: bool) -> Value:
+def _to_narrow(b: Builder, value: Value, dtype: DType, native_float16: bool) -> Value:
+    if dtype.is_float8:
+        return b.trunc(_to_float8(b, value, FLOAT8[dtype]), shaped(REGISTER_TYPES[dtype], value))
     halves = shaped(I16, value)
     if dtype is DType.FLOAT16 and native_float16:
         return b.bitcast(b.fptrunc(value, shaped(F16, value)), halves)
@@ -262,6 +290,26 @@ def _to_half(b: Builder, value: Value, dtype: DType, native_float16: bool) -> Va
     unsigned = b.select(b.compare("<", size, 2.0**16), finite, special)
     sign = b.and_(b.lshr(word, 16), 0x8000)
     return b.trunc(b.or_(unsigned, sign), halves)
+
+
+def _from_float8(b: Builder, word: Value, layout: Float8) -> Value:
+    floats, magnitude = shaped(F32, word), b.and_(word, 0x7F)
+    normal = b.add(b.shl(magnitude, 23 - layout.mantissa_bits), (127 - layout.bias) << 23)
+    subnormal = b.bits(b.fmul(b.sitofp(magnitude, floats), 2.0 ** (1 - layout.bias - layout.mantissa_bits)))
+    finite = b.select(b.compare("<", magnitude, 1 << layout.mantissa_bits), subnormal, normal)
+    special = b.or_(b.shl(b.and_(magnitude, 3), 21), _FLOAT32_INFINITY)
+    unsigned = b.select(b.compare("<", magnitude, layout.first_special), finite, special)
+    return b.bitcast(b.or_(unsigned, b.and_(word, -(1 << 31))), floats)
+
+
+def _to_float8(b: Builder, value: Value, layout: Float8) -> Value:
+    size = _limited(b, b.intrinsic("fabs", value), ">", layout.largest)
+    normal = _drop_bits(b, b.sub(b.bits(size), (127 - layout.bias) << 23), 23 - layout.mantissa_bits)
+    steps = b.intrinsic("rint", b.fmul(size, 2.0 ** (layout.bias + layout.mantissa_bits - 1)))
+    finite = b.select(b.compare("<", size, 2.0 ** (1 - layout.bias)), b.fptosi(steps, normal.type), normal)
+    return b.select(
+        b.compare("!=", value, value), 0x7F, b.or_(finite, b.and_(b.lshr(b.bits(value), 24), 0x80))
+    )
 
 
 def _drop_bits(b: Builder, word: Value, count: int) -> Value:

@@ -207,4 +207,6 @@ def _literal(expr: Const) -> Value:
     if expr.dtype is DType.INT64:
         return I64(int(expr.value))
     number = encode(expr.value, expr.dtype)
-    return REGISTER_TYPES[expr.dtype]((number.view("int16") if expr.dtype.is_half else number).item())
+    return REGISTER_TYPES[expr.dtype](
+        (number.view(f"i{number.itemsize}") if expr.dtype.is_narrow_float else number).item()
+    )

@@ -160,7 +160,7 @@ def retype_buffers(body: kir.Body, threads: int) -> kir.Body:
 
 def _converted_often(body: kir.Body) -> list[kir.Buffer]:
     """The buffers of 16-bit floats that are widened more often than they are written."""
-    halves = {buffer for buffer in allocated_in(body) if buffer.dtype.is_half}
+    halves = {buffer for buffer in allocated_in(body) if buffer.dtype.is_narrow_float}
     saved: Counter[kir.Buffer] = Counter()
     for statement, loops in with_loops(body) if halves else ():
         if isinstance(statement, kir.AllReduce):

@@ -127,7 +127,7 @@ def on_numbers(cpp: Interpreter, *numbers: int | float, name: str) -> Any:
 
 @function(*(f"std::numeric_limits::{limit}" for limit in ("max", "min", "lowest", "infinity")))
 def limit(cpp: Interpreter, *, name: str, template: str) -> Any:
-    if (dtype := cpp.dtype(template)) is None or dtype.is_half:
+    if (dtype := cpp.dtype(template)) is None or dtype.is_narrow_float:
         raise Mismatch
     if not dtype.is_float:
         return cpp.dialect.number(dtype.limits[name.endswith("max")], dtype)

@@ -46,6 +46,10 @@ def computed(
     ours: Callable[[Any], Any],
 ) -> DefineTensor:
     """The step for a `compute`. `ours` gives the fusion's own tensor or size for a printed one."""
+    if statement.call.options.get("kind") == OpKind.ORDERED:
+        raise refusal(
+            Kind.NOT_MODELLED, "An update is printed only to be read by people. Use f.save or f.export."
+        )
     call, tensors = statement.call, {view.number: ours(view) for view in statement.operands}
 
     def reading(part: Expr) -> Expr:

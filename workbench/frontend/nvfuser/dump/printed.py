@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from workbench.arith.expr import ONE, Expr, Number, Symbol
 from workbench.diagnostics import Diagnostic
 from workbench.ids import AxisId
-from workbench.ir.domain import IterDomain, ParallelType
+from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.load_store import CircularBufferOptions, LoadStoreOpType
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.transforms import Transform
@@ -106,6 +106,22 @@ class Domains:
                 found.append(transform)
                 wanted.update(axis for axis in transform.inputs if axis not in known)
         return found[::-1]
+
+    def with_scatter_steps(self) -> Domains:
+        """nvFuser loops over a scatter's indices with axes that no transform ties to its logical domain.
+
+        Here each of them is a reduction axis in that domain, after the logical axis that it stands in for.
+        """
+        looped, made = self.ancestors(self.loop), {axis for each in self.transforms for axis in each.outputs}
+        known = {**self.axes, **{axis.id: axis for axis in self.loop}}
+        steps = sorted(looped - made - set(ids(self.logical)))
+        if len(steps) != sum(axis.id not in looped for axis in self.logical):
+            return self
+        logical: list[IterDomain] = []
+        for axis in self.logical:
+            logical.append(axis)
+            logical += [] if axis.id in looped else [replace(known[steps.pop(0)], kind=AxisKind.REDUCTION)]
+        return replace(self, root=tuple(logical), logical=tuple(logical))
 
     def ancestors(self, axes: Iterable[IterDomain]) -> set[AxisId]:
         """The axes themselves, and all that they were made from."""

@@ -184,11 +184,16 @@ def alias_output(
     c: Context, fusion: TheFusion, output: TensorRef, given: TensorRef | None, how: Enumerator | None = None
 ) -> None:
     if how and how.name == "Evaluate":
-        c.note("nvFuser would have ATen make this output, with no kernel. A kernel computes its values here.")
+        c.recording.assume(c[output].name, "nvFuser would have ATen make it. A kernel computes it here.")
     elif given is None or (how and how.name not in ("ReuseBuffer", "InplaceUpdate")):
         raise Mismatch
     else:
         c.take(AliasOutput(output.id, given.id, hidden=output.id not in c.state.output_ids))
+
+
+@function("findAliases")
+def find_aliases(c: Context, fusion: TheFusion, *options: Any) -> Unknown:
+    return Unknown("it is nvFuser's own analysis of views")
 
 
 @method("setContiguity")

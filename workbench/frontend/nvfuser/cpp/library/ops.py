@@ -13,7 +13,7 @@ from workbench.arith.expr import ONE, ZERO, Const, Expr, as_expr, cast, const
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.cpp.arithmetic import binary
 from workbench.frontend.interp.cpp.values import Enumerator, Record
-from workbench.frontend.interp.values import check_size, not_understood, out_of_scope
+from workbench.frontend.interp.values import check_size, not_understood
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.library.scheduling import rfactor_siblings
 from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, convert, function, method
@@ -102,8 +102,8 @@ def scalar_op(c: Context, *operands: Expr, name: str) -> Operand:
 def by_type(c: Context, op: Enumerator, *operands: Operand) -> Operand:
     if op.name == "Set":
         return c.define("set", *operands)
-    if op.name == "RandLike":
-        raise out_of_scope("random numbers (RandLike)")
+    if op.name == "RandLike" and isinstance(like := operands[0], TensorRef):
+        return c.define("uniform", c[like].shape, 0.0, 1.0, c[like].dtype.value)
     if op.name.lower() not in _OP_TYPES:
         raise not_understood(f"The reader does not know {op.enumeration}::{op.name}. Write out what it does.")
     name = _OP_TYPES[op.name.lower()]
@@ -223,7 +223,7 @@ def moments(c: Context, operator: str, x: TensorRef, *arguments: Any, **options:
             f"A Welford reduction in {dtype} is not modelled. Cast {c[x].name} to a float first."
         )
     results = c.define_several(operator, x, *arguments, **options)
-    if dtype.is_half and operator == "welford":
+    if dtype.is_narrow_float and operator == "welford":
         results[:2] = [c.define("cast", result, dtype.value) for result in results[:2]]
     return results
 

@@ -14,7 +14,7 @@ from workbench.frontend.nvfuser.cpp.values import Array, Executor, TheFusion
 _COMPILED = Unknown("it is part of nvFuser's own kernel")  # a copy: nothing done to it reaches the fusion
 
 
-@function("KernelExecutor", "FusionExecutor", "FusionExecutorCache")
+@function("KernelExecutor", "FusionExecutor", "ExprEvalExecutor", "FusionExecutorCache")
 def executor(c: Context, *options: Any, name: str) -> Executor:
     if name == "FusionExecutorCache":
         c.note("nvFuser would schedule the fusion itself from here. It is shown as the text leaves it.")

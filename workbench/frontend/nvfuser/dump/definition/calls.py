@@ -20,7 +20,7 @@ from workbench.frontend.nvfuser.dump.printed import Axes, Domains, Statement, Vi
 from workbench.frontend.nvfuser.dump.sizes import Aliases
 from workbench.ids import TensorId
 from workbench.ir.domain import IterDomain
-from workbench.ir.op import Load, Mapped, OpKind, Position, Reduce, ReduceIndex, Reducer, as_index
+from workbench.ir.op import Load, Mapped, OpKind, Position, Reducer, as_index
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
@@ -125,6 +125,14 @@ class Translation:
         match name, arguments:
             case "iota", [length, start, step, str(spelling)]:
                 return define(name, length, start, step, dtype_of(spelling).value)
+            case _, [tuple(), *rest] if name in spellings.RANDOM:
+                return self._random(rest)
+            case "scatter", []:
+                x, index, source, combine = map(self.option, ("in", "idx", "src", "accumulate"))
+                source = (
+                    stored(source, x.dtype) if isinstance(source, Expr) and isinstance(x, Tensor) else source
+                )
+                return define(name, x, self.option("dim"), index, source, combine and _combiner(combine))
             case "eye", [Expr(), str(spelling)] if len(self.result.shape) == 2:
                 value = cast(call("eq", Position(0), Position(1)), dtype_of(spelling))
                 return DefineTensor(name, OpKind.COMPUTE, value, self._ours(self.result.shape))
@@ -133,6 +141,18 @@ class Translation:
                 return define("full", self._ours(self.result.shape), stored(fill, stored_as), stored_as.value)
             case _, [Tensor() as x, *rest]:
                 return self._view(x, rest) or self._other(x, rest)
+        raise _unknown(self.statement)
+
+    def _random(self, rest: list[Any]) -> Step:
+        """`rest` has the two parameters, unless they are 0 and 1, then the type, and perhaps a seed."""
+        operator, is_general = spellings.RANDOM[self.statement.call.name]
+        match rest if is_general else [0.0, 1.0, *rest]:
+            case [first, second, str(spelling), *seed] if len(seed) < 2:
+                if (offset := self.option("offset")) is None and seed:
+                    reason = "A dump does not show the offset of its seed, so it is the first unused one."
+                    self.draft.assume(self.statement.outputs[0].name, reason)
+                shape, dtype = self._ours(self.result.shape), dtype_of(spelling).value
+                return define(operator, shape, first, second, dtype, *(seed or [None]), offset)
         raise _unknown(self.statement)
 
     def _from_its_row(self) -> Step | None:
@@ -198,8 +218,15 @@ class Translation:
                 return DefineTensor(name, OpKind.POINTWISE, aligned(x), tuple(shape))
             case "cat", [*others, Const(int(along))] if all(isinstance(part, Tensor) for part in others):
                 return _sum_of_padded([x, *others], along)
-            case "scan", [] if isinstance(axis, Const) and 0 <= axis.value < rank:
-                return _scan(x, int(axis.value), str(options.get("op_type")))
+            case "scan", []:
+                combine, start = _combiner(options.get("op_type")), options.get("init")
+                if isinstance(start, Const) and not is_neutral(REDUCERS[combine], start.value, x.dtype):
+                    raise unmodelled(f"a scan that starts from {start.value}")
+                return define(name, x, axis, combine)
+            case "argsort", []:
+                return define(name, x, axis, options.get("descending") == "True")
+            case "topk", [Expr() as k]:
+                return define(name, x, k, axis, options.get("largest") == "True")
             case _ if name in spellings.GRID_DEPENDENCIES and all(isinstance(y, Tensor) for y in rest):
                 return _grid_dependency(name, [x, *rest], self.result)
         raise _unknown(self.statement)
@@ -269,14 +296,10 @@ def _sum_of_padded(parts: Sequence[Tensor], axis: int) -> Step:
     return _pointwise("cat", cast(terms[0], dtype), len(parts[0].visible), axis=axis)
 
 
-def _scan(x: Tensor, axis: int, operation: str) -> Step:
-    """Each element reduces all those up to it. That takes quadratic time, but no order between elements."""
-    if operation not in REDUCERS:
-        raise unmodelled(f"a scan by {operation}")
-    earlier = ReduceIndex("k", ZERO, x.shape[axis])
-    indices = [earlier if place == axis else Position(place) for place in range(len(x.visible))]
-    total = Reduce(Reducer(REDUCERS[operation]), cast(element(x, indices), x.dtype.arithmetic), (earlier,))
-    return define("compute", x.shape, cast(total.where(earlier <= Position(axis)), x.dtype))
+def _combiner(printed: Any) -> str:
+    if printed not in REDUCERS:
+        raise unmodelled(f"a scan or a scatter by {printed}")
+    return spellings.REDUCER_NAMES[REDUCERS[printed]]
 
 
 def _grid_dependency(name: str, operands: Sequence[Tensor], printed: Domains) -> Step:

@@ -233,13 +233,11 @@ class Definer:
         self._take(last, define(operator, *operands, places, **options))
 
     def _attention(self, statement: Statement) -> None:
-        results = attention(self._translation(statement))
-        if len(results) < len(statement.outputs):
-            raise unmodelled(f"this use of `{statement.call.name}`")
-        for view, result in zip(statement.outputs, results, strict=False):
-            cast = define("cast", result, dtype_of(view.dtype or "float").value)
-            [id_] = self.draft.take(with_result_names(cast, [self.around.rename(view.name)]))
-            self._keep(view, id_)
+        views = list(statement.outputs)
+        for step in attention(self._translation(statement)):
+            named = with_result_names(step, [self.around.rename(view.name) for view in views])
+            for id_ in self.draft.take(named)[: len(views)]:
+                self._keep(views.pop(0), id_)
 
     def _translation(self, statement: Statement) -> Translation:
         name = statement.outputs[0].name

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import combinations, count, islice, permutations
 
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Expr, Symbol, as_int, find
+from workbench.arith.expr import ZERO, Expr, Symbol, as_int, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind
 from workbench.frontend.nvfuser.dump.definition.calls import printed_flags, reducer_of
@@ -131,6 +131,8 @@ class Inference:
             raise NeedsTransforms(Kind.TOO_LARGE, "The loops of this dump take too long to work out.")
         sources = [self.domains[operand.name].visible for operand in statement.operands]
         name = statement.call.name
+        if name == "scatter":
+            return self._scattered(statement, view, sources[0])
         if earlier := self._before_scheduling(statement, view, sources):
             return self._as_before(view, earlier)
         if (own := shapes.stated(statement, sources[0] if sources else ())) is not None:
@@ -151,6 +153,14 @@ class Inference:
         if name == "expand" and not any(axis.expanded for axis in self._search.by_form(view.loop).axes):
             return self._best(view, [sources[0]])
         return self._as_shown(view, None if name in ("view", "reshape") else len(sources[0]))
+
+    def _scattered(self, statement: Statement, view: View, source: Axes) -> Domains:
+        """Its loops are those of its indices, so along the scattered axis they do not show its size."""
+        axis = as_int(statement.call.options.get("dim", ZERO))
+        if axis is None or len(view.loop) != len(source) or not 0 <= axis < len(source):
+            raise NeedsTransforms(Kind.NOT_UNDERSTOOD, "Cannot tell the axes of this scatter from its loops.")
+        logical = (*view.loop[:axis], *self._fresh(source[axis : axis + 1]), *view.loop[axis + 1 :])
+        return Domains(logical, logical, view.loop).with_scatter_steps()
 
     def _like_operands(self, view: View, joined: Axes) -> Domains:
         """An earlier print may spell the sizes as the loops do, and it has the layout of an output."""

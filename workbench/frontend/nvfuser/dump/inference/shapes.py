@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain, combinations, islice
 
 from workbench.arith.evaluate import fold
-from workbench.arith.expr import ONE, ZERO, Expr, Symbol
+from workbench.arith.expr import ONE, ZERO, Expr, Symbol, as_int
 from workbench.arith.printer import format_extent
 from workbench.frontend.nvfuser.dump.inference.transforms import Candidate, TransformSearch
 from workbench.frontend.nvfuser.dump.printed import Axes, Domains, Statement, View
@@ -21,7 +21,11 @@ from workbench.ir_text import spellings
 def keeps_shape(statement: Statement) -> bool:
     name = statement.call.name
     is_plain_copy = spellings.is_copy(name) and not spellings.is_permutation(name)
-    return is_plain_copy or bool(spellings.pointwise_op(name) or spellings.cast_types(name))
+    return (
+        is_plain_copy
+        or name in ("scan", "argsort")
+        or bool(spellings.pointwise_op(name) or spellings.cast_types(name))
+    )
 
 
 def reducing(source: Axes, places: set[int]) -> Axes:
@@ -57,6 +61,10 @@ def stated(statement: Statement, source: Axes) -> Axes | None:
             return (IterDomain(AxisId(-1), length),) if isinstance(length, Expr) else None
         case "full", (tuple() as shape, _):
             sizes = shape
+        case name, (tuple() as shape, *_) if name in spellings.RANDOM:
+            sizes = shape
+        case "topk", (_, k) if (axis := as_int(statement.call.options.get("dim", ZERO))) is not None:
+            sizes = [k if place == axis else x for place, x in enumerate(source)]
         case "expand", (_, tuple() as shape):
             return _expanded(source, shape)
         case "pad", (_, tuple() as widths) if len(widths) == 2 * len(source) and _are_sizes(widths):

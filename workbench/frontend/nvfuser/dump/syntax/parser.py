@@ -103,6 +103,11 @@ def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
             dump.aliases.append((int(found[1]), int(found[2]), bool(found[3])))
         elif found := scan.take(rf"({SCALAR})="):
             terms.define_scalar(found[1])
+        elif scan.peek(rf"\((?={VIEW})"):  # the two results of a topk
+            scan.take(r"\(")
+            outputs = _results(terms)
+            scan.need(r"\)=", "`) =`")
+            dump.statements.append(Statement(line, outputs, _call(terms)))
         elif scan.peek(VIEW):
             outputs = _results(terms)
             if scan.peek(_DOMAIN) or (dump.statements and not is_bracketed and not scan.peek("=")):
@@ -163,6 +168,7 @@ def _transforms(dump: Dump, terms: Terms) -> None:
     """Those of another state of the fusion, which show other loops, are passed over."""
     scan = terms.scan
     loops = {view.name: [max(axis, -1) for axis in ids(view.loop)] for view in dump.views()}
+    scatters = {x.outputs[0].name for x in dump.statements if x.call.name == "scatter"}
     # Between these two places, all is part of the dump.
     read, end = scan.at, scan.closing_brace() or 0 if scan.peek("TransformPrinter") else 0
     while found := _ANNOUNCES_DOMAIN.search(scan.text, scan.at):
@@ -174,7 +180,9 @@ def _transforms(dump: Dump, terms: Terms) -> None:
             continue
         _require_no_transform(scan, read, min(start, end))
         if (domains := _domains(view, terms)) and loops.get(view.name) == ids(view.loop):
-            dump.domains.setdefault(view.name, domains)
+            dump.domains.setdefault(
+                view.name, domains.with_scatter_steps() if view.name in scatters else domains
+            )
         else:
             scan.passed_over.append(view.line)
         read = scan.at

@@ -239,6 +239,8 @@ def _applied(name: str, arguments: tuple[Any, ...], options: dict[str, Any] | No
     if arguments and all(isinstance(argument, Expr) for argument in arguments):
         if (types := spellings.cast_types(name)) and len(arguments) == 1:
             return cast(arguments[0], dtype_of(types[1]))
+        if name == "philox" and [argument.dtype for argument in arguments] == [DType.INT64] * 4:
+            return call(name, *arguments)
         op = spellings.pointwise_op(name)
         if op in _ON_SIZES and [argument.dtype for argument in arguments] == [DType.INT64] * 2:
             return call(_ON_SIZES[op], *arguments)

@@ -1,10 +1,29 @@
 """The methods of a FusionDefinition and of its tensors, each as the steps that it takes."""
 
-from workbench.frontend.nvfuser.python.library import bindings, inputs, ops, queries, scheduling, views
+from workbench.frontend.nvfuser.python.library import (
+    bindings,
+    inputs,
+    ops,
+    queries,
+    scheduling,
+    special_ops,
+    views,
+)
 from workbench.frontend.nvfuser.python.library.overloads import LIBRARY, call, entry, not_modelled
 from workbench.frontend.nvfuser.table_entries import table_entries
 
-__all__ = ["LIBRARY", "bindings", "call", "inputs", "not_modelled", "ops", "queries", "scheduling", "views"]
+__all__ = [
+    "LIBRARY",
+    "bindings",
+    "call",
+    "inputs",
+    "not_modelled",
+    "ops",
+    "queries",
+    "scheduling",
+    "special_ops",
+    "views",
+]
 
 for _name, _is_method, _entry in table_entries("python"):
     # The older bindings have a tensor's methods in `fd.sched`.

@@ -111,7 +111,7 @@ def batch_norm(
     flags = [axis != channel for axis in range(len(c[arg].visible))]
     if training or running_mean is None or running_var is None:
         spread, mean = var_mean(c, arg, [axis for axis, flag in enumerate(flags) if flag], 0)
-        mean = c.define("cast", mean, c[arg].dtype.value) if c[arg].dtype.is_half else mean
+        mean = c.define("cast", mean, c[arg].dtype.value) if c[arg].dtype.is_narrow_float else mean
         if running_mean and running_var:
             terms = cast(count(c[arg], [axis for axis, flag in enumerate(flags) if flag]), DType.FLOAT64)
             _update_average(c, running_mean, mean, momentum)
