@@ -276,10 +276,6 @@ def _renumbered(formula: Expr) -> Expr:
     return substitute(formula, {index: replace(index, number=k) for k, index in enumerate(indices)})
 
 
-if not TYPE_CHECKING:  # type checkers cannot read a computed list
-    __all__ = public_functions(globals())
-
-
 def sdpa(
     query: Tensor,
     key: Tensor,
@@ -319,3 +315,7 @@ def sdpa_backward(
     """The gradients of the query, the key and the value. Give it the results and the options of `sdpa`."""
     options = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "seed": seed}
     return define("sdpa_backward", gradient, query, key, value, output, logsumexp, names=names, **options)
+
+
+if not TYPE_CHECKING:  # type checkers cannot read a computed list
+    __all__ = public_functions(globals())

@@ -121,7 +121,8 @@ class Domains:
         for axis in self.logical:
             logical.append(axis)
             logical += [] if axis.id in looped else [replace(known[steps.pop(0)], kind=AxisKind.REDUCTION)]
-        return replace(self, root=tuple(logical), logical=tuple(logical))
+        allocation = tuple(logical) if self.allocation == self.logical else self.allocation
+        return replace(self, root=tuple(logical), logical=tuple(logical), allocation=allocation)
 
     def ancestors(self, axes: Iterable[IterDomain]) -> set[AxisId]:
         """The axes themselves, and all that they were made from."""

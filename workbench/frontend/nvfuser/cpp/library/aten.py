@@ -165,3 +165,8 @@ def size_or_stride(c: Context, view: View, axis: int, *, name: str) -> int:
     if not -len(view.shape) <= axis < len(view.shape):
         raise Mismatch
     return (view.layout.shape if name == "size" else view.layout.strides)[axis]
+
+
+@function("at::topk")
+def largest(c: Context, array: Array, *options: Any) -> list[Array]:
+    return [Array(None), Array(None)]

@@ -36,6 +36,10 @@ _OP_CLASSES = {
     **{"SliceOp": OpKind.SLICE, "PadOp": OpKind.PAD, "CatOp": OpKind.CAT},
     **dict.fromkeys(("ReshapeOp", "ViewOp"), OpKind.RESHAPE),
 }
+_NAMED_OP_CLASSES = {  # those that share a kind with others
+    **{f"{name}Op": (name.lower(),) for name in ("Scan", "Scatter", "Argsort", "TopK")},
+    "RNGOp": ("uniform", "normal", "rand_like", "randn_like"),
+}
 _DIRECTIONS = {"Undefined": Direction.EITHER, "Forward": Direction.FORWARD, "Backward": Direction.BACKWARD}
 
 
@@ -240,10 +244,14 @@ def ops(c: Context, fusion: TheFusion) -> list[OpRef]:
 
 
 @method("isA", "isOneOf", "isStrictlyA")
-def is_op(c: Context, made: OpRef, *, template: str) -> bool:
-    if not _OP_CLASSES.keys() >= set(names := template_parts(template)):
+def is_op(c: Context, made: OpRef | None, *, template: str) -> bool:
+    """An input has no definition, and nvFuser's `isA` answers no for that."""
+    if not {*_OP_CLASSES, *_NAMED_OP_CLASSES} >= set(names := template_parts(template)):
         raise Mismatch
-    return any(made.op.kind is _OP_CLASSES[name] for name in names)
+    return made is not None and any(
+        made.op.kind is _OP_CLASSES.get(name) or made.op.name in _NAMED_OP_CLASSES.get(name, ())
+        for name in names
+    )
 
 
 @function("getResizeBasedOps")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.frontend.nvfuser.cpp.library import attention, ordered, random
+from workbench.frontend.nvfuser.cpp.library.ops import Operand
 from workbench.frontend.nvfuser.python.building import Building
-from workbench.frontend.nvfuser.python.library.overloads import Operand, entry
+from workbench.frontend.nvfuser.python.library.overloads import entry
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.rows import Size
 from workbench.ir_text.spellings import SCANS
