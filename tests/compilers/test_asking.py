@@ -156,7 +156,7 @@ def test_a_bad_argument_is_refused(fake, options, words):
 
 
 def test_a_part_of_a_script_is_not_sent(fake):
-    f = wb.paste("x = fd.define_tensor([8]); fd.add_output(x + x)\nfd.add_output(fd.ops.cumsum(x, 0))")
+    f = wb.paste("x = fd.define_tensor([8]); fd.add_output(x + x)\nfd.add_output(fd.ops.frobnicate(x))")
     with pytest.raises(wb.Error, match="stopped at line 2"):
         f.ask_nvfuser()
 

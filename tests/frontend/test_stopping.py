@@ -34,7 +34,7 @@ RUN = "KernelExecutor ke; ke.compile(&fusion);\n"
         ("std::vector<int> v{2}; tv1->split(0, v[1]);", "no item 1"),
         ("tv1->split(0, 1 / 0);", "1 / 0"),
         ("tv1->swizzle1d(0, ParallelType::DIDx);", "swizzles"),
-        ("auto r = rand_like(tv0);", "random numbers"),
+        ("auto r = indexPutAccumulate(tv0, tv0, tv0);", "indexPutAccumulate"),
         ("auto z = makeSymbolicTensor(1, DataType::ComplexFloat);", "ComplexFloat"),
         ("auto r = reductionOp(BinaryOpType::Add, {0}, new Double(5), tv0);", "starts from 5"),
         ("tv1->split(0, 2)", "not complete C++"),

@@ -5,6 +5,7 @@ import math
 import operator
 from functools import cache, reduce
 
+import ml_dtypes
 import numpy as np
 
 from workbench.arith.dtypes import DType
@@ -50,6 +51,9 @@ def apply(function, dtype, *args):
         low, high = -(2 ** (bits - 1)), 2 ** (bits - (dtype is not DType.UINT64)) - 1
         whole = 0 if math.isnan(value) else int(min(max(float(value), low), high))
         return np.array(whole).astype(dtype.numpy)[()]
+    if dtype.is_float8 and value.dtype != dtype.numpy:
+        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        value = np.clip(float(value), -largest, largest)
     return np.array(value).astype(dtype.numpy)[()]
 
 

@@ -131,9 +131,9 @@ def test_inputs_may_be_read_only_misaligned_and_the_same(run):
 def test_scalars_of_every_type_and_counters_reach_the_kernel(run):
     launch, _, _ = launched(1, 1)
     symbols = tuple(Symbol(f"s{n}", dtype) for n, dtype in enumerate(DType))
-    values = [True, -5, 200, -300, 60000, -7, 1 << 31, 1 << 40, 1 << 63, 0.5, -1.5, 0.25, 1e300]
-    outer, inner, y = Var("r", 2), Var("q", 3), result(6 * 13, DType.FLOAT64)
-    body = tuple(store(k.Cell(y, (outer * 3 + inner) * 13 + n), symbol) for n, symbol in enumerate(symbols))
+    values = [True, -5, 200, -300, 60000, -7, 1 << 31, 1 << 40, 1 << 63, 3.5, -6.0, 0.5, -1.5, 0.25, 1e300]
+    outer, inner, y = Var("r", 2), Var("q", 3), result(6 * 15, DType.FLOAT64)
+    body = tuple(store(k.Cell(y, (outer * 3 + inner) * 15 + n), symbol) for n, symbol in enumerate(symbols))
     repeats = k.Repeat(outer, (k.Repeat(inner, (k.Kernel("k", launch, body, (outer, inner)),)),))
     found = np.zeros(y.size)
     run(k.Program((repeats,), (y,), symbols), [found], values)

@@ -351,14 +351,13 @@ def test_a_launch_size_is_assumed_unless_given():
     ("statement", "reason"),
     [
         (f"{Y} = lgammaf({X});", "lgammaf"),
-        (f"{Y} = rng_uniform({{4, 6}}, float);", "random numbers"),
-        (f"{Y} = scatter(in = {X}, dim = 0, src = {X}, idx = {X} )", "scatter"),
+        (f"{Y} = indexPutAccumulate({X}, {X}, {X})", "indexPutAccumulate"),
         (f"{Y} = {X} * std::complex<double>((1,2));", "complex types"),
         (
             f"T9_g_float[iS2{{4}}, rS3{{6}}] = reduction( {X}, op = add, initial value = float(5) )",
             "starts from 5",
         ),
-        (f"T9_g___e4m3[iS2{{4}}, iS3{{6}}] = __float2e4m3({X});", "e4m3"),
+        (f"T9_g___e2m1[iS2{{4}}, iS3{{6}}] = __float2e2m1({X});", "e2m1"),
         (f"T9_g_float[iS2{{4}}, iQ3{{6}}] = Set( {X} )", "parallel type Q"),
         (f"T9_g_float[iS2{{4}}, iS3{{6}} = Set( {X} )", "expected an axis"),
         ("...", "expected a statement"),

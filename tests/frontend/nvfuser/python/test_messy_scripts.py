@@ -86,9 +86,8 @@ def test_scaling(helper, rows, scale):
 
 
 STOPS = [
-    ("z = fd.ops.uniform(0.0, 1.0, shape=[4, 6])", "out-of-scope", "random numbers"),
-    ("z = fd.ops.cumsum(y, 0)", "out-of-scope", "cumsum"),
-    ("z = fd.ops.cast(y, DataType.Float8_e4m3fn)", "out-of-scope", "Float8_e4m3fn"),
+    ("z = fd.ops.index_put_accumulate(y, y, y)", "out-of-scope", "indexPutAccumulate"),
+    ("z = fd.ops.cast(y, DataType.Float4_e2m1fn)", "out-of-scope", "Float4_e2m1fn"),
     ("y.axis(0).parallelize(ParallelType.mesh_x)", "out-of-scope", "multiple GPUs"),
     ("z = fd.ops.frobnicate(y)", "not-understood", "frobnicate"),
     ("z = fd.ops.sum(y, dims=[0], sideways=True)", "not-understood", "ops.sum"),
