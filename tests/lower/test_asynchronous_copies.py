@@ -183,6 +183,35 @@ def test_every_form_reads_back_to_the_same_schedule(form, tmp_path):
     assert "circular_buffer( 4, prefetch = 2, warp_specialized = TIDy, registers = {40, 232} )" in f.ir()
 
 
+@pytest.mark.parametrize(("threads", "is_legal"), [(128, False), (256, True)])
+def test_shared_registers_must_lie_on_either_side_of_an_even_share(threads, is_legal):
+    """nvFuser refuses the first: its 256 threads start with 255 registers, which is no increase to 232."""
+    f = rows(TMA, threads, 512, stages=2, warp_specialized="TIDx", registers=(40, 232))
+    assert ["255 registers" in problem.message for problem in f.kernel().problems] == [True] * (not is_legal)
+
+
+@pytest.mark.parametrize("source", ["script", "parameters", "cuda"])
+def test_a_log_gets_its_circular_buffer_from_what_shows_one(source):
+    f = rows(TMA, 128, 512, stages=4, prefetch=2, warp_specialized="TIDy")
+    options = (
+        "CircularBufferOptions{ stage=4, prefetch=2, "
+        "type=WarpSpecializedOnTIDyRegisterSharing_NoneStageSlicePosition_None }"
+    )
+    before = {
+        "script": f.export("nvfuser_direct"),
+        "parameters": f"===== Reduction Parameters ========\n{options}\n====================================",
+    }
+    cuda = (
+        "======= Codegen output for kernel: nvfuser_none_f0_c0_r0_g0 =======\n"
+        "__global__ void nvfuser_none_f0_c0_r0_g0() {\n"
+        "  mbarrier::waitParity(toSmem((&T3[(i % 4)])), 0);\n}\n"
+        "======================================\n"
+    )
+    log = wb.paste(f"{before.get(source, '')}\n{rows(TMA, 128, 512).ir(transforms=True)}\n{cuda}")
+    assert log.ir() == (rows(TMA, 128, 512) if source == "cuda" else f).ir()
+    assert ("a circular buffer" in [each.text for each in log.assumptions]) == (source == "cuda")
+
+
 def test_the_cache_operator_of_cp_async_is_exported_and_read():
     f = rows("Set")
     f["t"].set_op_type("CpAsync", cache_op="Global")

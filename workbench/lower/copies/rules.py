@@ -19,6 +19,7 @@ from workbench.ir.load_store import CircularBufferOptions, LoadStoreOpType
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Memory
 from workbench.lower.copies.tma_rules import misaligned_tile, tma_problems
+from workbench.lower.device import H100
 from workbench.lower.emit.copies import bulk_loops, memories
 from workbench.lower.plan.plan import Plan
 from workbench.lower.plan.stage import Stage
@@ -28,6 +29,7 @@ from workbench.schedule.primitives.loops import Parallelize, SetMemory
 
 _WARP_GROUP = 128  # threads
 _MOST_SPECIALIZED_LOOPS = 4
+_MOST_REGISTERS = 255  # of a thread
 _LOAD, _STORE = (Memory.GLOBAL, Memory.SHARED), (Memory.SHARED, Memory.GLOBAL)
 
 
@@ -167,6 +169,7 @@ def _buffer_faults(
             )
             yield f"{reason}. Inline it outside that loop, or specialize on another index", [axis.id]
     yield from _uneven_warps(plan, warps)
+    yield from _register_faults(plan, options.registers) if options.registers else ()
     yield from _slice_faults(plan, stage, options.slice_position or 0)
 
 
@@ -185,6 +188,18 @@ def _uneven_warps(plan: Plan, warps: ParallelType) -> Iterator[_Fault]:
             f"the threads that compute must be whole warp groups of {_WARP_GROUP}, and a block has {threads}"
         )
         yield f"{reason}. Change the split that makes the threads", []
+
+
+def _register_faults(plan: Plan, registers: tuple[int, ...]) -> Iterator[_Fault]:
+    """Each thread starts with an even share of an H100's registers, which are handed out in eights."""
+    threads = -(-plan.launch.threads // _WARP_GROUP) * _WARP_GROUP + _WARP_GROUP
+    share, (loading, computing) = min(H100.registers // threads // 8 * 8, _MOST_REGISTERS), registers
+    if not loading <= share <= computing:
+        reason = (
+            f"each of {threads} threads starts with {share} registers, so the loading warps cannot go down "
+            f"to {loading} while the others go up to {computing}. Use numbers on either side of {share}"
+        )
+        yield reason, []
 
 
 def _slice_faults(plan: Plan, stage: Stage, position: int) -> Iterator[_Fault]:

@@ -12,6 +12,7 @@ from workbench.frontend.nvfuser.dump.draft import Draft, Surroundings, note_pass
 from workbench.frontend.nvfuser.dump.extensions import alias_outputs
 from workbench.frontend.nvfuser.dump.printed import Dump
 from workbench.frontend.nvfuser.dump.sizes import given_launch, set_layouts
+from workbench.frontend.nvfuser.log.circular_buffers import add_circular_buffers
 from workbench.frontend.nvfuser.log.compilations import Compilation
 from workbench.frontend.nvfuser.log.fills import fills_in_cuda, fills_in_script
 from workbench.frontend.nvfuser.log.kernels import Kernels
@@ -252,7 +253,10 @@ class LogReader:
             before = self._recording.state
             kernels.replace_ops(draft := timeline.draft(line), place)
             timeline.keep_as_one(draft, f"{title}: {_difference(before, draft.state, False)}", line)
-        timeline.keep(kernels.readings[place].schedule(self._recording.state))
+        draft = kernels.readings[place].schedule(self._recording.state)
+        if not draft.failure:
+            add_circular_buffers(draft, segment, kernels.readings[place].tensors.values(), self._script)
+        timeline.keep(draft)
         note_passed_over(segment.kernel.dump, self._recording)
 
     def _note_unscheduled(self) -> None:
