@@ -55,6 +55,18 @@ def test_a_block_that_clips_each_partial_sum_keeps_its_loops():
     np.testing.assert_array_equal(f.run(A, backend="cpu")[0], expected)
 
 
+def test_a_producer_is_placed_in_the_loops_of_a_scan():
+    body = f"{COPY}for i in range(6):\n    for j in range(5):\n        B[i, j + 1] = B[i, j] + A[i, j]"
+    schedule = """
+        sch = tir.Schedule(main)
+        first, scan = sch.get_child_blocks(sch.get_block("root"))
+        sch.compute_at(first, sch.get_loops(scan)[0])
+    """
+    f = read(HEAD + textwrap.indent(body, "    "), schedule)
+    assert f["B_1"].region().shape == (1, 6)
+    np.testing.assert_array_equal(f.run(A, backend="cpu")[0], by_python(body))
+
+
 def random_loops(rng):
     def element(name):
         choices = ["i", "i", "i", "j", "j", "j", "0", "i + 1", "j + 1", "4 - j", "i // 2", "A[i, j]"]

@@ -133,7 +133,10 @@ def _fit_region(sch: TvmSchedule, block: Block, keeps_units: bool) -> None:
         spans = [_span([read[at] for read in reads], fixed, size) for at, size in enumerate(tensor.shape)]
         if each is block:
             break
-        own = tensor.root_indices(dict(zip(tensor.loop, map(counters.__getitem__, each.axes), strict=True)))
+        whole = {axis.id: IndexVar(axis.name, axis.extent) for axis in tensor.domain(tensor.domains.unlooped)}
+        own = tensor.root_indices(
+            whole | dict(zip(tensor.loop, map(counters.__getitem__, each.axes), strict=True))
+        )
         starts = dict(zip(tensor.visible, (start for start, _ in spans), strict=True))
         indices[tensor.id] = [starts.get(axis, ZERO) + own[axis] for axis in tensor.root]
     lengths = (length for _, length in spans)
