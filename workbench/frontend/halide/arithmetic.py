@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from workbench.arith.dtypes import DType
+from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import (
     Call,
     Const,
@@ -32,7 +33,6 @@ _ON_BOOLS = {"+": "xor", "-": "xor", "*": "and", "min": "and", "max": "or"}
 _BITWISE = {"&": "and", "|": "or", "^": "xor", "&&": "and", "||": "or"}
 _RELATIONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne"}
 _MIRRORED = {">": "<", ">=": "<="}
-OPERATORS = frozenset([*_RING, *_BITWISE, *_RELATIONS, *_MIRRORED, "/", "%", "<<", ">>"])
 
 
 def bits(dtype: DType) -> int:
@@ -182,13 +182,8 @@ def _divided(symbol: str, a: Expr, b: Expr) -> Expr:
 
 def _folded(expr: Expr) -> Expr:
     """Sizes are often sums of constants."""
-    values = [as_int(child) for child in expr.children]
-    if not isinstance(expr, Call) or len(values) != 2 or values[0] is None or values[1] is None:
-        return expr
-    a, b = values[0], values[1]
-    results = {"add": a + b, "sub": a - b, "mul": a * b, "min": min(a, b), "max": max(a, b)}
-    results |= {"floordiv": a // b, "mod": a % b} if b else {}
-    return const(results[expr.function], expr.dtype) if expr.function in results else expr
+    known = evaluate(expr, {}) if all(as_int(child) is not None for child in expr.children) else None
+    return expr if known is None else const(known, expr.dtype)
 
 
 def _float_remainder(a: Expr, b: Expr) -> Expr:

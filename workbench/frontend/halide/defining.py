@@ -212,9 +212,9 @@ def boundary(
     func = helper(m, name, args, value := together(values))
     if isinstance(source, Image) and list(region) == operands.region_of(m, source):
         if name == "repeat_edge":
-            func.as_load = Access(source, tuple(args), value.dtype, OutOfBoundsMode.CLAMP)
+            func.as_load = Access(tuple(args), value.dtype, source, OutOfBoundsMode.CLAMP)
         elif outside and isinstance(fill := outside[0], Const):
-            func.as_load = Access(source, tuple(args), value.dtype, OutOfBoundsMode.FILL, fill)
+            func.as_load = Access(tuple(args), value.dtype, source, OutOfBoundsMode.FILL, fill)
     return func
 
 

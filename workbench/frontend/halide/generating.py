@@ -14,12 +14,7 @@ class Interface:
 
     def __init__(self, m: Model) -> None:
         self.m = m
-        self.inputs: list[Image | Param] = []
         self.outputs: list[Func] = []
-
-    def _add(self, made: Image | Param) -> None:
-        self.inputs.append(made)
-        self.m.declared = self.inputs
 
     def _type(self, name: str, declared: DType | None) -> DType | None:
         """What the class leaves open, the thread's command line may give."""
@@ -28,11 +23,11 @@ class Interface:
         return next(built, None) if is_open else declared
 
     def image(self, name: str, dtype: DType | None, rank: int | None) -> Image:
-        self._add(made := self.m.image(name, self._type(name, dtype), rank))
+        self.m.declared.append(made := self.m.image(name, self._type(name, dtype), rank))
         return made
 
     def scalar(self, name: str, dtype: DType, default: Number | None) -> Param:
-        self._add(made := self.m.param(dtype, name))
+        self.m.declared.append(made := self.m.param(dtype, name))
         made.estimate = None if default is None else constant(default, dtype).value
         return made
 
@@ -61,4 +56,4 @@ class Interface:
     def finish(self) -> None:
         if self.outputs:
             self.m.origin = self.outputs[0].origin
-            self.m.use(tuple(self.outputs)).inputs = self.inputs
+            self.m.use(tuple(self.outputs)).inputs = self.m.declared

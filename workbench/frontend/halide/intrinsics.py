@@ -38,9 +38,12 @@ def _floating(x: Expr) -> Expr:
     return x if x.dtype in (DType.FLOAT64, DType.FLOAT16) else cast(x, DType.FLOAT32)
 
 
-def _on_floats(function: str, first: Expr, *others: Expr) -> Expr:
-    first = _floating(first)
-    return apply(function, first, *(cast(other, first.dtype) for other in others))
+def _on_float(function: str, x: Expr) -> Expr:
+    return apply(function, _floating(x))
+
+
+def _on_floats(function: str, x: Expr, y: Expr) -> Expr:
+    return apply(function, _floating(x), cast(y, _floating(x).dtype))
 
 
 def absolute(x: Expr) -> Expr:
@@ -82,7 +85,7 @@ def _fast_power(x: Expr, y: Expr) -> Expr:
 
 def _fast(function: str, x: Expr) -> Expr:
     """Halide's approximations have float32 coefficients, so a narrower argument is promoted."""
-    return _on_floats(function, matched(x, 1.0)[0])
+    return _on_float(function, matched(x, 1.0)[0])
 
 
 def _select(condition: Expr, chosen: Expr, *rest: Expr) -> Expr:
@@ -286,12 +289,8 @@ def concatenated(parts: list[Expr]) -> Expr:
     return cast(arithmetic.fold("|", [*shifted]), arithmetic.with_bits(first.dtype, bits(wide)))
 
 
-def _on_one(function: Callable[..., Expr], first: Any) -> Callable[[Expr], Expr]:
-    return lambda x: function(first, x)
-
-
 INTRINSICS: dict[str, Callable[..., Any]] = {
-    **{name: _on_one(_on_floats, name) for name in _ON_FLOATS.split()},
+    **{name: partial(_on_float, name) for name in _ON_FLOATS.split()},
     **{f"fast_{name}": partial(_fast, name) for name in ("exp", "log", "sin", "cos")},
     **{name: partial(cast, dtype=dtype) for name, dtype in _SHORT_TYPES.items()},
     **{f"{name}_sat": partial(saturating_cast, dtype) for name, dtype in _SHORT_TYPES.items()},
@@ -316,16 +315,16 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "count_trailing_zeros": _trailing_zeros,
     "abs": absolute,
     "absd": _distance,
-    "atan2": lambda y, x: _on_floats("atan2", y, x),
+    "atan2": partial(_on_floats, "atan2"),
     "clamp": arithmetic.clamp,
     "div_round_to_zero": lambda a, b: apply("div", *_matched_integers(a, b)),
     "mod_round_to_zero": lambda a, b: apply("fmod", *_matched_integers(a, b)),
     "fast_inverse": lambda x: binary("/", 1, _floating(x)),
-    "fast_inverse_sqrt": lambda x: binary("/", 1, _on_floats("sqrt", x)),
+    "fast_inverse_sqrt": lambda x: binary("/", 1, _on_float("sqrt", x)),
     "fast_pow": _fast_power,
     "fma": lambda a, b, c: binary("+", binary("*", a, b), c),
-    "fract": lambda x: binary("-", x, _on_floats("trunc", x)),
-    "hypot": lambda x, y: _on_floats("sqrt", binary("+", binary("*", x, x), binary("*", y, y))),
+    "fract": lambda x: binary("-", x, _on_float("trunc", x)),
+    "hypot": lambda x, y: _on_float("sqrt", binary("+", binary("*", x, x), binary("*", y, y))),
     "is_nan": lambda x: binary("!=", x, x),
     "is_inf": lambda x: binary("==", absolute(x), math.inf),
     "is_finite": lambda x: binary("<", absolute(x), math.inf),
@@ -334,5 +333,5 @@ INTRINSICS: dict[str, Callable[..., Any]] = {
     "mux": _mux,
     "pow": power,
     "select": _select,
-    "unsafe_promise_clamped": lambda x, low, high: Promise(x, limit_for(x, low), limit_for(x, high), x.dtype),
+    "unsafe_promise_clamped": lambda x, a, b: Promise((x, limit_for(x, a), limit_for(x, b)), x.dtype),
 }

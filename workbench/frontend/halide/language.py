@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Const, Expr, Number, find, walk
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.interp.cpp.values import OfFusion
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.limits import LIMITS
@@ -217,15 +217,11 @@ class Directive:
 
 
 @dataclass(frozen=True, slots=True)
-class Access(Expr):
-    """An element. An update reads the definition before it."""
+class Compound(Expr):
+    """A node of Halide's own that has operands."""
 
-    source: Func | Image | Definition
     args: tuple[Expr, ...]
     dtype: DType
-    policy: OutOfBoundsMode = OutOfBoundsMode.ERROR
-    fill: Const | None = None
-    component: int = 0  # which value of a tuple
 
     @property
     def children(self) -> tuple[Expr, ...]:
@@ -233,6 +229,16 @@ class Access(Expr):
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
         return replace(self, args=children)
+
+
+@dataclass(frozen=True, slots=True)
+class Access(Compound):
+    """An element, at the coordinates `args`. An update reads the definition before it."""
+
+    source: Func | Image | Definition
+    policy: OutOfBoundsMode = OutOfBoundsMode.ERROR
+    fill: Const | None = None
+    component: int = 0  # which value of a tuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -245,85 +251,40 @@ class Measure(Expr):
     dtype: DType = DType.INT32
 
 
-@dataclass(frozen=True, slots=True)
-class Promise(Expr):
-    """`unsafe_promise_clamped`."""
-
-    value: Expr
-    low: Expr
-    high: Expr
-    dtype: DType
-
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return self.value, self.low, self.high
-
-    def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        value, low, high = children
-        return Promise(value, low, high, value.dtype)
+class Promise(Compound):
+    """`unsafe_promise_clamped`, of a value and its two limits."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reduction(Expr):
-    """`over` is innermost first."""
-
-    reducer: Reducer
-    term: Expr
-    over: tuple[RVar, ...]
-    dtype: DType
-
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return (self.term,)
-
-    def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return Reduction(self.reducer, children[0], self.over, self.dtype)
-
-
-@dataclass(frozen=True, slots=True)
-class Values(Expr):
+class Values(Compound):
     """A tuple, as the formula of a stage."""
 
-    items: tuple[Expr, ...]
-    dtype: DType
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return self.items
+@dataclass(frozen=True, slots=True)
+class Reduction(Compound):
+    """Of one term. `over` is innermost first."""
 
-    def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return together(children)
+    over: tuple[RVar, ...]
+    reducer: Reducer
 
 
 @dataclass(frozen=True, slots=True)
-class Store(Expr):
-    """An update that goes step by step. At each point of `over`: `if condition: target = value`.
+class Store(Compound):
+    """An update that goes step by step, with `args` as in `if condition: target = value`, the target first.
 
-    `target` is an element of the definition before, and a read of that sees the steps so far.
+    The target is an element of the definition before, and a read of that sees the steps so far.
     """
 
-    target: Expr
-    value: Expr
-    condition: Expr
     over: tuple[RVar, ...]
-    dtype: DType
-
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return self.target, self.value, self.condition
-
-    def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return replace(self, target=children[0], value=children[1], condition=children[2])
 
     @property
     def start(self) -> Definition:
-        [start] = {read.source for read in components(self.target) if isinstance(read, Access)}
+        [start] = {read.source for read in components(self.args[0]) if isinstance(read, Access)}
         assert isinstance(start, Definition)
         return start
 
     @property
     def place(self) -> tuple[Expr, ...]:
-        return components(self.target)[0].children
+        return components(self.args[0])[0].children
 
 
 @dataclass(frozen=True, slots=True)
@@ -374,8 +335,8 @@ def together(values: Sequence[Expr]) -> Expr:
 def components(formula: Expr) -> tuple[Expr, ...]:
     """The values of a tuple, or the one value of anything else."""
     if isinstance(formula, Store):
-        return components(formula.value)
-    return formula.items if isinstance(formula, Values) else (formula,)
+        return components(formula.args[1])
+    return formula.args if isinstance(formula, Values) else (formula,)
 
 
 def steps_of(*formulas: Expr) -> list[RVar]:
@@ -403,6 +364,13 @@ def checked_rank(rank: int | None) -> int | None:
     if rank is not None and not 0 <= rank <= LIMITS.halide_dimensions:
         raise invalid(f"A Func or a buffer has 0 to {LIMITS.halide_dimensions} dimensions, not {rank}.")
     return rank
+
+
+def located(error: Error | RecursionError, line: int) -> Diagnostic:
+    """What went wrong, at this line unless it has one."""
+    if isinstance(error, RecursionError):
+        return Diagnostic(Kind.TOO_LARGE, "This statement nests too deeply. Split it up.", line=line)
+    return replace(error.diagnostic, line=error.diagnostic.line or line)
 
 
 def invalid(message: str) -> Error:

@@ -22,7 +22,7 @@ from workbench.frontend.halide.language import (
     checked_rank,
     invalid,
 )
-from workbench.frontend.interp.values import Reachability, Unknown, too_large
+from workbench.frontend.interp.values import Reachability, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.recording import Recording
 
@@ -49,7 +49,7 @@ class Model:
         self.definitions: list[Definition] = []
         self.directives: list[Directive] = []  # in the text's order
         self.inputs: list[Image | Param] = []
-        self.declared: list[Image | Param] | None = None  # a generator's inputs
+        self.declared: list[Image | Param] = []  # a generator's inputs
         self.pipelines: dict[tuple[Func, ...], Pipeline] = {}
         self.labels: dict[str, str] = {}  # the variable that holds each unnamed Var and RDom
         self.undeclared: dict[str, Any] = {}  # what was taken for the names that the text does not define
@@ -57,10 +57,6 @@ class Model:
         self.changes = self.runs = 0
         self.draws = 0  # the calls of `random_float` and its kin so far
         self.numbers: Iterator[int] = count()
-
-    @property
-    def unknown_condition(self) -> Unknown | None:
-        return self.reader.unknown_condition
 
     def change(self) -> None:
         """Each statement that bears on a pipeline says so first."""

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import find
 from workbench.diagnostics import Diagnostic, Error, Kind
-from workbench.frontend.halide.language import Access, Pipeline
+from workbench.frontend.halide.language import Access, Pipeline, located
 from workbench.frontend.halide.model import Enough, Model, Settings
 from workbench.frontend.halide.steps.schedule import Scheduler
 from workbench.frontend.halide.steps.tensors import Emission
@@ -68,10 +67,8 @@ def _followed(interpret: Interpret, m: Model) -> Diagnostic | None:
         interpret(m)
     except Enough:
         m.skip("The text goes on to build more pipelines than are offered.")
-    except RecursionError:
-        return Diagnostic(Kind.TOO_LARGE, "This statement nests too deeply. Split it up.", line=m.origin.line)
-    except Error as error:
-        return replace(error.diagnostic, line=error.diagnostic.line or m.origin.line)
+    except (Error, RecursionError) as error:
+        return located(error, m.origin.line)
     return None
 
 
@@ -82,9 +79,8 @@ def _pipelines(m: Model, stop: Diagnostic | None) -> list[Pipeline]:
     if used and (not stop or any(map(m.is_last, used))):
         return used
     read = {each.source for stage in m.definitions for each in find(Access, stage.formula)}
-    outputs = tuple(x for x in m.funcs[since:] if x.definitions and not (x in read or x.is_helper))[
-        -_MOST_OUTPUTS:
-    ]
+    unread = [x for x in m.funcs[since:] if x.definitions and not (x in read or x.is_helper)]
+    outputs = tuple(unread[-_MOST_OUTPUTS:])
     return [*used, Pipeline(outputs, inputs=m.declared, funcs_before=len(m.funcs))] if outputs or stop else []
 
 
@@ -115,7 +111,5 @@ def _emitted(m: Model, pipeline: Pipeline) -> Diagnostic | None:
     try:
         (emission := Emission(m, pipeline)).define()
         return Scheduler(emission).schedule()
-    except RecursionError:
-        return Diagnostic(Kind.TOO_LARGE, "This pipeline nests too deeply.", line=m.recording.line)
-    except Error as error:
-        return replace(error.diagnostic, line=error.diagnostic.line or m.recording.line)
+    except (Error, RecursionError) as error:
+        return located(error, m.recording.line)

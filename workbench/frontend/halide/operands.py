@@ -29,6 +29,7 @@ from workbench.frontend.halide.language import (
     invalid,
 )
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.cpp.values import Function, OfFusion, Record
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 
 PLACEHOLDER = Var("_")
@@ -39,6 +40,14 @@ _USUAL_VAR = re.compile(r"[xyzc]")
 def is_symbolic(value: Any) -> bool:
     """Whether an operator on it makes an expression."""
     return isinstance(value, Expr | Element | RDom)
+
+
+def is_mutable(value: Any) -> bool:
+    """Whether a call that is given it could change a pipeline."""
+    if isinstance(value, list | tuple | Record):
+        return any(map(is_mutable, value.fields.values() if isinstance(value, Record) else value))
+    is_data = isinstance(value, Function | Element) or getattr(value, "is_buffer", False)
+    return isinstance(value, OfFusion) and not is_data
 
 
 def holds(expr: Expr, *kinds: type[Expr]) -> bool:
@@ -252,7 +261,7 @@ def access(m: Model, source: Func | Image, given: Sequence[Any]) -> Access:
     rank = rank_of(m, source)
     if len(args := expanded(args, rank - len(args) + 1)) != rank:
         raise wrong_rank(source, len(args))
-    return Access(source, tuple(args), type_of(m, source))
+    return Access(tuple(args), type_of(m, source), source)
 
 
 def accesses(m: Model, source: Func | Image, given: Sequence[Any]) -> list[Access]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, find, rewrite
 from workbench.frontend.halide import operands
 from workbench.frontend.halide.arithmetic import binary, cast, constant, literal
-from workbench.frontend.halide.language import Image, RDom, Var, invalid
+from workbench.frontend.halide.language import Compound, Image, RDom, Var, invalid
 from workbench.frontend.halide.model import Model
 from workbench.frontend.interp.values import out_of_scope
 
@@ -19,19 +18,8 @@ _PERMUTATION = (1040796640, 1121052041, 576942909)  # the coefficients of a quad
 _MANTISSA = 23
 
 
-@dataclass(frozen=True, slots=True)
-class Draw(Expr):
-    """A random number that no definition has used yet."""
-
-    seeds: tuple[Expr, ...]
-    dtype: DType
-
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return self.seeds
-
-    def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return replace(self, seeds=children)
+class Draw(Compound):
+    """A random number, of these seeds, that no definition has used yet."""
 
 
 def draw(m: Model, seed: Any = None, *, name: str) -> Expr:
@@ -57,9 +45,7 @@ def drawn(m: Model, args: Sequence[Expr], value: Expr, domain: RDom | None) -> l
     free = [*(arg for arg in args if isinstance(arg, Var)), *(domain.vars if domain else ())]
 
     def rule(part: Expr) -> Expr:
-        return (
-            _hash([*part.seeds, literal(made), *free[::-1]], part.dtype) if isinstance(part, Draw) else part
-        )
+        return _hash([*part.args, literal(made), *free[::-1]], part.dtype) if isinstance(part, Draw) else part
 
     return [rewrite(each, rule) for each in (value, *args)]
 

@@ -6,7 +6,7 @@ inlined, factored and run in parallel. Any other update, such as a scan or a his
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.arith.dtypes import DType
@@ -38,6 +38,7 @@ from workbench.frontend.halide.language import (
     Var,
     components,
     invalid,
+    is_static,
     together,
 )
 from workbench.frontend.halide.model import Model
@@ -69,7 +70,7 @@ def update(m: Model, earlier: Definition, written: Assignment) -> Definition:
     func, (args, value, domain) = earlier.func, written
     conditions, rvars = (list(domain.conditions), domain.vars) if domain else ([], [])
     values = list(components(value))
-    own = [Access(func, args, x.dtype, component=at) for at, x in enumerate(values)]
+    own = [Access(args, x.dtype, func, component=at) for at, x in enumerate(values)]
     if values[1:]:
         values = [_masked(_is_defined(x), x, old) for x, old in zip(values, own, strict=True)]
     else:
@@ -77,9 +78,13 @@ def update(m: Model, earlier: Definition, written: Assignment) -> Definition:
     value, condition = without_undefined(together(values)), all_of(conditions)
     _check_vars(m, func, args, [value, condition])
     single = {var: var.range.min for var in rvars if as_int(var.range.extent) == 1}
-    parts = (substitute(part, single) for part in (together(own), value, condition))
-    store = Store(*parts, tuple(var for var in rvars if var not in single), value.dtype)
-    formula, loops = _at_once(earlier, store) or _step_by_step(earlier, store)
+    parts = tuple(substitute(part, single) for part in (together(own), value, condition))
+    store = Store(parts, value.dtype, tuple(var for var in rvars if var not in single))
+    reads = reads_of(func, store)
+    masked, loops = _with_pure_rvars(earlier, store, [x for x in reads if _may_be_stored(store, x)])
+    if (formula := _at_once(earlier, masked)) is None:
+        formula, names = _with_pure_rvars(earlier, store, reads)
+        loops = [name for name in names if name]
     order = [var.name for var in rvars] + [arg.name for arg in args if isinstance(arg, Var)]
     return Definition(func, earlier.index + 1, m.origin, formula, loops, list(dict.fromkeys(order)), written)
 
@@ -88,67 +93,67 @@ def without_undefined(value: Expr) -> Expr:
     return rewrite(value, lambda e: constant(0, e.dtype) if isinstance(e, Undefined) else e)
 
 
-def _moved(earlier: Definition, expr: Expr, places: Mapping[Expr, Expr]) -> Expr:
-    """With these values for RVars, and with reads of the Func turned into reads of the definition before."""
+def _with_pure_rvars(
+    earlier: Definition, store: Store, reads: Sequence[Access]
+) -> tuple[Store, list[str | None]]:
+    """The store, reading `earlier`, and the loop along each dimension.
+
+    Where an RVar picks a dimension's coordinate, and all `reads` are there, no step along it needs another.
+    It is then solved for the dimension's Var, and runs as a Var would, under a mask.
+    """
+    func, loops, places, guards = earlier.func, list[str | None](), dict[Expr, Expr](), list[Expr]()
+    indices: dict[tuple[int, Expr], Expr] = {}
+    for at, (var, arg) in enumerate(zip(func.args, store.place, strict=True)):
+        free = [r for r in find(RVar, arg) if r not in places]
+        is_apart = len(free) == 1 and is_static(arg) and all(read.args[at] == arg for read in reads)
+        if solved := is_apart and _solve(arg, free[0], var, places):
+            (place, exact), (first, extent) = solved, free[0].range
+            places[free[0]], indices[at, arg] = place, var
+            guards += [*exact, binary("<=", first, place), binary("<", place, binary("+", first, extent))]
+        loops.append(free[0].name if solved else var.name if var == arg else None)
 
     def rule(part: Expr) -> Expr:
-        is_own = isinstance(part, Access) and part.source is earlier.func
-        return (
-            replace(part, source=earlier) if is_own and isinstance(part, Access) else places.get(part, part)
-        )
+        if not isinstance(part, Access) or part.source is not func:
+            return part
+        return replace(part, source=earlier, args=tuple(indices.get(x, x[1]) for x in enumerate(part.args)))
 
-    return rewrite(expr, rule)
-
-
-def _at_once(earlier: Definition, store: Store) -> tuple[Expr, list[str | None]] | None:
-    """The formula and its loops, if each element can be worked out by itself."""
-    func, own = earlier.func, components(store.target)
-    others = [read for read in reads_of(func, store) if read not in own]
-    if store.over and not all(any(map(_differ, store.place, read.args)) for read in others):
-        return None
-    if (located := _located(func, store.place)) is None:
-        return None
-    loops, places, guards = located
-    here = [Access(earlier, tuple(func.args), x.dtype, component=at) for at, x in enumerate(own)]
-    value, condition = (
-        _moved(earlier, substitute(part, dict(zip(own, here, strict=True))), places)
-        for part in (store.value, all_of([*guards, store.condition]))
-    )
-    if not (reduced := tuple(var for var in store.over if var not in places)):
-        return together(
-            [_masked(condition, *pair) for pair in zip(components(value), here, strict=True)]
-        ), loops
-    if here[1:] or here[0] in walk(condition) or here[0] not in walk(value):
-        return None
-    if (found := reduction_of(_masked(condition, value, here[0]), here[0])) is None:
-        return None
-    total = Reduction(*found, reduced, found[1].dtype)
-    is_fresh = earlier.formula == _identity(total.reducer, value.dtype)
-    return total if is_fresh else binary(SYMBOLS[total.reducer], here[0], total), loops
-
-
-def _differ(a: Expr, b: Expr) -> bool:
-    return isinstance(a, Const) and isinstance(b, Const) and a.value != b.value
-
-
-def _step_by_step(earlier: Definition, store: Store) -> tuple[Expr, list[str | None]]:
-    """An RVar that is the coordinate of every store and read along a dimension runs there as a Var would."""
-    func, reads = earlier.func, reads_of(earlier.func, store)
-    loops, places, guards = list[str | None](), dict[Expr, Expr](), list[Expr]()
-    for at, (var, arg) in enumerate(zip(func.args, store.place, strict=True)):
-        if isinstance(arg, RVar) and arg not in places and all(read.args[at] == arg for read in reads):
-            places[arg] = var
-            guards += _within(var, arg)
-        if isinstance(arg, Var | RVar) and places.get(arg, arg) == var:
-            loops.append(arg.name)
+    target, value, condition = (substitute(rewrite(part, rule), places) for part in store.args)
     over = tuple(var for var in store.over if var not in places)
-    return _moved(
-        earlier, replace(store, condition=all_of([*guards, store.condition]), over=over), places
-    ), loops
+    return Store((target, value, all_of([*guards, condition])), store.dtype, over), loops
 
 
-def _within(place: Expr, var: RVar) -> list[Expr]:
-    return [binary("<=", var.range.min, place), binary("<", place, binary("+", *var.range))]
+def _may_be_stored(store: Store, read: Access) -> bool:
+    pairs = zip(store.place, read.args, strict=True)
+    return not any(isinstance(a, Const) and isinstance(b, Const) and a.value != b.value for a, b in pairs)
+
+
+def _at_once(earlier: Definition, store: Store) -> Expr | None:
+    """The formula, if each element can be worked out by itself."""
+    (target, value, condition), args = store.args, tuple(earlier.func.args)
+    own = components(target)
+    here = [Access(args, x.dtype, earlier, component=at) for at, x in enumerate(own)]
+    others = [read for read in find(Access, store) if read.source is earlier and read not in own]
+    if store.over and any(_may_be_stored(store, read) for read in others):
+        return None
+    if find(RVar, *store.place) or find(Access, *store.place):
+        return None
+    guards = (binary("==", var, arg) for var, arg in zip(args, store.place, strict=True) if var != arg)
+    value, condition = (
+        substitute(x, dict(zip(own, here, strict=True))) for x in (value, all_of([*guards, condition]))
+    )
+    values = [_masked(condition, *pair) for pair in zip(components(value), here, strict=True)]
+    if not store.over:
+        return together(values)
+    is_folded = not here[1:] and here[0] not in walk(condition) and here[0] in walk(value)
+    if not is_folded or (found := reduction_of(values[0], here[0])) is None:
+        return None
+    reducer, term = found
+    total = Reduction((term,), term.dtype, store.over, reducer)
+    return (
+        total
+        if earlier.formula == _identity(reducer, term.dtype)
+        else binary(SYMBOLS[reducer], here[0], total)
+    )
 
 
 def _is_defined(value: Expr) -> Expr:
@@ -175,27 +180,6 @@ def _check_vars(m: Model, func: Func, args: Sequence[Expr], values: Sequence[Exp
     for read in reads_of(func, *args, *values):
         if any(var in pure and var != other for var, other in zip(func.args, read.args, strict=True)):
             raise invalid(f"This update must read {func.name} with each pure Var alone and in its own place.")
-
-
-def _located(
-    func: Func, args: Sequence[Expr]
-) -> tuple[list[str | None], dict[Expr, Expr], list[Expr]] | None:
-    """The loop along each dimension, each RVar of the left side by a pure Var, and where the stage stores."""
-    loops, places, guards = list[str | None](), dict[Expr, Expr](), list[Expr]()
-    for var, arg in zip(func.args, args, strict=True):
-        free = [r for r in find(RVar, arg) if r not in places]
-        if find(Access, arg) or free[1:]:
-            return None
-        if not free:
-            loops.append(var.name if var == arg else None)
-            guards += [] if var == arg else [binary("==", var, arg)]
-        elif solved := _solve(arg, free[0], var, places):
-            places[free[0]], exact = solved
-            loops.append(free[0].name)
-            guards += [*exact, *_within(places[free[0]], free[0])]
-        else:
-            return None
-    return loops, places, guards
 
 
 def _solve(arg: Expr, rvar: RVar, value: Expr, places: dict[Expr, Expr]) -> tuple[Expr, list[Expr]] | None:
@@ -280,7 +264,7 @@ def _extreme_term(choice: Call, here: Access, reducer: Reducer) -> Expr | None:
 
 
 def _half_term(value: Call, here: Access, reducer: Reducer) -> Expr | None:
-    wide = Access(here.source, here.args, DType.FLOAT32)
+    wide = Access(here.args, DType.FLOAT32, here.source)
     inner = substitute(value.args[0], {cast(here, DType.FLOAT32): wide})
     term = _term(inner, wide, reducer)
     return None if term is None or any(part == here for part in walk(term)) else cast(term, here.dtype)

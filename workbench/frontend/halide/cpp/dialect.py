@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr
 from workbench.diagnostics import Error, Kind
 from workbench.frontend.halide import arithmetic, defining, library, operands
-from workbench.frontend.halide.cpp import calls, externs, generators, skim, types
-from workbench.frontend.halide.cpp.skim import is_mutable
+from workbench.frontend.halide.cpp import externs, generators, skim, types
 from workbench.frontend.halide.cpp.types import NoExpr, TypedFloat, typed
 from workbench.frontend.halide.generating import Interface
-from workbench.frontend.halide.language import Datum, Element, Func, Image, Origin, RDom, Var
+from workbench.frontend.halide.intrinsics import INTRINSICS
+from workbench.frontend.halide.language import Datum, Element, Func, Image, Origin, RDom, Var, located
 from workbench.frontend.halide.library import buffers, expressions, pipelines, targets
 from workbench.frontend.halide.model import Model
-from workbench.frontend.halide.operands import flat, is_symbolic
+from workbench.frontend.halide.operands import flat, is_mutable, is_symbolic, is_undeclared
+from workbench.frontend.interp.cpp import standard
 from workbench.frontend.interp.cpp.dialect import Dialect
 from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.interp.cpp.statements import LOOPS
-from workbench.frontend.interp.cpp.values import Braces, Enumerator, Function, Jump, Place
-from workbench.frontend.interp.values import Unknown, not_understood
+from workbench.frontend.interp.cpp.types import template_parts
+from workbench.frontend.interp.cpp.values import Braces, Enumerator, Function, Jump, OfFusion, Place, Record
+from workbench.frontend.interp.values import Unknown, first_unknown, not_understood
 
 _ENUMERATOR = re.compile(r"(?:\w+::)*?([A-Z]\w*)::(?:\w+::)?([A-Za-z]\w*)")
 _ON_THE_COMPILER = re.compile(r"\w+\.add_custom_lowering_pass\(|(?:class|struct) \w+ : [\w :]*\bIR\w+or\b")
+_ONLY_LOOKS = re.compile(r"(?:std::)?(?:f?printf|puts|to_string)|\w*(?:save|print|check)\w*")
 _OF_GENERATORS = {"target": "get_target", "auto_schedule": "using_autoscheduler"}
 _OF_CONTAINERS = ("at", "front", "back")
 _PLAIN_TRIPS = 3000  # in all, of the loops that cannot bear on a pipeline
@@ -52,7 +54,7 @@ class Halide(Dialect):
         if re.fullmatch(r"_\d?", name):
             return Var(name)
         if name in _OF_GENERATORS:
-            return library.call_function(self.m, _OF_GENERATORS[name], [])
+            return library.call(self.m, _OF_GENERATORS[name], [])
         if found := _ENUMERATOR.fullmatch(name):
             return Enumerator(found[1], found[2])
         known = super().predefined(name)
@@ -190,7 +192,7 @@ class Halide(Dialect):
 
     def store(self, place: Place, value: Any, target: Syntax) -> None:
         if self.cpp.spelled(place.type)[0] == "Output":
-            value = self.interface.replace(place.value, library.call_function(self.m, "Func", [value]))
+            value = self.interface.replace(place.value, library.call(self.m, "Func", [value]))
         elif not place.type and (isinstance(place.value, Expr | NoExpr) or isinstance(value, Element)):
             value = self.converted(value, "Expr")
         if is_mutable(value) or is_mutable(place.value):
@@ -204,28 +206,107 @@ class Halide(Dialect):
 
     def call_value(self, callee: Any, node: Syntax, template: str) -> Any:
         if not isinstance(callee, Function):
-            return calls.indexed(
-                self, callee, self.cpp.arguments(node["arguments"]), node["function"].excerpt
-            )
+            return self._indexed(callee, self.cpp.arguments(node["arguments"]), node["function"].excerpt)
         if (name := node["function"].text) in self.externs:
-            arguments = self.cpp.arguments(node["arguments"])
-            if any(map(is_symbolic, arguments)):
-                return externs.call(self, name, callee, arguments)
-            return self.call_unknown(name, arguments, is_method=False)
+            return self.call_unknown(name, self.cpp.arguments(node["arguments"]), is_method=False)
         before = self._early_returns
         result = super().call_value(callee, node, template)
         is_unsure = self._early_returns > before and isinstance(result, int | float)
         return Unknown("the function may return early") if is_unsure else result
 
     def call_function(self, name: str, arguments: Sequence[Any], template: str) -> Any:
-        return calls.function(self, name, arguments, template)
+        """On the host's own numbers, a function such as `sin` is the standard library's."""
+        if name in ("add_input", "add_output"):
+            return self.constructed(f"{name[4:].title()}<{template}>", arguments)
+        if name == "context":
+            return Unknown("it is the generator's context")
+        if isinstance(held := self.m.undeclared.get(name), Func | Image):
+            return self._indexed(held, arguments, name)
+        if name.startswith(("Buffer::make_", "Image::make_")):
+            dtype = self.cpp.dtype(template_parts(template)[0])
+            return buffers.shaped_like(self.m, name.partition("::")[2], dtype, arguments)
+        short = name.removeprefix("std::")
+        is_halide = any(is_symbolic(x) or is_undeclared(x) or isinstance(x, Func) for x in flat(arguments))
+        is_math = short in standard.MATH or short in INTRINSICS
+        if is_math and not is_halide and (unknown := first_unknown(arguments)):
+            return unknown.derived()
+        if (
+            result := standard.call(standard.FUNCTIONS, self.cpp, name, arguments, template)
+        ) is not NotImplemented:
+            return result
+        if short in standard.MATH and short not in INTRINSICS and short[:-1] in INTRINSICS:  # as `sinf` is
+            floats = [library.call(self.m, "f32", [x]) for x in arguments]
+            return library.call(self.m, short[:-1], floats)
+        if library.has_function(short):
+            return library.call(self.m, short, self._passed(arguments, template * (short == name)))
+        return self.call_unknown(name, arguments, is_method=False)
 
     def call_method(self, name: str, arguments: Sequence[Any], template: str) -> Any:
-        result = calls.method(self, name, arguments[0], arguments[1:], template)
-        return super().call_method(name, arguments, template) if result is NotImplemented else result
+        owner, *rest = arguments
+        if isinstance(owner, NoExpr) and name == "defined":
+            return False
+        is_listed = isinstance(owner, list) and not any(isinstance(x, int | float | Unknown) for x in owner)
+        if is_listed and name == "data":
+            return owner  # a vector of Funcs, Exprs or types, which is then used as an array
+        if is_undeclared(owner) and self.is_fragment and library.has_method(Image, name):
+            owner = buffers.undeclared_image(self.m, owner.name)
+        if not library.has_method(type(owner), name):
+            return super().call_method(name, arguments, template)
+        return library.call(self.m, name, self._passed(rest, template), owner)
 
     def call_unknown(self, name: str, arguments: Sequence[Any], *, is_method: bool) -> Any:
-        return (calls.unknown_method if is_method else calls.unknown_function)(self, name, arguments)
+        if is_method:
+            owner, *rest = arguments
+            if isinstance(owner, Expr | OfFusion | list | dict | Record):
+                raise library.unknown_call(name)
+            if is_mutable(rest) or (is_undeclared(owner) and library.has_method(Func, name)):
+                raise operands.unfit(owner, "whose method this is")
+        elif made := self._unknown_function(name, arguments):
+            return made
+        self.cpp.passed_over = "It does not change the pipeline."
+        return Unknown(f"the reader does not know {name}")
+
+    def _unknown_function(self, name: str, arguments: Sequence[Any]) -> Any:
+        if refused := library.not_modelled(name):
+            raise refused
+        if name in self.externs and any(map(is_symbolic, arguments)):
+            return externs.call(self, name, arguments)
+        is_coordinates = not is_mutable([x for x in arguments if not isinstance(x, RDom)]) and any(
+            is_undeclared(x) or (is_symbolic(x) and not operands.is_host_number(x)) for x in arguments
+        )
+        may_write = not _ONLY_LOOKS.fullmatch(name)
+        if self.is_fragment and is_coordinates and name.isidentifier() and may_write:
+            if any(is_symbolic(x) and operands.expression(self.m, x).dtype.is_float for x in arguments):
+                raise library.unknown_call(name)
+            return Element(buffers.undeclared_image(self.m, name), tuple(arguments))
+        if is_mutable(arguments) and may_write:
+            raise library.unknown_call(name)
+        for given in arguments:
+            if (
+                isinstance(given, Function)
+                and "benchmark" in name
+                and any(x.takes(0) for x in given.overloads)
+            ):
+                self.cpp.call(given, [])
+            elif isinstance(given, list) and may_write:
+                given[:] = [Unknown(f"{name} may have changed it")] * len(given)
+        return None
+
+    def _indexed(self, callee: Any, arguments: Sequence[Any], name: str) -> Any:
+        if isinstance(callee, pipelines.Outputs):
+            return pipelines.run(self.m, callee, list(arguments))
+        if not isinstance(callee, Func | Image):
+            if is_mutable(arguments) or any(map(is_symbolic, arguments)):
+                raise operands.unfit(callee, f"what {name} is")
+            return Unknown(f"the reader does not know {name}")
+        found = buffers.element(callee, list(arguments))
+        self.data_touched += isinstance(found, Datum)
+        return found
+
+    def _passed(self, arguments: Sequence[Any], template: str) -> list[Any]:
+        """As Python would pass them: a template's type comes first, and `Expr()` is None."""
+        dtype = self.cpp.dtype(template)
+        return [*([dtype] if dtype else []), *map(_without_unset, arguments)]
 
     # Statements. Most of them fill buffers and check results, and are only skimmed.
 
@@ -234,12 +315,11 @@ class Halide(Dialect):
 
         A broken one may have been meant to do anything, so it stops the paste until a pipeline has been run.
         """
+        if _ON_THE_COMPILER.match(node.text):
+            self.cpp.note("It looks into Halide's compiler, which is not run.")
+            return None
         outer, changes, cut = self.m.origin, self.m.changes, self._loops_cut
         self.m.origin = here = Origin(node.line, node.excerpt)
-        if _ON_THE_COMPILER.match(node.text):
-            self.m.skip("It looks into Halide's compiler, which is not run.")
-            self.m.origin = outer
-            return None
         try:
             jump = super().execute(node)
             if node.kind in LOOPS and self._loops_cut > cut:
@@ -247,8 +327,7 @@ class Halide(Dialect):
         except Error as error:
             is_broken = error.diagnostic.kind is Kind.SYNTAX_ERROR and not self.m.pipelines
             if is_broken or self.m.changes != changes or not self._can_pass_over(node):
-                line = error.diagnostic.line or self.m.origin.line
-                raise Error(replace(error.diagnostic, line=line)) from None
+                raise Error(located(error, self.m.origin.line)) from None
             self.m.origin, jump = here, None
             skim.forget(self, node, f"the reader does not follow line {node.line}")
             self.m.skip("It is not understood, but does not touch the pipeline.")
@@ -280,3 +359,9 @@ class Halide(Dialect):
         self._early_returns += 1
         self.cpp.note("The text may return here. It is read as if it went on.")
         return None
+
+
+def _without_unset(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_unset, value))
+    return None if isinstance(value, NoExpr) else value

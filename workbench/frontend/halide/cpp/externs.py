@@ -27,8 +27,9 @@ _ARITHMETIC = re.compile(r"return\b(?!.*(?:\+\+|--))([\w\s()+*,-]+);")
 _SAME_IN_C = (DType.INT32, DType.FLOAT32)  # C would promote a narrower type
 
 
-def call(d: Halide, name: str, callee: Any, arguments: Sequence[Any]) -> Expr:
-    cpp, function = d.cpp, callee.overloads[0] if isinstance(callee, Function) and callee.overloads else None
+def call(d: Halide, name: str, arguments: Sequence[Any]) -> Expr:
+    cpp, callee = d.cpp, d.cpp.held(name)
+    function = callee.overloads[0] if isinstance(callee, Function) and callee.overloads else None
     if function is None or not _is_arithmetic(d, function):
         raise out_of_scope(
             f"extern functions whose result is more than arithmetic on their arguments ({name})"

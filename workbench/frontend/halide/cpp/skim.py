@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from workbench.arith.expr import Expr
-from workbench.frontend.halide.language import Element
-from workbench.frontend.halide.operands import flat, is_host_number
+from workbench.frontend.halide.operands import flat, is_host_number, is_mutable
 from workbench.frontend.interp.cpp.source.syntax import Syntax
-from workbench.frontend.interp.cpp.values import Class, Closure, Function, OfFusion, Place, Record
+from workbench.frontend.interp.cpp.values import Class, Closure, Function, Place, Record
 from workbench.frontend.interp.values import Unknown
 
 if TYPE_CHECKING:
@@ -25,14 +24,6 @@ _WRITTEN = re.compile(
 )
 _LOCAL = re.compile(r"\b(?:int|float|double|size_t|u?int\d+_t)\s+(\w+)")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-
-
-def is_mutable(value: Any) -> bool:
-    """Whether a call that is given it could change a pipeline."""
-    if isinstance(value, list | tuple | Record):
-        return any(map(is_mutable, value.fields.values() if isinstance(value, Record) else value))
-    is_data = isinstance(value, Function | Element) or getattr(value, "is_buffer", False)
-    return isinstance(value, OfFusion) and not is_data
 
 
 def written(text: str) -> set[str]:

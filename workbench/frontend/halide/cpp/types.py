@@ -128,7 +128,7 @@ def constructed(d: Halide, name: str, template: str, arguments: Sequence[Any]) -
         case [] if name in ("ImageParam", "Type", "Tuple"):
             return Unknown(f"this {name} is never set")
     first = [dtype] if (dtype := d.cpp.dtype(template)) else []
-    return library.call_function(d.m, name, [*first, *arguments])
+    return library.call(d.m, name, [*first, *arguments])
 
 
 def _buffer(d: Halide, template: str, arguments: Sequence[Any]) -> Image:

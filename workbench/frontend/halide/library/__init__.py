@@ -48,16 +48,9 @@ def has_method(kind: type, name: str) -> bool:
     return LIBRARY.method_name(kind, name) is not None
 
 
-def call_function(m: Model, name: str, arguments: Sequence[Any]) -> Any:
-    return _called(m, name, name, [], arguments)
-
-
-def call_method(m: Model, owner: Any, name: str, arguments: Sequence[Any]) -> Any:
-    return _called(m, LIBRARY.method_name(type(owner), name) or "", name, [owner], arguments)
-
-
-def _called(m: Model, entry: str, name: str, owner: list[Any], arguments: Sequence[Any]) -> Any:
-    if entry not in LIBRARY:
+def call(m: Model, name: str, arguments: Sequence[Any], *owner: Any) -> Any:
+    """Of a function, or with an `owner` of its method."""
+    if (entry := LIBRARY.method_name(type(*owner), name) or "" if owner else name) not in LIBRARY:
         raise unknown_call(name)
     try:
         return LIBRARY.call(m, entry, [*owner, *arguments])

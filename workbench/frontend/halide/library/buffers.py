@@ -80,7 +80,7 @@ def image_param(m: Model, dtype: Any, rank: Any, label: Any = None) -> Image:
 
 @method(Image, "set")
 def bind(m: Model, image: Image, buffer: Any) -> None:
-    image.bound_to = buffer if isinstance(buffer, Image) and not m.unknown_condition else None
+    image.bound_to = buffer if isinstance(buffer, Image) and not m.reader.unknown_condition else None
     if image.bound_to and image.bound_to.rank is None:
         image.bound_to.rank = image.rank
 

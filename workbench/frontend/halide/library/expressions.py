@@ -162,7 +162,7 @@ def parameter(m: Model, dtype: Any, *arguments: Any) -> Param:
 @method(Param, "set", "set_estimate")
 def set_value(m: Model, param: Param, value: Any, *, name: str) -> None:
     value = value.value if isinstance(value, Const) else value
-    is_known = isinstance(value, int | float) and not m.unknown_condition
+    is_known = isinstance(value, int | float) and not m.reader.unknown_condition
     number = arithmetic.constant(value, param.dtype).value if is_known else None
     setattr(param, "value" if name == "set" else "estimate", number)
 

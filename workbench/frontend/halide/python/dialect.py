@@ -125,7 +125,7 @@ class HalideDialect(Dialect):
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         if owner is self.generator and any(owner.attributes.get(name) is x for x in self.interface.outputs):
-            func = library.call_function(self.m, "Func", [value])
+            func = library.call(self.m, "Func", [value])
             value = self.interface.replace(owner.attributes[name], func)
         super().set_attribute(owner, name, value)
 
@@ -184,7 +184,7 @@ class HalideDialect(Dialect):
         if isinstance(owner, Image) and owner.is_buffer and name in arrays.METHODS:
             return arrays.called(self.m, owner, name, arguments)
         runs = self.m.runs
-        result = library.call_method(self.m, owner, name, _in_order(arguments, options))
+        result = library.call(self.m, name, _in_order(arguments, options), owner)
         self.py.runs += self.m.runs > runs and len(self.py.loops) > 0 and not self.is_building
         return result
 
@@ -194,7 +194,7 @@ class HalideDialect(Dialect):
             return made
         if name == "add_requirement":
             return self.py.passed_over(name)
-        return library.call_function(self.m, "get_target" if name == "target" else name, arguments)
+        return library.call(self.m, "get_target" if name == "target" else name, arguments)
 
     def declare(self, name: Any, member: Any) -> Any:
         """What a generator's instance has for a member of its class."""
@@ -229,14 +229,14 @@ class HalideDialect(Dialect):
             return self._call_halide(name, arguments, options)
         if path in ("min", "max", "int", "float") and any(map(operands.is_host_number, arguments)):
             name = {"int": "i32", "float": "f32"}.get(path, path)
-            return library.call_function(self.m, name, arguments)
+            return library.call(self.m, name, arguments)
         return super().call_named(path, arguments, options)
 
     def _call_halide(self, name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         if name.startswith(("Input", "Output", "GeneratorParam")):
             return Declaration(name, _in_order(arguments, options), self.m.origin)
         if name in ("vars", "funcs") and arguments and isinstance(arguments[0], str):
-            return [library.call_function(self.m, name[:-1].title(), [each]) for each in arguments[0].split()]
+            return [library.call(self.m, name[:-1].title(), [each]) for each in arguments[0].split()]
         if name == "Buffer" or name.startswith("Buffer::make"):
             return arrays.buffer(self.m, name, _in_order(arguments, options))
         if not library.has_function(name) and not library.not_modelled(name):
@@ -246,16 +246,16 @@ class HalideDialect(Dialect):
             return arithmetic.constant(given[0], DType.FLOAT64)
         if name in ("min", "max"):  # unlike C++'s, these promote to a literal's int32
             given = [operands.expression(self.m, x) for x in given]
-        return library.call_function(self.m, name, given)
+        return library.call(self.m, name, given)
 
     def foreign(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         name = path.rpartition(".")[2]
         is_of_arrays = path.startswith(("np.", "numpy.", "imageio.", "hl.imageio.", "…."))
         if is_of_arrays and (array := arrays.made(self.m, name, arguments, options)):
             return array
-        if any(map(_is_mutable, self.py.looked_through(arguments, options))) and not _ONLY_LOOKS.fullmatch(
-            name
-        ):
+        if operands.is_mutable(
+            list(self.py.looked_through(arguments, options))
+        ) and not _ONLY_LOOKS.fullmatch(name):
             raise library.unknown_call(path.removeprefix("…."))
         return super().foreign(path, arguments, options)
 
@@ -276,8 +276,3 @@ def _in_order(arguments: list[Any], options: dict[str, Any]) -> list[Any]:
             f"The reader does not know the keyword {strange[0]}. Give the arguments in order."
         )
     return [*arguments, *(options[key] for key in sorted(options, key=_KEYWORDS.index))]
-
-
-def _is_mutable(value: Any) -> bool:
-    is_data = isinstance(value, Element) or getattr(value, "is_buffer", False)
-    return isinstance(value, OfFusion) and not is_data

@@ -6,7 +6,6 @@ import keyword
 import re
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import count
 
 from workbench.analysis.dataflow import reachable
@@ -14,7 +13,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Call, Expr, Size, Symbol, as_int, conjuncts, const, find, rewrite
 from workbench.arith.interval import Interval, Intervals
 from workbench.arith.simplify import simplify
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Error
 from workbench.frontend.halide.language import (
     Access,
     Buffered,
@@ -34,6 +33,7 @@ from workbench.frontend.halide.language import (
     invalid,
     is_small,
     is_static,
+    located,
     steps_of,
 )
 from workbench.frontend.halide.model import Model
@@ -53,11 +53,8 @@ def blaming(origin: Origin) -> Iterator[None]:
     """An error in here is at this statement."""
     try:
         yield
-    except RecursionError:
-        message = "This statement nests too deeply. Split it up."
-        raise refusal(Kind.TOO_LARGE, message, line=origin.line) from None
-    except Error as error:
-        raise Error(replace(error.diagnostic, line=error.diagnostic.line or origin.line)) from None
+    except (Error, RecursionError) as error:
+        raise Error(located(error, origin.line)) from None
 
 
 def tidy(index: Expr) -> Expr:
@@ -274,7 +271,7 @@ class Bounds:
         match expr:
             case Reduction(over=over) | Store(over=over) if any(self.span(var).is_empty for var in over):
                 return []
-            case Store(target, value, condition):
+            case Store((target, value, condition)):
                 narrowed = values.assume(condition)
                 return [(condition, values), *((part, narrowed) for part in (target, value) if narrowed)]
             case Call("where", (test, chosen, other)):

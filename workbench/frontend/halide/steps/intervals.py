@@ -58,10 +58,9 @@ class FuncIntervals(Intervals):
         match leaf:
             case Access():
                 return self._held.get((leaf.source, leaf.component)) or Interval()
-            case Promise():
-                promised = Interval(self.of(leaf.low).low, self.of(leaf.high).high)
-                return self.of(leaf.value).intersection(promised)
-            case Const(value) if value >= 2**63:
+            case Promise((value, low, high)):
+                return self.of(value).intersection(Interval(self.of(low).low, self.of(high).high))
+            case Const(number) if number >= 2**63:
                 return Interval()
         return super().of_leaf(leaf)
 
@@ -158,7 +157,7 @@ class Widener:
             case Measure() | Param():
                 return cast(self._resolve(expr), DType.INT64)
             case Promise() if expr.dtype in UNWRAPPED:
-                return expr.with_children(tuple(map(self.index, expr.children)))
+                return Promise(tuple(map(self.index, expr.args)), DType.INT64)
             case Call() if expr.dtype in UNWRAPPED:
                 return self._arithmetic(expr)
         return cast(self.value(expr), DType.INT64)

@@ -133,11 +133,14 @@ class Scheduler:
             self.s.reorder(nest, list(dict.fromkeys([*fixed, *reversed(stage.order), *names])))
         return self.nests[stage]
 
+    def _reduced(self, nest: Nest) -> list[Name]:
+        axes = self.s.state[nest.tensors[0]].domain(self.s.state[nest.tensors[0]].loop)
+        return [name for name, axis in zip(nest.axes, axes, strict=True) if axis.is_reduction]
+
     def _steps(self, nest: Nest) -> list[Name]:
         """The loops over the steps of a scan or a histogram, which run one at a time and in order."""
-        if nest.tensor is None or not ((tensor := self.s.state[nest.tensor]).op and tensor.op.update):
-            return []
-        return [x for x, axis in zip(nest.axes, tensor.domain(tensor.loop), strict=True) if axis.is_reduction]
+        op = None if nest.tensor is None else self.s.state[nest.tensor].op
+        return self._reduced(nest) if op and op.update else []
 
     def _direct(self, directive: Directive) -> None:
         func, nest = directive.stage.func, self._nest(directive.stage)
@@ -156,19 +159,19 @@ class Scheduler:
                 return
         follow.get(directive.kind, self._mark)(nest, directive)
 
-    def _require_unused(self, nest: Nest, names: Sequence[str], replaced: Sequence[str]) -> None:
-        for at, name in enumerate(names):
-            if name in names[:at] or (name in nest.loops and name not in replaced):
-                raise invalid(
-                    f"{nest.name} would have two loops named {self.m.label(name)}. Use another Var."
-                )
+    def _require_names(self, nest: Nest, old: Sequence[str], new: Sequence[str] = ()) -> None:
+        """The `old` loops must be there, and the `new` ones, which replace them, must not."""
+        nest.require(self.m, *old)
+        for names in (old, [*(x for x in nest.loops if isinstance(x, str) and x not in old), *new]):
+            if twice := [name for at, name in enumerate(names) if name in names[:at]]:
+                label = self.m.label(twice[0])
+                raise invalid(f"{nest.name} would have two loops named {label}. Use another Var.")
 
     def _split(self, nest: Nest, split: Directive) -> None:
         (old, outer, inner), is_update = split.loops, split.stage.index > 0
         if old == OUTERMOST.name and old not in nest.loops:
             nest.loops, nest.absent = [old, *nest.loops], nest.absent | {old}
-        nest.require(self.m, old)
-        self._require_unused(nest, [outer, inner], [old])
+        self._require_names(nest, [old], [outer, inner])
         if len(nest.loops) >= LIMITS.halide_stage_loops:
             raise invalid(f"{nest.name} has over {LIMITS.halide_stage_loops} loops. Split it less.")
         if is_update and split.tail == "ShiftInwards":
@@ -182,9 +185,7 @@ class Scheduler:
 
     def _fuse(self, nest: Nest, fuse: Directive) -> None:
         inner, outer, fused = fuse.loops
-        nest.require(self.m, outer, inner)
-        self._require_unused(nest, [outer, inner], [outer, inner])
-        self._require_unused(nest, [fused], [outer, inner])
+        self._require_names(nest, [outer, inner], [fused])
         order = [name for name in nest.loops if name != outer]
         order.insert(order.index(inner), outer)
         self.s.reorder(nest, order)
@@ -193,8 +194,7 @@ class Scheduler:
         nest.marks[fused] = nest.marks.pop(inner, None)
 
     def _reorder(self, nest: Nest, reorder: Directive) -> None:
-        self._require_unused(nest, reorder.loops, reorder.loops)
-        nest.require(self.m, *reversed(reorder.loops))
+        self._require_names(nest, reorder.loops[::-1])
         moved, steps = iter(reorder.loops[::-1]), self._steps(nest)
         order = [next(moved) if name in reorder.loops else name for name in nest.loops]
         if [name for name in order if name in steps] != steps:
@@ -204,8 +204,7 @@ class Scheduler:
 
     def _rename(self, nest: Nest, rename: Directive) -> None:
         old, new = rename.loops
-        nest.require(self.m, old)
-        self._require_unused(nest, [new], [old])
+        self._require_names(nest, [old], [new])
         self.s.rename(nest, old, new)
         nest.marks[new] = nest.marks.pop(old, None)
 
@@ -217,16 +216,11 @@ class Scheduler:
     def _factor(self, nest: Nest, factor: Directive) -> None:
         """The new Func's update gets the loops, with a Var in place of each RVar that is kept."""
         made, kept = factor.made, dict[Name, str](zip(factor.loops[::2], factor.loops[1::2], strict=True))
-        nest.require(self.m, *factor.loops[::2])
-        self._require_unused(nest, list(kept.values()), [])
+        self._require_names(nest, factor.loops[::2], factor.loops[1::2])
         if nest.tensor is None or made is None or not kept or not set(kept) <= set(nest.axes):
             raise out_of_scope("an rfactor that keeps no loop of several trips")
-        tensor = self.s.state[nest.tensor]
-        reduced = {
-            x for x, axis in zip(nest.axes, tensor.domain(tensor.loop), strict=True) if axis.is_reduction
-        }
-        name = self.emission.names.of(made, made.name)
-        self.s.do(FactorStage(tensor.id, tuple(map(nest.axes.index, reversed(kept))), names=(name,)))
+        reduced, name = self._reduced(nest), self.emission.names.of(made, made.name)
+        self.s.do(FactorStage(nest.tensor, tuple(map(nest.axes.index, reversed(kept))), names=(name,)))
         first = Nest(made.name, self.s.builder.results[0], [kept.get(x, x) for x in nest.loops], nest.absent)
         first.update, first.marks = 0, {kept.get(x, x): mark for x, mark in nest.marks.items()}
         self.nests[made.definitions[-1]] = self.s.add(first)

@@ -47,7 +47,7 @@ def needed(m: Model, outputs: Sequence[Func]) -> Stages:
         if not isinstance(formula := linked(stage), Values):
             return formula
         return together(
-            [x if (stage, at) in used else Undefined(x.dtype) for at, x in enumerate(formula.items)]
+            [x if (stage, at) in used else Undefined(x.dtype) for at, x in enumerate(formula.args)]
         )
 
     last = [func.definitions[-1] for func in outputs]

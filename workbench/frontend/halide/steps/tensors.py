@@ -92,7 +92,7 @@ class Emission:
         func, index = stage.func, self.sizes.widener.index
         args, names = tuple(map(index, func.args)), [var.name for var in func.args]
         values = enumerate(components(stage.formula))
-        formula = together([Access(stage, args, value.dtype, component=at) for at, value in values])
+        formula = together([Access(args, value.dtype, stage, component=at) for at, value in values])
         part = Definition(func, stage.index, stage.origin, formula, [*names], names)
         self.stages[part] = self.bounds.formulas[part] = formula
         self.bounds.boxes[part] = box
@@ -182,7 +182,7 @@ class Emission:
     def _written_out(self, part: Expr) -> Expr:
         if isinstance(part, Reduction):
             steps = self._indices(part.over)
-            return Reduce(part.reducer, substitute(part.term, steps), tuple(steps.values()))
+            return Reduce(part.reducer, substitute(part.args[0], steps), tuple(steps.values()))
         if not isinstance(part, Access) or not isinstance(part.source, Definition):
             return part
         if part.source not in self._unbounded:
@@ -217,12 +217,14 @@ def _natural(size: Expr) -> Expr:
 
 
 def _unpromised(part: Expr) -> Expr:
-    return part.value if isinstance(part, Promise) else part
+    return part.args[0] if isinstance(part, Promise) else part
 
 
 def _is_promised(indices: Sequence[Expr], region: Sequence[Range]) -> bool:
     """Only a promise that keeps inside the buffer at every size lifts the check."""
     return bool(indices) and all(
-        isinstance(index, Promise) and at_most(first, index.low) and at_most(index.high + 1, first + extent)
-        for index, (first, extent) in zip(indices, region, strict=True)
+        isinstance(index, Promise)
+        and at_most(first, index.args[1])
+        and at_most(index.args[2] + 1, first + size)
+        for index, (first, size) in zip(indices, region, strict=True)
     )
