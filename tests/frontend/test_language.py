@@ -5,11 +5,24 @@ import pytest
 import workbench as wb
 from support.pasting import DEFINITION, pasted, schedule_of, steps
 
+VECTOR = "std::vector<int> v{3, 8, 1, 6}; "
+
 
 @pytest.mark.parametrize(
     ("statements", "factor"),
     [
         ("int n = 7 / 2;", 3),
+        (VECTOR + "int n = std::accumulate(v.begin(), v.end(), 1, std::multiplies<int>());", 144),
+        (VECTOR + "int n = *std::ranges::max_element(v) + *std::min_element(v.begin(), v.end());", 9),
+        (VECTOR + "int n = std::ranges::find_if(v, [](int x) { return x < 3; }) - v.begin();", 2),
+        (VECTOR + "std::ranges::sort(v, std::greater<>()); int n = v[1];", 6),
+        (VECTOR + "std::erase_if(v, [](int x) { return x % 2; }); int n = v[0] * v.size();", 16),
+        (
+            VECTOR + "int n = 0; for (int x : v | std::views::drop(1) | std::views::reverse) n = n * 10 + x;",
+            618,
+        ),
+        ("std::map<int, int> m{{2, 5}}; int n = m.find(2)->second + (m.find(3) == m.end());", 6),
+        ("int n = 16 / dataTypeSizeByte(aten_to_data_type(at::ScalarType::Half));", 8),
         ("int n = -7 / 2 + 10;", 7),
         ("int n = -7 % 4 + 5;", 2),
         ("int n = 2.9;", 2),

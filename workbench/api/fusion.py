@@ -316,10 +316,13 @@ class Fusion:
         position: int = -1,
         selected: Tensors | None = None,
         types: Iterable[str] | None = None,
+        *,
+        over_indexed: bool = False,
     ) -> None:
         """Copy the parallel types of the reference's loops, up to `position`, to the loops that match them.
 
         Inputs are left alone. `selected` limits the tensors, and `types` the types that are copied.
+        `over_indexed` is as in `Tensor.propagate`.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -330,7 +333,9 @@ class Fusion:
         """
         kinds = None if types is None else tuple(map(parse_parallel_type, sequence(types, "The types")))
         model, chosen = id_of(self, reference), ids_if_given(self, selected)
-        self.apply(ParallelizeLike(model, _position(position), chosen, kinds))
+        self.apply(
+            ParallelizeLike(model, _position(position), chosen, kinds, flag(over_indexed, "over_indexed"))
+        )
 
     def schedule_loop_domains_like(
         self,

@@ -298,8 +298,12 @@ class Tensor(Value):
             raise refusal(Kind.BAD_ARGUMENT, message, tensors=[self._id])
         return self._take(loops.Parallelize(self._id, self._axis(axis), parallel))
 
-    def propagate(self, position: int = -1, selected: Tensors | None = None) -> Self:
+    def propagate(
+        self, position: int = -1, selected: Tensors | None = None, *, over_indexed: bool = False
+    ) -> Self:
         """Give all tensors, or the `selected` ones, this tensor's loops up to `position`.
+
+        With `over_indexed` the axis that a gather indexes is transformed like the one in its place.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -308,7 +312,8 @@ class Tensor(Value):
         >>> t
         t[iS2{8}, iS8{4}, iS9{16}]
         """
-        return self._take(Propagate(self._id, self._position(position), ids_if_given(self._fusion, selected)))
+        chosen, crosses = ids_if_given(self._fusion, selected), flag(over_indexed, "over_indexed")
+        return self._take(Propagate(self._id, self._position(position), chosen, crosses))
 
     def swizzle(self, x: int, y: int, swizzle: str = "XOR", *, mode: str = "loop") -> Self:
         """Give each row `x` its columns `y` in an order of its own: "XOR", "CyclicShift" or "ZShape".

@@ -22,7 +22,7 @@ from workbench.analysis.id_model.congruence import Edge, Link, Rule, grouped, us
 from workbench.analysis.segments import parts_between_cuts
 from workbench.arith.expr import ONE, ZERO, Call, Expr, as_int
 from workbench.ids import AxisId, TensorId
-from workbench.ir.op import Mapped, OpKind
+from workbench.ir.op import Mapped, OpKind, Position
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, Transform
@@ -37,6 +37,20 @@ class Forwarded(NamedTuple):
     kept: AxisId
     absent: AxisId
     merged: AxisId
+
+
+def is_lookup(tensor: Tensor) -> bool:
+    return tensor.op is not None and tensor.op.name in ("gather", "take_along_axis", "index_select")
+
+
+def indexed_pairs(producer: Tensor, consumer: Tensor) -> list[AxisPair]:
+    """The axis that a lookup indexes, and the one in its place. nvFuser replays transforms across the two."""
+    loads = consumer.op.loads if consumer.op and is_lookup(consumer) else ()
+    reads = [load.indices for load in loads if load.tensor == producer.id]
+    if len(reads) != 1 or len(producer.visible) != len(consumer.root):
+        return []
+    facing = zip(producer.visible, consumer.root, reads[0], strict=True)
+    return [(axis, other) for axis, other, index in facing if not isinstance(index, Mapped | Position)]
 
 
 def axis_pairs(producer: Tensor, consumer: Tensor) -> list[AxisPair]:

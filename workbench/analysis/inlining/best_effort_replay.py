@@ -15,7 +15,7 @@ from functools import cached_property
 
 from workbench.analysis.dataflow import in_use, readers
 from workbench.analysis.id_model.graphs import Mode, id_graph
-from workbench.analysis.id_model.mapping_rules import Forwarded, axis_pairs, forwarded_merges
+from workbench.analysis.id_model.mapping_rules import Forwarded, axis_pairs, forwarded_merges, indexed_pairs
 from workbench.analysis.union_find import UnionFind
 from workbench.ids import AxisId, TensorId
 from workbench.ir.op import OpKind
@@ -135,10 +135,16 @@ class Pairing:
     """A producer and one of its consumers."""
 
     def __init__(
-        self, producer: Tensor, consumer: Tensor, partners: Mapping[AxisId, AxisId] | None = None
+        self,
+        producer: Tensor,
+        consumer: Tensor,
+        partners: Mapping[AxisId, AxisId] | None = None,
+        over_indexed: bool = False,
     ) -> None:
         self.producer, self.consumer = producer, consumer
-        self.pairs = axis_pairs(producer, consumer)
+        self.pairs = axis_pairs(producer, consumer) + (
+            indexed_pairs(producer, consumer) if over_indexed else []
+        )
         self.forwarded = forwarded_merges(producer, consumer)
         self.is_squeeze = consumer.op is not None and consumer.op.kind is OpKind.SQUEEZE
         self.producer_side = Side(producer, self.forwarded if self.is_squeeze else ())
@@ -220,11 +226,11 @@ class Pairing:
 
 
 @per_state
-def pairing(state: State, producer: TensorId, consumer: TensorId) -> Pairing:
+def pairing(state: State, producer: TensorId, consumer: TensorId, over_indexed: bool = False) -> Pairing:
     """The comparison of the loops of a producer with those of one of its consumers."""
     ours, theirs = state[producer], state[consumer]
     if not (has_borrowed_loops(ours) or has_borrowed_loops(theirs)):
-        return Pairing(ours, theirs)
+        return Pairing(ours, theirs, None, over_indexed)
     group = id_graph(state, Mode.BROADCAST).group
     facing = {group(axis): axis for axis in theirs.loop}
     return Pairing(ours, theirs, {axis: facing[group(axis)] for axis in ours.loop if group(axis) in facing})
@@ -243,21 +249,21 @@ def max_producer_position(state: State, tensor: Tensor) -> int:
     return max((*reaches, *state.attached_to(tensor.id).values()), default=0)
 
 
-def loop_likeness(state: State) -> Callable[[AxisId], int]:
+def loop_likeness(state: State, over_indexed: bool = False) -> Callable[[AxisId], int]:
     """Gives the same number for loops that stand for one another when a parallel type is copied.
 
     Unlike the permissive graph, it pairs the two sides of a pad or a slice.
     """
     sets = UnionFind(state.axes)
-    for pair in (*_alike(state), *_alike_views(state)):
+    for pair in (*_alike(state, over_indexed), *_alike_views(state)):
         sets.union(*pair)
     return sets.root.__getitem__
 
 
-def _alike(state: State) -> Iterator[tuple[AxisId, AxisId]]:
+def _alike(state: State, over_indexed: bool) -> Iterator[tuple[AxisId, AxisId]]:
     for tensor in in_use(state):
         for producer in tensor.producers:
-            pair = pairing(state, producer, tensor.id)
+            pair = pairing(state, producer, tensor.id, over_indexed)
             yield from pair.pairs
             yield from pair.following_consumer(tensor.loop).pairs.items()
             yield from ((merge.kept, merge.merged) for merge in pair.forwarded)

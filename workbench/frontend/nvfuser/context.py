@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
+from workbench.analysis.id_model.mapping_rules import is_lookup
 from workbench.arith.expr import Expr
 from workbench.diagnostics import Error
 from workbench.frontend.interp.budget import Budget
@@ -20,6 +22,7 @@ from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
 from workbench.ir_text.rows import frozen
 from workbench.schedule.policies.inline import ComputeWith, InlineAt
+from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.define import Define
 
 _STEP_WORK = 40
@@ -86,6 +89,8 @@ class Context(Reachability):
         self.require_certain()
         known = len(self.state.tensors)
         self.spend(_STEP_WORK)
+        if isinstance(step, Propagate | ParallelizeLike) and any(map(is_lookup, self.state)):
+            step = replace(step, over_indexed=True)
         if self.budget.repeats and not isinstance(step, Define):
             self.spend(known // 2)
         if isinstance(step, Composite):

@@ -31,6 +31,8 @@ from workbench.schedule.primitives.loops import Parallelize, SetLoops
 class Propagate(Composite):
     """Give every tensor, or the `selected` ones, the first `position` loops of `tensor`.
 
+    With `over_indexed` the axis that a gather indexes is transformed like the one in its place.
+
     >>> f = wb.Fusion()
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
     >>> y = f.output(wb.exp(t, name="y"))
@@ -45,6 +47,7 @@ class Propagate(Composite):
     tensor: TensorId
     position: int = -1
     selected: tuple[TensorId, ...] | None = None
+    over_indexed: bool = False
 
     def expand(self, state: State) -> Sequence[Step]:
         reference, builder = state[self.tensor], ScheduleBuilder(state)
@@ -52,7 +55,7 @@ class Propagate(Composite):
         hops = transform_replay.spanning_tree(
             state, reference, allows=lambda hop: chosen is None or hop.target in chosen
         )
-        replay_along(builder, hops, {reference.id: reference.loop_boundary(self.position)})
+        replay_along(builder, hops, {reference.id: reference.loop_boundary(self.position)}, self.over_indexed)
         return builder.primitives
 
 
@@ -77,9 +80,10 @@ class ParallelizeLike(Composite):
     position: int = -1
     selected: tuple[TensorId, ...] | None = None
     types: tuple[ParallelType, ...] | None = None
+    over_indexed: bool = False  # as in `Propagate`
 
     def expand(self, state: State) -> list[Step]:
-        reference, group = state[self.tensor], loop_likeness(state)
+        reference, group = state[self.tensor], loop_likeness(state, self.over_indexed)
         loops = reference.domain(reference.loop[: reference.loop_boundary(self.position)])
         wanted = {group(axis.id): axis.parallel for axis in loops}
         elsewhere = beyond_cuts(state, reference.id)
@@ -133,7 +137,10 @@ class ScheduleLoopDomainsLike(Composite):
 
 
 def replay_along(
-    builder: ScheduleBuilder, hops: Iterable[transform_replay.Hop], positions: dict[TensorId, int] | None
+    builder: ScheduleBuilder,
+    hops: Iterable[transform_replay.Hop],
+    positions: dict[TensorId, int] | None,
+    over_indexed: bool = False,
 ) -> None:
     """Replay the outer loops of each hop's source on its target.
 
@@ -143,22 +150,24 @@ def replay_along(
     for hop in hops:
         state = builder.state
         position = len(state[hop.source].loop) if positions is None else positions[hop.source]
-        replay = _replay(state, hop, position)
+        replay = _replay(state, hop, position, over_indexed)
         if replay.loop != state[hop.target].loop:
             builder.do(SetLoops(hop.target, replay.transforms, replay.loop))
         if positions is not None:
             positions[hop.target] = replay.position
 
 
-def _replay(state: State, hop: transform_replay.Hop, position: int) -> transform_replay.Replay:
+def _replay(
+    state: State, hop: transform_replay.Hop, position: int, over_indexed: bool
+) -> transform_replay.Replay:
     source, target = state[hop.source], state[hop.target]
     if hop.toward is transform_replay.Toward.SIBLING:
         return transform_replay.replay_sibling(source, target, state.next_axis)._replace(position=position)
     if hop.toward is transform_replay.Toward.PRODUCER:
-        pair, replay = pairing(state, target.id, source.id), transform_replay.replay_producer
+        pair, replay = pairing(state, target.id, source.id, over_indexed), transform_replay.replay_producer
         matched = pair.producer_positions(over_resizes=True)
     else:
-        pair, replay = pairing(state, source.id, target.id), transform_replay.replay_consumer
+        pair, replay = pairing(state, source.id, target.id, over_indexed), transform_replay.replay_consumer
         matched = pair.consumer_positions(over_resizes=True)
     if position < len(matched):  # it is left alone, with whatever it does further in
         return transform_replay.Replay((), target.loop, matched[position])

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _MACRO = re.compile(
     r"(?:EXPECT|ASSERT)_\w+|(?:NVF|TORCH)_(?:CHECK|ERROR|INTERNAL_ASSERT)\w*|(?:static_)?assert"
+    r"|(?:GTEST_)?FAIL|ADD_FAILURE|NVF_THROW"
 )
 _ON_STATEMENT = re.compile(r"(?:EXPECT|ASSERT)_(?:(?:ANY_)?THROW|(NO_THROW|NO_FATAL_FAILURE))\s*\(")
 _RELATIONS = {"EQ": "==", "NE": "!=", "LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
@@ -33,6 +34,8 @@ def record(cpp: Interpreter, macro: str, call: Syntax) -> Unknown:
     elif ending in (*_ON_TRUTH, "FALSE") and arguments:
         outcome = cpp.dialect.truth(_attempt(cpp, arguments[0]))
         outcome = arithmetic.unary("!", outcome) if ending == "FALSE" else outcome
+    elif ending in ("FAIL", "FAILURE") or macro == "NVF_THROW":
+        outcome = False
     is_decided = (
         isinstance(outcome, bool) and not cpp.unknown_condition and (outcome or not cpp.dialect.unread)
     )

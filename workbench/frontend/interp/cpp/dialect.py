@@ -7,7 +7,15 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Error
-from workbench.frontend.interp.cpp import arithmetic, expressions, standard, statements, types, values
+from workbench.frontend.interp.cpp import (
+    algorithms,
+    arithmetic,
+    expressions,
+    standard,
+    statements,
+    types,
+    values,
+)
 from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.syntax import Syntax, unreadable_syntax
 from workbench.frontend.interp.cpp.values import Function, Jump, Place
@@ -27,6 +35,8 @@ class Dialect:
 
     def predefined(self, name: str) -> Any:
         """The value of a name that the text does not define."""
+        if name in ("std::views::reverse", "std::ranges::views::reverse"):
+            return algorithms.REVERSE
         if name in standard.CONSTANTS:
             return standard.CONSTANTS[name]
         return Unknown(f"the reader does not know {name}") if "std::" in name else undefined(name, True)
@@ -66,6 +76,8 @@ class Dialect:
         return arithmetic.unary(symbol, self.truth(value) if symbol == "!" else value)
 
     def operate(self, symbol: str, left: Any, right: Any) -> Any:
+        if symbol == "|" and isinstance(left, list) and isinstance(right, algorithms.Adaptor):
+            return right.apply(self.cpp, left)
         return arithmetic.binary(symbol, left, right)
 
     def overloads_logic(self, value: Any) -> bool:

@@ -20,13 +20,15 @@ from workbench.frontend.interp.cpp.values import (
     Scope,
     copied,
     member,
+    of_fusion,
 )
-from workbench.frontend.interp.values import not_understood, too_large
+from workbench.frontend.interp.values import Unknown, not_understood, too_large
 from workbench.frontend.limits import LIMITS
 
 if TYPE_CHECKING:
     from workbench.frontend.interp.cpp.interpreter import Interpreter
 
+_CHANGED = re.compile(r"(?:\+\+|--)(\w++)|\b(\w++)(?: ?[-+*/|&]?=(?!=)|\+\+|--|\.(?:push|emplace|insert))")
 _INERT_MEMBERS = ("access_specifier", "friend_declaration", "static_assert_declaration")
 
 
@@ -75,6 +77,15 @@ def lambda_(cpp: Interpreter, node: Syntax) -> Function:
     returns = trailing[0].children[0].text if trailing else ""
     scope = cpp.scope.new_child({name: place for name, place in copies.items() if "->" not in name})
     return Function([Closure(parameters, node["body"], scope, returns)])
+
+
+def hand_over(value: Any, why: Unknown) -> None:
+    """Code that the reader does not follow may call the lambdas in this value, which may assign variables."""
+    for each in value if isinstance(value, list | tuple) else ():
+        hand_over(each, why)
+    for overload in value.overloads if isinstance(value, Function) else ():
+        for name in {*map("".join, _CHANGED.findall(overload.body.text))} & overload.scope.keys():
+            overload.scope[name].put(why.derived(of_fusion(overload.scope[name].value)))
 
 
 def call(cpp: Interpreter, function: Function, arguments: Sequence[Any], template: str) -> Any:

@@ -17,11 +17,12 @@ from workbench.frontend.interp.cpp.types import filled
 from workbench.frontend.interp.cpp.values import (
     Braces,
     Cursor,
-    Function,
     Place,
+    Record,
     Set,
     Vector,
     copied,
+    is_key,
     item,
     weight,
 )
@@ -91,7 +92,12 @@ def _listed(convert: Conversion, context: Any, value: Any, origin: type, parts: 
         raise Mismatch
     if parts == (Any,):
         return value
-    if isinstance(value, Braces) and len(value) == 1 and isinstance(value[0], Braces) and parts == (int,):
+    if (
+        isinstance(value, Braces)
+        and len(value) == 1
+        and isinstance(value[0], Braces)
+        and parts in ((int,), (bool,))
+    ):
         value = value[0]
     context.spend(len(value))
     kinds = parts if origin is tuple else parts * len(value)
@@ -152,10 +158,11 @@ METHODS.table(
         "begin cbegin": lambda cpp, items: Cursor(items, 0),
         "end cend": lambda cpp, items: Cursor(items, len(items)),
         # A tuple cannot be written to, so these two are for reading only.
-        "rbegin": lambda cpp, items: Cursor(tuple(_visited(cpp, items)[::-1]), 0),
-        "rend": lambda cpp, items: Cursor(tuple(_visited(cpp, items)[::-1]), len(items)),
-        "pop_back": lambda cpp, items: _splice(cpp, items, len(items) - 1, len(items), []),
-        "clear": lambda cpp, items: _splice(cpp, items, 0, len(items), []),
+        "rbegin": lambda cpp, items: Cursor(tuple(visited(cpp, items)[::-1]), 0),
+        "rend": lambda cpp, items: Cursor(tuple(visited(cpp, items)[::-1]), len(items)),
+        "pop_back": lambda cpp, items: splice(cpp, items, len(items) - 1, len(items), []),
+        "pop_front": lambda cpp, items: splice(cpp, items, 0, 1, []),
+        "clear": lambda cpp, items: splice(cpp, items, 0, len(items), []),
     },
 )
 FUNCTIONS.table(
@@ -163,12 +170,25 @@ FUNCTIONS.table(
     {
         "std::begin": lambda cpp, items: Cursor(items, 0),
         "std::end": lambda cpp, items: Cursor(items, len(items)),
-        "enumerate": lambda cpp, items: [list(pair) for pair in enumerate(_visited(cpp, items))],
+        "enumerate": lambda cpp, items: [list(pair) for pair in enumerate(visited(cpp, items))],
     },
 )
 
 
-def _visited(cpp: Interpreter, items: list[Any]) -> list[Any]:
+METHODS.table(
+    dict[Any, Any],
+    {
+        "begin cbegin": lambda cpp, entries: Cursor(_pairs(cpp, entries), 0),
+        "end cend": lambda cpp, entries: Cursor(_pairs(cpp, entries), len(entries)),
+    },
+)
+
+
+def _pairs(cpp: Interpreter, entries: dict[Any, Any]) -> tuple[tuple[Any, Any], ...]:
+    return tuple((key, entries[key]) for key in visited(cpp, Set(entries).settled()))
+
+
+def visited(cpp: Interpreter, items: list[Any]) -> list[Any]:
     cpp.spend(len(items))
     return items
 
@@ -187,7 +207,7 @@ def tuple_(cpp: Interpreter, *items: Any) -> list[Any]:
 def get(cpp: Interpreter, items: Any, *, template: str) -> Place:
     if not template.isdecimal():
         raise Mismatch
-    return item(items, int(template[:9]))
+    return item(list(items.fields.values()) if isinstance(items, Record) else items, int(template[:9]))
 
 
 @function("arange", "at::irange", "std::views::iota")
@@ -199,7 +219,7 @@ def counting(cpp: Interpreter, first: int, second: int | None = None, step: int 
 
 @function("zip")
 def zipped(cpp: Interpreter, first: list[Any], second: list[Any]) -> list[Any]:
-    return [list(pair) for pair in zip(_visited(cpp, first), second, strict=False)]
+    return [list(pair) for pair in zip(visited(cpp, first), second, strict=False)]
 
 
 @method("at")
@@ -207,12 +227,34 @@ def at(cpp: Interpreter, items: list[Any] | dict[Any, Any], key: Any) -> Place:
     return item(items, key)
 
 
+@method("find")
+def find(cpp: Interpreter, items: Set | dict[Any, Any], key: Any) -> Any:
+    keys = visited(cpp, items if isinstance(items, Set) else Set(items).settled())
+    found = Cursor(items if isinstance(items, Set) else _pairs(cpp, items), [*keys, key].index(key))
+    return first_unknown([key, *keys]) or found
+
+
+@method("has_value")
+def has_value(cpp: Interpreter, optional: Any) -> Any:
+    return optional.derived() if isinstance(optional, Unknown) else optional is not None
+
+
+@method("value_or")
+def value_or(cpp: Interpreter, optional: Any, otherwise: Any) -> Any:
+    return otherwise if optional is None else optional
+
+
+@method("push_front")
+def prepend(cpp: Interpreter, items: list[Any], value: Any) -> None:
+    splice(cpp, items, 0, 0, [value])
+
+
 @method("count", "contains", "has")
 def count(cpp: Interpreter, items: list[Any] | dict[Any, Any], key: Any) -> Any:
-    return first_unknown([key, *items]) or int(key in _visited(cpp, list(items)))
+    return first_unknown([key, *items]) or int(key in visited(cpp, list(items)))
 
 
-def _splice(cpp: Interpreter, items: Any, start: int, stop: int, new: list[Any]) -> None:
+def splice(cpp: Interpreter, items: Any, start: int, stop: int, new: list[Any]) -> None:
     """Every change to a container's length or order goes through here."""
     if not isinstance(items, list) or not 0 <= start <= stop <= len(items):
         raise Mismatch
@@ -230,7 +272,7 @@ def _splice(cpp: Interpreter, items: Any, start: int, stop: int, new: list[Any])
 
 @method("push_back", "push", "pushBack", "insert", "emplace")
 def append(cpp: Interpreter, items: list[Any], value: Any) -> None:
-    _splice(cpp, items, len(items), len(items), [value])
+    splice(cpp, items, len(items), len(items), [value])
 
 
 @method("emplace_back")
@@ -245,12 +287,12 @@ def construct_last(cpp: Interpreter, items: list[Any], *arguments: Any) -> None:
 @method("resize")
 def resize(cpp: Interpreter, items: Vector, length: int, *fill: Any) -> None:
     added = filled(cpp, items.item_type, max(check_length(length) - len(items), 0), fill)
-    _splice(cpp, items, min(length, len(items)), len(items), added)
+    splice(cpp, items, min(length, len(items)), len(items), added)
 
 
 @method("insert")
 def insert_range(cpp: Interpreter, items: list[Any], where: Cursor, first: Cursor, last: Cursor) -> None:
-    _splice(cpp, items, where.index, where.index, first.until(last))
+    splice(cpp, items, where.index, where.index, first.until(last))
 
 
 @method("insert")
@@ -260,23 +302,25 @@ def extend(cpp: Interpreter, items: Set, first: Cursor, last: Cursor) -> None:
 
 @method("insert")
 def insert(cpp: Interpreter, items: list[Any], where: Cursor, value: Any) -> None:
-    _splice(cpp, items, where.index, where.index, value if isinstance(value, list) else [value])
+    splice(cpp, items, where.index, where.index, value if isinstance(value, list) else [value])
 
 
 @method("emplace")
-def emplace(cpp: Interpreter, entries: dict[Any, Any], key: int | str, value: Any) -> None:
+def emplace(cpp: Interpreter, entries: dict[Any, Any], key: Any, value: Any) -> None:
+    if not is_key(key):
+        raise Mismatch
     cpp.require_certain()
     entries.setdefault(key, copied(value))
 
 
 @method("insert")
-def insert_pair(cpp: Interpreter, entries: dict[Any, Any], pair: tuple[int | str, Any]) -> None:
+def insert_pair(cpp: Interpreter, entries: dict[Any, Any], pair: tuple[Any, Any]) -> None:
     emplace(cpp, entries, *pair)
 
 
 @method("erase")
 def erase(cpp: Interpreter, items: list[Any], first: Cursor, last: Cursor | None = None) -> None:
-    _splice(cpp, items, first.index, last.index if last else first.index + 1, [])
+    splice(cpp, items, first.index, last.index if last else first.index + 1, [])
 
 
 @method("erase")
@@ -284,37 +328,9 @@ def discard(cpp: Interpreter, items: Set, value: Any) -> None:
     if isinstance(present := count(cpp, items, value), Unknown):
         raise Mismatch
     if present:
-        _splice(cpp, items, items.index(value), items.index(value) + 1, [])
+        splice(cpp, items, items.index(value), items.index(value) + 1, [])
 
 
 @method("reserve")
 def reserve(cpp: Interpreter, items: list[Any], length: Any) -> None:
     return None
-
-
-@function("std::distance")
-def distance(cpp: Interpreter, first: Cursor, last: Cursor) -> int:
-    return last.index - first.index
-
-
-@function("std::iota")
-def iota(cpp: Interpreter, first: Cursor, last: Cursor, start: int) -> None:
-    _splice(cpp, first.items, first.index, last.index, counting(cpp, start, start + last.index - first.index))
-
-
-@function("std::reverse")
-def reverse(cpp: Interpreter, first: Cursor, last: Cursor) -> None:
-    _splice(cpp, first.items, first.index, last.index, first.until(last)[::-1])
-
-
-@function("std::find")
-def find(cpp: Interpreter, first: Cursor, last: Cursor, value: Any) -> Any:
-    among = _visited(cpp, first.until(last))
-    found = Cursor(first.items, first.index + among.index(value)) if value in among else last
-    return first_unknown([value, among]) or found
-
-
-@function("std::for_each")
-def for_each(cpp: Interpreter, first: Cursor, last: Cursor, action: Function) -> None:
-    for index in range(first.index, last.index):
-        cpp.call(action, [item(first.items, index)])

@@ -20,6 +20,7 @@ from workbench.frontend.interp.cpp.values import (
     Set,
     Vector,
     copied,
+    is_key,
     member,
     of_fusion,
     weight,
@@ -159,10 +160,7 @@ def _as_number(cpp: Interpreter, value: Any, dtype: DType) -> Any:
 
 
 def _as_map(pairs: list[Any]) -> Any:
-    if all(
-        isinstance(p, list) and len(p) == 2 and not isinstance(p[0], list | dict | Record | Cursor | Unknown)
-        for p in pairs
-    ):
+    if all(isinstance(pair, list) and len(pair) == 2 and is_key(pair[0]) for pair in pairs):
         entries: dict[Any, Any] = {}
         for key, value in pairs:
             entries.setdefault(key, copied(value))

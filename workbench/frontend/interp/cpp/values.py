@@ -50,6 +50,12 @@ class Vector(list[Any]):
 class Set(list[Any]):
     """A set, in the order of insertion, but for numbers: a `std::set` sorts those."""
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list) and len(self) == len(other) and all(each in other for each in self)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def settled(self) -> Set:
         if all(isinstance(item, int | float) for item in self):
             self.sort()
@@ -92,7 +98,7 @@ class Place:
     def put(self, value: Any) -> None:
         self._require_alive()
         if isinstance(self.holder, tuple):
-            raise not_understood("The reader cannot write through a reverse iterator. Use an index.")
+            raise not_understood("The reader cannot write through this iterator. Use an index or a key.")
         self.holder[self.key] = value
 
     def _require_alive(self) -> None:
@@ -146,10 +152,15 @@ class Jump:
     condition: Unknown | None = None
 
 
+def is_key(value: Any) -> bool:
+    """Whether a map can be looked up by it."""
+    return not isinstance(value, list | dict | Record | Cursor | Unknown)
+
+
 def item(container: Any, key: Any) -> Place:
     if isinstance(container, Unknown):
         return Place([replace(container, name=None)])
-    if isinstance(container, dict) and not isinstance(key, list | dict | Record | Cursor | Unknown):
+    if isinstance(container, dict) and is_key(key):
         container.setdefault(key, Unknown("this item was never set"))
         return Place(container, key)
     if isinstance(key, Unknown):
@@ -166,7 +177,7 @@ def item(container: Any, key: Any) -> Place:
 def member(owner: Any, name: str) -> Place:
     if isinstance(owner, Record) and name in owner.fields:
         return Place(owner.fields, name, owner.definition.field_types[name] if owner.definition else "")
-    if isinstance(owner, list) and len(owner) == 2 and name in ("first", "second"):
+    if isinstance(owner, list | tuple) and len(owner) == 2 and name in ("first", "second"):
         return Place(owner, int(name == "second"))
     if isinstance(owner, Cursor):
         return member(item(owner.items, owner.index).value, name)
@@ -180,9 +191,9 @@ def parts(value: Any, count: int) -> list[Any]:
     if isinstance(value, Data | Unknown):
         return [_any_part(value)] * count
     listed = list(value.fields.values()) if isinstance(value, Record) else value
-    if not isinstance(listed, list) or len(listed) != count:
+    if not isinstance(listed, list | tuple) or len(listed) != count:
         raise not_understood(f"This value does not come apart into {plural(count, 'name')}.")
-    return listed
+    return listed if isinstance(listed, list) else list(listed)
 
 
 def _any_part(whole: Data | Unknown) -> Any:

@@ -11,19 +11,31 @@ from typing import Any
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Diagnostic, Error, Kind
 from workbench.frontend.interp.binder import Library
-from workbench.frontend.interp.cpp import program, standard
+from workbench.frontend.interp.cpp import functions, program, standard
+from workbench.frontend.interp.cpp.algorithms import Adaptor
 from workbench.frontend.interp.cpp.dialect import Dialect
 from workbench.frontend.interp.cpp.source.outline import Passage
 from workbench.frontend.interp.cpp.source.syntax import Syntax
-from workbench.frontend.interp.cpp.values import Cursor, Enumerator, Jump, Parameter, Place, of_fusion, weight
+from workbench.frontend.interp.cpp.values import (
+    Cursor,
+    Enumerator,
+    Jump,
+    OfFusion,
+    Parameter,
+    Place,
+    of_fusion,
+    weight,
+)
 from workbench.frontend.interp.values import Unknown, blocked, first_unknown, not_understood, out_of_scope
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp import fusions
 from workbench.frontend.nvfuser.cpp.library import FUNCTIONS, METHODS
-from workbench.frontend.nvfuser.cpp.names import canonical
-from workbench.frontend.nvfuser.cpp.values import Array, FreeScalar, TheFusion, data_type
+from workbench.frontend.nvfuser.cpp.library.id_model import ValGraph
+from workbench.frontend.nvfuser.cpp.names import canonical, only_looks
+from workbench.frontend.nvfuser.cpp.values import Array, FreeScalar, ScalarType, TheFusion, data_type
 from workbench.frontend.nvfuser.views import IN_PLACE, View
 from workbench.frontend.recording import Recording
+from workbench.frontend.text.sentences import excerpt
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.op_table import unsupported
 
@@ -33,20 +45,16 @@ _ENUMERATOR = re.compile(
 _CONSTANT = re.compile(
     r"(?:static |inline )*(?:const|constexpr|int\w*|auto|size_t|bool|std::vector|using|typedef|enum)\b"
 )
-# Calls of these names leave the fusion as it is, by nvFuser's conventions.
-_LOOKING_METHODS = re.compile(
-    r"(?:is|has|get|print|to|are|num|strictAre|permissiveAre|all)(?:[A-Z_]\w*)?|build\w*Graphs?|\w+Of"
-    r"|bankConflictInfo|name|str|c_str|idGraph|disjoint\w+Sets?|exprs|unordered_exprs|uses|definition"
-    r"|inputs?|outputs?|in|out|inner|outer|lookupTv|size|empty|count|contains|begin|end|at|front|back"
-    r"|domain|contiguity|sameAs|evaluate|extent|nDims|axis|dtype|bdim[xyz]|gdim[xyz]|smem"
-)
-_LOOKING_FUNCTIONS = re.compile(
-    r"(?:\w+::)*(?:is|has|print|check|validate)(?:[A-Z_]\w*)?"
-    r"|(?:ir_utils|DependencyCheck|StmtSort|TransformReplay)::(?:get\w+|\w+Of|filterByType)"
-    r"|(?:cuda|device|get(?:Data|Device|Scalar|Test))\w+|f?printf|debug|dynamic_cast|dataTypeSize\w*|data_type_to_aten"
-    r"|aten_to_data_type|ceilDiv|arange|enumerate|zip|\w+DomainMap|CompileParams|maybeClearAllocator"
-    r"|\w+OptionsGuard(?:::\w+)?|SCOPED_TRACE|NVFUSER_TEST_CUDA_ARCH\w+|FUSER_PERF_SCOPE|srand|toDelimitedString|toString|REQUIRE_DEVICE_\w+"
-)
+_CUT_IN_STRING = re.compile(r'[^;]*R"(\w{0,16})\((?!.*\)\1")', re.DOTALL)  # as an expected kernel may be
+_SCALAR_TYPE = re.compile(r"at::(?:k|ScalarType::)(\w+)")
+_OTHER_TYPE_NAMES = {
+    "Float16": "Half",
+    "Float32": "Float",
+    "Float64": "Double",
+    "Int32": "Int",
+    "Int64": "Long",
+}
+_FILTERS = {"TensorDomain::kNoReductions": "noReductions", "TensorDomain::kNoBroadcasts": "noBroadcasts"}
 
 
 def read(source: program.Source, recording: Recording) -> None:
@@ -57,6 +65,13 @@ def read(source: program.Source, recording: Recording) -> None:
         stop = Diagnostic(Kind.TOO_LARGE, "This statement nests too deeply. Split it into several.")
     except Error as error:
         stop = error.diagnostic
+    if stop and stop.kind is Kind.SYNTAX_ERROR and dialect.is_compiled:
+        text, line = source.listing.code.text, source.listing.code.line
+        if _CUT_IN_STRING.match(last := "\n".join(text.split("\n")[(stop.line or recording.line) - line :])):
+            recording.skip(
+                excerpt(last), "The text is cut off in this string, after the fusion has been compiled."
+            )
+            stop = None
     dialect.fusions.finish(stop)
 
 
@@ -87,6 +102,9 @@ class NvFuser(Dialect):
             with self.fusions.block() if node.kind == "compound_statement" else nullcontext():
                 return super().execute(node)
         except Error as error:
+            if self.cpp.unknown_condition and error.diagnostic.kind in (Kind.NO_SUCH_ITEM, Kind.NO_SUCH_AXIS):
+                self.cpp.note("It would throw, so its condition, which is not known, is taken to be false.")
+                return None
             if not self.is_compiled or error.diagnostic.kind != Kind.NOT_UNDERSTOOD or error is self.unread:
                 raise
             self.c.unread = self.unread or Error(replace(error.diagnostic, line=self.cpp.recording.line))
@@ -101,6 +119,10 @@ class NvFuser(Dialect):
             return TheFusion()
         if name == "at::indexing::None":
             return None
+        if name in _FILTERS:
+            return Adaptor(lambda _, axes: self.call_function(f"TensorDomain::{_FILTERS[name]}", [axes], ""))
+        if found := _SCALAR_TYPE.fullmatch(name):
+            return ScalarType(name=_OTHER_TYPE_NAMES.get(found[1], found[1]))
         if (found := _ENUMERATOR.fullmatch(name)) and found[1] != "ScalarType":
             return Enumerator(found[1].removeprefix("Prim"), found[2])
         return Array() if name.startswith("at::") else super().predefined(name)
@@ -115,12 +137,14 @@ class NvFuser(Dialect):
         name = self.cpp.spelled(type_)[0]
         if name == "Fusion" and isinstance(value, TheFusion):
             return self.fusions.handle(self.fusions.owner(self.constructed(name, [value])))
+        if isinstance(value, ValGraph) and name in ("ValGraph", "auto"):
+            return self.constructed("ValGraph", [value])
         is_array = isinstance(value, Unknown) and name.startswith("at::Tensor")
         return Array() if is_array else super().converted(value, type_)
 
     def unset(self, declarator: Syntax, type_: str) -> Any:
         name = self.cpp.spelled(type_)[0]
-        is_apart = name.startswith(("std::", "at::")) or name.endswith(("Params", "Options"))
+        is_apart = name.startswith(("std::", "at::")) or name.endswith(("Params", "Options", "OptionsGuard"))
         return super().unset(declarator, type_).derived(not is_apart and not self.cpp.dtype(name))
 
     def christen(self, value: Any, variable: str) -> None:
@@ -138,6 +162,8 @@ class NvFuser(Dialect):
     def operate(self, symbol: str, left: Any, right: Any) -> Any:
         if symbol in ("==", "!=") and self.fusions.are_apart(left, right):
             return symbol == "!="
+        if symbol in ("==", "!=") and all(isinstance(x, ScalarType) and x.name for x in (left, right)):
+            return (left == right) == (symbol == "==")
         if not (arrays := [x for x in (left, right) if isinstance(x, Array)]):
             return super().operate(symbol, left, right)
         is_known = len({x.shape for x in arrays}) == 1 and not first_unknown([left, right])
@@ -146,6 +172,8 @@ class NvFuser(Dialect):
     def item(self, owner: Any, key: Any) -> Place:
         if isinstance(owner, Array):
             return Place([owner.viewed(lambda view: view.select(0, key))])
+        if isinstance(owner, OfFusion):
+            return Place([self.call_method("at", [owner, key], "")])
         return super().item(owner, key)
 
     def pointed(self, symbol: str, place: Place) -> Place:
@@ -205,8 +233,9 @@ class NvFuser(Dialect):
             self.cpp.passed_over = "It works on data, not on the fusion."
             return Array()
         unknown = first_unknown(arguments)
-        if is_apart or (_LOOKING_METHODS if is_method else _LOOKING_FUNCTIONS).fullmatch(name):
-            self.cpp.passed_over = "It does not change the fusion."
+        if is_apart or only_looks(name, arguments, is_method=is_method):
+            functions.hand_over(arguments, Unknown(f"{name} may call a lambda that changes it"))
+            self.cpp.passed_over = "By its name, it does not change the fusion."
             return (unknown or Unknown(f"the reader does not evaluate {name}")).derived(of_fusion(arguments))
         if feature := unsupported(name, "cpp"):
             raise out_of_scope(f"{feature} ({name})")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, const
 from workbench.frontend.interp.binder import Library
 from workbench.frontend.interp.cpp.standard import implicit
@@ -22,6 +23,8 @@ def convert(c: Context, value: Any, wanted: Any) -> Any:
         return value.view
     if wanted is AxisRef and isinstance(value, AxisClone) and value.axis:
         return value.axis
+    if isinstance(value, Enumerator) and value.name == "Null" and wanted == DType | None:
+        return None
     if isinstance(value, Enumerator) and wanted in ENUMERATIONS:
         enumeration, known = ENUMERATIONS[wanted]
         if value.enumeration == enumeration and value.name not in known:

@@ -43,6 +43,13 @@ class Array(Data):
 
 
 @dataclass(frozen=True, slots=True)
+class ScalarType(Array):
+    """`at::kFloat`, by what follows the `k`. Like a `TensorOptions`, it is an array to all other calls."""
+
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class TheFusion(OfFusion):
     """A `Fusion` or a pointer to one. `Fusions` knows which."""
 
@@ -58,7 +65,7 @@ class Executor:
 class AxisRef(OfFusion):
     """An `IterDomain*`."""
 
-    tensor: TensorId
+    tensor: TensorId = field(compare=False)  # a cache may take the axis over
     id: AxisId
 
 

@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from workbench.arith.dtypes import DType
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.cpp.values import Enumerator, Record
 from workbench.frontend.nvfuser.context import Context
-from workbench.frontend.nvfuser.cpp.overloads import METHODS, function, method
-from workbench.frontend.nvfuser.cpp.values import Array
+from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, METHODS, function, method
+from workbench.frontend.nvfuser.cpp.values import Array, ScalarType
 from workbench.frontend.nvfuser.views import BY_NUMBERS, REFUSED, View
+from workbench.ir_text.spellings import TYPES
 
 _FACTORIES = ("randn", "rand", "ones", "zeros", "empty", "full")
 _VIEWS = (*BY_NUMBERS, "slice", "permute", "expand", "broadcast_to")
@@ -170,3 +172,30 @@ def size_or_stride(c: Context, view: View, axis: int, *, name: str) -> int:
 @function("at::topk")
 def largest(c: Context, array: Array, *options: Any) -> list[Array]:
     return [Array(None), Array(None)]
+
+
+@function("aten_to_data_type")
+def nvfuser_type(c: Context, given: ScalarType) -> Enumerator:
+    if not given.name:
+        raise Mismatch
+    return Enumerator(
+        "DataType", next((x.enumerator for x in TYPES.values() if x.aten == given.name), given.name)
+    )
+
+
+@function("data_type_to_aten")
+def aten_type(c: Context, given: Enumerator) -> ScalarType:
+    name = "Int" if given.name == "Index" else given.name
+    return ScalarType(name=next((x.aten for x in TYPES.values() if x.enumerator == name), name))
+
+
+FUNCTIONS.table(
+    DType,
+    {
+        "dataTypeSize dataTypeSizeByte": lambda c, dtype: dtype.itemsize,
+        "dataTypeSizeBit": lambda c, dtype: 8 * dtype.itemsize,
+        "isFloatingPointType": lambda c, dtype: dtype.is_float,
+        "isIntegralType": lambda c, dtype: dtype.is_integer,
+        "isBooleanType": lambda c, dtype: dtype is DType.BOOL,
+    },
+)

@@ -40,6 +40,12 @@ def multiprocessors(c: Context) -> Any:
     return properties(c).fields["multiProcessorCount"]
 
 
+@function("deviceMajorMinorCheck")
+def is_at_least(c: Context, major: int, minor: int = 0) -> bool:
+    device = properties(c).fields
+    return bool((device["major"], device["minor"]) >= (major, minor))
+
+
 @function("NamedScalar::getParallelDim")
 def launch_size(c: Context, parallel: ParallelType) -> Symbol:
     if not parallel.is_launch:

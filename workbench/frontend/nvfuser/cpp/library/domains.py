@@ -5,24 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.graphs import Mode, id_graph
-from workbench.arith.expr import Expr
+from workbench.arith.expr import ONE, Expr
 from workbench.frontend.interp.binder import Mismatch
-from workbench.frontend.interp.cpp.types import template_parts
 from workbench.frontend.interp.cpp.values import Enumerator
 from workbench.frontend.interp.values import not_understood
 from workbench.frontend.nvfuser.context import Context
-from workbench.frontend.nvfuser.cpp.library.graphs import Model, OpRef, TransformRef, operands
+from workbench.frontend.nvfuser.cpp.library.graphs import OpRef, TransformRef
 from workbench.frontend.nvfuser.cpp.library.making import contiguity_flags, set_contiguity
 from workbench.frontend.nvfuser.cpp.library.queries import TensorDomain
 from workbench.frontend.nvfuser.cpp.overloads import convert, function, method
 from workbench.frontend.nvfuser.cpp.values import AxisClone, AxisRef, TheFusion
 from workbench.ids import AxisId, TensorId
-from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
-from workbench.ir.transforms import Merge, Resize, Split, Swizzle, SwizzleType, parse_swizzle
+from workbench.ir.transforms import Merge, Split, SwizzleType, parse_swizzle
 from workbench.schedule.policies.loop_domains import (
     Direction,
     PropagateResizeToInputs,
@@ -32,14 +29,6 @@ from workbench.schedule.policies.propagate import ScheduleLoopDomainsLike
 from workbench.schedule.primitives import domains
 from workbench.schedule.primitives.loops import SetAllocationOrder
 
-_OP_CLASSES = {
-    **{"SliceOp": OpKind.SLICE, "PadOp": OpKind.PAD, "CatOp": OpKind.CAT},
-    **dict.fromkeys(("ReshapeOp", "ViewOp"), OpKind.RESHAPE),
-}
-_NAMED_OP_CLASSES = {  # those that share a kind with others
-    **{f"{name}Op": (name.lower(),) for name in ("Scan", "Scatter", "Argsort", "TopK")},
-    "RNGOp": ("uniform", "normal", "rand_like", "randn_like"),
-}
 _DIRECTIONS = {"Undefined": Direction.EITHER, "Forward": Direction.FORWARD, "Backward": Direction.BACKWARD}
 
 
@@ -178,6 +167,19 @@ def set_loop_domain(c: Context, tv: TensorRef | TensorDomain, axes: list[AxisRef
     c.take(domains.SetLoopDomain(tensor, _ids([convert(c, each, AxisRef) for each in axes])))
 
 
+@method("broadcast")
+def add_broadcast_loop(c: Context, tv: TensorRef, position: int) -> TensorRef:
+    """The new loop is an additional ID, which is made here as the clone of some other broadcast."""
+    loop, place = list(c[tv].loop), c[tv].loop_boundary(position)
+    if not (like := next((axis for axis in c.state.axes.values() if axis.size == ONE), None)):
+        raise not_understood(
+            "A broadcast loop can be added only to a fusion that has a broadcast. Use broadcast()."
+        )
+    loop.insert(place, _made_by(c, tv.id, domains.CloneId(tv.id, like.id))[0].id)
+    c.take(domains.SetLoopDomain(tv.id, tuple(loop)))
+    return tv
+
+
 @method("setAllocationDomain")
 def set_allocation(c: Context, tv: TensorRef | TensorDomain, axes: list[AxisRef], contiguity: Any) -> None:
     tv = tv.of if isinstance(tv, TensorDomain) else tv
@@ -235,78 +237,3 @@ def loop_domains_by(
 @function("propagateResizeToInputs")
 def propagate_resize(c: Context, made: OpRef) -> None:
     c.take(PropagateResizeToInputs(made.op.outputs[0]))
-
-
-@method("exprs")
-def ops(c: Context, fusion: TheFusion) -> list[OpRef]:
-    c.spend(len(c.state.tensors))
-    return [OpRef(op) for tensor in in_use(c.state) if (op := tensor.op) and tensor.id == op.outputs[0]]
-
-
-@method("isA", "isOneOf", "isStrictlyA")
-def is_op(c: Context, made: OpRef | None, *, template: str) -> bool:
-    """An input has no definition, and nvFuser's `isA` answers no for that."""
-    if not {*_OP_CLASSES, *_NAMED_OP_CLASSES} >= set(names := template_parts(template)):
-        raise Mismatch
-    return made is not None and any(
-        made.op.kind is _OP_CLASSES.get(name) or made.op.name in _NAMED_OP_CLASSES.get(name, ())
-        for name in names
-    )
-
-
-@function("getResizeBasedOps")
-def resizing_ops(c: Context, fusion: TheFusion) -> list[OpRef]:
-    return [made for made in ops(c, fusion) if is_resize(c, made)]
-
-
-@function("isResizeBasedOp")
-def is_resize(c: Context, made: OpRef) -> bool:
-    return made.op.kind in (OpKind.SLICE, OpKind.PAD)
-
-
-# Questions
-
-
-@method("input")
-def operand(c: Context, made: OpRef, index: int) -> TensorRef:
-    """The tensor that a slice or a pad resizes comes first, before its scalars."""
-    known = [TensorRef(made.op.producers[0])] if is_resize(c, made) else operands(c, made)
-    if not 0 <= index < len(known):
-        raise Mismatch
-    return known[index]
-
-
-@method("in", "out", "inX", "inY", "outX", "outY")
-def transform_end(c: Context, made: TransformRef, *, name: str) -> AxisRef:
-    axes = made.transform.inputs if name.startswith("in") else made.transform.outputs
-    if (len(axes) > 1) != (isinstance(made.transform, Swizzle) and name[-1] in "XY") or not axes:
-        raise Mismatch
-    return AxisRef(made.tensor, axes[name.endswith("Y")])
-
-
-@method("leftExpand", "rightExpand")
-def resize_width(c: Context, made: TransformRef, *, name: str) -> Expr:
-    if not isinstance(made.transform, Resize):
-        raise Mismatch
-    return made.transform.left if name == "leftExpand" else made.transform.right
-
-
-@method("factor", "innerSplit")
-def split_parameter(c: Context, made: TransformRef, *, name: str) -> Expr | bool:
-    if not isinstance(made.transform, Split):
-        raise Mismatch
-    return made.transform.factor if name == "factor" else made.transform.factor_is_inner
-
-
-@method("toGroup")
-def group_of(c: Context, graph: Model, axis: AxisRef) -> AxisRef:
-    """A group is known by one of its axes, so that groups compare as they do in nvFuser."""
-    if graph.mode is None or axis.id not in graph.state.axes:
-        raise Mismatch
-    first = id_graph(graph.state, graph.mode).group(axis.id)
-    return AxisRef(graph.state.owners[first], first)
-
-
-@method("toGroups")
-def groups_of(c: Context, graph: Model, axes: list[AxisRef]) -> list[AxisRef]:
-    return list(dict.fromkeys(group_of(c, graph, axis) for axis in axes))

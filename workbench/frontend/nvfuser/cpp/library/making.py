@@ -153,12 +153,19 @@ def build(c: Context, builder: TensorViewBuilder) -> TensorRef:
     shape = given("shape") or [_OPEN] * check_length(
         given("ndims") or len(is_expanded or ranks) or flag_count
     )
-    order = tuple(sorted(range(len(ranks)), key=lambda axis: -ranks[axis])) or None
+    order = tuple(sorted(range(len(ranks)), key=lambda axis: -ranks[axis]))
     expanded = tuple(axis for axis, flag in enumerate(is_expanded) if flag)
     broadcasts = {*expanded, *(axis for axis, size in enumerate(shape) if size == ONE)}
     flags = contiguity_flags(contiguity, [axis in broadcasts for axis in order or range(len(shape))])
-    dtype = given("dtype", DType.FLOAT32)
-    return _input(c, shape, dtype, order=order, expanded=expanded, contiguity=contiguity_field(flags))
+    dtype, is_usual = given("dtype", DType.FLOAT32), order in ((), tuple(range(len(shape))))
+    return _input(
+        c,
+        shape,
+        dtype,
+        order=None if is_usual else order,
+        expanded=expanded,
+        contiguity=contiguity_field(flags),
+    )
 
 
 @method("addInput")

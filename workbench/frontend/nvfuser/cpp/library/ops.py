@@ -9,7 +9,8 @@ from typing import Any
 
 from workbench.arith.dtypes import DType, common_dtype, wider
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import ONE, ZERO, Const, Expr, as_expr, cast, const
+from workbench.arith.expr import ONE, ZERO, Const, Expr, as_expr, call, cast, const
+from workbench.diagnostics import Kind, refusal
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.cpp.arithmetic import binary
 from workbench.frontend.interp.cpp.values import Enumerator, Record
@@ -273,7 +274,27 @@ def iota(
 
 
 @function("arange")
-def arange(c: Context, end: Any, dtype: DType = DType.INT64) -> TensorRef:
-    if isinstance(end, int):
+def arange(c: Context, *arguments: Any) -> TensorRef:
+    """It takes an end, a start and an end, or those and a step; and then perhaps a type."""
+    if not arguments or isinstance(arguments[0], int):
         raise Mismatch  # a range to loop over
-    return iota(c, convert(c, end, Expr), dtype=dtype)
+    has_type = isinstance(arguments[-1], Enumerator)
+    dtype = convert(c, arguments[-1], DType) if has_type else DType.INT64
+    bounds = convert(c, list(arguments[: len(arguments) - has_type]), list[Expr])
+    if len(bounds) == 1 and bounds[0].dtype.is_integer:
+        return iota(c, bounds[0], dtype=dtype)
+    if not 1 <= len(bounds) <= 3:
+        raise Mismatch
+    listed = [*bounds, ONE][:3] if bounds[1:] else [ZERO, *bounds, ONE]
+    start, end, step = (cast(each, DType.FLOAT64 if dtype.is_float else DType.INT64) for each in listed)
+    if isinstance(step, Const) and not step.value:
+        raise refusal(Kind.BAD_ARGUMENT, "arange cannot take a step of 0. Give it another.")
+    length = call("ceildiv", call("abs", end - start), call("abs", step)) if dtype.is_integer else None
+    if isinstance(start, Const) and isinstance(end, Const) and isinstance(step, Const):
+        steps = abs(end.value - start.value) / abs(step.value)
+        length = const(math.ceil(steps)) if steps < 2**53 else length
+    if length is None:
+        raise not_understood(
+            "An arange of floats needs constant, finite bounds here. Use iota, with a length."
+        )
+    return iota(c, length, start, step, dtype)

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.analysis.inlining.best_effort_replay import max_producer_position
+from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ONE, ZERO, Const, Expr, Symbol, find
-from workbench.frontend.interp.binder import Mismatch
-from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
+from workbench.frontend.interp.cpp.values import Enumerator, OfFusion, Set
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.context import Context
-from workbench.frontend.nvfuser.cpp.names import canonical
 from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, METHODS, function, method
 from workbench.frontend.nvfuser.cpp.values import AxisRef, FreeScalar, TheFusion, data_type
 from workbench.ids import AxisId, TensorId
@@ -21,13 +20,16 @@ from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.tensor import Tensor
 from workbench.ops.arguments import array_axes
-
-_CLASSES = {"TensorView": TensorRef, "IterDomain": AxisRef}
+from workbench.schedule.primitives.define import require_order
 
 
 @dataclass(frozen=True, slots=True)
 class TensorDomain(OfFusion):
     of: TensorRef
+
+
+class IntOrIndex(Enumerator):
+    """The type of a scalar of 64 bits. It serves as either, but `==` on it is unknown."""
 
 
 def tensor_refs(tensors: Iterable[TensorId]) -> list[TensorRef]:
@@ -53,6 +55,7 @@ METHODS.table(
         "getRootDomain getMaybeRootDomain": lambda c, t: axis_refs(t, t.root),
         "getMaybeAllocationDomain": lambda c, t: axis_refs(t, t.allocation or t.logical),
         "getComputeAtPosition getThisComputeAtAxis": lambda c, t: t.inline_position,
+        "hasRoot hasRFactor": lambda c, t: t.root != t.logical,
         "hasComputeAt": lambda c, t: t.inline_position > 0,
         "getMaxProducerPosition": lambda c, t: max_producer_position(c.state, t),
         "getMemoryType": lambda c, t: Enumerator("MemoryType", c.state.memory(t).title()),
@@ -71,13 +74,21 @@ FUNCTIONS.table(
     },
 )
 METHODS.table(
-    TensorDomain, {"domain loop leaf": lambda c, domain: axis_refs(c[domain.of], c[domain.of].loop)}
+    TensorDomain,
+    {
+        "domain loop leaf": lambda c, domain: axis_refs(c[domain.of], c[domain.of].loop),
+        "logical": lambda c, domain: axis_refs(c[domain.of], c[domain.of].logical),
+        "maybeRoot": lambda c, domain: axis_refs(c[domain.of], c[domain.of].root),
+        "allIDs": lambda c, domain: Set(axis_refs(c[domain.of], c[domain.of].axes)),
+        "nDims": lambda c, domain: len(c[domain.of].loop),
+    },
 )
 METHODS.table(
     IterDomain,
     {
         "extent": lambda c, axis: axis.extent,
-        "getMaybeExpandedExtent": lambda c, axis: axis.size,
+        "getMaybeExpandedExtent expandedExtent": lambda c, axis: axis.size,
+        "hasExpandedExtent": lambda c, axis: axis.expanded is not None,
         "isIteration": lambda c, axis: axis.kind is AxisKind.ITERATION,
         "isReduction": lambda c, axis: axis.is_reduction,
         "isBroadcast": lambda c, axis: axis.is_broadcast,
@@ -142,9 +153,19 @@ def size(c: Context, tensor: Tensor, axis: int) -> Expr:
     return tensor.shape[array_axes(tensor, [axis], "take the size of")[0]]
 
 
+@function("ir_utils::strideOrderToAllocation")
+def by_stride_order(c: Context, axes: list[AxisRef], ranks: list[int]) -> list[AxisRef]:
+    """A reduction axis keeps its place."""
+    others = [axis for axis in axes if not c.domain(axis).is_reduction]
+    require_order(ranks, len(others), "A stride order", "axis", "axes")
+    ordered = iter(sorted(others, key=lambda axis: -ranks[others.index(axis)]))
+    return [axis if c.domain(axis).is_reduction else next(ordered) for axis in axes]
+
+
 @method("dtype", "getDataType")
 def dtype(c: Context, value: Tensor | FreeScalar | Expr) -> Enumerator:
-    return data_type(value.dtype)
+    is_ambiguous = value.dtype is DType.INT64 and not isinstance(value, Tensor)
+    return IntOrIndex("DataType", "Int") if is_ambiguous else data_type(value.dtype)
 
 
 @method("isFusionInput")
@@ -166,20 +187,3 @@ def has(c: Context, fusion: TheFusion, value: TensorRef | Expr, *, name: str) ->
 def constant_value(c: Context, scalar: Expr) -> Any:
     value = scalar.value if isinstance(scalar, Const) else evaluate(scalar, {})
     return Unknown("it is symbolic") if value is None else value
-
-
-@method("isA")
-def is_a(c: Context, value: TensorRef | AxisRef | Expr, *, template: str) -> bool:
-    if canonical(template)[0] not in _CLASSES:
-        raise Mismatch
-    return isinstance(value, _CLASSES[canonical(template)[0]])
-
-
-@function("dynamic_cast")
-def dynamic_cast(c: Context, value: TensorRef | AxisRef | Expr, *, template: str) -> Any:
-    return value if is_a(c, value, template=template.rstrip("*")) else None
-
-
-@function("ir_utils::filterByType")
-def filter_by_type(c: Context, values: list[TensorRef | AxisRef | Expr], *, template: str) -> list[Any]:
-    return [value for value in values if is_a(c, value, template=template)]

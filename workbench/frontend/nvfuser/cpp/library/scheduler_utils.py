@@ -59,6 +59,24 @@ def cache_outputs(c: Context, fusion: TheFusion, unroll: bool) -> list[Any]:
     return caches
 
 
+@function("scheduler_utils::clearMemorySpace")
+def clear_memory(c: Context, fusion: TheFusion) -> None:
+    for tensor in c.state.live:
+        is_global = tensor.is_input or tensor.id in c.state.output_ids
+        if not is_global and tensor.memory is not Memory.LOCAL:
+            c.take(SetMemory(tensor.id, Memory.LOCAL))
+
+
+@function("scheduler_utils::prepareForMemoryTypePromotion")
+def prepare_promotion(c: Context, fusion: TheFusion) -> None:
+    """Give what is padded, sliced or indexed a copy, whose memory can be promoted by itself."""
+    state = c.state
+    for producer in state.live:
+        readers = tuple(id_ for id_ in producer.consumers if _is_read_out_of_line(producer, state[id_]))
+        if readers and state.memory(producer) is not Memory.GLOBAL:
+            c.take(CacheAfter(producer.id, (), readers))
+
+
 @function("scheduler_utils::promoteProducerMemoryTypes")
 def promote_memory(c: Context, fusion: TheFusion, input_caches: list[Any]) -> None:
     """Move what is padded, sliced or indexed to memory that the threads which read it can see."""

@@ -81,6 +81,11 @@ def parallelize(c: Context, axis: AxisRef, parallel: ParallelType) -> None:
         c.take(ParallelizeId(tensor.id, axis.id, parallel))
 
 
+@method("promoteReuse")
+def promote_reuse(c: Context, tv: TensorRef, is_wanted: bool = True) -> None:
+    c.note("It only lets nvFuser reuse this shared memory; the loops and the values are the same.")
+
+
 @method("padToMultipleOfWarp")
 def pad_to_warp(c: Context, axis: AxisRef, size: Any = None) -> None:
     c.note("Blocks are not padded to whole warps here; the loops and the values are the same.")

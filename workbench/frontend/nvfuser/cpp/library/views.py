@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import mul
 from typing import Any
 
-from workbench.arith.expr import ONE, Expr, as_int
+from workbench.arith.evaluate import fold
+from workbench.arith.expr import ONE, Const, Expr, as_int
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.frontend.interp.cpp.values import Record
-from workbench.frontend.interp.values import not_understood
+from workbench.frontend.interp.values import check_length, not_understood
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.library.ops import stored
 from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, convert, function
 from workbench.ir.python_syntax import TensorRef
+from workbench.ops.arguments import array_axes
 
 
 @function("unsqueeze")
@@ -110,3 +112,34 @@ def slice_by_ranges(
     slices = [each if isinstance(each, Record) else FUNCTIONS.call(c, "Slice", each) for each in ranges]
     bounds = ([each.fields.get(key) for each in slices] for key in ("start", "stop", "step"))
     return slice_by_numbers(c, x, *(convert(c, listed, list[Expr | None]) for listed in bounds))
+
+
+@function("chunk")
+def chunk(c: Context, x: TensorRef, chunks: int, axis: int) -> list[TensorRef]:
+    [axis], rank = array_axes(c[x], [axis], "chunk"), len(c[x].visible)
+    if chunks < 1:
+        raise refusal(Kind.BAD_ARGUMENT, f"Cannot cut {c[x].name} into {chunks} chunks. Ask for at least 1.")
+    length = fold("ceildiv", c[x].shape[axis], Const(check_length(chunks)))
+    bounds = [0, *(fold("mul", length, Const(number)) for number in range(1, chunks)), None]
+    return [
+        c.define("slice", x, _placed(start, axis, rank, 0), _placed(stop, axis, rank, None))
+        for start, stop in pairwise(bounds)
+    ]
+
+
+@function("repeat")
+def repeat(c: Context, x: TensorRef, times: list[int]) -> TensorRef:
+    """Each axis gets an expanded one outside it, and the two are flattened."""
+    if len(times) != (rank := len(c[x].visible)) or min(times, default=1) < 1:
+        message = f"Cannot repeat {c[x].name}: give a count of at least 1 for each of its {rank} axes."
+        raise refusal(Kind.BAD_ARGUMENT, message, tensors=[x.id])
+    result = x
+    for axis in (axis for axis, count in enumerate(times) if count > 1):
+        wide = c.define("broadcast", result, _placed(True, axis, rank + 1, False))
+        wide = c.define("expand", wide, _placed(times[axis], axis, rank + 1, -1))
+        result = c.define("flatten", wide, axis, axis + 1)
+    return c.define("set", x) if result == x else result
+
+
+def _placed(value: Any, place: int, length: int, others: Any) -> list[Any]:
+    return [value if each == place else others for each in range(length)]
