@@ -17,7 +17,8 @@ from workbench.frontend.interp.python.values import Opaque
 from workbench.frontend.interp.values import Unknown, blocked, not_understood, out_of_scope, too_large
 from workbench.frontend.limits import LIMITS
 
-GREATEST = {dtype: float(ml_dtypes.finfo(dtype.numpy).max) for dtype in DType if dtype.is_float}
+_FLOATS = [dtype for dtype in DType if dtype.is_float]
+GREATEST = {x: float(ml_dtypes.finfo(x.numpy).max) for x in _FLOATS}  # type: ignore[no-untyped-call]
 _ALIASES = {"float": "float32", "int": "int32", "uint1": "bool", "half": "float16", "double": "float64"}
 
 
