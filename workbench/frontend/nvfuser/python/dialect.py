@@ -194,7 +194,7 @@ class Script(Dialect):
         listed = kinds if isinstance(kinds, tuple) else (kinds,)
         if not any(isinstance(kind, IrClass) for kind in listed):
             return super().is_instance(value, kinds)
-        own = ir_class(value, self.building.state) if self.building else None
+        own = ir_class(value)
         if own in listed or (
             (own or isinstance(value, Expr)) and all(isinstance(x, IrClass) for x in listed)
         ):
@@ -241,7 +241,7 @@ class Script(Dialect):
                 return self._build(definition, name, others, options)
             case "compile", Member(Definition() as definition, "fusion"), *others:  # a KernelExecutor's
                 return self._run(definition, others[0] if others else options.get("args"))
-            case "type", value if self.building and (found_class := ir_class(value, self.building.state)):
+            case "type", value if found_class := ir_class(value):
                 return found_class
         if (found := _MODULE_CALL.fullmatch(path)) and self._latest:
             return self._build(self._latest, f"{found[1] or 'sched'}.{found[2]}", arguments, options)

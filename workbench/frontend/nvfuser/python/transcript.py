@@ -15,7 +15,6 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Const, Expr
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.library.making import contiguity_flags
-from workbench.frontend.nvfuser.python.values import Operands
 from workbench.ids import AxisId, TensorId
 from workbench.ir.load_store import LoadStoreOpType
 from workbench.ir.python_syntax import TensorRef
@@ -141,8 +140,8 @@ class Transcript:
             case "ops.at":
                 return given["arg"][read["index"]]
             case "Expr.input" if isinstance(result, TensorRef) and result.id not in self._tensors:
-                operands: Operands = read["arg"]
-                found = {"arg": self._data(operands.tensor, operands.tensor), "index": read["index"]}
+                made = TensorRef(read["arg"].op.outputs[0])
+                found = {"arg": self._data(made, made), "index": read["index"]}
                 return self._add(c, "operand", found, result)
         is_scheduling = name.startswith("sched.") and name.removeprefix("sched.") in SCHEDULING
         if not is_scheduling and not name.startswith(("ops.", "add_output")):

@@ -7,18 +7,16 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from workbench.analysis.id_model.graphs import Mode
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
 from workbench.frontend.interp.python.values import Function, Instance, Opaque
 from workbench.frontend.interp.values import Unknown
-from workbench.frontend.nvfuser.cpp.library.graphs import TransformRef
+from workbench.frontend.nvfuser.cpp.library.graphs import OpRef, TransformRef
+from workbench.frontend.nvfuser.cpp.library.id_model import IdModel, ValGraph
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.views import View
-from workbench.ids import AxisId
 from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir.state import State
 from workbench.ir.transforms import Merge, Split
 
 Site = tuple[int, ...]  # the lines of a statement and of the calls that led to it, outermost first
@@ -40,27 +38,6 @@ class Definition(Instance):
     def is_program(self) -> bool:
         """As opposed to a few quoted lines."""
         return self.has_output or self.tensor_count > 0
-
-
-@dataclass(frozen=True, slots=True)
-class Operands:
-    """The op that makes a tensor, as far as a script can reach other tensors through it."""
-
-    tensor: TensorRef
-
-
-@dataclass(eq=False)
-class ValGraph:
-    """One graph of an IdModel. It knows the fusion as it was when built, and what the script has mapped."""
-
-    state: State
-    mode: Mode
-    mapped: list[tuple[AxisId, AxisId]] = field(default_factory=list)
-
-
-@dataclass(eq=False)
-class IdModel:
-    graphs: dict[Mode, ValGraph] = field(default_factory=dict)
 
 
 class IrClass(Enum):
@@ -88,7 +65,7 @@ class Array(View, Opaque):
 
 
 # The class under which the library lists the methods of each value of the fusion.
-CLASS_NAMES = {TensorRef: "Tensor", AxisRef: "IterDomain", Operands: "Expr", Expr: "Scalar"}
+CLASS_NAMES = {TensorRef: "Tensor", AxisRef: "IterDomain", OpRef: "Expr", Expr: "Scalar"}
 # The same for those whose other methods, which the library lacks, cannot change the fusion.
 READ_ONLY_NAMES = {TransformRef: "Transform", IdModel: "IdModel", ValGraph: "ValGraph"}
 _OF_FUSION = (*CLASS_NAMES, *READ_ONLY_NAMES)
@@ -103,10 +80,9 @@ def method_name(owner: Any, name: str) -> str:
     return next(f"{names[kind]}.{name}" for kind in names if isinstance(owner, kind))
 
 
-def ir_class(value: Any, state: State) -> IrClass | None:
+def ir_class(value: Any) -> IrClass | None:
     kind: object = type(value.transform if isinstance(value, TransformRef) else value)
-    if isinstance(value, Operands) and (op := state[value.tensor.id].op):
-        kind = op.kind
+    kind = value.op.kind if isinstance(value, OpRef) else kind
     return next((each for each in IrClass if each.value is kind), None)
 
 

@@ -34,9 +34,15 @@ _ROWS = (
     ("IterDomain.extent", "extent", "arg"),
     ("IterDomain.is_reduction", "isReduction", "arg"),
     ("IterDomain.is_broadcast", "isBroadcast", "arg"),
-    ("IterDomain.definition", "definition", "arg"),
+    ("Tensor.definition IterDomain.definition", "definition", "arg"),
+    ("IterDomain.uses", "uses", "arg"),
+    ("Transform.input", "input", "arg index"),
+    ("Transform.output", "output", "arg index"),
     ("Transform.outer", "outer", "arg"),
     ("Transform.inner", "inner", "arg"),
+    ("ValGraph.disjoint_val_sets", "disjointValSets", "arg"),
+    ("ValGraph.map_vals", "mapVals", "arg val0 val1"),
+    ("Tensor.set_allocation_domain", "setAllocationDomain", "arg new_allocation_domain new_contiguity"),
 )
 
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from workbench.analysis.id_model.graphs import Mode, id_graph_with, parse_mode
 from workbench.arith.expr import Expr
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.python.values import last_name
 from workbench.frontend.interp.values import Unknown
-from workbench.frontend.nvfuser.cpp.library.graphs import TransformRef
+from workbench.frontend.nvfuser.cpp.library.graphs import OpRef
+from workbench.frontend.nvfuser.cpp.library.id_model import IdModel, ValGraph
 from workbench.frontend.nvfuser.cpp.values import AxisRef
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import LIBRARY, entry
-from workbench.frontend.nvfuser.python.values import IdModel, Operands, ValGraph
 from workbench.ids import TensorId
 from workbench.ir.op import OpKind
 from workbench.ir.python_syntax import TensorRef
@@ -24,10 +23,8 @@ LIBRARY.table(
         "sched.is_reduction": lambda c, arg: not c[arg].is_input and c[arg].visible != c[arg].logical,
         "Tensor.dtype": lambda c, arg: c[arg].dtype,
         "Tensor.has_root": lambda c, arg: c[arg].root != c[arg].logical,
-        "Tensor.definition": lambda c, arg: None if c[arg].is_input else Operands(arg),
     },
 )
-LIBRARY.table(ValGraph, {"ValGraph.disjoint_val_sets": lambda c, arg: arg})
 
 
 @entry("sched.tensors", "fusion.vals")
@@ -46,31 +43,16 @@ def is_tensor(c: Building, arg: TensorRef | Expr) -> bool:
 
 
 @entry("Expr.input")
-def operand(c: Building, arg: Operands, index: int) -> TensorRef | Unknown:
+def operand(c: Building, arg: OpRef, index: int) -> TensorRef | Unknown:
     """An op here does not keep the places of its scalars."""
-    tensor = c[arg.tensor]
-    if tensor.op and tensor.op.kind is not OpKind.POINTWISE and 0 <= index < len(tensor.producers):
-        return TensorRef(tensor.producers[index])
-    return Unknown(f"operand {index} of {tensor.name} is not known")
-
-
-@entry("IterDomain.uses")
-def axis_uses(c: Building, arg: AxisRef) -> list[TransformRef]:
-    owner = c.owner(arg)
-    return [TransformRef(owner.id, each) for each in owner.transforms if arg.id in each.inputs]
-
-
-@entry("Transform.input", "Transform.output")
-def transform_end(c: Building, arg: TransformRef, index: int, *, name: str) -> AxisRef:
-    axes = arg.transform.inputs if name == "input" else arg.transform.outputs
-    if not 0 <= index < len(axes):
-        raise Mismatch
-    return AxisRef(arg.tensor, axes[index])
+    if arg.op.kind is not OpKind.POINTWISE and 0 <= index < len(arg.op.producers):
+        return TensorRef(arg.op.producers[index])
+    return Unknown(f"operand {index} of {c.state[arg.op.outputs[0]].name} is not known")
 
 
 @entry("IdModel")
 def id_model(c: Building, *options: Any, **others: Any) -> IdModel:
-    return IdModel()
+    return IdModel(c.state)
 
 
 @entry("IdModel.maybe_build_graph")
@@ -78,21 +60,12 @@ def graph(c: Building, arg: IdModel, mode: Unknown) -> ValGraph:
     """The text imports `IdMappingMode`, so the reader knows a mode by its name alone."""
     if "IdMappingMode." not in (mode.name or ""):
         raise Mismatch
-    chosen = parse_mode(last_name(mode))
-    return arg.graphs.setdefault(chosen, ValGraph(c.state, chosen))
-
-
-@entry("ValGraph.map_vals")
-def map_vals(c: Building, arg: ValGraph, val0: AxisRef, val1: AxisRef) -> None:
-    c.require_certain()
-    arg.mapped.append((val0.id, val1.id))
+    return arg.graph(last_name(mode))
 
 
 @entry("ValGraph.strict_are_mapped")
 def are_mapped(c: Building, arg: ValGraph, entry0: AxisRef, entry1: AxisRef) -> bool | Unknown:
-    c.spend(len(arg.state.axes) + len(arg.mapped))
-    if not {entry0.id, entry1.id}.union(*arg.mapped) <= arg.state.axes.keys():
-        return Unknown("the graph was built before these axes were")
-    if arg.mapped and arg.mode in (Mode.LOOP, Mode.IEL):
-        return Unknown(f"the reader cannot add a mapping to the {arg.mode} graph")
-    return id_graph_with(arg.state, arg.mode, arg.mapped).mapped(entry0.id, entry1.id)
+    try:
+        return arg.partition(c, entry0, entry1).mapped(entry0.id, entry1.id)
+    except Mismatch:
+        return Unknown("the graph was built before these axes were, or has a mapping that the reader lacks")

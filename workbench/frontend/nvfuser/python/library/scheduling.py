@@ -41,16 +41,9 @@ def parallelize(c: Building, arg: TensorRef, axis: int, parallel_type: ParallelT
     c.take(Parallelize(arg.id, c[arg].loop_index(axis), parallel_type))
 
 
-@entry("Tensor.set_allocation_domain")
-def set_allocation(
-    c: Building, arg: TensorRef, new_allocation_domain: list[AxisRef], new_contiguity: Any
-) -> None:
-    domains.set_allocation(c, arg, new_allocation_domain, new_contiguity)
-
-
 @entry("sched.set_allocation_as_loop")
 def allocate_as_loop(c: Building, arg: TensorRef) -> None:
-    set_allocation(c, arg, [AxisRef(arg.id, axis) for axis in c[arg].loop], True)
+    domains.set_allocation(c, arg, [AxisRef(arg.id, axis) for axis in c[arg].loop], True)
 
 
 @entry("sched.bounded_transform_backward")
