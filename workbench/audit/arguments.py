@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Expr, Number, Symbol, cast, const, find, substitute
+from workbench.arith.expr import ZERO, Expr, Number, Symbol, cast, const, find, substitute
 from workbench.audit.pairing import Pair
 from workbench.diagnostics import Kind, refusal
 from workbench.frontend.nvfuser.cuda import Argument, Parameter, TensorArgument
@@ -86,18 +87,17 @@ def _scalar(
 
 
 def _tensor(name: str, tensor: Tensor, binding: Binding, pair: Pair) -> TensorArgument:
-    if tensor.domains.is_allocation_transformed:
-        message = (
-            f"nvFuser's kernel takes {tensor.name} by a transformed allocation domain, which is not modelled "
-            "for its CUDA. Run the workbench's own kernel."
-        )
-        raise refusal(Kind.BAD_ALLOCATION, message, tensors=[tensor.id])
     role = Role.OUTPUT if tensor.id in pair.segment.outputs else Role.TEMPORARY
     role = role if tensor.id in pair.segment.tensors else Role.INPUT
     shape, stored = binding.shape(tensor), binding.stored_shape(tensor)
     buffer = Buffer(
         name, tensor.dtype, binding.footprint(tensor), Memory.GLOBAL, role, tensor.id, name, stored
     )
+    if tensor.domains.is_allocation_transformed:
+        addressing = binding.addressing(tensor)
+        listed = (axis for axis in tensor.domain(tensor.allocation_domain) if not axis.is_reduction)
+        steps = tuple(binding.evaluate(addressing.strides.get(axis.id, ZERO)) for axis in listed)
+        return TensorArgument(replace(buffer, size=binding.evaluate(addressing.size)), shape, steps)
     strides, axes, step = list(binding.strides(tensor)), tensor.domain(tensor.visible), 1
     order = [tensor.visible.index(axis) for axis in tensor.in_memory if axis in tensor.visible]
     for place in reversed(order):
@@ -110,4 +110,6 @@ def _tensor(name: str, tensor: Tensor, binding: Binding, pair: Pair) -> TensorAr
 
 def is_as_declared(tensor: Tensor, binding: Binding) -> bool:
     """Whether an input has the contiguity that its kernels were compiled for."""
+    if tensor.domains.is_allocation_transformed:  # its kernel gets a dense copy
+        return False
     return tensor.contradiction(ArrayLayout(binding.shape(tensor), binding.strides(tensor))) is None

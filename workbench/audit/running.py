@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -68,10 +68,14 @@ def diagnostic(fault: Fault, expected: str = "", tensors: tuple[TensorId, ...] =
     return Diagnostic(fault.kind, f"{fault.sentence}{times}{expected}", tensors, line=fault.line)
 
 
-def never_written(machine: Machine) -> Iterator[Fault]:
+def never_written(machine: Machine, used: Mapping[str, Array] | None = None) -> Iterator[Fault]:
+    """`used` has the cells that hold elements, for each buffer in which others are only padding."""
     kernel = machine.kernel
     for buffer in (x for x in kernel.buffers if x.role is Role.OUTPUT):
-        if (missing := np.flatnonzero(machine.storage.globals[buffer.name].writers == 0)).size:
+        missing = np.flatnonzero(machine.storage.globals[buffer.name].writers == 0)
+        if used and buffer.name in used:
+            missing = np.intersect1d(missing, used[buffer.name])
+        if missing.size:
             stores = (
                 x for x in tir.statements(kernel.body) if any(c.buffer == buffer for c in tir.written(x))
             )
@@ -179,12 +183,11 @@ class Audit:
         for buffer in (x for x in kernel.buffers if x.tensor is not None):
             assert buffer.tensor is not None
             given = self._arrays.get(buffer.tensor) if buffer.role is Role.INPUT else None
-            is_given = given is not None and given.size
-            flat[buffer.name] = (
-                flat_view(given, buffer.size)
-                if given is not None and is_given
-                else np.zeros(buffer.size, buffer.dtype.numpy)
-            )
+            layout = layout_of(self.state, buffer.tensor, self.call.binding)
+            if given is None or not given.size:
+                flat[buffer.name] = np.zeros(buffer.size, buffer.dtype.numpy)
+            else:
+                flat[buffer.name] = (layout.packed if layout.packing else flat_view)(given, buffer.size)
         return flat
 
     def _launch(self, pair: Pair, compares: bool, report: Report) -> list[Diagnostic]:
@@ -196,8 +199,10 @@ class Audit:
             self._evaluate(pair, views)
         flat = self._flat(kernel)
         machine = Machine(kernel, flat)
-        faults = [*machine.run(), *never_written(machine)]
         outputs = {x.tensor: x for x in kernel.buffers if x.role is Role.OUTPUT and x.tensor is not None}
+        layouts = {x.name: layout_of(self.state, id_, self.call.binding) for id_, x in outputs.items()}
+        used = {name: layout.addresses for name, layout in layouts.items() if layout.packing}
+        faults = [*machine.run(), *never_written(machine, used)]
         for id_, buffer in outputs.items():
             layout = layout_of(self.state, id_, self.call.binding)
             self._arrays[id_] = layout.view(flat[buffer.name].view(np.uint8))
@@ -243,7 +248,9 @@ class Audit:
         count, first = wrong_elements(output, estimate, buffer.dtype) if output.size else (0, 0)
         if count:
             at = tuple(unravel(first, estimate.value.shape))
-            index = int(np.dot(at, self.call.binding.strides(self.state[id_])))
+            layout = layout_of(self.state, id_, self.call.binding)
+            strides = self.call.binding.strides(self.state[id_])
+            index = int(layout.addresses[at] if layout.packing else np.dot(at, strides))
             line, thread = machine.writer(buffer, index) or (machine.kernel.line, None)
             who = (
                 "Several threads"

@@ -3,7 +3,7 @@
 These are only candidates: `retrace` takes each on trial, and keeps the first that gives the same schedule.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,16 +11,17 @@ from typing import Any
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ZERO, Expr
 from workbench.diagnostics import Error
-from workbench.ids import TensorId
+from workbench.ids import AxisId, TensorId
 from workbench.ir.op import Op, OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Resize
+from workbench.ir.transforms import Additional, Resize, Transform
 from workbench.ops.formulas import FORMULAS
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.policies.inline import POLICIES, ComputeWith, InlineAt, InlineMost
+from workbench.schedule.policies.propagate import ScheduleLoopDomainsLike
 from workbench.schedule.primitives.define import Define, OrderInputs, SetSizes
 from workbench.schedule.primitives.domains import MapIds, SetLoopDomain, SwizzleAxes, by_hand
 from workbench.schedule.primitives.inline_position import (
@@ -42,13 +43,13 @@ def public_steps(state: State, step: Step) -> Iterator[list[Step]]:
         loop, twins = state[step.tensor].loop, dict(step.twins)
         if not twins:
             yield splits_and_merges(step.tensor, loop, step.transforms, step.loop) or []
-        made = [by_hand(step.tensor, each, twins.get(each.outputs[0])) for each in step.transforms]
+        made = [by_hand(step.tensor, each, _model(state, each, twins)) for each in step.transforms]
         mapped = [MapIds(step.tensor, axis, twin) for axis, twin in step.twins]
         yield [*filter(None, made), *mapped, SetLoopDomain(step.tensor, step.loop)]
     elif isinstance(step, SwizzleAxes):
         yield [step]
         yield step.parts(state)
-    elif step in idle:
+    elif step in idle or (isinstance(step, ScheduleLoopDomainsLike) and not state[step.reference].loop):
         yield []
     elif isinstance(step, ChooseOrder):
         yield []
@@ -69,6 +70,14 @@ def public_steps(state: State, step: Step) -> Iterator[list[Step]]:
                 if at != state[id_].inline_position
             ]
             yield [InlineMost(policy, tuple(id_ for id_, _ in step.positions))]
+
+
+def _model(state: State, made: Transform, twins: Mapping[AxisId, AxisId]) -> AxisId | None:
+    """The axis to clone for an additional one: its twin, or else any with its extent."""
+    alike = (
+        axis.id for axis in state.axes.values() if isinstance(made, Additional) and axis.size == made.extent
+    )
+    return twins.get(made.outputs[0], next(alike, None))
 
 
 def plain_copies(state: State, step: Step) -> Iterator[list[Step]]:

@@ -86,7 +86,7 @@ def _form(name: str) -> Form:
     hidden = ["tensor", "reference", "promotion", "uninlinable", *([] if name == "rename" else ["name"])]
     form = Form.of(name, function, hidden)
     kinds = dict.fromkeys(("axis", "outer", "inner", "move", "to"), "one") | {"axes": "many", "keep": "many"}
-    kinds |= dict.fromkeys(("x", "y", *_ANY_AXIS), "one") | {"ids": "words"}
+    kinds |= dict.fromkeys(("x", "y", "like", *_ANY_AXIS), "one") | {"ids": "words"}
     kinds["position"] = "position" if _host(form) else "one"
     fields = (x if x.kind == "flag" else replace(x, kind=kinds.get(x.name, x.kind)) for x in form.fields)
     return replace(form, fields=tuple(fields))
@@ -181,7 +181,7 @@ def _suggestion(form: Form, field: Field, at: Selection) -> dict[str, Any]:
             options = [(x.name, f"{x.name}{{{x.extent}}} of {name}") for x, name in axes_near] or [
                 ("", "none")
             ]
-            return {"kind": "one", "options": options, "value": options[0][0]}
+            return {"options": options, "value": options[0][0]}
         case "set_loop_domain" | "set_allocation_domain" | "schedule_loop_domains_by", "ids":
             named = [loop.name for loop in tensor.loops]
             return {"value": ", ".join(named[-1:] if form.name == "schedule_loop_domains_by" else named)}

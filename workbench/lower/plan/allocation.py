@@ -11,8 +11,10 @@ from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import AxisId
 from workbench.ir.addressing import Addressing
+from workbench.ir.domain import ParallelType
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import Swizzle
 from workbench.lower.binding import Binding, dense_strides, offset
 from workbench.lower.kernel_ir import Buffer, Cell, Role
 from workbench.lower.names import Names
@@ -119,6 +121,8 @@ def _allocate_once(
     sizes = [dimension.extent for dimension in layout]
     written = offset([dimension.index for dimension in layout], dense_strides(sizes))
     notes = () if is_exact or memory is Memory.LOCAL else (_order_not_kept(tensor),)
+    if memory is Memory.SHARED and is_exact and _is_ignored_by_nvfuser(state, tensor):
+        notes = (_only_here(tensor),)
     if not stage.unlooped:
         return Allocation(buffer(math.prod(sizes)), depth, written=written, notes=notes)
     row = [stage.unlooped[axis].extent if axis in stage.unlooped else 1 for axis in stage.tensor.visible]
@@ -134,6 +138,28 @@ def spanned_loops(state: State, tensor: Tensor, nest: LoopNest) -> dict[AxisId, 
     threads = {loop for loop in stage.loops if loop.parallel.is_thread and is_shared}
     spanned = (serial | threads).intersection(stage.result_loops)
     return {axis: loop.var for loop, axis in zip(stage.loops, tensor.loop, strict=True) if loop in spanned}
+
+
+def _is_ignored_by_nvfuser(state: State, tensor: Tensor) -> bool:
+    """nvFuser lays shared memory out by a tensor's loops, unless one of a few signs says otherwise."""
+    if not (tensor.domains.is_allocation_transformed and tensor.domains.is_allocation_chosen):
+        return False
+    axes = tensor.domain(tensor.allocation_domain)
+    return not (
+        set(tensor.allocation_domain) == set(tensor.loop)
+        or any(isinstance(tensor.definitions.get(axis.id), Swizzle) for axis in axes)
+        or any(axis.parallel is ParallelType.BULK for axis in axes)
+        or any(state[consumer].op_type.is_tma for consumer in tensor.consumers)
+        or (tensor.op and tensor.op.update)
+    )
+
+
+def _only_here(tensor: Tensor) -> str:
+    return (
+        f"{tensor.name} lies as its allocation domain says, but nvFuser 0.2.36 would lay it out by its "
+        "loops, with other bank conflicts. In shared memory it follows only an allocation domain that is "
+        "swizzled, is copied by TMA, or is the loop domain in some order."
+    )
 
 
 def _is_copied(tensor: Tensor) -> str:

@@ -7,7 +7,7 @@ from workbench.frontend.nvfuser.dump.draft import Draft
 from workbench.frontend.nvfuser.dump.loops import Target
 from workbench.frontend.nvfuser.dump.printed import ids
 from workbench.ids import AxisId
-from workbench.schedule.primitives.domains import SetAllocationDomain, by_hand
+from workbench.schedule.primitives.domains import ParallelizeId, SetAllocationDomain, by_hand
 
 
 def set_allocation(draft: Draft, target: Target) -> None:
@@ -32,6 +32,9 @@ def set_allocation(draft: Draft, target: Target) -> None:
         assert step, "a dump lists no additional axis"
         draft.take(step)
         pairs.update(zip(made.outputs, outputs, strict=True))
+        for printed, axis in zip(made.outputs, outputs, strict=True):
+            if (parallel := domains.axes[printed].parallel) is not draft.state.axes[axis].parallel:
+                draft.take(ParallelizeId(tensor.id, axis, parallel))
     letters = domains.contiguity or ""
     flags = tuple(x != "f" for x in letters) if "f" in letters and len(letters) == len(stored) else None
     draft.take(SetAllocationDomain(tensor.id, tuple(pairs[axis] for axis in ids(stored)), flags))

@@ -20,6 +20,7 @@ from workbench.frontend.nvfuser.dump.draft import (
     not_computed,
     unmodelled,
 )
+from workbench.frontend.nvfuser.dump.loops import transform
 from workbench.frontend.nvfuser.dump.printed import Domains, Dump, Statement, View, ids
 from workbench.frontend.nvfuser.dump.sizes import Aliases
 from workbench.frontend.nvfuser.dump.syntax.terms import size_symbol
@@ -29,6 +30,7 @@ from workbench.ir.tensor import Tensor
 from workbench.ir_text import spellings
 from workbench.ops.arguments import format_shape
 from workbench.schedule.primitives.define import AddInput, AddScalar, Rename, contiguity_field
+from workbench.schedule.primitives.domains import CommitLeafToLogical
 from workbench.schedule.primitives.loops import SetAllocationOrder
 from workbench.schedule.replay import with_result_names
 
@@ -43,7 +45,7 @@ class Definer:
     def __init__(
         self, dump: Dump, domains: Mapping[str, Domains], draft: Draft, around: Surroundings
     ) -> None:
-        self.dump, self.domains, self.draft, self.around = dump, domains, draft, around
+        self.dump, self.domains, self.draft, self.around = dump, dict(domains), draft, around
         self.tensors: dict[str, TensorId] = {}
         self.aliases = Aliases()
         self.sizes: dict[str, int] = {}  # the symbols for which the dump prints a number somewhere
@@ -65,10 +67,35 @@ class Definer:
                 self._cat(statement)
             elif statement.call.name in ("sdpa", "sdpa_bwd"):
                 self._attention(statement)
-            elif reducer_of(statement):
-                self._reduction(statement)
+            elif self._is_committed(statement):
+                self._commit(statement)
             else:
-                self._call(statement)
+                self._op(statement)
+
+    def _op(self, statement: Statement) -> None:
+        (self._reduction if reducer_of(statement) else self._call)(statement)
+
+    def _is_committed(self, statement: Statement) -> bool:
+        """Whether `commitLeafToLogical` made the result's logical domain, as the op itself does not."""
+        name, domains = statement.call.name, self.domains[statement.outputs[0].name]
+        root, logical = ids(domains.root), ids(domains.logical)
+        if root == logical or statement.outputs[1:] or self._readers[statement.outputs[0].name]:
+            return False
+        is_permute = spellings.is_copy(name) and sorted(root) == sorted(logical)
+        is_regrouped = all(each.only_regroups for each in domains.between(domains.root, domains.logical))
+        is_listed = statement.outputs[0].name in self.dump.domains
+        return is_listed and is_regrouped and not is_permute and name not in ("reshape", "view")
+
+    def _commit(self, statement: Statement) -> None:
+        """Define the op over its root domain, and then transform that as the text's author did."""
+        [view] = statement.outputs
+        printed = self.domains[view.name]
+        self.domains[view.name] = Domains.plain(printed.root)
+        self._op(statement)
+        self.domains[view.name], id_ = printed, self.tensors[view.name]
+        transform(self.draft, id_, printed, printed.root, printed.logical, self.aliases)
+        self.draft.take(CommitLeafToLogical(id_))
+        lay_out(self.draft, view, id_, printed)
 
     def outputs(self) -> list[View]:
         """Those that the dump lists, as far as it was read, or else those that it seems to have."""
