@@ -141,3 +141,9 @@ def test_a_call_that_needs_nvfusers_schedule_stops_the_paste(call):
 
 def test_each_binding_names_a_call_that_the_cpp_reader_has():
     assert [name for name, overloads in LIBRARY.overloads.items() if not overloads] == []
+
+
+def test_a_print_that_a_test_expects_is_no_log():
+    text = AUTOMATIC + 'wanted = """\n===== Pointwise Parameters ========\nTag: Pointwise heuristics\n"""\n'
+    f = wb.paste(text + "assert 'Tag' in wanted\nfd.manual_execute([torch.randn(8)])")
+    assert (f.stopped, f.log, f.assertions[-1].line, f.assertions[-1].holds) == (None, None, 12, None)
