@@ -18,6 +18,7 @@ from workbench.frontend.interp.cpp.values import (
     Place,
     Record,
     Scope,
+    contents,
     copied,
     member,
     of_fusion,
@@ -81,9 +82,7 @@ def lambda_(cpp: Interpreter, node: Syntax) -> Function:
 
 def hand_over(value: Any, why: Unknown) -> None:
     """Code that the reader does not follow may call the lambdas in this value, which may assign variables."""
-    for each in value if isinstance(value, list | tuple) else ():
-        hand_over(each, why)
-    for overload in value.overloads if isinstance(value, Function) else ():
+    for overload in (x for each in contents(value) if isinstance(each, Function) for x in each.overloads):
         for name in {*map("".join, _CHANGED.findall(overload.body.text))} & overload.scope.keys():
             overload.scope[name].put(why.derived(of_fusion(overload.scope[name].value)))
 

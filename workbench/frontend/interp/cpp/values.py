@@ -6,7 +6,7 @@ Numbers, strings, vectors and maps are Python's own. A pointer is the thing that
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -200,21 +200,24 @@ def _any_part(whole: Data | Unknown) -> Any:
     return type(whole)() if isinstance(whole, Data) else replace(whole, name=None)
 
 
-def of_fusion(value: Any) -> bool:
-    if isinstance(value, Unknown):
-        return value.of_fusion
+def contents(value: Any) -> Iterator[Any]:
+    """The value and all that is in it, the keys of a map included."""
+    yield value
     if isinstance(value, Record | dict):
-        return of_fusion(list(value.fields.values() if isinstance(value, Record) else value.items()))
-    if isinstance(value, list | tuple):
-        return any(map(of_fusion, value))
-    return isinstance(value, OfFusion | TensorRef | Expr)
+        value = value.fields.values() if isinstance(value, Record) else (*value, *value.values())
+    elif not isinstance(value, list | tuple):
+        return
+    for each in value:
+        yield from contents(each)
+
+
+def of_fusion(value: Any) -> bool:
+    kinds = OfFusion | TensorRef | Expr
+    return any(x.of_fusion if isinstance(x, Unknown) else isinstance(x, kinds) for x in contents(value))
 
 
 def weight(value: Any) -> int:
-    """How many values there are in it."""
-    if isinstance(value, Record | dict):
-        value = list((value.fields if isinstance(value, Record) else value).values())
-    return 1 + sum(map(weight, value)) if isinstance(value, list) else 1
+    return sum(1 for _ in contents(value))
 
 
 def copied(value: Any) -> Any:

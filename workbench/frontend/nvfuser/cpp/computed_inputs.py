@@ -69,7 +69,7 @@ def declare_plainly(recording: Recording, sources: Collection[TensorId]) -> Mapp
             if old.made and (declared := inputs.get(old.results)):
                 fields = {key: value for key, value in declared.fields.items() if key != "tensor"}
                 tensor = state[declared.tensor]
-                new.take(old, AddInput(**fields | {"name": tensor.name if tensor.is_named else None}))
+                new.take(old, replace(AddInput(**fields), name=tensor.name if tensor.is_named else None))
             elif isinstance(step, Composite) or not unused.issuperset(old.made or [step.subject]):
                 new.take(old, new.carried(old))
         except Error as error:

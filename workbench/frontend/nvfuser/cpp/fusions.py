@@ -14,7 +14,7 @@ from typing import Any
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.interp.binder import Library, Mismatch
 from workbench.frontend.interp.cpp import standard
-from workbench.frontend.interp.cpp.values import Function, OfFusion, Place, Record
+from workbench.frontend.interp.cpp.values import Function, OfFusion, contents
 from workbench.frontend.interp.values import too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.context import Context
@@ -70,7 +70,7 @@ class Fusions:
         """Make a call on the fusion of its arguments, or with none on the one that is guarded."""
         if len(self.all) == 1:
             return standard.call(library, self.c, name, arguments, template)
-        handles = list(_handles(arguments))
+        handles = _handles(arguments)
         self.c.spend(len(handles))
         # An executor can be given any fusion to compile, and then stands for that one.
         owners = {self.owner(x) for x in [x for x in handles if not isinstance(x, Executor)] or handles}
@@ -145,14 +145,9 @@ class Fusions:
         fusion.inputs.finish()
 
 
-def _handles(value: Any) -> Iterator[Any]:
-    if isinstance(value, Record | dict | Place):
-        value = value.value if isinstance(value, Place) else list(getattr(value, "fields", value).items())
-    if isinstance(value, list | tuple):
-        for each in value:
-            yield from _handles(each)
-    elif isinstance(value, OfFusion | TensorRef | Executor) and not isinstance(value, Function):
-        yield value
+def _handles(value: Any) -> list[Any]:
+    kinds = OfFusion | TensorRef | Executor
+    return [each for each in contents(value) if isinstance(each, kinds) and not isinstance(each, Function)]
 
 
 def _convert(fusions: Fusions, value: Any, wanted: Any) -> Any:
@@ -168,9 +163,8 @@ FUNCTIONS, METHODS = Library(_convert), Library(_convert)
 def construct(fusions: Fusions, source: TheFusion | None = None, *, name: str, template: str) -> TheFusion:
     if name != "Fusion" and canonical(template)[0] != "Fusion":
         raise Mismatch
-    made = (
-        fusions.owner(source) if source and source.is_new else fusions.add(source and fusions.owner(source))
-    )
+    original = fusions.owner(source) if source else None
+    made = original if original and source and source.is_new else fusions.add(original)
     if source and source.moved:
         fusions.own(source.moved, fusions.add())
     if not source and not fusions.is_guarded:  # as in an excerpt that leaves its FusionGuard out

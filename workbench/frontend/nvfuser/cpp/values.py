@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.frontend.interp.cpp.values import Data, Enumerator, OfFusion
 from workbench.frontend.nvfuser.views import REFUSED, View
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.spellings import DATA_TYPES
 
 
@@ -84,3 +86,7 @@ class FreeScalar(OfFusion):
 
     dtype: DType
     name: str | None = None
+
+
+def ids_of(handles: Iterable[TensorRef | AxisRef] | None) -> tuple[Any, ...]:
+    return tuple(handle.id for handle in handles or ())

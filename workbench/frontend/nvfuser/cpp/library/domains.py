@@ -15,7 +15,7 @@ from workbench.frontend.nvfuser.cpp.library.graphs import OpRef, TransformRef
 from workbench.frontend.nvfuser.cpp.library.making import contiguity_flags, set_contiguity
 from workbench.frontend.nvfuser.cpp.library.queries import TensorDomain
 from workbench.frontend.nvfuser.cpp.overloads import convert, function, method
-from workbench.frontend.nvfuser.cpp.values import AxisClone, AxisRef, TheFusion
+from workbench.frontend.nvfuser.cpp.values import AxisClone, AxisRef, TheFusion, ids_of
 from workbench.ids import AxisId, TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
@@ -30,10 +30,6 @@ from workbench.schedule.primitives import domains
 from workbench.schedule.primitives.loops import SetAllocationOrder
 
 _DIRECTIONS = {"Undefined": Direction.EITHER, "Forward": Direction.FORWARD, "Backward": Direction.BACKWARD}
-
-
-def _ids(handles: Sequence[TensorRef | AxisRef]) -> tuple[Any, ...]:
-    return tuple(handle.id for handle in handles)
 
 
 def _made_by(c: Context, tensor: TensorId, step: Step) -> list[AxisRef]:
@@ -164,7 +160,7 @@ def set_loop_domain(c: Context, tv: TensorRef | TensorDomain, axes: list[AxisRef
     tensor = (tv.of if isinstance(tv, TensorDomain) else tv).id
     for clone in (each for each in axes if isinstance(each, AxisClone) and not each.axis):
         _join(c, tensor, domains.CloneId(tensor, clone.model.id), [clone], ())
-    c.take(domains.SetLoopDomain(tensor, _ids([convert(c, each, AxisRef) for each in axes])))
+    c.take(domains.SetLoopDomain(tensor, ids_of([convert(c, each, AxisRef) for each in axes])))
 
 
 @method("broadcast")
@@ -183,13 +179,13 @@ def add_broadcast_loop(c: Context, tv: TensorRef, position: int) -> TensorRef:
 @method("setAllocationDomain")
 def set_allocation(c: Context, tv: TensorRef | TensorDomain, axes: list[AxisRef], contiguity: Any) -> None:
     tv = tv.of if isinstance(tv, TensorDomain) else tv
-    if sorted(_ids(axes)) == sorted(logical := c[tv].logical):
+    if sorted(ids_of(axes)) == sorted(logical := c[tv].logical):
         c.take(SetAllocationOrder(tv.id, tuple(logical.index(axis.id) for axis in axes)))
         set_contiguity(c, tv, contiguity)
         return
     takes_no_room = [axis.is_broadcast or axis.is_reduction for axis in map(c.domain, axes)]
     flags = tuple(flag is not False for flag in contiguity_flags(contiguity, takes_no_room))
-    c.take(domains.SetAllocationDomain(tv.id, _ids(axes), None if all(flags) else flags))
+    c.take(domains.SetAllocationDomain(tv.id, ids_of(axes), None if all(flags) else flags))
 
 
 @method("getAllocationDomain")
@@ -211,12 +207,12 @@ def loop_domains_like(
 ) -> None:
     if len({c.owner(axis).id for axis in axes}) != 1:
         raise not_understood("scheduleLoopDomainsLike needs axes of one tensor here. Give it one's domain.")
-    reference, ids = c.owner(axes[0]), _ids(axes)
+    reference, ids = c.owner(axes[0]), ids_of(axes)
     are_loops = ids == reference.loop[: len(ids)]
     position = len(ids) if are_loops and ids != reference.loop else -1
     c.take(
         ScheduleLoopDomainsLike(
-            _ids(tensors), reference.id, position, None if are_loops else ids, update_only
+            ids_of(tensors), reference.id, position, None if are_loops else ids, update_only
         )
     )
 
@@ -231,7 +227,7 @@ def loop_domains_by(
     if (way := _DIRECTIONS.get(direction.name if direction else "Undefined")) is None:
         raise Mismatch
     listed = transforms if isinstance(transforms, list) else [transforms]
-    c.take(ScheduleLoopDomainsBy(_ids(tensors), tuple(each.transform.outputs[0] for each in listed), way))
+    c.take(ScheduleLoopDomainsBy(ids_of(tensors), tuple(each.transform.outputs[0] for each in listed), way))
 
 
 @function("propagateResizeToInputs")

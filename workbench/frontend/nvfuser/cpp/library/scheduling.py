@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, function, method
-from workbench.frontend.nvfuser.cpp.values import AxisRef
+from workbench.frontend.nvfuser.cpp.values import AxisRef, ids_of
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import TensorRef
@@ -34,10 +33,6 @@ Axes = list[AxisRef] | None
 ParallelTypes = list[ParallelType] | None
 
 _MODES = {"Standard": "standard", "BestEffort": "best_effort", "MostInlined": "most_inlined"}
-
-
-def _ids(handles: Sequence[TensorRef | AxisRef] | None) -> tuple[Any, ...]:
-    return tuple(handle.id for handle in handles or ())
 
 
 @method("split", "inner_split", "outer_split")
@@ -136,12 +131,12 @@ def inline_most(c: Context, uninlinable: Axes = None) -> None:
     if uninlinable == []:
         message = "An empty list means everything to inlineMost or nothing, by its type. Leave it out."
         raise not_understood(message)
-    c.take(InlineMost(c.recording.inlining, uninlinable=_ids(uninlinable)))
+    c.take(InlineMost(c.recording.inlining, uninlinable=ids_of(uninlinable)))
 
 
 @function("inlineMost")
 def inline_selected_most(c: Context, selected: list[TensorRef], uninlinable: Axes = None) -> None:
-    c.take(InlineMost(c.recording.inlining, _ids(selected), uninlinable=_ids(uninlinable)))
+    c.take(InlineMost(c.recording.inlining, ids_of(selected), uninlinable=ids_of(uninlinable)))
 
 
 @function("inlineAllAt")
@@ -153,8 +148,8 @@ def inline_all_at(c: Context, *arguments: Any) -> None:
 def inline_selected_at(
     c: Context, selected: Tensors, tv: TensorRef, at: int, best_effort: bool = False, uninlinable: Axes = None
 ) -> None:
-    chosen = None if selected is None else _ids(selected)
-    c.take(InlineAllAt(tv.id, at, best_effort, chosen, c.recording.inlining, _ids(uninlinable)))
+    chosen = None if selected is None else ids_of(selected)
+    c.take(InlineAllAt(tv.id, at, best_effort, chosen, c.recording.inlining, ids_of(uninlinable)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,7 +181,7 @@ def inline_propagator(c: Context, tv: TensorRef, position: int, mode: Enumerator
     return Propagator(tv, position, mode.name if mode else "Standard")
 
 
-FUNCTIONS.table(list[TensorRef], {"SetSelector": lambda c, selected: Selector(_ids(selected))})
+FUNCTIONS.table(list[TensorRef], {"SetSelector": lambda c, selected: Selector(ids_of(selected))})
 
 
 @function("MaxLogicalDomainInfoSpanningTree", "MaxRootDomainInfoSpanningTree")
@@ -239,7 +234,7 @@ def parallelize_like_at(
     types: ParallelTypes = None,
     padding: bool = True,
 ) -> None:
-    c.take(ParallelizeLike(tv.id, at, _ids(selected) or None, tuple(types or ()) or None))
+    c.take(ParallelizeLike(tv.id, at, ids_of(selected) or None, tuple(types or ()) or None))
 
 
 @function("allParallelTypesExcept")
