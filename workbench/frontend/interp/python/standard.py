@@ -134,6 +134,10 @@ def _keeping_type(function: Callable[[Any], int], value: Any) -> Any:
     return type(value)(function(value))
 
 
+def _tuple(values: Any = ()) -> tuple[Any, ...]:
+    return tuple(items_of(values))
+
+
 def _dict(pairs: Any = (), **more: Any) -> dict[Any, Any]:
     return dict(pairs if isinstance(pairs, dict) else items_of(pairs), **more)
 
@@ -162,8 +166,8 @@ def distinct(values: Any = ()) -> Distinct:
 ON_CONTAINERS: dict[str, Callable[..., Any]] = {
     "len": len,
     "list": items_of,
-    "tuple": lambda values=(): tuple(items_of(values)),
-    "Size": lambda values=(): tuple(items_of(values)),
+    "tuple": _tuple,
+    "Size": _tuple,
     "dict": _dict,
     "product": _listed(product, None),
     "permutations": _listed(permutations, 1),
