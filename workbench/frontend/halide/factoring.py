@@ -104,7 +104,7 @@ class _Loops:
 def rfactor(m: Model, stage: Definition, kept: Mapping[str, Var]) -> Func:
     """`kept` has the Var of the new Func that stands for each of these RVars."""
     func, written = stage.func, stage.written
-    made = m.func(f"{func.name}_intm", is_helper=True)
+    made = m.func(f"{func.name}_intm", is_helper=True, factored_from=func)
     if written and written.domain and not any(each.made and each.stage is stage for each in m.directives):
         loops = _Loops(m, stage, written.domain)
         if missing := [name for name in kept if name not in loops.ranges]:
@@ -144,14 +144,8 @@ def _rewrite(
     totals = accesses(m, func, func.args)
     value = together([_merged(func, values, own, totals, parts, at) for at in range(len(own))])
     merge = update(m, func.definitions[stage.index - 1], Assignment(tuple(func.args), value, over))
-    stage.formula, stage.loops, stage.order, stage.written = (
-        merge.formula,
-        merge.loops,
-        merge.order,
-        merge.written,
-    )
+    vars(stage).update(vars(merge), origin=stage.origin)  # in place, since the text may hold the stage
     m.directives = [each for each in m.directives if each.stage is not stage or each.partner]
-    stage.specializations = []
     loops.give_to(m, first, {name: kept[name].name if name in kept else name for name in loops.order})
     loops.give_to(m, stage, {name: name for name in loops.order if name in kept or name not in loops.ranges})
 

@@ -67,6 +67,7 @@ class RDom(OfFusion):
     conditions: list[Expr] = field(default_factory=list)
     is_used: bool = False
     names: tuple[str, ...] = ()  # of its RVars, if they began as the loops of another
+    extents_from_data: dict[int, Expr] = field(default_factory=dict)  # `ranges` has the most that each may be
 
     @property
     def vars(self) -> list[RVar]:
@@ -140,7 +141,8 @@ class Func(Buffered):
     is_used: bool = False  # and so closed to updates
     is_helper: bool = False  # made by the library, so never an output unless it is realized
     is_declared: bool = False  # as a generator's output
-    is_factored: bool = False  # made by rfactor, so it has loops but no formula
+    factored_from: Func | None = None  # by rfactor
+    is_factored: bool = False  # by the step rfactor, so it has loops but no formula
     of_image: Image | None = None
     as_load: Access | None = None  # the same values, where it is a boundary condition that a policy gives
     computed: tuple[Level, Origin] | None = None

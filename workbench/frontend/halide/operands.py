@@ -168,7 +168,7 @@ def size(m: Model, value: Any) -> Expr:
     if holds(found, Var, RVar):
         raise invalid("A size or a bound cannot depend on a Var.")
     if find(Access, found):
-        raise out_of_scope("sizes that are read from a buffer")
+        raise out_of_scope("sizes that are read from a buffer, but for an RDom's extent that is clamped")
     return found
 
 

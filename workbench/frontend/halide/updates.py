@@ -75,10 +75,10 @@ def update(m: Model, earlier: Definition, written: Assignment) -> Definition:
         values = [_masked(_is_defined(x), x, old) for x, old in zip(values, own, strict=True)]
     else:
         conditions.append(_is_defined(value))
-    value, condition = without_undefined(together(values)), all_of(conditions)
+    value, condition = together(values), all_of([*map(_is_defined, args), *conditions])
     _check_vars(m, func, args, [value, condition])
     single = {var: var.range.min for var in rvars if as_int(var.range.extent) == 1}
-    parts = tuple(substitute(part, single) for part in (together(own), value, condition))
+    parts = tuple(without_undefined(substitute(part, single)) for part in (together(own), value, condition))
     store = Store(parts, value.dtype, tuple(var for var in rvars if var not in single))
     reads = reads_of(func, store)
     masked, loops = _with_pure_rvars(earlier, store, [x for x in reads if _may_be_stored(store, x)])

@@ -75,7 +75,7 @@ def _obstacle(state: State, tensor: Tensor, other: Tensor, position: int) -> str
     partners = state.loop_partners(tensor.id)
     needed = reachable(
         (producer for id_ in partners for producer in state[id_].producers),
-        lambda id_: (*state[id_].producers, *state.loop_partners(id_)),
+        lambda id_: () if id_ in partners else (*state[id_].producers, *state.loop_partners(id_)),
     )
     if early := [state[id_].name for id_ in partners if id_ in needed]:
         return f"a stage in those loops needs the result of {early[0]}. Use compute_at for a producer"

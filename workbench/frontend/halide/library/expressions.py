@@ -27,10 +27,12 @@ from workbench.frontend.halide.language import (
     Undefined,
     Var,
     invalid,
+    is_static,
 )
 from workbench.frontend.halide.library.table import entries, function, method, skipped
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import expression, integer, is_symbolic, unfit
+from workbench.frontend.halide.steps.intervals import FuncIntervals
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.values import Unknown
 
@@ -124,8 +126,16 @@ def domain(m: Model, *arguments: Any) -> RDom | None:
     if len(given) == 1 and isinstance(given[0], RDom):
         return given[0]
     is_over_buffer = len(given) == 1 and isinstance(given[0], Buffered)
-    ranges = operands.region_of(m, given[0]) if is_over_buffer else operands.ranges(m, given)
-    return RDom(m.fresh("r"), ranges) if ranges else None
+    ends = [] if is_over_buffer else [expression(m, end) for end in operands.flat(given)]
+    read = {at: arithmetic.cast(x, DType.INT32) for at, x in enumerate(ends[1::2]) if not is_static(x)}
+    if any(operands.holds(extent, Var, RVar) for extent in read.values()):
+        raise invalid("A size or a bound cannot depend on a Var.")
+    for at, extent in read.items():  # it runs as far as the data could reach, under a condition
+        ends[2 * at + 1] = FuncIntervals({}, {}).of(extent).high or extent
+    ranges = operands.region_of(m, given[0]) if is_over_buffer else operands.ranges(m, ends)
+    made = RDom(m.fresh("r"), ranges, extents_from_data=read)
+    made.conditions = [made.vars[at] < ranges[at].min + extent for at, extent in read.items()]
+    return made if ranges else None
 
 
 @method(RDom, "where")
@@ -148,7 +158,8 @@ def rvar(m: Model, domain: RDom, dimension: int) -> RVar:
 @method(RVar, "min", "extent")
 def end_of(m: Model, var: RVar, *, name: str) -> Expr:
     operands.operand(m, var)
-    return var.range.min if name == "min" else var.range.extent
+    extent = var.domain and var.domain.extents_from_data.get(var.dimension)
+    return var.range.min if name == "min" else extent or var.range.extent
 
 
 @function("Param")

@@ -10,7 +10,19 @@ from itertools import count
 
 from workbench.analysis.dataflow import reachable
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ZERO, Call, Expr, Size, Symbol, as_int, conjuncts, const, find, rewrite
+from workbench.arith.expr import (
+    ZERO,
+    Call,
+    Expr,
+    Size,
+    Symbol,
+    as_int,
+    conjuncts,
+    const,
+    find,
+    rewrite,
+    substitute,
+)
 from workbench.arith.interval import Interval, Intervals
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Error
@@ -37,7 +49,7 @@ from workbench.frontend.halide.language import (
     steps_of,
 )
 from workbench.frontend.halide.model import Model
-from workbench.frontend.halide.steps.intervals import FuncIntervals, Widener, require_small
+from workbench.frontend.halide.steps.intervals import FuncIntervals, Held, Widener, require_small
 from workbench.frontend.interp.values import out_of_scope
 from workbench.ir.op import OutOfBoundsMode
 from workbench.ops.arguments import extent as checked_extent
@@ -187,17 +199,27 @@ class Bounds:
         self.needed: dict[Definition, Box] = {}  # of each Func's last stage, whose own box may be larger
         self.edged: dict[Definition | Image, Box] = {}  # what is read through a policy
         self.loose: set[tuple[object, int]] = set()  # dimensions of boxes that may hold more than is read
-        self.stored: dict[tuple[Buffered, int], Expr] = {}  # the last coordinate that a Func's steps reach
-        self._held: dict[object, Interval] = {}
+        self.stored: dict[tuple[Func, int], Expr] = {}  # the last coordinate that a Func's steps reach
+        self._held: dict[object, Held] = {}
         for stage, formula in stages.items():
             with blaming(stage.origin):
                 self.formulas[stage] = formula = sizes.widener.value(formula)
                 for at, value in enumerate(() if isinstance(formula, Store) else components(formula)):
                     if value.dtype.is_integer:
-                        self._held[stage, at] = FuncIntervals({}, self._held).of(value)
+                        self._held[stage, at] = self._holding(stage, value)
         for stage in reversed(self.formulas):
             with blaming(stage.origin):
                 self._settle(stage)
+
+    def _holding(self, stage: Definition, value: Expr) -> Held:
+        """As in Halide, an inlined Func such as `x + y` is bounded by where it is read."""
+        anywhere, args = (
+            FuncIntervals({}, self._held).of(value),
+            list(map(self.sizes.widener.index, stage.func.args)),
+        )
+        if None not in anywhere or not (stage.func.is_inline and is_static(value) and is_small(value)):
+            return anywhere
+        return lambda place: substitute(value, dict(zip(args, place, strict=True)))
 
     def is_bounded(self, stage: Definition) -> bool:
         return all(end is not None for interval in self.boxes[stage] for end in interval)

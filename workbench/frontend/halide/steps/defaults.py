@@ -124,7 +124,8 @@ def _from_inputs(bounds: Bounds, images: Sequence[Image], measure: Measure, size
             most = needed.high and _largest(size, needed.high, first + length - 1)
             if most and not any(size_named(sizes.name_of(other)) in walk(most) for other in _extents(sizes)):
                 return simplify(call("max", most // multiple * multiple, 0))
-    stored = bounds.stored.get((measure.owner, measure.dimension))
+    owners = [func for func, _ in bounds.stored if measure.owner in (func, func.factored_from)]
+    stored = next(filter(None, (bounds.stored.get((func, measure.dimension)) for func in owners)), None)
     if stored and not any(size_named(sizes.name_of(other)) in walk(stored) for other in _extents(sizes)):
         return simplify(call("max", stored + 1 - sizes.along(measure.owner, measure.dimension).min, 0))
     if not (edges := [edge for image in images for edge in _edges(bounds, image, measure, size)]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -19,6 +19,8 @@ from workbench.arith.simplify import simplify
 from workbench.frontend.halide.arithmetic import UNWRAPPED
 from workbench.frontend.halide.language import Access, Measure, Param, Promise, RVar, Var, is_small, is_static
 from workbench.frontend.interp.values import too_large
+
+Held = Interval | Callable[[Sequence[Expr]], Expr]  # anywhere, or as a formula at given coordinates
 
 _ON_INDICES = {"add", "sub", "mul", "neg", "abs", "floordiv", "ceildiv", "mod", "div", "fmod", "min", "max"}
 _LARGEST = 2**30  # a limit that is further out than this is as good as none
@@ -43,11 +45,11 @@ def _uncast(value: Expr) -> Expr:
 
 
 class FuncIntervals(Intervals):
-    """`scope` has the interval of each Var, and `held` the values that each stage may hold."""
+    """`scope` has the interval of each Var, and `held` what each value of each stage may be."""
 
     exact_types = UNWRAPPED
 
-    def __init__(self, scope: Mapping[Expr, Interval], held: Mapping[object, Interval]) -> None:
+    def __init__(self, scope: Mapping[Expr, Interval], held: Mapping[object, Held]) -> None:
         super().__init__(scope)
         self._held = held
 
@@ -57,7 +59,8 @@ class FuncIntervals(Intervals):
     def of_leaf(self, leaf: Expr) -> Interval:
         match leaf:
             case Access():
-                return self._held.get((leaf.source, leaf.component)) or Interval()
+                held = self._held.get((leaf.source, leaf.component), Interval())
+                return held if isinstance(held, Interval) else self.of(held(leaf.args))
             case Promise((value, low, high)):
                 return self.of(value).intersection(Interval(self.of(low).low, self.of(high).high))
             case Const(number) if number >= 2**63:
