@@ -232,7 +232,8 @@ def _settings(state: State, tensor: Tensor) -> tuple[object, ...]:
     """All that a user would say a step has changed, if it differs. Gaining a consumer is not a change."""
     loops = (tensor.axes, tensor.loop, tensor.inline_position, tensor.compute_with_position, tensor.placement)
     buffer = (tensor.memory, tensor.allocation, tensor.needed_order, tensor.stored_at, tensor.ends_kernel)
-    return *loops, *buffer, tensor.name, tensor.op, tensor.id in state.output_ids
+    copy = (tensor.op_type, tensor.cache_op, tensor.circular_buffer)
+    return *loops, *buffer, *copy, tensor.name, tensor.op, tensor.id in state.output_ids
 
 
 def _changed_axes(old: Tensor, new: Tensor) -> list[int]:

@@ -230,4 +230,5 @@ def _signature(state: State, tensor: Tensor, numbers: dict[object, int]) -> tupl
     placed = [x and (x.position and state[x.consumer].name, x.position) for x in places]
     positions = tensor.inline_position, tensor.compute_with_position, tensor.ends_kernel
     buffer = tensor.dtype, state.memory(tensor), tensor.id in state.output_ids
-    return made, domains, placed, positions, buffer
+    copy = tensor.op_type, tensor.cache_op, tensor.circular_buffer
+    return made, domains, placed, positions, buffer, copy

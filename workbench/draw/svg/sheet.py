@@ -8,7 +8,7 @@ from workbench.draw import style
 from workbench.draw.svg import shapes
 
 MARGIN, LINE = 12, 17
-_LONGEST_LINE = 124
+_LONGEST_LINE = 116
 
 
 class Sheet:

@@ -9,7 +9,7 @@ from workbench.draw.svg.sheet import Sheet
 from workbench.ir.load_store import LoadStoreOpType
 from workbench.lower.copies.tma_domain import Dimension, Role, TensorMap
 
-_WIDTH, _HEIGHT, _GAP = 340, 200, 40  # the most that each of the two grids takes
+_WIDTH, _HEIGHT, _GAP = 300, 200, 40  # the most that each of the two grids takes
 _MOST_BOXES = 12  # along a side; those between the first few and the last are left out
 _MOST_CELLS = 64
 _TENSOR, _TILE, _SKIPPED, _OUTSIDE = style.FILLS["alone"], style.TINTS[9], style.PAPER, style.TINTS[3]

@@ -20,8 +20,8 @@ _OPTIONS = re.compile(
     r"(?:Pipelined|WarpSpecializedOn(TID[xyz])"
     r"RegisterSharing_(?:None|(\d{1,3})_(\d{1,3}))StageSlicePosition_(?:None|(\d{1,2})))"
 )
-# A wait for one of several mbarriers, a wait that leaves copies in flight, or a loop unrolled in part.
-_IN_CUDA = re.compile(r"waitParity\(toSmem\(\(&T\d+\[|cp\.async\.wait_group|#pragma unroll (?!1\b)\d")
+# A wait for the mbarrier of a slot, a wait that leaves copies in flight, or a loop unrolled in part.
+_IN_CUDA = re.compile(r"waitParity\(toSmem\(\(&T\d+\[\D|cp\.async\.wait_group|#pragma unroll (?!1\b)\d")
 
 
 def add_circular_buffers(
