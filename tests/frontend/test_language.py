@@ -12,6 +12,13 @@ VECTOR = "std::vector<int> v{3, 8, 1, 6}; "
     ("statements", "factor"),
     [
         ("int n = 7 / 2;", 3),
+        (VECTOR + "for (auto& x : v | std::views::drop(1)) x += 1; int n = v[0] * v[1];", 27),
+        ("std::map<int, int> m{{1, 2}}; for (auto& [k, x] : m) x += k; m[4] += 2.5; int n = m[1] * m[4];", 6),
+        ("std::map<int, int> m{{1, 2}}; for (auto [k, x] : m) x = 9; m.find(1)->second++; int n = m[1];", 3),
+        (
+            "int k = 1; auto f = [c = k + 1, &r = k]() mutable { r = 5; return ++c; }; f(); int n = f() + k;",
+            9,
+        ),
         (VECTOR + "int n = std::accumulate(v.begin(), v.end(), 1, std::multiplies<int>());", 144),
         (VECTOR + "int n = *std::ranges::max_element(v) + *std::min_element(v.begin(), v.end());", 9),
         (VECTOR + "int n = std::ranges::find_if(v, [](int x) { return x < 3; }) - v.begin();", 2),

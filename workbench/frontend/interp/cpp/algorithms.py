@@ -19,7 +19,7 @@ from typing import Any
 from workbench.frontend.interp.binder import Mismatch
 from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.standard import FUNCTIONS, append, counting, function, splice, visited
-from workbench.frontend.interp.cpp.values import Cursor, Function, OfFusion, Place, Set, item
+from workbench.frontend.interp.cpp.values import Cursor, Function, OfFusion, Place, Set, View, item
 from workbench.frontend.interp.values import Unknown, blocked, first_unknown
 
 _OPERATORS = {"plus": "+", "minus": "-", "multiplies": "*", "less": "<", "greater": ">", "equal_to": "=="}
@@ -42,12 +42,25 @@ class Inserter(OfFusion):
 
 @dataclass(frozen=True, slots=True)
 class Adaptor:
-    """What follows the bar in `items | std::views::reverse`. The result is a vector here, and is not lazy."""
+    """What follows the bar in `items | std::views::reverse`. It is applied at once, and not lazily."""
 
-    apply: Callable[[Interpreter, list[Any]], list[Any]]
+    select: Callable[[Interpreter, list[Place]], list[Place]]
+
+    def apply(self, cpp: Interpreter, items: list[Any]) -> View:
+        return View(self.select(cpp, [item(items, at) for at in range(len(visited(cpp, items)))]))
 
 
-REVERSE = Adaptor(lambda cpp, items: visited(cpp, items)[::-1])
+@dataclass(frozen=True, slots=True)
+class Collector:
+    """`std::ranges::to<Container>()`."""
+
+    type: str
+
+    def apply(self, cpp: Interpreter, items: list[Any]) -> Any:
+        return cpp.dialect.converted(list(items), self.type)
+
+
+REVERSE = Adaptor(lambda cpp, places: places[::-1])
 Action = Function | Operator
 
 
@@ -219,21 +232,21 @@ def erase(cpp: Interpreter, items: list[Any], unwanted: Any, *, name: str) -> No
 
 @function("std::views::filter")
 def filtered(cpp: Interpreter, test: Function) -> Adaptor:
-    return Adaptor(lambda cpp, items: [each for each in list(items) if _holds(cpp, test, each)])
+    return Adaptor(lambda cpp, places: [each for each in places if _holds(cpp, test, each)])
 
 
 @function("std::views::transform")
 def transformed(cpp: Interpreter, change: Function) -> Adaptor:
-    return Adaptor(lambda cpp, items: [_call(cpp, change, each) for each in list(items)])
+    return Adaptor(lambda cpp, places: [Place([_call(cpp, change, each)]) for each in places])
 
 
 @function("std::views::take", "std::views::drop")
 def cut(cpp: Interpreter, count: int, *, name: str) -> Adaptor:
     if count < 0:
         raise Mismatch
-    return Adaptor(lambda cpp, items: visited(cpp, items[:count] if name.endswith("take") else items[count:]))
+    return Adaptor(lambda cpp, places: places[:count] if name.endswith("take") else places[count:])
 
 
 @function("std::ranges::to")
-def to_vector(cpp: Interpreter, *, template: str) -> Adaptor:
-    return Adaptor(lambda cpp, items: cpp.dialect.converted(items, template))
+def to_container(cpp: Interpreter, *, template: str) -> Collector:
+    return Collector(template)

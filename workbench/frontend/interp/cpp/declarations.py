@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from workbench.frontend.interp.cpp.source.syntax import Syntax, parse, unreadable_syntax
-from workbench.frontend.interp.cpp.values import Braces, Parameter, Place, parts
+from workbench.frontend.interp.cpp.values import Braces, Parameter, Place, item, parts
 from workbench.frontend.interp.values import Unknown, check_length, not_understood
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def bind(cpp: Interpreter, declarator: Syntax, type_: str, place: Place, *, name
     bound = [(declarator, place)]
     if declarator.kind == "structured_binding_declarator":
         type_, held = "", parts(place.value, len(declarator.children))
-        bound = [(name, Place(held, at)) for at, name in enumerate(declarator.children)]
+        bound = [(name, item(held, at)) for at, name in enumerate(declarator.children)]
     for name, held_at in bound:
         if name.kind != "identifier":
             raise unreadable_syntax(name)

@@ -76,7 +76,11 @@ class Dialect:
         return arithmetic.unary(symbol, self.truth(value) if symbol == "!" else value)
 
     def operate(self, symbol: str, left: Any, right: Any) -> Any:
-        if symbol == "|" and isinstance(left, list) and isinstance(right, algorithms.Adaptor):
+        if (
+            symbol == "|"
+            and isinstance(left, list)
+            and isinstance(right, algorithms.Adaptor | algorithms.Collector)
+        ):
             return right.apply(self.cpp, left)
         return arithmetic.binary(symbol, left, right)
 

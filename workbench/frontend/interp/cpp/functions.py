@@ -65,13 +65,14 @@ def _function_declarator(definition: Syntax) -> Syntax:
 def lambda_(cpp: Interpreter, node: Syntax) -> Function:
     captures = node["captures"].text
     named = set(re.findall(r"[\[,]\s*(\w+)\s*(?=[,\]])", captures)) - {"this"}
-    if re.search(r"\w\s*=", captures):
-        raise unreadable_syntax(node["captures"])
     if re.match(r"\[\s*=", captures):  # the members of an object are reached through `this`, and not copied
         shared = {*re.findall(r"&\s*(\w+)", captures), "this"}
         named = {n for n in cpp.scope if n not in shared and cpp.scope.get(f"this->{n}") is not cpp.scope[n]}
     cpp.spend(len(named))
     copies = {n: Place([copied(cpp.held(n))], 0, cpp.scope[n].type) for n in named & cpp.scope.keys()}
+    for each in (x for x in node["captures"].children if x.kind == "lambda_capture_initializer"):
+        place = cpp.place(each["right"])
+        copies[each["left"].text] = place if each.text.startswith("&") else Place([copied(place.value)])
     declarator = node.fields.get("declarator")
     parameters = declarator["parameters"].children if declarator else []
     trailing = [c for c in (declarator.children if declarator else []) if c.kind == "trailing_return_type"]

@@ -21,7 +21,8 @@ from workbench.frontend.interp.cpp.values import (
     Record,
     Set,
     Vector,
-    copied,
+    Window,
+    entries,
     is_key,
     item,
     weight,
@@ -178,14 +179,10 @@ FUNCTIONS.table(
 METHODS.table(
     dict[Any, Any],
     {
-        "begin cbegin": lambda cpp, entries: Cursor(_pairs(cpp, entries), 0),
-        "end cend": lambda cpp, entries: Cursor(_pairs(cpp, entries), len(entries)),
+        "begin cbegin": lambda cpp, of: Cursor(visited(cpp, entries(of)), 0),
+        "end cend": lambda cpp, of: Cursor(visited(cpp, entries(of)), len(of)),
     },
 )
-
-
-def _pairs(cpp: Interpreter, entries: dict[Any, Any]) -> tuple[tuple[Any, Any], ...]:
-    return tuple((key, entries[key]) for key in visited(cpp, Set(entries).settled()))
 
 
 def visited(cpp: Interpreter, items: list[Any]) -> list[Any]:
@@ -230,7 +227,7 @@ def at(cpp: Interpreter, items: list[Any] | dict[Any, Any], key: Any) -> Place:
 @method("find")
 def find(cpp: Interpreter, items: Set | dict[Any, Any], key: Any) -> Any:
     keys = visited(cpp, items if isinstance(items, Set) else Set(items).settled())
-    found = Cursor(items if isinstance(items, Set) else _pairs(cpp, items), [*keys, key].index(key))
+    found = Cursor(items if isinstance(items, Set) else entries(items), [*keys, key].index(key))
     return first_unknown([key, *keys]) or found
 
 
@@ -250,13 +247,14 @@ def prepend(cpp: Interpreter, items: list[Any], value: Any) -> None:
 
 
 @method("count", "contains", "has")
-def count(cpp: Interpreter, items: list[Any] | dict[Any, Any], key: Any) -> Any:
-    return first_unknown([key, *items]) or int(key in visited(cpp, list(items)))
+def count(cpp: Interpreter, items: list[Any] | dict[Any, Any], key: Any, *, name: str = "count") -> Any:
+    is_there = key in visited(cpp, list(items))
+    return first_unknown([key, *items]) or (int(is_there) if name == "count" else is_there)
 
 
 def splice(cpp: Interpreter, items: Any, start: int, stop: int, new: list[Any]) -> None:
     """Every change to a container's length or order goes through here."""
-    if not isinstance(items, list) or not 0 <= start <= stop <= len(items):
+    if not isinstance(items, list) or isinstance(items, Window) or not 0 <= start <= stop <= len(items):
         raise Mismatch
     cpp.require_certain()
     cpp.spend(check_length(weight(new)))
@@ -306,16 +304,18 @@ def insert(cpp: Interpreter, items: list[Any], where: Cursor, value: Any) -> Non
 
 
 @method("emplace")
-def emplace(cpp: Interpreter, entries: dict[Any, Any], key: Any, value: Any) -> None:
+def emplace(cpp: Interpreter, into: dict[Any, Any], key: Any, value: Any) -> None:
     if not is_key(key):
         raise Mismatch
     cpp.require_certain()
-    entries.setdefault(key, copied(value))
+    if key not in into:
+        place = item(into, key)
+        place.put(cpp.dialect.converted(value, place.type))
 
 
 @method("insert")
-def insert_pair(cpp: Interpreter, entries: dict[Any, Any], pair: tuple[Any, Any]) -> None:
-    emplace(cpp, entries, *pair)
+def insert_pair(cpp: Interpreter, into: dict[Any, Any], pair: tuple[Any, Any]) -> None:
+    emplace(cpp, into, *pair)
 
 
 @method("erase")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.frontend.interp.cpp import assertions, declarations, functions
 from workbench.frontend.interp.cpp.source.syntax import Syntax, syntax_error, unreadable_syntax
-from workbench.frontend.interp.cpp.values import Data, Jump, Place, Set, item, of_fusion
+from workbench.frontend.interp.cpp.values import Data, Jump, Place, entries, item, of_fusion
 from workbench.frontend.interp.values import Unknown, too_large
 from workbench.frontend.limits import LIMITS
 
@@ -144,7 +144,7 @@ def _trips(cpp: Interpreter, node: Syntax) -> Iterator[Unknown | None]:
 def _visits(cpp: Interpreter, node: Syntax, items: Any) -> Iterator[Unknown | None]:
     """As `_trips`, binding the variable of a loop over a range."""
     if isinstance(items, dict):
-        items = [[key, items[key]] for key in Set(items).settled()]
+        items = entries(items)
     if isinstance(items, list):
         for at, _ in enumerate(items):
             declarations.bind(cpp, node["declarator"], node["type"].text, item(items, at))

@@ -16,6 +16,7 @@ from workbench.frontend.interp.cpp.values import (
     Class,
     Cursor,
     Data,
+    Map,
     Record,
     Set,
     Vector,
@@ -98,7 +99,7 @@ def converted(cpp: Interpreter, value: Any, type_: str) -> Any:
         distinct = Set(item for at, item in enumerate(value) if item not in value[:at])
         return first_unknown(value) or distinct.settled()
     if name in _MAPS:
-        return _as_map(value)
+        return _as_map(cpp, value, [*template_parts(template), ""][1])
     if isinstance(value, Braces) and name not in _TUPLES and cpp.dialect.is_type(name):
         return cpp.dialect.constructed(type_, value)
     return copied(value)
@@ -159,10 +160,14 @@ def _as_number(cpp: Interpreter, value: Any, dtype: DType) -> Any:
     return cpp.dialect.number(wrapped if dtype.itemsize < 8 else int(value), dtype)
 
 
-def _as_map(pairs: list[Any]) -> Any:
-    if all(isinstance(pair, list) and len(pair) == 2 and is_key(pair[0]) for pair in pairs):
-        entries: dict[Any, Any] = {}
-        for key, value in pairs:
-            entries.setdefault(key, copied(value))
-        return entries
-    return Unknown("the reader cannot build this map", of_fusion(pairs))
+def _as_map(cpp: Interpreter, pairs: list[Any], item_type: str) -> Any:
+    if not all(isinstance(pair, list) and len(pair) == 2 and is_key(pair[0]) for pair in pairs):
+        return Unknown("the reader cannot build this map", of_fusion(pairs))
+    name = cpp.spelled(item_type)[0]
+    is_plain = name in _CONTAINERS or number_type(name)
+    made = Map(
+        (), item_type, constructed(cpp, item_type, []) if is_plain else Unknown("this item was never set")
+    )
+    for key, value in pairs:
+        made.setdefault(key, cpp.dialect.converted(value, item_type))
+    return made

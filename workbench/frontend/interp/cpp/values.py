@@ -62,6 +62,26 @@ class Set(list[Any]):
         return self
 
 
+class Map(dict[Any, Any]):
+    """A map that knows the type of its values, and what `map[key]` makes for a new key."""
+
+    def __init__(self, entries: Iterable[tuple[Any, Any]], item_type: str, blank: Any) -> None:
+        super().__init__(entries)
+        self.item_type, self.blank = item_type, blank
+
+
+class Window(list[Any]):
+    """Items that are kept elsewhere, and are read and written there: a view, or an entry of a map."""
+
+    def __init__(self, places: Iterable[Place]) -> None:
+        self.places = list(places)
+        super().__init__(place.value for place in self.places)
+
+
+class View(Window):
+    """A window whose copies look at the same items."""
+
+
 @dataclass(slots=True)
 class Record:
     """A struct of a library, or an object of one of the text's classes."""
@@ -98,7 +118,7 @@ class Place:
     def put(self, value: Any) -> None:
         self._require_alive()
         if isinstance(self.holder, tuple):
-            raise not_understood("The reader cannot write through this iterator. Use an index or a key.")
+            raise not_understood("The reader cannot write through a reverse iterator. Use an index.")
         self.holder[self.key] = value
 
     def _require_alive(self) -> None:
@@ -161,8 +181,9 @@ def item(container: Any, key: Any) -> Place:
     if isinstance(container, Unknown):
         return Place([replace(container, name=None)])
     if isinstance(container, dict) and is_key(key):
-        container.setdefault(key, Unknown("this item was never set"))
-        return Place(container, key)
+        typed = container if isinstance(container, Map) else Map((), "", Unknown("this item was never set"))
+        container.setdefault(key, copied(typed.blank))
+        return Place(container, key, typed.item_type)
     if isinstance(key, Unknown):
         raise blocked("Cannot tell which item this is", key)
     if not isinstance(container, list | tuple) or not isinstance(key, int):
@@ -171,14 +192,21 @@ def item(container: Any, key: Any) -> Place:
         raise refusal(
             Kind.NO_SUCH_ITEM, f"There is no item {key} in a vector of {plural(len(container), 'item')}."
         )
+    if isinstance(container, Window):
+        return container.places[key]
     return Place(container, key, container.item_type if isinstance(container, Vector) else "")
+
+
+def entries(of: dict[Any, Any]) -> list[Window]:
+    """The pairs of a map, in the order of a loop over it."""
+    return [Window([Place([key]), item(of, key)]) for key in Set(of).settled()]
 
 
 def member(owner: Any, name: str) -> Place:
     if isinstance(owner, Record) and name in owner.fields:
         return Place(owner.fields, name, owner.definition.field_types[name] if owner.definition else "")
     if isinstance(owner, list | tuple) and len(owner) == 2 and name in ("first", "second"):
-        return Place(owner, int(name == "second"))
+        return item(owner, int(name == "second"))
     if isinstance(owner, Cursor):
         return member(item(owner.items, owner.index).value, name)
     if isinstance(owner, Data | Unknown):
@@ -224,8 +252,12 @@ def copied(value: Any) -> Any:
     """Containers are values in C++."""
     if isinstance(value, Vector):
         return Vector(map(copied, value), value.item_type)
+    if isinstance(value, View):
+        return value
     if isinstance(value, list):
         return (Set if isinstance(value, Set) else list)(map(copied, value))
+    if isinstance(value, Map):
+        return Map(((key, copied(each)) for key, each in value.items()), value.item_type, value.blank)
     if isinstance(value, dict):
         return {key: copied(item) for key, item in value.items()}
     return replace(value, fields=copied(value.fields)) if isinstance(value, Record) else value

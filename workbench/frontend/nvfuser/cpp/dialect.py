@@ -47,14 +47,9 @@ _CONSTANT = re.compile(
 )
 _CUT_IN_STRING = re.compile(r'[^;]*R"(\w{0,16})\((?!.*\)\1")', re.DOTALL)  # as an expected kernel may be
 _SCALAR_TYPE = re.compile(r"at::(?:k|ScalarType::)(\w+)")
-_OTHER_TYPE_NAMES = {
-    "Float16": "Half",
-    "Float32": "Float",
-    "Float64": "Double",
-    "Int32": "Int",
-    "Int64": "Long",
-}
-_FILTERS = {"TensorDomain::kNoReductions": "noReductions", "TensorDomain::kNoBroadcasts": "noBroadcasts"}
+_OTHER_TYPE_NAMES = {"Float16": "Half", "Float32": "Float", "Float64": "Double"}
+_OTHER_TYPE_NAMES |= {"Int32": "Int", "Int64": "Long"}
+_FILTERS = {"TensorDomain::kNoReductions": "isReduction", "TensorDomain::kNoBroadcasts": "isBroadcast"}
 
 
 def read(source: program.Source, recording: Recording) -> None:
@@ -66,11 +61,10 @@ def read(source: program.Source, recording: Recording) -> None:
     except Error as error:
         stop = error.diagnostic
     if stop and stop.kind is Kind.SYNTAX_ERROR and dialect.is_compiled:
-        text, line = source.listing.code.text, source.listing.code.line
-        if _CUT_IN_STRING.match(last := "\n".join(text.split("\n")[(stop.line or recording.line) - line :])):
-            recording.skip(
-                excerpt(last), "The text is cut off in this string, after the fusion has been compiled."
-            )
+        code = source.listing.code
+        rest = "\n".join(code.text.split("\n")[(stop.line or recording.line) - code.line :])
+        if _CUT_IN_STRING.match(rest):
+            recording.skip(excerpt(rest), "The text is cut off in this string, after the fusion is compiled.")
             stop = None
     dialect.fusions.finish(stop)
 
@@ -120,12 +114,17 @@ class NvFuser(Dialect):
         if name == "at::indexing::None":
             return None
         if name in _FILTERS:
-            return Adaptor(lambda _, axes: self.call_function(f"TensorDomain::{_FILTERS[name]}", [axes], ""))
+            return Adaptor(lambda _, axes: [x for x in axes if self._is_kept(x.value, _FILTERS[name])])
         if found := _SCALAR_TYPE.fullmatch(name):
             return ScalarType(name=_OTHER_TYPE_NAMES.get(found[1], found[1]))
         if (found := _ENUMERATOR.fullmatch(name)) and found[1] != "ScalarType":
             return Enumerator(found[1].removeprefix("Prim"), found[2])
         return Array() if name.startswith("at::") else super().predefined(name)
+
+    def _is_kept(self, axis: Any, question: str) -> bool:
+        if isinstance(answer := self.truth(self.call_method(question, [axis], "")), Unknown):
+            raise blocked("Cannot tell which axes this keeps", answer)
+        return not answer
 
     def type_value(self, dtype: DType) -> Any:
         return data_type(dtype)

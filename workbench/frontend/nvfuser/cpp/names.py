@@ -29,7 +29,7 @@ _LOOKING_METHODS = re.compile(
     r"|bankConflictInfo|name|str|c_str|idGraph|disjoint\w*Sets?|exprs|unordered_exprs|uses|definition|vals|hash"
     r"|inputs?|outputs?|in|out|inner|outer|lookupTv|size|empty|count|contains|begin|end|at|front|back|profile"
     r"|domain|contiguity|sameAs|evaluate|extent|nDims|axis|dtype|bdim[xyz]|gdim[xyz]|smem|group|splitIn"
-    r"|registeredExactMappings|map(?:Producer|Consumer)To\w+"
+    r"|registeredExactMappings|initialLoop|additionalIDs|allIDs|map(?:Producer|Consumer)To\w+"
 )
 _LOOKING_FUNCTIONS = re.compile(
     r"(?:\w+::)*(?:is|has|get|find|print|check|validate|compare)(?:[A-Z_]\w*)?|\w+::compute\w+Groups"
