@@ -70,7 +70,7 @@ class Addresses:
     def before(self) -> Addresses | None:
         """The same map with the swizzles taken out, if the tensor has one."""
         plain = without_swizzles(self._state, self._tile.tensor)
-        return plain and Addresses(plain, self._binding, plain[self._tile.tensor.id])
+        return None if plain is None else Addresses(plain, self._binding, plain[self._tile.tensor.id])
 
     def svg(self) -> str:
         """The picture, with `before` beside it."""

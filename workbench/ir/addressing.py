@@ -23,7 +23,7 @@ from workbench.arith.expr import ONE, ZERO, Expr
 from workbench.arith.simplify import simplify
 from workbench.ids import AxisId
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Split, Transform
+from workbench.ir.transforms import Sizes, Split, Transform
 
 
 class AllocationIndex(NamedTuple):
@@ -83,9 +83,7 @@ class Addressing:
     def path(self, known: Mapping[AxisId, Expr]) -> Iterator[AllocationIndex]:
         """Each index on the way from the logical axes, which are among the `known`, to the allocation's."""
         indices, (back, onward) = dict(known), self._route
-        moves = [(each, each.outputs, each.inputs, each.backward) for each in back]
-        moves += [(each, each.inputs, each.outputs, each.forward) for each in onward]
-        for transform, sources, targets, move in moves:
+        for transform, sources, targets, move in _moves(undone=back, done=onward):
             for axis, raw in zip(targets, move([indices.get(x, ZERO) for x in sources], self), strict=True):
                 if axis not in indices:
                     indices[axis] = simplify(raw)
@@ -105,12 +103,24 @@ class Addressing:
         """The inverse of `address`."""
         back, onward = self._route
         indices = {axis: address // stride % self.extent(axis) for axis, stride in self.strides.items()}
-        moves = [(each.outputs, each.inputs, each.backward) for each in reversed(onward)]
-        moves += [(each.inputs, each.outputs, each.forward) for each in reversed(back)]
-        for sources, targets, move in moves:
+        for _, sources, targets, move in _moves(undone=onward[::-1], done=back[::-1]):
             indices.update(zip(targets, move([indices.get(x, ZERO) for x in sources], self), strict=True))
         return [simplify(indices.get(axis, ZERO)) for axis in self.tensor.visible]
 
     @cached_property
     def _route(self) -> tuple[tuple[Transform, ...], tuple[Transform, ...]]:
         return self.tensor.domains.route(self.tensor.allocation_domain)
+
+
+class _Move(NamedTuple):
+    """A transform in one direction. `indices` gives those along `targets` from those along `sources`."""
+
+    transform: Transform
+    sources: tuple[AxisId, ...]
+    targets: tuple[AxisId, ...]
+    indices: Callable[[Sequence[Expr], Sizes], tuple[Expr, ...]]
+
+
+def _moves(undone: Sequence[Transform], done: Sequence[Transform]) -> Iterator[_Move]:
+    yield from (_Move(each, each.outputs, each.inputs, each.backward) for each in undone)
+    yield from (_Move(each, each.inputs, each.outputs, each.forward) for each in done)

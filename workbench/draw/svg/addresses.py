@@ -60,9 +60,9 @@ def _panel(state: State, tile: Tile, title: str, worst: Conflict | None) -> _Pan
     numbers = [
         n for row in range(shown[0]) for n in range(row * columns, row * columns + shown[1]) if n < total
     ]
-    grid, width = _grid(tile, numbers, columns, top, marked.cells if marked else frozenset())
+    grid, grid_width = _grid(tile, numbers, columns, top, marked.cells if marked else frozenset())
     widths = [style.text_width(text, style.SMALL) for text, _ in lines]
-    width = max(width, *widths, style.text_width(heading, style.LARGE, bold=True))
+    width = max(grid_width, *widths, style.text_width(heading, style.LARGE, bold=True))
     return _Panel("".join([*parts, grid]), width, top + shown[0] * _ROW)
 
 
@@ -99,7 +99,7 @@ def _grid(
     labels = tile.banks(addresses) if is_shared else addresses
     hues = labels / H100.banks if is_shared else np.unique(labels, return_inverse=True)[1] / len(labels) * 0.8
     width, cells, outlines = 5 + 6 * max(len(str(labels.max())), 2), [], []
-    for at in np.flatnonzero(addresses >= 0):
+    for at in np.flatnonzero(addresses >= 0).tolist():
         row, column = divmod(numbers[at], columns)
         x, y = column * width, top + row * _ROW
         element = ", ".join(
