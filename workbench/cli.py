@@ -30,7 +30,7 @@ from workbench.schedule.policies.inline import POLICIES
 
 _TOUR = Path("notebooks", "00_tour.ipynb")
 _COURSE = "workbench-notebooks"
-_FORMS = ("python", "cpp", "nvfuser_direct")
+_FORMS = ("python", "cpp", "nvfuser_direct", "halide", "tvm")
 _FAILED, _INTERRUPTED = 1, 130
 
 

@@ -897,9 +897,10 @@ class Fusion:
         return self.svg()
 
     def export(self, form: str = "python", tensors: Tensors | None = None) -> str:
-        """Code that gives the present state: "python", "cpp" (an nvFuser test) or "nvfuser_direct".
+        """Code that gives the present state: "python", "cpp", "nvfuser_direct", "halide" or "tvm".
 
-        With `tensors`, only those and what they are computed from. A step that nvFuser lacks is refused.
+        "cpp" is an nvFuser test. With `tensors`, the code has only those and what they are computed from.
+        A step that the other system lacks is refused.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
