@@ -4,7 +4,7 @@ import keyword
 from typing import Any, ClassVar
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Const, Expr, Symbol
+from workbench.arith.expr import Const, Expr, Symbol, as_expr
 from workbench.arith.printer import format_extent
 from workbench.export import nvfuser
 from workbench.ir.step import Step
@@ -19,6 +19,12 @@ from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
 from workbench.schedule.rewrites.rfactor import RFactor
 
 _NAMES = "fd torch inputs outputs float getattr FusionDefinition DataType MemoryType ParallelType"
+_TAKE_NO_NUMBER = {  # the arguments that the bindings want from `fd.define_scalar`
+    "select": ("index",),
+    "scatter": ("source",),
+    "topk": ("k",),
+    **dict.fromkeys(("uniform", "normal"), ("seed", "offset")),
+}
 _ONLY_IF_USED = "CacheOp", "LoadStoreOpType"
 _SCRIPT = """\
 import torch
@@ -96,8 +102,6 @@ class DirectWriter(nvfuser.Writer):
             case "matmul" | "linear" if self.is_scheduled:
                 reason = f"nvfuser_direct cannot schedule the loops of `{step.summary(self.before)}`."
                 nvfuser.cannot_export(reason, advice="Undo the schedule, or export as Python.")
-            case "select" if isinstance(index := given["index"], int | Const):
-                given["index"] = self.typed_constant(Const(index) if isinstance(index, int) else index)
             case "scan":
                 given["function"] = SCANS[given["combine"]]
             case "scatter" if given["combine"]:
@@ -107,7 +111,13 @@ class DirectWriter(nvfuser.Writer):
                 shape = self.before[given["x"].id].shape
                 given["starts"] = [_from_front(x, n, 0) for x, n in zip(given["starts"], shape, strict=True)]
                 given["stops"] = [_from_front(x, n, n) for x, n in zip(given["stops"], shape, strict=True)]
+        given.update({name: self._defined(given[name]) for name in _TAKE_NO_NUMBER.get(step.operator, ())})
         return self.templates[step.operator]
+
+    def _defined(self, value: Any) -> str:
+        if isinstance(value, int | float | Const):
+            return self.typed_constant(as_expr(value))
+        return self.argument(value, as_val=True)
 
     def step_template(self, step: Step, given: dict[str, Any]) -> str:
         match step:

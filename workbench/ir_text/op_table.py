@@ -129,8 +129,7 @@ OPS = (
         _op(
             name,
             name + "({shape!v}, " + parameters + ", {dtype}{seed!v:, %}{offset!v:, %})",
-            f"{name}({parameters}"
-            + ", {shape!v}{seed!v:, rng_seed=%}{offset!v:, rng_offset=%}, dtype={dtype})",
+            f"{name}({parameters}" + ", {shape!v}{seed:, rng_seed=%}{offset:, rng_offset=%}, dtype={dtype})",
         )
         for name, parameters in (("uniform", "{low!v}, {high!v}"), ("normal", "{mean!v}, {std!v}"))
     ),
@@ -138,7 +137,7 @@ OPS = (
     _op(
         "scatter",
         "scatter({x}, {axis}, {index}, {source!v}{combine:, %})",
-        "scatter({x}, {index}, {source!v}, dim={axis})",
+        "scatter({x}, {index}, {source}, dim={axis})",
     ),
     _op(
         "argsort",
@@ -148,7 +147,7 @@ OPS = (
     _op(
         "topk",
         "topk({x}, {k!v}, {axis}, {largest}, true)",
-        "topk({x}, {k!v}, dim={axis}, largest={largest}, sorted=True)",
+        "topk({x}, {k}, dim={axis}, largest={largest}, sorted=True)",
     ),
     _op(
         "sdpa",

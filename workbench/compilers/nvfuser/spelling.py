@@ -27,7 +27,9 @@ from workbench.frontend.nvfuser.python.transcript import (
 
 LEGACY, DIRECT = "nvfuser", "nvfuser_direct"
 
-_NEED_DEFINED_SCALARS = ("ops.select", "ops.embedding_fwd")  # in both generations
+_NEED_DEFINED_SCALARS = [  # in both generations
+    f"ops.{name}" for name in ("select", "embedding_fwd", "scatter", "topk", "uniform", "normal", "sdpfa_fwd")
+]
 _KEYWORD_ONLY = ("rng_seed", "rng_offset", "dtype")  # of the ops that make random numbers
 _NULL = Enumerator("DataType.Null")
 

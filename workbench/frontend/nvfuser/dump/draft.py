@@ -30,7 +30,9 @@ class Surroundings:
     rename: Callable[[str], str] = str  # from a tensor's printed name to the one that it gets
     is_unscheduled: bool = False  # as what a pass prints is known to be, so that no loop needs explaining
     earlier: Mapping[str, Domains] = field(default_factory=dict)  # its tensors before they were scheduled
-    fills: Mapping[str, Expr] = field(default_factory=dict)  # the value of each pad, by its printed result
+    fills: Mapping[str, Expr] = field(
+        default_factory=dict
+    )  # a pad's value or a random op's offset, by result
     highest: int = -1  # the largest number of an axis in the whole log
 
 

@@ -90,6 +90,12 @@ class Domains:
         """Those of a tensor whose loops are its axes."""
         return Domains(axes, axes, axes)
 
+    @staticmethod
+    def of_scatter(loop: Axes, at: int, whole: IterDomain) -> Domains:
+        """Its loops are those of its indices, so they do not show the `whole` axis that it scatters along."""
+        logical = (*loop[:at], whole, *loop[at + 1 :])
+        return Domains(logical, logical, loop).with_scatter_steps()
+
     @property
     def visible(self) -> Axes:
         return tuple(axis for axis in self.logical if not axis.is_reduction)

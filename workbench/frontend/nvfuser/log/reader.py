@@ -16,6 +16,7 @@ from workbench.frontend.nvfuser.log.circular_buffers import add_circular_buffers
 from workbench.frontend.nvfuser.log.compilations import Compilation
 from workbench.frontend.nvfuser.log.fills import fills_in_cuda, fills_in_script
 from workbench.frontend.nvfuser.log.kernels import Kernels
+from workbench.frontend.nvfuser.log.offsets import random_offsets
 from workbench.frontend.nvfuser.log.sections import Part, Section
 from workbench.frontend.nvfuser.log.segmenter import WITHOUT_KERNEL, Segment, attempts, segments
 from workbench.frontend.nvfuser.log.sizes import arguments, choose_sizes, scalar_arguments
@@ -138,9 +139,9 @@ class LogReader:
         """Take the steps of the first print. The result has the later ones."""
         first, *later = versions
         dump = self._versions.dump_of(first)
-        if self._script:
-            fills = fills_in_script(self._script, dump)
-            self._around = replace(self._around, fills={**fills, **self._around.fills})
+        fills = fills_in_script(self._script, dump) if self._script else {}
+        fills |= random_offsets(dump, self._script)
+        self._around = replace(self._around, fills={**fills, **self._around.fills})
         whole = WholeFusion(dump, self._around)
         draft = whole.define(self._recording.state)
         is_dynamic = any(re.search(r"[\[ ]\?S\d", line) for line in first.print.math)

@@ -81,7 +81,7 @@ class Translation:
     draft: Draft
     aliases: Aliases
     tensor: Callable[[View], Tensor]
-    fill: Expr | None = None  # of a pad
+    fill: Expr | None = None  # the value of a pad, or the offset of a random op
 
     @property
     def result(self) -> Domains:
@@ -148,7 +148,7 @@ class Translation:
         operator, is_general = spellings.RANDOM[self.statement.call.name]
         match rest if is_general else [0.0, 1.0, *rest]:
             case [first, second, str(spelling), *seed] if len(seed) < 2:
-                if (offset := self.option("offset")) is None and seed:
+                if (offset := self.option("offset") or self.fill) is None and seed:
                     reason = "A dump does not show the offset of its seed, so it is the first unused one."
                     self.draft.assume(self.statement.outputs[0].name, reason)
                 shape, dtype = self._ours(self.result.shape), dtype_of(spelling).value

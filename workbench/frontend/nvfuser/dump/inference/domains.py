@@ -155,12 +155,10 @@ class Inference:
         return self._as_shown(view, None if name in ("view", "reshape") else len(sources[0]))
 
     def _scattered(self, statement: Statement, view: View, source: Axes) -> Domains:
-        """Its loops are those of its indices, so along the scattered axis they do not show its size."""
         axis = as_int(statement.call.options.get("dim", ZERO))
         if axis is None or len(view.loop) != len(source) or not 0 <= axis < len(source):
             raise NeedsTransforms(Kind.NOT_UNDERSTOOD, "Cannot tell the axes of this scatter from its loops.")
-        logical = (*view.loop[:axis], *self._fresh(source[axis : axis + 1]), *view.loop[axis + 1 :])
-        return Domains(logical, logical, view.loop).with_scatter_steps()
+        return Domains.of_scatter(view.loop, axis, self._fresh(source)[axis])
 
     def _like_operands(self, view: View, joined: Axes) -> Domains:
         """An earlier print may spell the sizes as the loops do, and it has the layout of an output."""

@@ -6,11 +6,14 @@ Each tensor's loops are then its logical domain, and only the order of a permuta
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from workbench.arith.evaluate import evaluate
+from workbench.arith.expr import ZERO, as_int
 from workbench.frontend.nvfuser.dump.draft import Draft
 from workbench.frontend.nvfuser.dump.printed import Axes, Domains, Dump, ids
+from workbench.ids import AxisId
 from workbench.ir.domain import IterDomain
 from workbench.ir_text import spellings
 
@@ -22,10 +25,14 @@ def plain_domains(dump: Dump, draft: Draft) -> dict[str, Domains]:
     numbers = {axis.id for view in dump.views() for axis in view.loop}
     for statement in dump.statements:
         view = statement.outputs[0]
-        if view.name in dump.domains or not spellings.is_permutation(statement.call.name):
-            continue
         source = domains[statement.operands[0].name].visible if statement.operands else ()
-        if len(source) == len(view.loop) > 0:
+        if view.name in dump.domains or not len(source) == len(view.loop) > 0:
+            continue
+        if statement.call.name == "scatter":
+            axis = (as_int(statement.call.options.get("dim", ZERO)) or 0) % len(source)
+            unprinted = replace(source[axis], id=AxisId(-(10**9) - view.number))
+            domains[view.name] = Domains.of_scatter(view.loop, axis, unprinted)
+        elif spellings.is_permutation(statement.call.name):
             root, *others = _likeliest_roots(source, view.loop, numbers)
             domains[view.name] = Domains(root, view.loop, view.loop)
             if others:
