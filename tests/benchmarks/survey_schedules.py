@@ -14,7 +14,15 @@ import pandas as pd
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support.random_copies import DrawWithBoxes, DrawWithCopies, DrawWithTiles
 from support.random_fusions import Draw, verdict
+from support.random_in_place import InPlaceDraw
 from support.random_layouts import LayoutDraw
+from support.random_ordered import SpecialOpsDraw
+
+KINDS = {
+    "common": [Draw, LayoutDraw] * 4,
+    "copies": [DrawWithCopies, DrawWithCopies, DrawWithTiles, DrawWithBoxes],
+    "special-ops": [SpecialOpsDraw, SpecialOpsDraw, SpecialOpsDraw, InPlaceDraw],
+}
 
 
 def main():
@@ -24,12 +32,13 @@ def main():
     parser.add_argument("--backend", default="cpu")
     parser.add_argument("--simulate-up-to", type=int, default=16, metavar="THREADS")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--copies", action="store_true", help="draw only schedules with asynchronous copies")
+    parser.add_argument("--only", choices=KINDS, help="draw only schedules of one kind")
     args = parser.parse_args()
 
     seeds = range(args.first, args.first + args.cases)
     with get_context("spawn").Pool(args.jobs, maxtasksperchild=40) as pool:
-        judged = partial(judge, backend=args.backend, simulate_up_to=args.simulate_up_to, copies=args.copies)
+        kinds = KINDS[args.only] if args.only else [kind for group in KINDS.values() for kind in group]
+        judged = partial(judge, backend=args.backend, simulate_up_to=args.simulate_up_to, kinds=kinds)
         results = pool.map(judged, seeds, chunksize=25)
     rows = [(feature, kind == "ok") for features, kind in results for feature in ("all", *features)]
     table = (
@@ -40,11 +49,8 @@ def main():
     sys.exit(kinds["FAILED"] > 0)
 
 
-def judge(seed, backend, simulate_up_to, copies):
+def judge(seed, backend, simulate_up_to, kinds):
     try:
-        kinds = [DrawWithCopies, DrawWithCopies, DrawWithTiles, DrawWithBoxes] + [Draw, LayoutDraw] * (
-            0 if copies else 4
-        )
         draw = kinds[seed % len(kinds)](random.Random(seed))
         return draw.features, verdict(draw.fusion, backend, simulate_up_to)
     except Exception:

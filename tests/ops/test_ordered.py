@@ -140,6 +140,13 @@ def test_scans_and_sorts_agree_with_numpy(backend, is_parallel):
         np.testing.assert_array_equal(found, expected)
 
 
+def test_an_index_of_an_update_that_comes_from_data_is_listed():
+    f = wb.Fusion()
+    at, x, r = f.input("at", (4,), "int64"), f.input("x", (8,)), wb.reduce_axis(4)
+    f.output(wb.update(x, lambda i: wb.store([at[r]], x[at[r]] + 1, over=r)))
+    assert "To bound it, clamp it to 0..7." in str(f.indirect_loads())
+
+
 def test_a_long_scan_does_not_drift():
     f = wb.Fusion()
     f.output(wb.cumsum(f.input("x", (300_000,)), 0))

@@ -1,11 +1,4 @@
-"""Random schedules of fusions in which an output overwrites an input.
-
-`python tests/support/random_in_place.py FIRST LAST` surveys those seeds, and prints what each came to.
-"""
-
-import collections
-import random
-import sys
+"""Random schedules of fusions in which an output overwrites an input."""
 
 import workbench as wb
 from support import random_fusions
@@ -48,8 +41,3 @@ def verdict(fusion):
         fusion.apply(fusion.kernel().problems[0].fixes[0])
         assert random_fusions.verdict(fusion) != kind
     return kind
-
-
-if __name__ == "__main__":
-    seeds = range(*map(int, sys.argv[1:]))
-    print(collections.Counter(verdict(InPlaceDraw(random.Random(seed)).fusion) for seed in seeds))

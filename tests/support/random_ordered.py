@@ -1,14 +1,7 @@
-"""Updates, scatters, scans and sorts, for the generators of random fusions and random definitions.
-
-`python tests/support/random_ordered.py FIRST LAST` surveys those seeds, and prints what each came to.
-"""
-
-import collections
-import random
-import sys
+"""Random schedules of updates, scatters, scans, sorts, random numbers, attention and 8-bit floats."""
 
 import workbench as wb
-from support import random_definitions, random_fusions
+from support import random_fusions
 
 
 def _axis(rng, x):
@@ -77,6 +70,12 @@ def _topk(rng, x):
     return rng.choice(wb.topk(x, k, axis, rng.random() < 0.5))
 
 
+def _in_8_bits(rng, x):
+    """An input is rounded, since a computed value may fall on either side of a tie."""
+    given = x._fusion.input(f"x{len(x._fusion.inputs)}", x.shape, rng.choice(["float32", "float8_e5m2"]))
+    return x + wb.cast(wb.cast(given, rng.choice(["float8_e4m3fn", "float8_e5m2"])), "float32")
+
+
 _OPS = {
     "scan": lambda rng, x: wb.scan(x, _axis(rng, x), rng.choice(["add", "add", "max", "min"])),
     "argsort": lambda rng, x: wb.argsort(x, _axis(rng, x), rng.random() < 0.5),
@@ -85,6 +84,10 @@ _OPS = {
     "update #1": _recurrence,
     "update #2": _histogram,
     "update #3": _argmax,
+    "random numbers #1": lambda rng, x: x + rng.choice([x._fusion.uniform, x._fusion.normal])(x.shape),
+    "random numbers #2": lambda rng, x: rng.choice(wb.dropout(x, 0.3)),
+    "attention": lambda rng, x: rng.choice(wb.sdpa(x, x, x, is_causal=rng.random() < 0.5)),
+    "8-bit floats": _in_8_bits,
 }
 
 
@@ -92,25 +95,9 @@ def _adapted(op):
     return lambda draw, x, *_: op(draw.rng, x) if x.shape else None
 
 
-def _mixed_into(ops):
-    return ops | {f"{name} #{copy}": _adapted(op) for name, op in _OPS.items() for copy in range(2)}
+class SpecialOpsDraw(random_fusions.Draw):
+    """About half of its ops are these, and the others are the common ones."""
 
-
-def scheduled_at_random(seed):
-    return random_fusions.Draw(random.Random(seed), _mixed_into(random_fusions.OPS))
-
-
-def unscheduled(seed):
-    return random_definitions.Definition(random.Random(seed), 5, _mixed_into(random_definitions.OPS))
-
-
-def is_ordered(fusion):
-    return any(tensor.op and tensor.op.ordered for tensor in fusion._state.live)
-
-
-if __name__ == "__main__":
-    verdicts = collections.Counter()
-    for seed in range(*map(int, sys.argv[1:])):
-        if is_ordered(fusion := scheduled_at_random(seed).fusion):
-            verdicts[random_fusions.verdict(fusion)] += 1
-    print(verdicts)
+    def __init__(self, rng):
+        own = {f"{name} #{copy}": _adapted(op) for name, op in _OPS.items() for copy in range(2)}
+        super().__init__(rng, random_fusions.OPS | own)

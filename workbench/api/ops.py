@@ -294,8 +294,8 @@ def sdpa(
     `bias` is added to the scores, and a key counts where `mask` is true. By default `scale` is one over the
     root of the query's last size. `seed` is that of the dropout.
     """
-    options = {"bias": bias, "mask": mask, "dropout_p": dropout_p, "is_causal": is_causal, "scale": scale}
-    return define("sdpa", query, key, value, names=names, seed=seed, **options)
+    options: dict[str, Any] = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "seed": seed}
+    return define("sdpa", query, key, value, names=names, bias=bias, mask=mask, **options)
 
 
 def sdpa_backward(
@@ -313,7 +313,7 @@ def sdpa_backward(
     names: Sequence[str] = (),
 ) -> list[Tensor]:
     """The gradients of the query, the key and the value. Give it the results and the options of `sdpa`."""
-    options = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "seed": seed}
+    options: dict[str, Any] = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "seed": seed}
     return define("sdpa_backward", gradient, query, key, value, output, logsumexp, names=names, **options)
 
 

@@ -4,7 +4,7 @@ import keyword
 from typing import Any, ClassVar
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Const, Expr, Symbol, as_expr
+from workbench.arith.expr import Const, Expr, Symbol, const
 from workbench.arith.printer import format_extent
 from workbench.export import nvfuser
 from workbench.ir.step import Step
@@ -116,7 +116,7 @@ class DirectWriter(nvfuser.Writer):
 
     def _defined(self, value: Any) -> str:
         if isinstance(value, int | float | Const):
-            return self.typed_constant(as_expr(value))
+            return self.typed_constant(value if isinstance(value, Const) else const(value))
         return self.argument(value, as_val=True)
 
     def step_template(self, step: Step, given: dict[str, Any]) -> str:

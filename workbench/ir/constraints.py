@@ -42,9 +42,9 @@ def check_update_loops(tensor: Tensor, types: Sequence[ParallelType] | None = No
         if axis.is_reduction and not _may_run_as(update, parallel):
             reason = f"it runs over the steps of {_an_op(tensor)}, and each must see what those before stored"
             raise _refusal(tensor, place, f"cannot be {parallel}: {reason}. Use one of its other axes.")
-    if update.is_ordered and (place := _first_out_of_order(tensor)) is not None:
+    if update.is_ordered and (moved := _first_out_of_order(tensor)) is not None:
         reason = f"the steps of {_an_op(tensor)} must keep their order"
-        raise _refusal(tensor, place, f"cannot go there: {reason}. Move only its other axes past them.")
+        raise _refusal(tensor, moved, f"cannot go there: {reason}. Move only its other axes past them.")
 
 
 def check_collective_loops(tensor: Tensor, types: Sequence[ParallelType]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from workbench.analysis.ranges import Ranges, Site, Sizes, data_sites, index_sources, ranges
 from workbench.diagnostics import plural
-from workbench.ir.op import Load, OutOfBoundsMode
+from workbench.ir.op import Current, Load, OutOfBoundsMode
 from workbench.ir.python_syntax import format_argument
 from workbench.ir.state import State
 from workbench.ir.step import Step
@@ -72,7 +72,7 @@ def _fact(found: Ranges, reader: Tensor, site: Site) -> IndirectLoad:
         f"at an index computed from {origin}. {_verdict(site, low, high, is_bounded)}"
     )
     others = (policy for policy in OutOfBoundsMode if policy is not site.policy)
-    fixes = () if is_bounded else choices(state, reader, read, others)
+    fixes = () if is_bounded or isinstance(read, Current) else choices(state, reader, read, others)
     place = reader.name, site.label, number, site.axis, format_argument(state, site.index)
     names = tuple(source.name for source in sources)
     return IndirectLoad(*place, names, site.size, low, high, site.policy.value, is_bounded, message, fixes)
@@ -86,6 +86,8 @@ def _verdict(site: Site, low: int, high: int, is_bounded: bool) -> str:
     clamp = f"To bound it, clamp it to 0..{site.size - 1}"
     if site.policy is not OutOfBoundsMode.ERROR:
         return f"{text} {clamp}." if site.policy is OutOfBoundsMode.FILL else text
+    if isinstance(site.read, Current):  # an update's own contents have no policy
+        return f"{text} {clamp}."
     is_adjustable = isinstance(site.read, Load) or site.read.is_adjustable
     when = "" if is_adjustable else f" before {site.label} is inlined"
     return f"{text} {clamp}, guard it with where, or choose a policy{when}."

@@ -122,17 +122,17 @@ def _unsynced_types(read: Read, syncs: Syncs) -> list[ParallelType]:
         if reader in nest.paths and start <= _position(read, nest.stage_of[tensor])
         if _position(read, reader) <= end
     ]
-    # A reduction on the way from the read to the write waits for all the threads that it combines.
+    # A reduction across blocks, on the way from the read to the write, ends a launch. One across threads is
+    # no barrier for other memory.
     feeding, fed = (
         reachable([read.producer], nest.producers),
         reachable([read.reader], nest.consumers.__getitem__),
     )
     reductions = (stage for stage in feeding if stage.op.reducer and stage in fed)
     loops = (loop for stage in reductions for loop in stage.reduction_loops if loop.var.extent > 1)
-    combined = {loop.parallel for loop in loops}
-    scopes += [SyncScope.GRID for parallel in combined if parallel.is_block]
+    scopes += [SyncScope.GRID for loop in loops if loop.parallel.is_block]
     types = max(scopes, default=SyncScope.THREAD).shared_types
-    return [p for p in types if p not in combined and read.plan.launch.var(p).extent > 1]
+    return [p for p in types if read.plan.launch.var(p).extent > 1]
 
 
 def _threads(
