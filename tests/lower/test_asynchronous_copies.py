@@ -88,6 +88,16 @@ def test_numbers_that_race_are_refused_unless_forced():
         rows(stages=2, prefetch=2)
 
 
+def test_a_stage_with_several_regions_in_one_slot_is_refused():
+    f = wb.Fusion()
+    t = wb.set(f.input("x", (4, 12)))
+    y = f.output(wb.exp(t)).parallelize(1, "Unroll")
+    t.compute_at(y, 2).circular_buffer(2)
+    assert "a slot holds one region" in f.check().summary
+    t.compute_at(y, 1)
+    assert f.check().ok
+
+
 @pytest.mark.numba_cuda
 def test_cp_async_is_the_real_instruction_and_assembles():
     f = wb.Fusion()

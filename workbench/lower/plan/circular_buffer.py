@@ -83,6 +83,11 @@ def pipeline_of(state: State, stage: Stage, nest: LoopNest) -> Pipeline | None:
             raise cannot_buffer(stage, f"{reason}. Inline it less deeply", consumer)
     if any(node.loop.parallel in _WHOLE for node in path[: depths[-1] + 1]):
         raise cannot_buffer(stage, "it is inlined into a loop that moves as one piece. Inline it less deeply")
+    if any(node.loop.is_serial and node.loop in stage.attach_loops for node in path[depths[-1] + 1 :]):
+        reason = (
+            "a slot holds one region, and it computes several in each iteration that it would run ahead in"
+        )
+        raise cannot_buffer(stage, f"{reason}. Compute it outside the unrolled loop")
     return Pipeline(tuple(path[depths[0] : depths[-1] + 1]), depths[0], _in_whole_slots(stage, options))
 
 
