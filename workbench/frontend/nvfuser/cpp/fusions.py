@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from workbench.diagnostics import Diagnostic, Error, Kind, refusal
@@ -33,6 +33,9 @@ class Fusion:
     line: int = 0  # of the statement that made it; 0 while the text has not declared it
     text: str = ""
     inherited: int = 0  # how many of its steps it has from its original
+
+    def swap(self, other: Fusion) -> None:
+        self.__dict__, other.__dict__ = other.__dict__, self.__dict__
 
 
 class Fusions:
@@ -99,11 +102,12 @@ class Fusions:
     def clear(self, fusion: Fusion) -> None:
         """What it held stays a branch of the history."""
         self.c.require_certain()
-        if fusion.branch.builder.transitions:
-            emptied, held = self.add(), replace(fusion)
-            vars(fusion).update(vars(emptied))
-            self.all[-1], self._compiled = held, [held if x is fusion else x for x in self._compiled]
-            self.activate(fusion)
+        if not fusion.branch.builder.transitions:
+            return
+        other = self.add()
+        other.swap(fusion)  # so that the text's handles of `fusion` now mean the empty one
+        self._compiled = [other if each is fusion else each for each in self._compiled]
+        self.activate(fusion)
 
     def guard(self, fusion: Fusion) -> None:
         self._outer_guards.append(self.guarded)

@@ -35,6 +35,7 @@ _LOOKING_FUNCTIONS = re.compile(
     r"(?:\w+::)*(?:is|has|get|find|print|check|validate|compare)(?:[A-Z_]\w*)?|\w+::compute\w+Groups"
     r"|(?:ir_utils|DependencyCheck|StmtSort|TransformReplay)::(?:\w+Of|filterByType)"
     r"|(?:IdModel|ValGraph|IterDomainGraph|ExpressionEvaluator|SchedulerRuntimeInfo|\w+DomainMap)\w*"
+    r"|BestEffortReplay(?:::\w+)?|ir_utils::flattenScopedExprs|ConcretizedBroadcastDomains|ParallelTypeBitmap"
     r"|(?:cuda|device)\w+|f?printf|debug|dynamic_cast|dataTypeSize\w*|data_type_to_aten|aten_to_data_type"
     r"|ceilDiv|arange|enumerate|zip|CompileParams|maybeClearAllocator|representativeId|srand|loweredTv"
     r"|\w+(?:Options|Pass)Guard(?:::\w+)?|SCOPED_TRACE|NVFUSER_TEST_CUDA_ARCH\w+|FUSER_PERF_SCOPE|REQUIRE_DEVICE_\w+"
