@@ -74,7 +74,7 @@ def prepare_promotion(c: Context, fusion: TheFusion) -> None:
     for producer in state.live:
         readers = tuple(id_ for id_ in producer.consumers if _is_read_out_of_line(producer, state[id_]))
         if readers and state.memory(producer) is not Memory.GLOBAL:
-            c.take(CacheAfter(producer.id, (), readers))
+            c.take(CacheAfter(producer.id, (), None if readers == producer.consumers else readers))
 
 
 @function("scheduler_utils::promoteProducerMemoryTypes")
