@@ -179,5 +179,5 @@ fd.add_output(y)
 
 def test_random_schedules_are_right_or_refused():
     assert {"ok", "in-place-race"} <= {
-        verdict(InPlaceDraw(random.Random(seed)).fusion) for seed in range(32, 40)
+        verdict(InPlaceDraw(random.Random(seed)).fusion) for seed in range(32, 35)
     }

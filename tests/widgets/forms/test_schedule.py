@@ -19,7 +19,20 @@ def test_every_scheduling_method_has_a_form():
         functions = filter(inspect.isfunction, methods)
         return {m.__name__ for m in functions if m.__annotations__["return"] in ("Self", "Tensor", "None")}
 
-    others = {"apply", "undo", "redo", "goto", "save", "shrink", "input", "output", "full", "iota"}
+    others = {
+        "apply",
+        "undo",
+        "redo",
+        "goto",
+        "save",
+        "shrink",
+        "input",
+        "output",
+        "full",
+        "iota",
+        "uniform",
+        "normal",
+    }
     assert steps(wb.Tensor, wb.Fusion) - others <= set(FORMS)
 
 
