@@ -69,6 +69,23 @@ def test_a_swizzled_tile_still_transposes(swizzle, second_row):
     np.testing.assert_array_equal(f.run(x, backend="simulator")[0], x.T)
 
 
+def test_a_cache_is_allocated_by_its_loops_if_its_source_is():
+    f, _, _ = negated()
+    cache = f["x"].merge(0).split(0, 4).set_allocation_domain().cache_after()
+    assert cache.allocation_domain == cache.loop_domain
+
+
+def test_loops_like_a_reference_take_in_the_broadcasts_that_it_merges():
+    f = wb.Fusion()
+    t = wb.neg(f.input("x", (10,)), name="t")
+    y = f.output(wb.broadcast(t, [True, False, True], name="y")).fuse(0, 1, 2).split(0, 4)
+    f.schedule_loop_domains_like([t], y)
+    assert any({"t:0", "y:0"} <= set(each) for each in f.describe()["partitions"]["exact"])
+    assert t.inline_at(2).inline_position == 2
+    [x] = f.example_inputs()
+    np.testing.assert_array_equal(f.run(x, backend="simulator")[0], -x[None, :, None])
+
+
 def test_a_swizzle_reaches_the_ptx():
     assert "xor.b" in swizzled_transpose().kernel().ptx
 

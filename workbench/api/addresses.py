@@ -25,7 +25,7 @@ class Addresses:
     A buffer on chip holds a tile at a time, and this is the first block's first. A notebook draws it.
 
     >>> f = wb.Fusion()
-    >>> x = f.input("x", (2, 4))
+    >>> x = f.output(wb.neg(f.input("in", (2, 4)), name="x"))
     >>> pair, lane = x.split_id(1, 2)
     >>> f.addresses(x.set_allocation_domain([pair, 0, lane]))
     x has 8 cells of global memory:

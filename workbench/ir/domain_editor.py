@@ -69,6 +69,13 @@ class DomainEditor:
         """Do to `inputs` what `transform` does to its own."""
         return self._add(transform.replayed(inputs, [self._fresh() for _ in transform.outputs]))
 
+    def replay_once(self, transform: Transform, inputs: tuple[AxisId, ...]) -> tuple[AxisId, ...]:
+        """The same, unless that has been done to them already."""
+        same = (
+            each for each in self.transforms if (each.signature, each.inputs) == (transform.signature, inputs)
+        )
+        return done.outputs if (done := next(same, None)) else self.replay(transform, inputs)
+
     def undo(self, transform: Transform, outputs: Sequence[AxisId], inner: Expr) -> tuple[AxisId, ...]:
         """Make axes like the inputs of `transform` from some like its outputs. The last has size `inner`."""
         match transform:
@@ -105,7 +112,7 @@ class DomainEditor:
             undone = self.undo(transform, twins_of(transform.outputs, made), inner)
             made.update(zip(transform.inputs, undone, strict=True))
         for transform in onward:
-            outputs = self.replay(transform, twins_of(transform.inputs, made))
+            outputs = self.replay_once(transform, twins_of(transform.inputs, made))
             made.update(zip(transform.outputs, outputs, strict=True))
         return twins_of(stored, made)
 

@@ -13,7 +13,7 @@ from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.inlining import transform_replay
 from workbench.analysis.inlining.best_effort_replay import Match, Side, loop_likeness, pairing
 from workbench.analysis.segments import beyond_cuts
-from workbench.arith.expr import ZERO, Expr
+from workbench.arith.expr import ONE, ZERO, Expr
 from workbench.arith.simplify import bounds, simplify
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.ids import AxisId, TensorId
@@ -22,7 +22,7 @@ from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Tensor
-from workbench.ir.transforms import Resize, Swizzle, Transform
+from workbench.ir.transforms import Merge, Resize, Swizzle, Transform
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.domains import own_axes
 from workbench.schedule.primitives.loops import Parallelize, SetLoops
@@ -279,6 +279,9 @@ class _RouteWalker:
         if isinstance(transform, Resize):
             self._resize(transform.source, transform.resized, transform.left, transform.right)
             return
+        others = (self.ends[x].axis for x in self.routes.groups(transform.inputs) if x in self.ends)
+        if isinstance(transform, Merge) and not any(self.editor.axes[x].is_reduction for x in others):
+            self._add_broadcasts(transform)
         present = [group in self.ends for group in self.routes.groups(transform.inputs)]
         inputs = self._take(transform.inputs)
         if isinstance(swizzle := transform, Swizzle) and (
@@ -290,9 +293,14 @@ class _RouteWalker:
         if len(inputs) < len(transform.inputs):  # a merge with a missing axis is forwarded, as in propagation
             self._put(transform.outputs, inputs)
             return
-        same = (t for t in self.tensor.transforms if (t.signature, t.inputs) == (transform.signature, inputs))
-        own = next(same, None)
-        self._put(transform.outputs, own.outputs if own else self.editor.replay(transform, inputs))
+        self._put(transform.outputs, self.editor.replay_once(transform, inputs))
+
+    def _add_broadcasts(self, merge: Merge) -> None:
+        """As in nvFuser, a broadcast that the reference merges in is cloned if the tensor lacks it."""
+        for axis in (self.routes.axes[id_] for id_ in merge.inputs):
+            if axis.is_broadcast and not axis.expanded and self.routes.group(axis.id) not in self.ends:
+                self._put([axis.id], [clone := self.editor.additional(ONE)])
+                self.twins.append((clone, axis.id))
 
     def _resize(self, source: AxisId, like: AxisId, left: Expr, right: Expr) -> None:
         end = self.ends.pop(self.routes.group(source))

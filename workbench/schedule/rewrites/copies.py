@@ -66,11 +66,12 @@ def copy_of(state: State, source: Tensor, id_: TensorId | None = None) -> Tensor
     """A tensor that copies `source`, with its loops and its layout. By default it has the next id."""
     id_, clone = state.next_tensor if id_ is None else id_, clone_domain(state, source.domain(source.visible))
     op = Op(OpKind.SET, "set", (id_,), (aligned(source),))
-    copy = Tensor(id_, state.free_name(), source.dtype, op, clone.finish(clone.root, source))
+    plain = TensorDomain(dict(clone.editor.axes), clone.root, clone.root, clone.root)
+    copy = Tensor(id_, state.free_name(), source.dtype, op, plain)
     replay = replay_consumer(Pairing(source, copy), len(source.loop), clone.editor.next_axis)
     for transform in replay.transforms:
         clone.editor.replay(transform, transform.inputs)
-    return clone.editor.finish(copy, replay.loop)
+    return replace(copy, domains=clone.finish(replay.loop, source))
 
 
 def insert_copy(state: State, copy: Tensor, readers: Iterable[TensorId]) -> State:
