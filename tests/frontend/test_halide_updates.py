@@ -106,6 +106,20 @@ def test_compute_with_shows_one_loop_and_guards_the_shorter_stage():
     assert not fusion.skipped
 
 
+def test_a_producer_of_one_fused_stage_may_be_computed_in_the_loops_of_the_other():
+    fusion = pasted("""
+        Func k;
+        g(x, y) = 1; g(x, y) += i32(in(x, y));
+        k(x, y) = i32(in(x, y)) * 2;
+        h(x, y) = k(x, y) + 3;
+        f(x, y) = g(x, y) + h(x, y);
+        g.compute_root();
+        h.compute_root().compute_with(g, y);
+        k.compute_at(g, y);""")
+    np.testing.assert_array_equal(fusion.run(PHOTO)[0], WIDE * 3 + 4)
+    assert {"h.fuse_loops(g_s0, 1)", "k.compute_at(g_s0, 1)"} <= set(steps(fusion))
+
+
 def test_compute_with_of_a_producer_says_why_it_is_not_taken():
     fusion = pasted("g(x, y) = in(x, y); f(x, y) = g(x, y); g.compute_root(); f.compute_with(g, y);")
     assert "needs the result of g" in fusion.skipped[0].reason

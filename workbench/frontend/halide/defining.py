@@ -162,9 +162,9 @@ def inline_reduction(m: Model, name: str, term: Expr, domain: RDom | None, func:
         value = together([call("where", is_better, *pair) for pair in zip([*places, term], old, strict=True)])
     else:
         value = (
-            binary(_REDUCERS[name], *old, term)
+            binary(_REDUCERS[name], old[0], term)
             if name in _REDUCERS
-            else INTRINSICS["saturating_add"](*old, term)
+            else INTRINSICS["saturating_add"](old[0], term)
         )
     define(m, func, args, value, domain)
     return [*accesses(m, func, free)]

@@ -172,12 +172,12 @@ def _merged(
             keys = [key for key, read in enumerate(own) if key != at and read in compared]
             if len(keys) == 1 and len(reads_of(func, *compared)) == len(reads_of(func, *sides)) == 1:
                 [key] = keys
-                test = test.with_children(
+                merged = test.with_children(
                     tuple(totals[key] if x == own[key] else parts[key] for x in compared)
                 )
                 chosen = (totals[at] if side == own[at] else parts[at] for side in sides)
                 if _is_extreme(values[key], own[key], compared):
-                    return values[at].with_children((test, *chosen))
+                    return values[at].with_children((merged, *chosen))
     raise _not_associative(func)
 
 

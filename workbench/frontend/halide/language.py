@@ -131,6 +131,10 @@ class Level(OfFusion):
     is_inline: bool = False
     stage: int = -1  # which definition of the Func, for `compute_with`
 
+    @property
+    def definition(self) -> Definition | None:
+        return next(iter(self.func.definitions[self.stage :]), None) if self.func else None
+
 
 @dataclass(eq=False, repr=False)
 class Func(Buffered):

@@ -135,7 +135,7 @@ def _at_once(earlier: Definition, store: Store) -> Expr | None:
     others = [read for read in find(Access, store) if read.source is earlier and read not in own]
     if store.over and any(_may_be_stored(store, read) for read in others):
         return None
-    if find(RVar, *store.place) or find(Access, *store.place):
+    if any(find(RVar, arg) or not is_static(arg) for arg in store.place):
         return None
     guards = (binary("==", var, arg) for var, arg in zip(args, store.place, strict=True) if var != arg)
     value, condition = (

@@ -31,7 +31,8 @@ class Call:
 
     def __init__(self, m: Model, owner: Definition | Specialization, name: str, given: Sequence[Any]) -> None:
         self.m, self.name = m, name
-        self.stage, self.branch = (owner, None) if isinstance(owner, Definition) else (owner.stage, owner)
+        self.stage = owner if isinstance(owner, Definition) else owner.stage
+        self.branch = owner if isinstance(owner, Specialization) else None
         options = [item for item in operands.flat(given) if isinstance(item, Enumerator)]
         self.items = [item for item in operands.flat(given) if not isinstance(item, Enumerator)]
         self.tails = [option.name for option in options if option.enumeration == "TailStrategy"] or ["Auto"]
@@ -106,7 +107,7 @@ class Call:
         host = self.items[0] if self.items else None
         if isinstance(host, Func | Definition) and self.items[1:]:
             func, index = (host, 0) if isinstance(host, Func) else (host.func, host.index)
-            host = Level(func, *self.loops(1, 2), stage=index)
+            host = Level(func, self.loops(1, 2)[0], stage=index)
         if not isinstance(host, Level):
             raise operands.unfit(host, "a stage and one of its loops")
         self.add("compute_with", partner=host)

@@ -118,8 +118,7 @@ class Placer:
     def _fusion(self, directive: Directive) -> tuple[Nest, Origin, Callable[[], None]] | None:
         """`compute_with` waits for whichever of its two stages is placed last."""
         nest, level, origin = self.nests[directive.stage], directive.partner, directive.origin
-        named = level.func.definitions[level.stage :][:1] if level and level.func else []
-        host = self.nests.get(named[0]) if named else None
+        host = self.nests.get(level.definition) if level and level.definition else None
         if level is None or host is None or nest.tensor is None or host.tensor is None:
             self.m.skip("One of the two stages has no loops in this pipeline, so none are fused.", origin)
             return None

@@ -6,9 +6,9 @@ each later stage gets copies of its own.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from workbench.analysis.dataflow import reachable
@@ -32,8 +32,10 @@ Stages = dict[Definition, Expr]
 
 
 def needed(m: Model, outputs: Sequence[Func]) -> Stages:
-    """Each stage comes after those that it reads."""
-    linked, ordered = cache(_linked), Stages()
+    """Each stage comes after those that it reads, and those that its partners in `compute_with` read."""
+    pairs = [(x.stage, x.partner.definition) for x in m.directives if x.partner and x.partner.definition]
+    fused = {stage for pair in pairs for stage in pair}
+    linked, ordered = cache(partial(_linked, fused)), Stages()
 
     def reads(stage: Definition, at: int) -> Iterator[tuple[Definition, int]]:
         formula = linked(stage)
@@ -50,13 +52,19 @@ def needed(m: Model, outputs: Sequence[Func]) -> Stages:
             [x if (stage, at) in used else Undefined(x.dtype) for at, x in enumerate(formula.args)]
         )
 
+    def partners(stage: Definition) -> list[Definition]:
+        return [other for pair in pairs if stage in pair for other in pair if other in found]
+
     last = [func.definitions[-1] for func in outputs]
     results = [(stage, at) for stage in last for at in range(len(components(stage.formula)))]
     used = reachable(results, lambda value: reads(*value))
     found = {stage for stage, _ in used}
-    pending = [stage for stage in reversed(m.definitions) if stage in found]
+    pending, untried = [stage for stage in reversed(m.definitions) if stage in found], set(fused)
     while pending:
-        if waiting := [stage for stage in producers(pruned(pending[-1])) if stage not in ordered]:
+        group = reachable(pending[-1:], partners if pending[-1] in untried else lambda _: ())
+        untried.discard(pending[-1])  # only once, since a text may fuse a stage with its own reader
+        sources = [each for stage in group for each in producers(pruned(stage))]
+        if waiting := [stage for stage in sources if stage not in ordered]:
             pending += waiting
         else:
             stage = pending.pop()
@@ -68,16 +76,16 @@ def producers(formula: Expr) -> list[Definition]:
     return [read.source for read in find(Access, formula) if isinstance(read.source, Definition)]
 
 
-def _linked(stage: Definition) -> Expr:
+def _linked(fused: Set[Definition], stage: Definition) -> Expr:
     def rule(part: Expr) -> Expr:
         if not isinstance(part, Access):
             return part
         if isinstance(
             part.source, Definition
-        ):  # a constant start is no stage of its own, unless it is stored into
+        ):  # a constant start is no stage of its own, unless it is stored into or fused
             start = components(part.source.formula)[part.component]
             is_stored = any(isinstance(each.formula, Store) for each in (stage, part.source))
-            return start if isinstance(start, Const) and not is_stored else part
+            return start if isinstance(start, Const) and not (is_stored or part.source in fused) else part
         source = _stand_in(part.source, stage.func)
         return replace(part, source=source.definitions[-1] if isinstance(source, Func) else source)
 
