@@ -245,8 +245,8 @@ class Halide(Dialect):
         owner, *rest = arguments
         if isinstance(owner, NoExpr) and name == "defined":
             return False
-        is_listed = isinstance(owner, list) and not any(isinstance(x, int | float | Unknown) for x in owner)
-        if is_listed and name == "data":
+        is_data = name == "data" and isinstance(owner, list)
+        if is_data and not any(isinstance(x, int | float | Unknown) for x in owner):
             return owner  # a vector of Funcs, Exprs or types, which is then used as an array
         if is_undeclared(owner) and self.is_fragment and library.has_method(Image, name):
             owner = buffers.undeclared_image(self.m, owner.name)
