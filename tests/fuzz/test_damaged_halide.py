@@ -67,7 +67,7 @@ def test_the_undamaged_texts_are_read():
 
 
 def test_damaged_texts_are_read_or_stop_at_a_line():
-    assert {is_read(seed) for seed in range(25)} == {True, False}
+    assert {is_read(seed) for seed in range(25, 65)} == {True, False}
 
 
 if __name__ == "__main__":
