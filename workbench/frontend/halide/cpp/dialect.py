@@ -75,7 +75,7 @@ class Halide(Dialect):
         if name in generators.MEMBERS:
             return self.constructed(type_, value) if isinstance(value, Braces) else value
         if name in types.CLASSES:
-            return types.converted(self, value, name, template)
+            return types.converted(self.cpp, self.m, value, name, template)
         if name != "bool" and isinstance(value, Expr | Datum) and (dtype := self.cpp.dtype(name)):
             kept = DType.FLOAT32 if dtype.is_float else DType.INT32
             return arithmetic.cast(value, kept) if isinstance(value, Expr) else value.derived()
@@ -84,9 +84,9 @@ class Halide(Dialect):
     def constructed(self, type_: str, arguments: Sequence[Any]) -> Any:
         name, template = self.cpp.spelled(type_)
         if name in generators.MEMBERS:
-            return generators.member(self, name, template, arguments)
+            return generators.member(self.cpp, self.interface, name, template, arguments)
         if name in types.CLASSES:
-            return types.constructed(self, name, template, arguments)
+            return types.constructed(self.cpp, self.m, name, template, arguments)
         return super().constructed(type_, arguments)
 
     def unset(self, declarator: Syntax, type_: str) -> Any:
@@ -270,7 +270,7 @@ class Halide(Dialect):
         if refused := library.not_modelled(name):
             raise refused
         if name in self.externs and any(map(is_symbolic, arguments)):
-            return externs.call(self, name, arguments)
+            return externs.call(self.cpp, self.m, name, arguments)
         is_coordinates = not is_mutable([x for x in arguments if not isinstance(x, RDom)]) and any(
             is_undeclared(x) or (is_symbolic(x) and not operands.is_host_number(x)) for x in arguments
         )
@@ -323,24 +323,26 @@ class Halide(Dialect):
         try:
             jump = super().execute(node)
             if node.kind in LOOPS and self._loops_cut > cut:
-                skim.forget(self, node, f"the loop on line {node.line} is not followed to its end")
+                skim.forget(self.cpp, node, f"the loop on line {node.line} is not followed to its end")
         except Error as error:
             is_broken = error.diagnostic.kind is Kind.SYNTAX_ERROR and not self.m.pipelines
             if is_broken or self.m.changes != changes or not self._can_pass_over(node):
                 raise Error(located(error, self.m.origin.line)) from None
             self.m.origin, jump = here, None
-            skim.forget(self, node, f"the reader does not follow line {node.line}")
+            skim.forget(self.cpp, node, f"the reader does not follow line {node.line}")
             self.m.skip("It is not understood, but does not touch the pipeline.")
         self.m.origin = outer
         return jump
 
     def _can_pass_over(self, node: Syntax) -> bool:
         may_jump = self.cpp.budget.repeats and re.search(r"\b(?:return|break|continue)\b", node.text)
-        return (bool(self.m.pipelines) or not (self.is_fragment or may_jump)) and skim.is_plain(self, node)
+        return (bool(self.m.pipelines) or not (self.is_fragment or may_jump)) and skim.is_plain(
+            self.cpp, self.m, node
+        )
 
     def trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Iterator[Unknown | None]:
         """One trip is enough of a loop over data, or of one that only runs a pipeline again."""
-        m, is_plain = self.m, skim.is_plain(self, body)
+        m, is_plain = self.m, skim.is_plain(self.cpp, self.m, body)
         for trip in trips:
             changes, touched, runs = m.changes, self.data_touched, m.runs
             yield trip

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.frontend.halide import operands
+from workbench.frontend.halide.generating import Interface
 from workbench.frontend.halide.language import Func
 from workbench.frontend.halide.library.expressions import given_name
 from workbench.frontend.interp.cpp import program
 from workbench.frontend.interp.cpp.functions import template_names
+from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.outline import Passage, statements
 from workbench.frontend.interp.cpp.types import template_parts
 from workbench.frontend.interp.cpp.values import Vector
 from workbench.frontend.interp.values import check_length, not_understood, out_of_scope
-
-if TYPE_CHECKING:
-    from workbench.frontend.halide.cpp.dialect import Halide
 
 GENERATOR = re.compile(
     r"(?:template\s*<(?P<parameters>[^;{}]*)>\s*)?(?:class|struct)\s+(?P<name>\w+)[^;{]{0,300}\bGenerator\s*<"
@@ -27,9 +26,9 @@ MEMBERS = ("Input", "Output", "GeneratorParam", "ScheduleParam")
 _METHODS = ("configure", "generate", "build", "schedule")
 
 
-def follow(d: Halide, generator: Passage, items: Sequence[Passage]) -> None:
+def follow(cpp: Interpreter, interface: Interface, generator: Passage, items: Sequence[Passage]) -> None:
     """A template takes the arguments with which it is first registered."""
-    cpp, found = d.cpp, GENERATOR.match(generator.bare)
+    found = GENERATOR.match(generator.bare)
     name, parameters = (found["name"], found["parameters"] or "") if found else ("", "")
     registration = re.compile(rf"HALIDE_REGISTER_GENERATOR\w*\(\s*{name}\s*<(.{{1,80}}?)>\s*,")
     if given := next(filter(None, (registration.search(item.bare) for item in items)), None):
@@ -45,16 +44,16 @@ def follow(d: Halide, generator: Passage, items: Sequence[Passage]) -> None:
                 with cpp.scoped(cpp.scope):
                     jump = program.execute_function(cpp, method)
                 if jump and isinstance(jump.value, Func):
-                    d.interface.outputs.append(jump.value)
-    d.interface.finish()
+                    interface.outputs.append(jump.value)
+    interface.finish()
 
 
-def member(d: Halide, role: str, held: str, arguments: Sequence[Any]) -> Any:
+def member(cpp: Interpreter, interface: Interface, role: str, held: str, arguments: Sequence[Any]) -> Any:
     """`Input<Buffer<float, 2>> x{"x"}` has the role `Input`, and holds a `Buffer<float, 2>`."""
-    cpp, name, rest = d.cpp, given_name(tuple(arguments)) or role.lower(), list(arguments[1:])
+    name, rest = given_name(tuple(arguments)) or role.lower(), list(arguments[1:])
     if role.endswith("Param"):
         given = cpp.recording.given(name)
-        return d.converted(rest[0] if given is None and rest else given, held)
+        return cpp.dialect.converted(rest[0] if given is None and rest else given, held)
     if held.endswith("]"):
         item, _, length = held[:-1].rpartition("[")
         count = cpp.lookup(length) if length else cpp.recording.given(f"{name}_size")
@@ -62,7 +61,9 @@ def member(d: Halide, role: str, held: str, arguments: Sequence[Any]) -> Any:
             advice = f"Paste with {name}_size=… to give it."
             raise not_understood(f"The build sets the length of {name}. {advice}", f"{name}_size")
         names = [f"{name}_{at}" for at in range(check_length(count))]
-        return Vector((member(d, role, item, [each, *rest]) for each in names), f"{role}<{item}>")
+        return Vector(
+            (member(cpp, interface, role, item, [each, *rest]) for each in names), f"{role}<{item}>"
+        )
     kind, template = cpp.spelled(held)
     element, *rank = template_parts(template)
     types = [x for x in operands.flat(rest) if isinstance(x, DType)]
@@ -71,6 +72,6 @@ def member(d: Halide, role: str, held: str, arguments: Sequence[Any]) -> Any:
     dtype = cpp.dtype(kind) or cpp.dtype(element) or (types[0] if types else None)
     numbers = [cpp.lookup(rank[0])] if rank else [x for x in rest if isinstance(x, int | float)]
     if cpp.dtype(kind) and role == "Input":
-        return d.interface.scalar(name, dtype or DType.INT32, numbers[0] if numbers else None)
+        return interface.scalar(name, dtype or DType.INT32, numbers[0] if numbers else None)
     dimensions = 0 if cpp.dtype(kind) else numbers[0] if numbers and isinstance(numbers[0], int) else None
-    return (d.interface.image if role == "Input" else d.interface.output)(name, dtype, dimensions)
+    return (interface.image if role == "Input" else interface.output)(name, dtype, dimensions)

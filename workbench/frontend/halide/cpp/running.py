@@ -55,7 +55,7 @@ def _enter(d: Halide, entry: Passage, items: Sequence[Passage]) -> None:
     program.execute_globals(d.cpp, items, entry)
     d.m.origin = Origin(entry.line, excerpt(entry.bare.partition("{")[0]))
     if not entry.header:
-        generators.follow(d, entry, items)
+        generators.follow(d.cpp, d.interface, entry, items)
         return
     d.is_fragment = entry.header["name"] != "main"
     has_defaults = bool(_HAS_DEFAULTS.search(entry.bare)) and not _NEEDS_ARGUMENTS.search(entry.bare)

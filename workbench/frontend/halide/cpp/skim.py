@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 from workbench.arith.expr import Expr
+from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import flat, is_host_number, is_mutable
+from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.interp.cpp.values import Class, Closure, Function, Place, Record
 from workbench.frontend.interp.values import Unknown
-
-if TYPE_CHECKING:
-    from workbench.frontend.halide.cpp.dialect import Halide
 
 _OF_HALIDE = re.compile(
     r"\b(?:Func|Var|RDom|Expr|ImageParam|Param|Pipeline|Input|Output|set_min|crop|translate|transpose|slice)\b"
@@ -38,13 +36,13 @@ def _without_parameters(function: Closure) -> str:
     return re.sub(r"\w+", lambda word: "_" if word[0] in names else word[0], function.body.text)
 
 
-def _texts(d: Halide, node: Syntax) -> list[str]:
+def _texts(cpp: Interpreter, node: Syntax) -> list[str]:
     """The statement, and the text's functions and classes that it may use."""
     texts, seen = [_COMMENT.sub("", node.text)], set[str]()
     for text in texts:
         for word in set(re.findall(r"\w+", text)) - seen:
             seen.add(word)
-            match d.cpp.held(word):
+            match cpp.held(word):
                 case Function(overloads):
                     texts += map(_without_parameters, overloads)
                 case Class(syntax) | Record(definition=Class(syntax)):
@@ -52,23 +50,23 @@ def _texts(d: Halide, node: Syntax) -> list[str]:
     return texts
 
 
-def is_plain(d: Halide, node: Syntax) -> bool:
-    text = "\n".join(_texts(d, node))
+def is_plain(cpp: Interpreter, m: Model, node: Syntax) -> bool:
+    text = "\n".join(_texts(cpp, node))
     words = set(re.findall(r"\w+", re.sub(r'"[^"\n]*"', "", text))) - set(_LOCAL.findall(text))
-    values = flat(d.cpp.held(word) if word in d.cpp.scope else d.m.undeclared.get(word) for word in words)
+    values = flat(cpp.held(word) if word in cpp.scope else m.undeclared.get(word) for word in words)
     return not _OF_HALIDE.search(text) and not any(
         is_mutable(value) or (isinstance(value, Expr) and not is_host_number(value)) for value in values
     )
 
 
-def forget(d: Halide, node: Syntax, why: str) -> None:
+def forget(cpp: Interpreter, node: Syntax, why: str) -> None:
     """What a statement that was not followed may have written becomes unknown."""
-    text, scope = "\n".join(_texts(d, node)), d.cpp.scope
-    objects = {word for word in re.findall(r"\w+", text) if isinstance(d.cpp.held(word), Record)}
+    text, scope = "\n".join(_texts(cpp, node)), cpp.scope
+    objects = {word for word in re.findall(r"\w+", text) if isinstance(cpp.held(word), Record)}
     for name in {*objects, *written(text)} - set(_LOCAL.findall(node.text)):
         if (place := scope.get(name)) and not is_mutable(place.value):
-            place.put(d.converted(Unknown(why), place.type))
+            place.put(cpp.dialect.converted(Unknown(why), place.type))
     for declarator in node.all("declarator") if "type" in node.fields else ():
         for name in re.findall(r"\w+", declarator.text)[:1]:
-            scope[name] = Place([d.converted(Unknown(why), node["type"].text)])
-            d.christen(scope[name].value, name)
+            scope[name] = Place([cpp.dialect.converted(Unknown(why), node["type"].text)])
+            cpp.dialect.christen(scope[name].value, name)

@@ -5,19 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.frontend.halide import arithmetic, library, operands
 from workbench.frontend.halide.language import Datum, Func, Image, Param, RDom, RVar, Var, checked_rank
 from workbench.frontend.halide.library import buffers
 from workbench.frontend.halide.library.expressions import given_name
+from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.types import split_template, template_parts
 from workbench.frontend.interp.cpp.values import Braces, copied
 from workbench.frontend.interp.values import Unknown
-
-if TYPE_CHECKING:
-    from workbench.frontend.halide.cpp.dialect import Halide
 
 _NAMESPACES = re.compile(
     r"^\s*::|\b(?:Halide|Runtime|ConciseCasts|BoundaryConditions|Tools|Internal)::|\bGenerator(?=(?:In|Out)put\b)"
@@ -88,32 +87,32 @@ def canonical(spelling: str) -> tuple[str, str]:
     return split_template(_NAMESPACES.sub("", spelling))
 
 
-def converted(d: Halide, value: Any, name: str, template: str) -> Any:
+def converted(cpp: Interpreter, m: Model, value: Any, name: str, template: str) -> Any:
     if name in _BUFFERS and type(value) is list and len(value) == 1:  # a Realization
-        return converted(d, value[0], name, template)
+        return converted(cpp, m, value[0], name, template)
     if name in _BUFFERS and isinstance(value, Image):
-        value.dtype = value.dtype or d.cpp.dtype(template_parts(template)[0])
+        value.dtype = value.dtype or cpp.dtype(template_parts(template)[0])
     elif name in _BUFFERS:
-        return _buffer(d, template, value if isinstance(value, Braces) else [])
+        return _buffer(cpp, m, template, value if isinstance(value, Braces) else [])
     elif name == "Expr":
         is_kept = isinstance(value, Unknown) and not (
             operands.is_undeclared(value) or isinstance(value, Datum)
         )
-        return value if is_kept else NO_EXPR if value == [] else operands.expression(d.m, value)
+        return value if is_kept else NO_EXPR if value == [] else operands.expression(m, value)
     elif name == "Region":
         return copied(value)
     elif name == "Tuple" and not isinstance(value, Unknown):
-        return operands.values(d.m, value)
+        return operands.values(m, value)
     elif isinstance(value, Braces):
-        return constructed(d, name, template, value)
+        return constructed(cpp, m, name, template, value)
     elif type(value) is str or (name == "Func" and isinstance(value, Image)):
-        return constructed(d, name, template, [value])
+        return constructed(cpp, m, name, template, [value])
     return value
 
 
-def constructed(d: Halide, name: str, template: str, arguments: Sequence[Any]) -> Any:
+def constructed(cpp: Interpreter, m: Model, name: str, template: str, arguments: Sequence[Any]) -> Any:
     if name in _BUFFERS:
-        return _buffer(d, template, arguments)
+        return _buffer(cpp, m, template, arguments)
     match arguments:
         case [TypedInt() | TypedFloat() as number] if name == "Expr":
             return arithmetic.constant(number, number.dtype)
@@ -122,22 +121,22 @@ def constructed(d: Halide, name: str, template: str, arguments: Sequence[Any]) -
         case [] | [int()] if name == "Region":  # each dimension has no bounds until it is given some
             return [[None, None] for _ in range(checked_rank(arguments[0] if arguments else 0) or 0)]
         case [] | [_] if name == "Expr":
-            return converted(d, arguments[0], name, "") if arguments else NO_EXPR
+            return converted(cpp, m, arguments[0], name, "") if arguments else NO_EXPR
         case [handle] if isinstance(handle, _HANDLES.get(name, ())):
             return handle
         case [] if name in ("ImageParam", "Type", "Tuple"):
             return Unknown(f"this {name} is never set")
-    first = [dtype] if (dtype := d.cpp.dtype(template)) else []
-    return library.call(d.m, name, [*first, *arguments])
+    first = [dtype] if (dtype := cpp.dtype(template)) else []
+    return library.call(m, name, [*first, *arguments])
 
 
-def _buffer(d: Halide, template: str, arguments: Sequence[Any]) -> Image:
+def _buffer(cpp: Interpreter, m: Model, template: str, arguments: Sequence[Any]) -> Image:
     element, *dimensions = template_parts(template)
-    dtype = next((x for x in arguments if isinstance(x, DType)), d.cpp.dtype(element))
+    dtype = next((x for x in arguments if isinstance(x, DType)), cpp.dtype(element))
     given = [x for x in arguments if not isinstance(x, str)]
     if len(given) == 1 and isinstance(given[0], Image):
         return given[0]
-    made = buffers.new_buffer(d.m, dtype, _sizes(given), given_name(tuple(arguments)) or "buffer")
+    made = buffers.new_buffer(m, dtype, _sizes(given), given_name(tuple(arguments)) or "buffer")
     if made.rank is None and dimensions and dimensions[0].isdecimal():
         made.rank = int(dimensions[0][:2])
     return made
