@@ -7,6 +7,9 @@ import grimp
 # For a module, the prefix of those of its imports that do not count.
 ALLOWED = {
     "workbench.api.fusion": "workbench_widgets",  # `f.explore()` loads the UI when it is called
+    # An interpreter names the type of its dialect, whose default hooks call back into it.
+    "workbench.frontend.interp.cpp.interpreter": "workbench.frontend.interp.cpp.dialect",
+    "workbench.frontend.interp.python.interpreter": "workbench.frontend.interp.python.dialect",
 }
 
 

@@ -173,7 +173,7 @@ def _renamed(draft: Fusion, names: dict[TensorId, str]) -> Fusion:
     """The same steps, each of which names its results, so that the history needs no renaming step."""
     fusion = Fusion()
     for node in draft._history.path():
-        step = node.step
+        step = node.transition.step
         if isinstance(step, Define):
             step = replace(step, names=tuple(map(names.get, node.results)))
         fusion.apply(step)

@@ -95,7 +95,7 @@ class _Root(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.owned = torch.nn.ModuleDict({f"_{name}": module for name, module in modules.items()})
         self.signature, self.output_names = signature, list[str]()
-        self.call = lambda tensors: function(*signature.arguments(tensors))
+        self.call: Callable[[Any], Any] = lambda tensors: function(*signature.arguments(tensors))
 
     def results(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         with _GlobalPoolAsMean(), LineRecorder():
