@@ -22,7 +22,7 @@ from workbench.frontend.interp.cpp import standard
 from workbench.frontend.interp.cpp.dialect import Dialect
 from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.interp.cpp.statements import LOOPS
-from workbench.frontend.interp.cpp.types import template_parts
+from workbench.frontend.interp.cpp.type_names import template_parts
 from workbench.frontend.interp.cpp.values import Braces, Enumerator, Function, Jump, OfFusion, Place, Record
 from workbench.frontend.interp.values import Unknown, first_unknown, not_understood
 

@@ -15,7 +15,7 @@ from workbench.frontend.interp.cpp import program
 from workbench.frontend.interp.cpp.functions import template_names
 from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.outline import Passage, statements
-from workbench.frontend.interp.cpp.types import template_parts
+from workbench.frontend.interp.cpp.type_names import template_parts
 from workbench.frontend.interp.cpp.values import Vector
 from workbench.frontend.interp.values import check_length, not_understood, out_of_scope
 

@@ -14,7 +14,7 @@ from workbench.frontend.halide.library import buffers
 from workbench.frontend.halide.library.expressions import given_name
 from workbench.frontend.halide.model import Model
 from workbench.frontend.interp.cpp.interpreter import Interpreter
-from workbench.frontend.interp.cpp.types import split_template, template_parts
+from workbench.frontend.interp.cpp.type_names import split_template, template_parts
 from workbench.frontend.interp.cpp.values import Braces, copied
 from workbench.frontend.interp.values import Unknown
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.diagnostics import Error, Kind
 from workbench.frontend.interp.cpp import arithmetic
+from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.syntax import Syntax, parse
 from workbench.frontend.interp.values import Unknown
-
-if TYPE_CHECKING:
-    from workbench.frontend.interp.cpp.interpreter import Interpreter
 
 _MACRO = re.compile(
     r"(?:EXPECT|ASSERT)_\w+|(?:NVF|TORCH)_(?:CHECK|ERROR|INTERNAL_ASSERT)\w*|(?:static_)?assert"

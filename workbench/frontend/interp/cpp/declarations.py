@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.syntax import Syntax, parse, unreadable_syntax
 from workbench.frontend.interp.cpp.values import Braces, Parameter, Place, item, parts
 from workbench.frontend.interp.values import Unknown, check_length, not_understood
-
-if TYPE_CHECKING:
-    from workbench.frontend.interp.cpp.interpreter import Interpreter
 
 _WRAPPERS = ("pointer_declarator", "reference_declarator", "array_declarator", "parenthesized_declarator")
 

@@ -11,6 +11,7 @@ from workbench.frontend.interp.cpp import (
     algorithms,
     arithmetic,
     expressions,
+    functions,
     standard,
     statements,
     types,
@@ -18,6 +19,7 @@ from workbench.frontend.interp.cpp import (
 )
 from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.syntax import Syntax, unreadable_syntax
+from workbench.frontend.interp.cpp.type_names import split_template
 from workbench.frontend.interp.cpp.values import Function, Jump, Place
 from workbench.frontend.interp.values import Unknown, not_understood, undefined
 from workbench.frontend.recording import Recording
@@ -31,7 +33,7 @@ class Dialect:
 
     def canonical(self, spelling: str) -> tuple[str, str]:
         """A name as the library lists it, and its template arguments."""
-        return types.split_template(spelling)
+        return split_template(spelling)
 
     def predefined(self, name: str) -> Any:
         """The value of a name that the text does not define."""
@@ -68,6 +70,12 @@ class Dialect:
         """A variable has been given this value, which may take its name."""
 
     # Expressions
+
+    def evaluate(self, node: Syntax) -> Any:
+        return expressions.evaluate(self.cpp, node)
+
+    def place(self, node: Syntax) -> Place:
+        return expressions.place(self.cpp, node)
 
     def truth(self, value: Any) -> bool | Unknown:
         return arithmetic.truth(value)
@@ -115,6 +123,10 @@ class Dialect:
 
     def is_callable(self, value: Any) -> bool:
         return isinstance(value, Function)
+
+    def call_defined(self, function: Function, arguments: Sequence[Any], template: str) -> Any:
+        """A call of a function that the text defines."""
+        return functions.call(self.cpp, function, arguments, template)
 
     def call_value(self, callee: Any, node: Syntax, template: str) -> Any:
         """A call of what a variable or an expression holds."""

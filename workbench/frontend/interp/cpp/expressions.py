@@ -5,17 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.diagnostics import Error
 from workbench.frontend.interp.cpp import arithmetic, assertions, functions
+from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.syntax import Syntax, unreadable_syntax
 from workbench.frontend.interp.cpp.values import Braces, Cursor, Data, Place, Record, item, of_fusion, parts
 from workbench.frontend.interp.values import Unknown, first_unknown, not_understood
 from workbench.ir.python_syntax import TensorRef
-
-if TYPE_CHECKING:
-    from workbench.frontend.interp.cpp.interpreter import Interpreter
 
 _CASTS = ("static_cast", "const_cast", "reinterpret_cast")
 _COPIED = (int, float, list, dict, Record, TensorRef, type(None))  # a write through a pointer is lost

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.frontend.interp.cpp.declarations import bind_parameters
+from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.outline import split_list
 from workbench.frontend.interp.cpp.source.syntax import Syntax, parse, unreadable_syntax
 from workbench.frontend.interp.cpp.values import (
@@ -25,9 +26,6 @@ from workbench.frontend.interp.cpp.values import (
 )
 from workbench.frontend.interp.values import Unknown, not_understood, too_large
 from workbench.frontend.limits import LIMITS
-
-if TYPE_CHECKING:
-    from workbench.frontend.interp.cpp.interpreter import Interpreter
 
 _CHANGED = re.compile(r"(?:\+\+|--)(\w++)|\b(\w++)(?: ?[-+*/|&]?=(?!=)|\+\+|--|\.(?:push|emplace|insert))")
 _INERT_MEMBERS = ("access_specifier", "friend_declaration", "static_assert_declaration")

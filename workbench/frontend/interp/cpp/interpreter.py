@@ -20,9 +20,9 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.arith.dtypes import DType
 from workbench.frontend.interp.budget import Budget
-from workbench.frontend.interp.cpp import expressions, functions, statements, types
 from workbench.frontend.interp.cpp.source.syntax import Syntax
-from workbench.frontend.interp.cpp.values import Function, Jump, Place, Scope
+from workbench.frontend.interp.cpp.type_names import LONGEST_TYPE, number_type
+from workbench.frontend.interp.cpp.values import Function, Jump, Place, Scope, further
 from workbench.frontend.interp.values import Reachability
 from workbench.frontend.recording import Recording
 
@@ -44,18 +44,18 @@ class Interpreter(Reachability):
 
     def evaluate(self, node: Syntax) -> Any:
         self.spend()
-        return expressions.evaluate(self, node)
+        return self.dialect.evaluate(node)
 
     def arguments(self, listed: Syntax) -> list[Any]:
         return [self.evaluate(child) for child in listed.children]
 
     def place(self, node: Syntax) -> Place:
         """Where the value of an expression is kept; a temporary, unless it can be assigned to."""
-        return expressions.place(self, node)
+        return self.dialect.place(node)
 
     def call(self, function: Function, arguments: Sequence[Any], template: str = "") -> Any:
         """An argument that is a `Place` can be taken by reference, and the result may be one."""
-        return functions.call(self, function, arguments, template)
+        return self.dialect.call_defined(function, arguments, template)
 
     def execute(self, node: Syntax) -> Jump | None:
         """After an error, the recording's line is still that of the innermost statement."""
@@ -70,7 +70,7 @@ class Interpreter(Reachability):
         try:
             for node in nodes:
                 if jump := self.execute(node):
-                    possible = statements.further(possible, jump)
+                    possible = further(possible, jump)
                     if not jump.condition:
                         break
                     self.unknown_condition = self.unknown_condition or jump.condition
@@ -107,11 +107,11 @@ class Interpreter(Reachability):
         """A name and its template arguments, without aliases and the dialect's namespaces."""
         if self.aliases:
             spelling = re.sub(r"(?<![\w:])\w+", lambda word: self.aliases.get(word[0], word[0]), spelling)
-        return self.dialect.canonical(spelling[: types.LONGEST_TYPE])
+        return self.dialect.canonical(spelling[:LONGEST_TYPE])
 
     def dtype(self, spelling: str) -> DType | None:
         """The type that this spells, if it is a type of number."""
-        return types.number_type(self.spelled(spelling)[0])
+        return number_type(self.spelled(spelling)[0])
 
     def note(self, reason: str) -> None:
         """List the present statement as skipped, in whole or in part."""

@@ -5,16 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from workbench.frontend.interp.cpp import assertions, declarations, functions
+from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.syntax import Syntax, syntax_error, unreadable_syntax
-from workbench.frontend.interp.cpp.values import Data, Jump, Place, entries, item, of_fusion
+from workbench.frontend.interp.cpp.values import Data, Jump, Place, entries, further, item, of_fusion
 from workbench.frontend.interp.values import Unknown, too_large
 from workbench.frontend.limits import LIMITS
-
-if TYPE_CHECKING:
-    from workbench.frontend.interp.cpp.interpreter import Interpreter
 
 LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")
 _SKIPS_TEST = re.compile(r"GTEST_SKIP\b")
@@ -162,11 +160,3 @@ _BLOCKS: dict[str, Callable[[Interpreter, Syntax], Jump | None]] = {
     "switch_statement": _switch,
     **dict.fromkeys(LOOPS, _loop),
 }
-
-
-def further(earlier: Jump | None, later: Jump | None) -> Jump | None:
-    """The further of two jumps, where the earlier one may have been taken."""
-    if earlier is None or later is None:
-        return earlier or later
-    furthest = max(earlier, later, key=lambda jump: ["skip", "continue", "break", "return"].index(jump.kind))
-    return replace(furthest, condition=earlier.condition)

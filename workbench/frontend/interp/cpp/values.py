@@ -172,6 +172,14 @@ class Jump:
     condition: Unknown | None = None
 
 
+def further(earlier: Jump | None, later: Jump | None) -> Jump | None:
+    """The further of two jumps, where the earlier one may have been taken."""
+    if earlier is None or later is None:
+        return earlier or later
+    furthest = max(earlier, later, key=lambda jump: ["skip", "continue", "break", "return"].index(jump.kind))
+    return replace(furthest, condition=earlier.condition)
+
+
 def is_key(value: Any) -> bool:
     """Whether a map can be looked up by it."""
     return not isinstance(value, list | dict | Record | Cursor | Unknown)

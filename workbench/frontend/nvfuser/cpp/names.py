@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from workbench.frontend.interp.cpp.types import split_template
+from workbench.frontend.interp.cpp.type_names import split_template
 from workbench.frontend.interp.values import Unknown
 
 _NOISE = re.compile(

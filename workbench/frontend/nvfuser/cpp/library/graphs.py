@@ -9,7 +9,7 @@ from workbench.analysis.dataflow import in_use
 from workbench.analysis.inlining.best_effort_replay import has_borrowed_loops
 from workbench.arith.expr import Const, Expr, Symbol, find
 from workbench.frontend.interp.binder import Mismatch
-from workbench.frontend.interp.cpp.types import template_parts
+from workbench.frontend.interp.cpp.type_names import template_parts
 from workbench.frontend.interp.cpp.values import OfFusion
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.library.queries import tensor_refs
