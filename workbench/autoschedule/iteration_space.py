@@ -76,6 +76,12 @@ class IterationSpace:
     resolved: dict[AxisId, Dim | None] = field(default_factory=dict)  # what each broadcast is stretched along
     attached: dict[TensorId, TensorId] = field(default_factory=dict)  # computed per tile of these consumers
     halo: frozenset[Dim] = frozenset()  # along which they need more than that tile
+    passes: dict[TensorId, int] = field(default_factory=dict)  # if it reads its terms more than once
+
+    def add_twin(self, twin: Tensor, model: Tensor) -> None:
+        """Add a tensor that computes the same as a member, for some of that member's readers."""
+        self.members[twin.id] = self.members[model.id]
+        self.resolved.update(zip(twin.logical, map(self.resolved.get, model.logical), strict=True))
 
     def dim_of(self, tensor: Tensor, axis: AxisId) -> Dim | None:
         """The dimension of a member's logical axis. That of a broadcast is the one it is stretched along."""
@@ -127,6 +133,10 @@ class IterationSpace:
 
 class CannotJoinError(Exception):
     """Why a tensor cannot join its readers. It completes a sentence that starts with the tensor's name."""
+
+
+class BroadcastInTwoWaysError(CannotJoinError):
+    """One reader stretches a broadcast axis along another dimension than the next does, or squeezes it."""
 
 
 class Partition:
@@ -209,14 +219,15 @@ class Partition:
             if view.dims != own.dims:
                 raise CannotJoinError("is read along different axes in one kernel")
             lacking = frozenset(space.dims) - set(own.dims)
-            reasons = ["is broadcast in two ways in one kernel"] if view.resolved != own.resolved else []
-            if space.repeats(load, reader):
-                reasons.append(f"has fewer axes than its reader {reader.name}")
-            if reasons:
-                # Such a tensor shares only loops that it has whole, so it may lack none but the reduced ones.
-                if not self._may_lack(tensor, space, lacking):
-                    raise CannotJoinError(reasons[0])
+            if view.resolved == own.resolved and not space.repeats(load, reader):
+                continue
+            # Such a tensor shares only loops that it has whole, so it may lack none but the reduced ones.
+            if self._may_lack(tensor, space, lacking):
                 view.missing_dims.append(lacking)
+            elif view.resolved != own.resolved:
+                raise BroadcastInTwoWaysError("is broadcast in two ways in one kernel")
+            else:
+                raise CannotJoinError(f"has fewer axes than its reader {reader.name}")
         return views
 
     def _may_lack(self, tensor: Tensor, space: IterationSpace, lacking: Iterable[Dim]) -> bool:

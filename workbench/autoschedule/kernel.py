@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property, partial, reduce
 from itertools import takewhile
 from typing import TypeVar
@@ -49,6 +50,29 @@ class Read(Access):
     load: Load = field(compare=False)
     places: tuple[int, ...]
     is_scattered: bool  # neighbours in memory are picked by loaded indices
+    stretched: Dims  # the dimensions that a plain read's broadcast axes are stretched along
+    pass_number: int  # of the pass over the terms that it is in
+
+
+class EpilogueKind(Enum):
+    """How an epilogue gets its values from the kernel that it runs in."""
+
+    RESHAPED = auto()  # through reshapes alone, so each stays in its thread's registers
+    ROWS = auto()  # from anywhere in its own row, through shared memory
+    COLUMNS = auto()  # as the terms of reductions over the kernel's rows
+
+
+@dataclass(frozen=True, slots=True)
+class Epilogue:
+    """An iteration space that runs in a reduction's kernel, and reads the copies `sources` of its tensors.
+
+    `rows` has its dimension for each of that kernel's `kept` ones, if it is of the kind `ROWS`.
+    """
+
+    kind: EpilogueKind
+    kernel: Kernel
+    sources: tuple[TensorId, ...]
+    rows: tuple[Dim, ...] = ()
 
 
 class Kernel:
@@ -59,9 +83,16 @@ class Kernel:
     """
 
     def __init__(
-        self, state: State, space: IterationSpace, hints: SizeHints, layouts: Layouts, inherited: Layouts
+        self,
+        state: State,
+        space: IterationSpace,
+        target: str,
+        hints: SizeHints,
+        layouts: Layouts,
+        inherited: Layouts,
     ) -> None:
-        self.state, self.hints, self._space, self._layouts = state, hints, space, layouts
+        self.target, self.epilogues = target, list[Epilogue]()
+        self.state, self.hints, self.space, self._layouts = state, hints, space, layouts
         self.dims_of, self.attached, self.halo = space.members, space.attached, space.halo
         self.tensors = [tensor for tensor in state.live if tensor.id in space.members]
         firsts = [(t, t.op) for t in self.tensors if t.op and t.op.outputs[0] == t.id]
@@ -76,7 +107,23 @@ class Kernel:
         self.kept = tuple(dim for dim in self.order if dim not in space.reduced)
         layouts.update({t.id: laid for t in free if (laid := self._laid_out(t)) != t.logical})
         self.writes = list(map(self._write, stored))
-        self.accesses = [*self.reads, *self.writes]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*self.reads, *self.writes]
+
+    @property
+    def all_tensors(self) -> list[Tensor]:
+        """Its own, and then those of its epilogues."""
+        return [*self.tensors, *(tensor for each in self.epilogues for tensor in each.kernel.tensors)]
+
+    def keep_handovers(self) -> None:
+        """What its epilogues take from registers is no store."""
+        shared = {id_ for each in self.epilogues if each.kind is EpilogueKind.ROWS for id_ in each.sources}
+        handed = {id_ for each in self.epilogues for id_ in each.sources}
+        self.writes = [access for access in self.writes if access.tensor not in handed - shared]
+        for id_ in handed:
+            self._layouts.pop(id_, None)
 
     def _places(self, tensor: Tensor) -> tuple[int, ...]:
         """The places of its array axes that are stored, outermost in memory first."""
@@ -99,24 +146,27 @@ class Kernel:
         indices = [load.indices[place] for place in places]
         moving = [dim for index in indices for position in by_stride(index) for dim in behind(position)]
         everywhere = (x for x in walk(*indices) if isinstance(x, Position | Mapped))
+        view = self.space.view(load, tensor, reader) if is_plain else None
         return Read(
             tensor.id,
             tensor.dtype.itemsize,
             order=tuple(reversed(dict.fromkeys(reversed(moving)))),
             depends=frozenset(dim for position in everywhere for dim in behind(position)),
-            dims=self._space.view(load, tensor, reader).dims if is_plain else None,
+            dims=view.dims if view else None,
             is_sole=len(iteration_space.loads_of(tensor, reader)) == 1,
-            is_repeated=self._space.repeats(load, reader),
+            is_repeated=self.space.repeats(load, reader),
             is_indirect=bool(find(Load, *indices)),
             divisor=_divisor(indices[-1], reader) if indices else None,
             reader=reader.id,
             load=load,
             places=places,
             is_scattered=bool(indices and find(Load, indices[-1]) and not by_stride(indices[-1])),
+            stretched=view.resolved if view else (),
+            pass_number=self.space.passes.get(reader.id, 0),
         )
 
     def _later_readers(self, tensor: Tensor) -> list[Tensor]:
-        return [self.state[id_] for id_ in tensor.consumers if id_ in self._space.later_readers]
+        return [self.state[id_] for id_ in tensor.consumers if id_ in self.space.later_readers]
 
     def _is_free(self, tensor: Tensor) -> bool:
         """Whether any layout would do. Computed indices, as in a reshape, are written for the logical one."""
@@ -125,12 +175,12 @@ class Kernel:
 
     def _order(self, fixed_writes: Sequence[Access]) -> tuple[Dim, ...]:
         """The dimensions as the widest access has them in memory."""
-        reduces = bool(self._space.reduced)
+        reduces = bool(self.space.reduced)
         reads = [x for x in self.reads if x.dims is not None or (reduces and not x.is_scattered)]
         candidates = [*reads, *fixed_writes] if reduces else [*fixed_writes, *reads]
         widest = max(candidates, key=lambda access: self.size(access.order), default=None)
         spanning = max(map(real, self.dims_of.values()), key=len)
-        return rearranged(dict.fromkeys((*spanning, *self._space.dims)), widest.order if widest else ())
+        return rearranged(dict.fromkeys((*spanning, *self.space.dims)), widest.order if widest else ())
 
     def _laid_out(self, tensor: Tensor) -> tuple[AxisId, ...]:
         of_dim = dict(zip(self.dims_of[tensor.id], tensor.logical, strict=True))

@@ -103,6 +103,11 @@ class Nest:
         self.knobs: dict[str, Knob] = {}
         self.values: dict[str, int] = {}
         self.shaped: list[Loops] = []  # the references so far
+        self.followers: list[TensorId] = []  # they have other axes, but the same loops, and are inlined too
+
+    @property
+    def tensors(self) -> list[TensorId]:
+        return [*self.dims_of, *self.followers]
 
     def tune(self, **knobs: Knob) -> list[int]:
         """Declare knobs, and return the value of each: the user's if it is legal, and else the default."""
@@ -139,6 +144,8 @@ class Nest:
         """Returns the tensor that now computes, and the copy that stores. Cache the reads first."""
         tensor = self.builder.state[access.tensor]
         assert access.dims is not None
+        if any(tensor.id in epilogue.sources for epilogue in self.kernel.epilogues):
+            return tensor.id, tensor.id  # it is a copy already
         if self._readers(tensor):
             self.dims_of[copy := self.builder.make(CacheFork(tensor.id), reason)] = access.dims
             return tensor.id, copy
@@ -169,10 +176,10 @@ class Nest:
 
     def _alone(self) -> State:
         """The kernel as a fusion of its own. Otherwise each kernel's policies would analyse them all."""
-        state = self.builder.state
-        sources = {p for id_ in self.dims_of for p in state[id_].producers if p not in self.dims_of}
+        state, own = self.builder.state, self.tensors
+        sources = {p for id_ in own for p in state[id_].producers}.difference(own)
         as_inputs = (replace(state[id_], op=None) for id_ in with_siblings(state, sources) if state[id_].op)
-        ends = tuple(id_ for id_ in self.dims_of if id_ in state.output_ids or not self._readers(state[id_]))
+        ends = tuple(id_ for id_ in own if id_ in state.output_ids or not self._readers(state[id_]))
         return replace(state.with_tensors(*as_inputs), outputs=ends, aliases=())
 
     def _is_whole_fusion(self, tensors: Collection[TensorId]) -> bool:
@@ -214,11 +221,11 @@ class Nest:
         return set(array_dims(self.builder.state[id_], self.dims_of[id_]))
 
     def _readers(self, tensor: Tensor) -> list[TensorId]:
-        return [id_ for id_ in tensor.consumers if id_ in self.dims_of]
+        return [id_ for id_ in tensor.consumers if id_ in self.dims_of or id_ in self.followers]
 
     def inline(self, reason: str | None = None) -> None:
         state = self.builder.state
-        read = with_siblings(state, (id_ for id_ in self.dims_of if self._readers(state[id_])))
+        read = with_siblings(state, (id_ for id_ in self.tensors if self._readers(state[id_])))
         reason = reason or "Each value is used as soon as it is made, so little is kept."
         self.builder.do(InlineMost(selected=tuple(sorted(read))), reason, self._alone())
 

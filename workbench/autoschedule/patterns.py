@@ -1,4 +1,4 @@
-"""Which scheduler takes a kernel, and why the others decline. None of this depends on the target."""
+"""Which scheduler takes a kernel, and why the others decline."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from workbench.arith.expr import Expr
 from workbench.autoschedule.iteration_space import Dim, is_ordered
 from workbench.autoschedule.kernel import Access, Kernel, Read, inner_run
+from workbench.lower.device import H100
 
 Run = tuple[Dim, ...]  # dimensions that follow one another in memory
 
 SHORTEST_TILE = 8  # along a shorter run, a tile would be mostly empty
 _NARROW_TILE = 128  # unless the other run is this long
 _LONGEST_ROW = 1 << 16  # that one block normalises while others stand idle
-_LONGEST_COLUMN = 512
+_LONGEST_COLUMN = {"cuda": 2048, "cpu": 512}
 _ENOUGH_ROWS = 64
 _REDUCING = ("matmul", "normalisation", "inner reduction", "outer reduction")
 _ELEMENTWISE = ("transpose", "gather", "stencil", "pointwise")
@@ -76,12 +77,18 @@ def crossing(kernel: Kernel) -> Crossing | None:
         if runs := crossed_runs(kernel, kernel.order, access):
             others = tuple(x for x in spanning if kernel.innermost(x.order) == theirs)
             return Crossing(*runs, others, kernel.size(runs[1]), kernel.size(runs[0]))
-        if own is not None and theirs == own and access.divisor and not access.is_indirect:
+        if own is not None and theirs == own and _merges_transposed_axes(kernel, access):
+            assert access.divisor
             width = max(kernel.hints.value(access.divisor), 1)
             others = tuple(x for x in spanning if x.order[-1:] == (own,) and x.divisor == access.divisor)
             if min(width, height := kernel.size([own]) // width) >= SHORTEST_TILE:
                 return Crossing((own,), (), others, height, width, access.divisor)
     return None
+
+
+def _merges_transposed_axes(kernel: Kernel, access: Access) -> bool:
+    """Whether it is `x[i % n, i // n]`, and not `x[i // n]`, which only repeats each element."""
+    return isinstance(access, Read) and bool(access.divisor) and not (access.is_indirect or kernel.rereads(access))
 
 
 def crossed_runs(kernel: Kernel, order: Run, access: Access) -> tuple[Run, Run] | None:
@@ -107,11 +114,23 @@ def can_tile_producers(kernel: Kernel) -> bool:
     return kernel.halo.issubset(inner) and all(kernel.size([dim]) >= SHORTEST_TILE for dim in inner)
 
 
+def is_along_terms(kernel: Kernel) -> bool:
+    """Whether neighbouring threads take neighbouring terms. In a short sliding window they take results."""
+    slides = bool(kernel.kept) and any(kernel.is_window(x) and kernel.rereads(x) for x in kernel.reads)
+    is_short = kernel.size(kernel.reduced[-1:]) < min(kernel.size(kernel.kept), H100.warp)
+    return kernel.reduces_innermost and not (slides and is_short)
+
+
 def _why_no_normalisation(kernel: Kernel) -> str | None:
     if (crossed := crossing(kernel)) and not crossed.is_narrow:
         return f"{kernel.state[crossed.others[0].tensor].name} lies in another order in memory than the rest"
+    return None if kernel.target == "cuda" else too_many_terms(kernel)
+
+
+def too_many_terms(kernel: Kernel) -> str | None:
+    """Why one block or task cannot keep all the terms of a result. A GPU then goes over them in passes."""
     length = kernel.size(kernel.reduced)
-    if not kernel.reduces_innermost and length > _LONGEST_COLUMN:
+    if not kernel.reduces_innermost and length > _LONGEST_COLUMN[kernel.target]:
         return f"{length:,} strided terms are too many for one block to keep"
     if length > _LONGEST_ROW or (length > _LONGEST_ROW // 8 and kernel.size(kernel.kept) < _ENOUGH_ROWS):
         return f"{length:,} terms are too many for one block to keep"

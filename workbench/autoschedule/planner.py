@@ -4,7 +4,7 @@ An attempt segments the fusion, gives each kernel to a recipe, and lowers the re
 the way becomes a constraint on the next attempt. There are only so many constraints to add, so this ends.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 
@@ -14,12 +14,14 @@ from workbench.arith.expr import Number
 from workbench.autoschedule import cpu, cuda
 from workbench.autoschedule.cost import EXPENSIVE, CostModel, SizeHints, cost
 from workbench.autoschedule.cuda.matmul import can_stage_both
+from workbench.autoschedule.epilogues import after_reductions, column_reductions, with_epilogues
 from workbench.autoschedule.insert_transposes import uncoalesced_accesses
 from workbench.autoschedule.iteration_space import is_reduction, only_load, real
 from workbench.autoschedule.kernel import Kernel, Layouts
 from workbench.autoschedule.layouts import keep_orders
 from workbench.autoschedule.nest import Nest, plain
-from workbench.autoschedule.patterns import can_tile_producers, choose
+from workbench.autoschedule.passes import separate_passes
+from workbench.autoschedule.patterns import can_tile_producers, choose, too_many_terms
 from workbench.autoschedule.report import KernelReport, Knobs, knobs_of
 from workbench.autoschedule.segmenter import SegmentConstraints, Segmenter
 from workbench.backends.runtime.cancel import raise_if_cancelled
@@ -43,11 +45,11 @@ Plan = tuple[ScheduleBuilder, list[KernelReport]]  # the steps of a report count
 
 
 class Planner:
-    """Makes attempts until one succeeds. No block could keep these columns, so the softmax is cut up:
+    """Makes attempts until one succeeds. No task could keep these columns, so the softmax is cut up:
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.softmax(f.input("x", (4096, 64)), 0))
-    >>> [kernel.scheduler for kernel in f.auto_schedule("cuda").kernels]
+    >>> [kernel.scheduler for kernel in f.auto_schedule("cpu").kernels]
     ['outer reduction', 'outer reduction', 'pointwise']
     """
 
@@ -57,6 +59,11 @@ class Planner:
         self._costs, self._constraints = CostModel(start.state, hints), SegmentConstraints()
         self._failures: dict[TensorId, str] = {}  # for each tensor of a kernel that a recipe failed on
         self._refused: dict[TensorId, str] = {}  # for each reduction that could not stay with its readers
+        self._handovers: Mapping[TensorId, TensorId] = {}  # of the present attempt
+        if target == "cuda":
+            self._constraints.before_epilogues = after_reductions(start.state)
+            self._constraints.column_reductions = column_reductions(start.state, hints)
+            self._constraints.repeats_broadcasts = True
 
     def plan(self) -> Plan:
         plan = None
@@ -67,22 +74,40 @@ class Planner:
 
     def _attempt(self) -> Plan | None:
         """Segment, schedule and verify. Returns None as soon as there is a new constraint."""
-        builder, before, layouts = self._start.fork(), deepcopy(self._constraints), Layouts()
+        builder, before = self._start.fork(), deepcopy(self._constraints)
         found = Segmenter(builder, self._hints, self._costs, self._constraints)
+        self._handovers = found.handovers
         for id_ in (id_ for space in found.spaces for id_ in space.incompatible_tensors()):
             self._constraints.apart[id_] = "has fewer axes than the kernel that reads it"
         if self._constraints != before:
             return None
-        kernels = [Kernel(builder.state, x, self._hints, layouts, self._inherited) for x in found.spaces]
-        for kernel in kernels:
+        kernels, layouts = self._kernels(builder.state, found)
+        for kernel in kernels if self._constraints == before else ():
             self._constrain(kernel)
         if self._constraints != before:
             return None
+        if in_passes := [k for k in kernels if k.broadcast_back and too_many_terms(k) and choose(k)[0]]:
+            for kernel in in_passes:
+                separate_passes(builder, kernel)
+            kernels, layouts = self._kernels(builder.state, found)
         _cut(builder, kernels, found.cuts, layouts)
         reports, faults = self._schedule(builder, kernels)
         faults = faults or _blame(builder.state, kernels, _verify(builder.state, self._hints.trial))
         weakened = [self._fall_back(kernel, why) for kernel, why in faults.items()]
         return None if any(weakened) else (builder, reports)
+
+    def _kernels(self, state: State, found: Segmenter) -> tuple[list[Kernel], Layouts]:
+        """The kernels with their epilogues. A handover that cannot stay in its kernel is withdrawn."""
+        layouts = Layouts()
+        kernels = [Kernel(state, x, self._target, self._hints, layouts, self._inherited) for x in found.spaces]
+        kernels, refused = with_epilogues(kernels, found.handovers)
+        self._withdraw(refused)
+        return kernels, layouts
+
+    def _withdraw(self, handovers: Iterable[TensorId]) -> None:
+        for id_ in handovers:
+            self._constraints.before_epilogues.discard(self._handovers[id_])
+            self._constraints.column_reductions.discard(self._handovers[id_])
 
     def _constrain(self, kernel: Kernel) -> None:
         """Add the constraints that the kernel's scheduler needs, or that would let one take it."""
@@ -143,7 +168,7 @@ class Planner:
                 TARGETS[self._target].get(chosen, plain)(nest)
             except Error as error:
                 faults[kernel] = error.diagnostic.message
-            names, steps = tuple(t.name for t in kernel.tensors), range(first, len(builder.transitions))
+            names, steps = tuple(t.name for t in kernel.all_tensors), range(first, len(builder.transitions))
             reports.append(KernelReport(chosen, names, nest.values, declined, steps, nest.knobs))
         return reports, faults
 
@@ -160,7 +185,7 @@ class Planner:
     def _fall_back(self, kernel: Kernel, why: str) -> bool:
         """Weaken the plan for a kernel whose schedule was refused. Each call takes the next step:
 
-          1. stop computing producers tile by tile;
+          1. stop computing producers tile by tile, and give each epilogue its own kernel;
           2. stop fusing through reshapes, pads and slices;
           3. use one thread per output element;
           4. give each op its own kernel.
@@ -168,8 +193,9 @@ class Planner:
         Returns False when none is left.
         """
         ids = [tensor.id for tensor in kernel.tensors]
-        if kernel.attached:
+        if kernel.attached or kernel.epilogues:
             self._constraints.untiled.update(kernel.attached)
+            self._withdraw(id_ for epilogue in kernel.epilogues for id_ in epilogue.sources)
             return True
         read = filter(kernel.is_read_inside, kernel.tensors)
         if views := {t.id for t in read if t.history(t.logical)} - self._constraints.apart.keys():
@@ -225,14 +251,14 @@ def _cut(
 ) -> None:
     """Take the steps that make each kernel a segment, and that lay out what it stores."""
     for kernel in kernels:
-        for tensor in (tensor for tensor in kernel.tensors if tensor.id in cuts and not tensor.is_cut):
+        for tensor in (tensor for tensor in kernel.all_tensors if tensor.id in cuts and not tensor.is_cut):
             builder.do(Cut((tensor.id,)), f"{tensor.name} {cuts[tensor.id]}, so a kernel ends here.")
         # All that ends in no cut shares the last kernel.
-        if kernel is not kernels[-1] and not any(tensor.id in cuts for tensor in kernel.tensors):
-            last = kernel.tensors[-1]
+        if kernel is not kernels[-1] and not any(tensor.id in cuts for tensor in kernel.all_tensors):
+            last = kernel.all_tensors[-1]
             reason = f"{last.name} shares no loops with the rest, so it gets its own kernel."
             builder.do(Cut((last.id,)), reason)
-        for tensor in (tensor for tensor in kernel.tensors if tensor.id in layouts):
+        for tensor in (tensor for tensor in kernel.all_tensors if tensor.id in layouts):
             step = SetAllocationOrder(tensor.id, tuple(map(tensor.logical.index, layouts[tensor.id])))
             builder.do(step, f"{tensor.name} is stored in the order it is made in.")
 

@@ -19,6 +19,7 @@ from workbench.ir.tensor import Tensor
 from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.rewrites.cache import CacheAfter
 from workbench.schedule.rewrites.compute_inline import ComputeInline
+from workbench.schedule.rewrites.recompute import Recompute
 
 _MOST_ATTACHED = 4  # stages in one kernel: their halos add up
 _WIDEST_HALO = 8
@@ -38,10 +39,16 @@ class SegmentConstraints:
     untiled: set[TensorId] = field(default_factory=set)  # not to be computed per tile
     transposes: Transposes = field(default_factory=dict)
     fuses_horizontally: bool = True  # whether kernels that only read the same tensor become one
+    # A copy of each of these tensors, or of the terms of each of these reductions, may go to an epilogue.
+    before_epilogues: set[TensorId] = field(default_factory=set)
+    column_reductions: set[TensorId] = field(default_factory=set)
+    repeats_broadcasts: bool = False  # whether a kernel computes a broadcast value at each point anyway
 
 
 class Segmenter:
     """Takes the steps that substitute and copy tensors. It leaves `spaces`, and the `cuts` between them.
+
+    `handovers` has each copy that an epilogue reads, with the tensor in the constraints that allowed it.
 
     >>> f = wb.Fusion()
     >>> rows = wb.sum(f.input("x", (64, 64)), [1], name="rows")
@@ -59,6 +66,7 @@ class Segmenter:
     ) -> None:
         self._builder, self._hints, self._costs, self._constraints = builder, hints, costs, constraints
         self.cuts: dict[TensorId, str] = {}
+        self.handovers: dict[TensorId, TensorId] = {}
         for tensor in (builder.state[id_] for id_ in sorted(constraints.folded.values())):
             reader = builder.state[tensor.consumers[0]].name
             reason = f"{reader} only lays {tensor.name} out anew, so it takes over the product."
@@ -69,6 +77,8 @@ class Segmenter:
         live = builder.state.live
         for outputs in reversed(dict.fromkeys(tensor.op.outputs for tensor in live if tensor.op)):
             self._place([builder.state[id_] for id_ in outputs])
+            if (total := outputs[0]) in constraints.column_reductions:
+                self._hand_over(builder.state[builder.state[total].producers[0]], (total,), total)
         if constraints.fuses_horizontally:
             for id_ in [*(tensor.id for tensor in live if tensor.is_input), *self.cuts]:
                 self._fuse_horizontally(builder.state[id_])
@@ -83,6 +93,10 @@ class Segmenter:
         stored = next((self._stored[t.id] for t in outputs if t.id in self._stored), None)
         if first.op and first.op.ordered:
             stored = f"is complete only when all of its {first.op.name} is"
+        for tensor in () if stored else outputs:
+            if readers := self._readers_in_epilogues(tensor):
+                self._hand_over(tensor, readers, tensor.id)
+        outputs = [self._builder.state[tensor.id] for tensor in outputs]
         if stored or any(t.is_cut for t in outputs) or not any(map(self._readers, outputs)):
             self._store(outputs, stored or "is stored")
             return
@@ -90,9 +104,38 @@ class Segmenter:
             self._join(outputs)
         except iteration_space.CannotJoinError as refused:
             is_free = not must_be_stored(self._builder.state, first)
+            is_twofold = isinstance(refused, iteration_space.BroadcastInTwoWaysError)
+            if is_free and is_twofold and self._constraints.repeats_broadcasts:
+                self._compute_for_each_reader(first, str(refused))
+                return
             is_placed = is_free and (self._recompute(first, str(refused)) or self._attach(first))
             if not (is_placed or self._compute_in_first_reader(outputs)):
                 self._store(outputs, str(refused))
+
+    def _readers_in_epilogues(self, tensor: Tensor) -> tuple[TensorId, ...]:
+        """Its readers in the spaces that read it through a view, or that are epilogues already."""
+        if tensor.id not in self._constraints.before_epilogues or tensor.is_cut:
+            return ()
+        readers = self._readers(tensor)
+        viewing = [reader for reader in readers if not iteration_space.only_load(tensor, reader)]
+        viewing += [reader for copy in self.handovers for reader in self._readers(self._builder.state[copy])]
+        spaces = {self._space_of[reader.id] for reader in viewing}
+        spaces = {space for space in spaces if not (space.reduced or space.attached)}
+        return tuple(reader.id for reader in readers if self._space_of[reader.id] in spaces)
+
+    def _hand_over(self, tensor: Tensor, readers: tuple[TensorId, ...], allowed_by: TensorId) -> None:
+        names = listed(self._builder.state[id_].name for id_ in readers)
+        reason = f"This copy hands {tensor.name} over to {names}, in other loops of the same kernel."
+        copy = self._builder.make(CacheAfter(tensor.id, (), readers), reason)
+        self._partition.start([self._builder.state[copy]], readers)
+        self.handovers[copy] = allowed_by
+
+    def _compute_for_each_reader(self, tensor: Tensor, reason: str) -> None:
+        reason = f"{tensor.name} {reason}, so each of its readers gets its own, which it can inline."
+        others = [reader.op.outputs for reader in self._readers(tensor) if reader.op]
+        twins = [self._builder.make(Recompute(tensor.id, x), reason) for x in list(dict.fromkeys(others))[1:]]
+        for id_ in (*twins, tensor.id):
+            self._place([self._builder.state[id_]])
 
     def _store(self, outputs: Sequence[Tensor], reason: str) -> None:
         self.cuts.update((tensor.id, reason) for tensor in outputs if self._readers(tensor))
@@ -206,10 +249,14 @@ class Segmenter:
         """Make one kernel of those that run over a stored tensor in the same way."""
         readers = self._readers(tensor)
         alike: dict[tuple[bool, ...], list[iteration_space.IterationSpace]] = {}
-        for space in dict.fromkeys(self._space_of[reader.id] for reader in readers):
+        candidates = dict.fromkeys(self._space_of[reader.id] for reader in readers)
+        for space in sorted(candidates, key=lambda space: not space.reduced):
             view = self._view(tensor, space)
             if view and len(view) == len(space.dims) and not space.attached:
-                spaces = alike.setdefault(tuple(dim in space.reduced for dim in view), [])
+                reduced = tuple(dim in space.reduced for dim in view)
+                if alike and not space.reduced and self._keeps_axes(space):
+                    reduced = max(alike, key=lambda flags: flags[-1])  # it can run in any reduction's loops
+                spaces = alike.setdefault(reduced, [])
                 spaces += [space] if not spaces or self._partition.are_independent([*spaces, space]) else []
         for spaces in alike.values():
             if len(spaces) > 1 and self._partition.are_independent(spaces):
@@ -220,6 +267,10 @@ class Segmenter:
                 self._join([self._builder.state[copy]])
                 if not tensor.is_input:
                     self._space_of[tensor.id].later_readers.append(copy)
+
+    def _keeps_axes(self, space: iteration_space.IterationSpace) -> bool:
+        """Whether the space has no permute or other view, which might cross a reduction's order in memory."""
+        return all(tensor.root == tensor.logical for tensor in map(self._builder.state.__getitem__, space.members))
 
 
 def _halo(

@@ -56,11 +56,11 @@ def find_vectors(kernel: Kernel, loop: Run) -> Vectors:
         else:
             return Vectors()
     needed = dict.fromkeys(size for found in staged.values() for size in found)
-    needed |= dict.fromkeys(Const(n) for access in moving for n in _gaps(kernel.state[access.tensor]))
+    needed |= dict.fromkeys(Const(n) for access in moving for n in gaps(kernel.state[access.tensor]))
     return Vectors(run, tuple(moving), tuple(staged), tuple(needed))
 
 
-def _gaps(tensor: Tensor) -> list[int]:
+def gaps(tensor: Tensor) -> list[int]:
     """The offset of an input's example array, and each of its strides that is not a dense array's."""
     if (layout := tensor.given_layout) is None:
         return []
@@ -123,11 +123,11 @@ def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> tuple[list[TensorI
     if factor == ONE:
         return [], {}
     reads = [access for access in vectors.accesses if isinstance(access, Read)]
-    plain: dict[tuple[TensorId, Dims], list[Read]] = {}
+    plain: dict[tuple[TensorId, Dims, Dims, int], list[Read]] = {}
     for read in reads:
         if read.dims is not None and read not in vectors.staged:
-            plain.setdefault((read.tensor, read.dims), []).append(read)
-    copies = [nest.cache_read(alike, _WIDE_LOAD.format(nest.name(id_))) for (id_, _), alike in plain.items()]
+            plain.setdefault((read.tensor, read.dims, read.stretched, read.pass_number), []).append(read)
+    copies = [nest.cache_read(alike, _WIDE_LOAD.format(nest.name(id_))) for (id_, *_), alike in plain.items()]
     computed_by, staged = dict[TensorId, TensorId](), Staged()
     for write in (access for access in vectors.accesses if access not in reads):
         computed_by[write.tensor], copy = nest.cache_write(write, _WIDE_STORE.format(nest.name(write.tensor)))
