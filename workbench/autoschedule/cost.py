@@ -1,7 +1,9 @@
 """The cost model: the sizes that a schedule is tuned for, and what it costs to compute a tensor again."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from copy import copy
+from typing import Self
 
 from workbench.analysis.sizes import agreements, check_sizes, example_sizes, propagate_sizes, size_symbols
 from workbench.analysis.union_find import UnionFind
@@ -47,9 +49,13 @@ class SizeHints:
             check_sizes(state, self.trial)
         except Error:
             self.trial = {**example_sizes(state), **known}
-        self._equal = UnionFind({side for item in agreements(state) for side in (item.left, item.right)})
-        for item in agreements(state):
-            self._equal.union(item.left, item.right)
+        self._equal = _equal_sizes(state)
+
+    def for_state(self, state: State) -> Self:
+        """The same sizes, for a fusion that computes the same by other ops."""
+        hints = copy(self)
+        hints._equal = _equal_sizes(state)
+        return hints
 
     def are_equal(self, a: Expr, b: Expr) -> bool:
         """Whether two extents are equal in every call, and not just at the hinted sizes."""
@@ -70,6 +76,13 @@ class SizeHints:
 
     def nbytes(self, tensor: Tensor) -> int:
         return self.elements(tensor) * tensor.dtype.itemsize
+
+
+def _equal_sizes(state: State) -> UnionFind[Expr]:
+    sets = UnionFind({side for item in agreements(state) for side in (item.left, item.right)})
+    for item in agreements(state):
+        sets.union(item.left, item.right)
+    return sets
 
 
 def cost(tensor: Tensor) -> int:
@@ -107,7 +120,8 @@ class CostModel:
     (True, False)
     """
 
-    def __init__(self, state: State, hints: SizeHints) -> None:
+    def __init__(self, state: State, hints: SizeHints, handed_over: Container[TensorId] = ()) -> None:
+        """The tensors `handed_over` are there for an epilogue to read, as if they were stored."""
         self._hints = hints
         self._operations: dict[TensorId, int] = {}
         self._sources: dict[TensorId, dict[TensorId, int]] = {}  # with their bytes
@@ -115,7 +129,9 @@ class CostModel:
             if tensor.op is None or must_be_stored(state, tensor):
                 self._operations[tensor.id], self._sources[tensor.id] = 0, {tensor.id: hints.nbytes(tensor)}
                 continue
-            operations = cost(tensor) + sum(self._operations[load.tensor] for load in tensor.op.loads)
+            operands = [load.tensor for load in tensor.op.loads]
+            operands = [id_ for id_ in operands if tensor.id in handed_over or id_ not in handed_over]
+            operations = cost(tensor) + sum(self._operations[id_] for id_ in operands)
             self._operations[tensor.id] = min(operations, _LONGEST_FORMULA)
             is_hopeless = operations >= _LONGEST_FORMULA
             behind = () if is_hopeless else (self._sources[id_] for id_ in tensor.producers)

@@ -7,7 +7,7 @@ from typing import Any
 from workbench.autoschedule.cost import SizeHints
 from workbench.autoschedule.in_place import separate_updates
 from workbench.autoschedule.kernel import rearranged
-from workbench.autoschedule.planner import TARGETS, Planner
+from workbench.autoschedule.planner import TARGETS, plan
 from workbench.autoschedule.report import AutoSchedule, Knobs, check_knobs
 from workbench.autoschedule.unschedule import unscheduled
 from workbench.backends.runners import resolve_backend
@@ -38,7 +38,7 @@ def auto_schedule(
     hints = SizeHints(builder.state, sizes)
     if guess := ", ".join(f"{name} = {size}" for name, size in hints.assumed.items()):
         notes += [f"It is right at any size, and tuned for {guess}. For others, use f.set_sizes or inputs=."]
-    builder, kernels = Planner(builder, target, hints, given).plan()
+    builder, kernels = plan(builder, target, hints, given)
     kernels += separate_updates(builder, hints.trial)
     check_knobs(given, kernels)
     if not builder.transitions:

@@ -96,6 +96,20 @@ def with_epilogues(
     return list(graphlib.TopologicalSorter(needs).static_order() if is_changed else kernels), refused
 
 
+def with_scalars(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Arithmetic on scalar inputs, such as a batch norm's count of batches, runs in the last other kernel."""
+
+    def is_scalar(kernel: Kernel) -> bool:
+        inputs = (kernel.state[read.tensor] for read in kernel.reads)
+        is_alone = not kernel.space.later_readers and all(t.is_input and not t.logical for t in inputs)
+        return is_alone and not any(tensor.logical or tensor.is_cut for tensor in kernel.tensors)
+
+    if not (others := [kernel for kernel in kernels if not is_scalar(kernel)]):
+        return list(kernels)
+    others[-1].epilogues += [Epilogue(EpilogueKind.SCALARS, x, ()) for x in kernels if x not in others]
+    return others
+
+
 def _merged(
     needs: Mapping[Kernel, set[Kernel]], host: Kernel, epilogue: Kernel
 ) -> dict[Kernel, set[Kernel]] | None:

@@ -26,6 +26,8 @@ Transposes = dict[tuple[TensorId, bool], tuple[int, ...]]
 
 def uncoalesced_accesses(kernel: Kernel, scheduler: str) -> Transposes:
     """The strided accesses that the kernel's own scheduler does not transpose in a tile."""
+    if scheduler == "normalisation" and not kernel.reduces_innermost:
+        return {}  # a block covers a tile of results and terms, so the cache serves either order
     crossed, found = crossing(kernel) if scheduler == "transpose" else None, Transposes()
     for access in kernel.accesses:
         if access.dims and _is_worth_a_copy(kernel, access) and not (crossed and access in crossed.others):

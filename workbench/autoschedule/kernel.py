@@ -60,6 +60,7 @@ class EpilogueKind(Enum):
     RESHAPED = auto()  # through reshapes alone, so each stays in its thread's registers
     ROWS = auto()  # from anywhere in its own row, through shared memory
     COLUMNS = auto()  # as the terms of reductions over the kernel's rows
+    SCALARS = auto()  # it gets none: its tensors have no axes, so any one thread can compute them
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,9 +118,12 @@ class Kernel:
         """Its own, and then those of its epilogues."""
         return [*self.tensors, *(tensor for each in self.epilogues for tensor in each.kernel.tensors)]
 
+    def epilogues_of(self, kind: EpilogueKind) -> list[Epilogue]:
+        return [epilogue for epilogue in self.epilogues if epilogue.kind is kind]
+
     def keep_handovers(self) -> None:
         """What its epilogues take from registers is no store."""
-        shared = {id_ for each in self.epilogues if each.kind is EpilogueKind.ROWS for id_ in each.sources}
+        shared = {id_ for each in self.epilogues_of(EpilogueKind.ROWS) for id_ in each.sources}
         handed = {id_ for each in self.epilogues for id_ in each.sources}
         self.writes = [access for access in self.writes if access.tensor not in handed - shared]
         for id_ in handed:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from workbench.analysis.dataflow import reachable, with_siblings
 from workbench.arith.expr import ONE, Expr, as_expr
 from workbench.autoschedule.iteration_space import Dim, is_ordered, is_reduction, real
-from workbench.autoschedule.kernel import Access, Kernel, Read, array_dims
+from workbench.autoschedule.kernel import Access, EpilogueKind, Kernel, Read, array_dims
 from workbench.autoschedule.report import Knob, power_of_two
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
@@ -27,6 +27,7 @@ from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.loops import Parallelize
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork, CacheRead
+from workbench.schedule.rewrites.compute_inline import ComputeInline
 
 Label = str | int  # what a recipe calls a loop: at first its dimension, or its place
 
@@ -235,6 +236,14 @@ class Nest:
             why = "is too expensive to compute for each read, so a tile computes its part once."
             self.builder.do(ComputeAt(id_, consumer, 1), f"{self.name(id_)} {why}")
         return [Loops(self.builder, id_, self.kernel.dims_of[id_]) for id_ in self.kernel.attached]
+
+
+def finish_scalars(nest: Nest) -> None:
+    """Make each scalar that shares the kernel one statement, which only the first thread runs."""
+    for epilogue in nest.kernel.epilogues_of(EpilogueKind.SCALARS):
+        for tensor in (t for t in epilogue.kernel.tensors if t.id not in nest.builder.state.output_ids):
+            reason = f"Only the thread that stores a result needs {tensor.name}."
+            nest.builder.do(ComputeInline(tensor.id), reason)
 
 
 def plain(nest: Nest) -> None:

@@ -122,9 +122,11 @@ def is_along_terms(kernel: Kernel) -> bool:
 
 
 def _why_no_normalisation(kernel: Kernel) -> str | None:
+    if kernel.target == "cuda":
+        return None
     if (crossed := crossing(kernel)) and not crossed.is_narrow:
         return f"{kernel.state[crossed.others[0].tensor].name} lies in another order in memory than the rest"
-    return None if kernel.target == "cuda" else too_many_terms(kernel)
+    return too_many_terms(kernel)
 
 
 def too_many_terms(kernel: Kernel) -> str | None:

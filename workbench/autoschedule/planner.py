@@ -14,12 +14,13 @@ from workbench.arith.expr import Number
 from workbench.autoschedule import cpu, cuda
 from workbench.autoschedule.cost import EXPENSIVE, CostModel, SizeHints, cost
 from workbench.autoschedule.cuda.matmul import can_stage_both
-from workbench.autoschedule.epilogues import after_reductions, column_reductions, with_epilogues
+from workbench.autoschedule.epilogues import after_reductions, column_reductions, with_epilogues, with_scalars
+from workbench.autoschedule.hoist_views import hoist_views
 from workbench.autoschedule.insert_transposes import uncoalesced_accesses
 from workbench.autoschedule.iteration_space import is_reduction, only_load, real
 from workbench.autoschedule.kernel import Kernel, Layouts
 from workbench.autoschedule.layouts import keep_orders
-from workbench.autoschedule.nest import Nest, plain
+from workbench.autoschedule.nest import Nest, finish_scalars, plain
 from workbench.autoschedule.passes import separate_passes
 from workbench.autoschedule.patterns import can_tile_producers, choose, too_many_terms
 from workbench.autoschedule.report import KernelReport, Knobs, knobs_of
@@ -44,6 +45,25 @@ _NOT_OF_THE_SCHEDULE = (Kind.OUT_OF_BOUNDS, Kind.SHAPE_MISMATCH, Kind.UNKNOWN_SI
 Plan = tuple[ScheduleBuilder, list[KernelReport]]  # the steps of a report count from the builder's first
 
 
+def plan(start: ScheduleBuilder, target: str, hints: SizeHints, knobs: Knobs) -> Plan:
+    """The steps and the kernels. A lone GPU kernel gets only steps that nvFuser has, if those do as well."""
+    builder, kernels = Planner(start, target, hints, knobs).plan()
+    if target != "cuda" or len(kernels) > 1 or not (substituted := _substituted(builder)):
+        return builder, kernels
+    with suppress(Error):
+        hoist_views(hoisted := start.fork(), substituted)
+        if len(hoisted.transitions) > len(start.transitions):
+            native, alike = Planner(hoisted, target, hints.for_state(hoisted.state), knobs).plan()
+            is_same = [(x.scheduler, x.knobs) for x in alike] == [(x.scheduler, x.knobs) for x in kernels]
+            if is_same and not _substituted(native):
+                return native, alike
+    return builder, kernels
+
+
+def _substituted(builder: ScheduleBuilder) -> set[TensorId]:
+    return {taken.step.tensor for taken in builder.transitions if isinstance(taken.step, ComputeInline)}
+
+
 class Planner:
     """Makes attempts until one succeeds. No task could keep these columns, so the softmax is cut up:
 
@@ -56,14 +76,16 @@ class Planner:
     def __init__(self, start: ScheduleBuilder, target: str, hints: SizeHints, knobs: Knobs) -> None:
         self._start, self._target, self._hints, self._knobs = start, target, hints, knobs
         self._inherited = keep_orders(start, hints)
-        self._costs, self._constraints = CostModel(start.state, hints), SegmentConstraints()
+        self._constraints = SegmentConstraints()
         self._failures: dict[TensorId, str] = {}  # for each tensor of a kernel that a recipe failed on
         self._refused: dict[TensorId, str] = {}  # for each reduction that could not stay with its readers
+        self._unvectorized: set[TensorId] = set()  # the tensors of kernels that were refused with vectors
         self._handovers: Mapping[TensorId, TensorId] = {}  # of the present attempt
         if target == "cuda":
             self._constraints.before_epilogues = after_reductions(start.state)
             self._constraints.column_reductions = column_reductions(start.state, hints)
             self._constraints.repeats_broadcasts = True
+        self._costs = CostModel(start.state, hints, self._constraints.before_epilogues)
 
     def plan(self) -> Plan:
         plan = None
@@ -102,7 +124,7 @@ class Planner:
         kernels = [Kernel(state, x, self._target, self._hints, layouts, self._inherited) for x in found.spaces]
         kernels, refused = with_epilogues(kernels, found.handovers)
         self._withdraw(refused)
-        return kernels, layouts
+        return with_scalars(kernels) if self._constraints.fuses_horizontally else kernels, layouts
 
     def _withdraw(self, handovers: Iterable[TensorId]) -> None:
         for id_ in handovers:
@@ -163,9 +185,12 @@ class Planner:
         for number, kernel in enumerate(kernels):
             raise_if_cancelled()
             chosen, declined = self._choose(kernel)
-            nest, first = Nest(builder, kernel, knobs_of(self._knobs, number)), len(builder.transitions)
+            given = {} if self._unvectorized.isdisjoint(kernel.dims_of) else {"vector": 1}
+            given |= knobs_of(self._knobs, number)
+            nest, first = Nest(builder, kernel, given), len(builder.transitions)
             try:
                 TARGETS[self._target].get(chosen, plain)(nest)
+                finish_scalars(nest)
             except Error as error:
                 faults[kernel] = error.diagnostic.message
             names, steps = tuple(t.name for t in kernel.all_tensors), range(first, len(builder.transitions))
@@ -187,19 +212,24 @@ class Planner:
 
           1. stop computing producers tile by tile, and give each epilogue its own kernel;
           2. stop fusing through reshapes, pads and slices;
-          3. use one thread per output element;
-          4. give each op its own kernel.
+          3. on a GPU, use no vectors;
+          4. use one thread per output element;
+          5. give each op its own kernel.
 
         Returns False when none is left.
         """
         ids = [tensor.id for tensor in kernel.tensors]
-        if kernel.attached or kernel.epilogues:
+        handovers = [id_ for epilogue in kernel.epilogues for id_ in epilogue.sources]
+        if kernel.attached or handovers:
             self._constraints.untiled.update(kernel.attached)
-            self._withdraw(id_ for epilogue in kernel.epilogues for id_ in epilogue.sources)
+            self._withdraw(handovers)
             return True
         read = filter(kernel.is_read_inside, kernel.tensors)
         if views := {t.id for t in read if t.history(t.logical)} - self._constraints.apart.keys():
             self._constraints.apart.update(dict.fromkeys(views, "has axes that its readers cannot follow"))
+            return True
+        if self._target == "cuda" and self._unvectorized.isdisjoint(ids):
+            self._unvectorized.update(ids)
             return True
         if self._failures.keys().isdisjoint(ids):
             self._failures.update(dict.fromkeys(ids, why))

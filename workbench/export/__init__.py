@@ -12,6 +12,7 @@ from workbench.export.nvfuser import Writer
 from workbench.export.nvfuser_adapt import adapted
 from workbench.export.nvfuser_cpp import CppWriter
 from workbench.export.nvfuser_python import DirectWriter
+from workbench.export.nvfuser_rewrites import WithRewrites, as_definitions
 from workbench.export.python import PythonWriter
 from workbench.export.retrace import Script, retrace
 from workbench.export.staged import WRITERS
@@ -33,8 +34,9 @@ def export(history: History, form: str = "python", tensors: Sequence[TensorId] |
     history = straightened(history)
     tensors = tensors and [tensor.id for name in names if (tensor := history.state.named(name))]
     if writer := _NVFUSER_WRITERS.get(form):
-        script, is_automatic = retrace(history, tensors, writer), any(node.reason for node in history.path())
-        return writer(adapted(script) if is_automatic else script).code()
+        if not any(node.reason for node in history.path()):
+            return writer(retrace(history, tensors, writer)).code()
+        return writer(adapted(as_definitions(retrace(history, tensors, WithRewrites(writer)), writer))).code()
     if form not in WRITERS:
         return PythonWriter(retrace(history, tensors)).code()
     script = retrace(history, tensors) if tensors else Script(history.state, list(history.transitions()))

@@ -12,7 +12,7 @@ from workbench.arith.evaluate import fold
 from workbench.arith.expr import ZERO, Expr
 from workbench.diagnostics import Error
 from workbench.ids import AxisId, TensorId
-from workbench.ir.op import Op, OpKind
+from workbench.ir.op import Load, Op, OpKind
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, apply_all
@@ -158,7 +158,9 @@ def _operands(state: State, tensor: Tensor, op: Op, whole: Define) -> tuple[Any,
     """The operands of a pointwise op. Each tensor that was given has been cast and broadcast, in order."""
     if op.name != whole.operator:
         scalars = [x for x in op.values[0].children if x not in op.loads]
-        return (*(TensorRef(load.tensor) for load in op.loads), *scalars)[: FORMULAS[op.name].arity]
+        loads = [x for x in op.values[0].children if isinstance(x, Load)]  # `x * x` has the same one twice
+        tensors = (TensorRef(load.tensor) for load in max(op.loads, loads, key=len))
+        return (*tensors, *scalars)[: FORMULAS[op.name].arity]
     given = whole.tensor_ids()
     unused = sorted(set(tensor.producers))
 

@@ -6,27 +6,23 @@ from collections.abc import Iterable
 from workbench.arith.expr import Expr, as_int
 from workbench.autoschedule.cuda import vectors
 from workbench.autoschedule.iteration_space import real
-from workbench.autoschedule.kernel import Access, Epilogue, EpilogueKind, Kernel
+from workbench.autoschedule.kernel import Access, EpilogueKind, Kernel
 from workbench.autoschedule.nest import Nest
 from workbench.autoschedule.patterns import Run
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower.device import H100
+from workbench.schedule.policies.loop_domains import Direction, ScheduleLoopDomainsBy
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.loops import SetMemory
-from workbench.schedule.rewrites.cache import CacheAfter
 from workbench.schedule.rewrites.rfactor import RFactor
-
-
-def of_kind(kernel: Kernel, kind: EpilogueKind) -> list[Epilogue]:
-    return [epilogue for epilogue in kernel.epilogues if epilogue.kind is kind]
 
 
 def wide_after_reshapes(host: Kernel, run: Run) -> list[Access] | None:
     """The accesses behind reshapes that can be vectors along `run`. None if a full-sized one cannot."""
     found: list[Access] = []
-    for epilogue in of_kind(host, EpilogueKind.RESHAPED):
+    for epilogue in host.epilogues_of(EpilogueKind.RESHAPED):
         kernel, before = epilogue.kernel, real(host.dims_of[epilogue.sources[0]])
         if not run or run[-1] not in before:
             continue
@@ -52,12 +48,18 @@ def _is_dense_along(kernel: Kernel, access: Access, dims: Run) -> bool:
 def follow_reshapes(nest: Nest, wide: Iterable[Access], factor: Expr) -> list[TensorId]:
     """Undo each reshape in the loops of all that follows it. Returns the copies to vectorize."""
     copies = []
-    for epilogue in of_kind(nest.kernel, EpilogueKind.RESHAPED):
+    for epilogue in nest.kernel.epilogues_of(EpilogueKind.RESHAPED):
         part, source = Nest(nest.builder, epilogue.kernel, {}), epilogue.sources[0]
         own = tuple(x for x in epilogue.kernel.accesses if any(x is access for access in wide))
         copies += vectors.add_copies(part, vectors.Vectors(accesses=own), factor)[0]
         tensors = tuple(sorted(part.dims_of))
         reason = f"A reshape moves no element, so what follows it keeps the loops of {nest.name(source)}."
+        before = nest.builder.state
+        for view in (before[id_] for id_ in tensors if source in before[id_].producers):
+            made = tuple(transform.outputs[0] for transform in reversed(view.history(view.logical)))
+            whole = tuple(id_ for id_ in tensors if len(real(part.dims_of[id_])) == len(part.kernel.order))
+            nest.builder.do(ScheduleLoopDomainsBy(whole, made, Direction.BACKWARD), reason)
+            nest.builder.do(ScheduleLoopDomainsLike(whole, source, update_only=True), reason)
         nest.builder.do(ScheduleLoopDomainsLike(tensors, source), reason)
         reason = "Each element stays in the thread that computed it."
         nest.builder.do(ParallelizeLike(source, selected=tensors), reason)
@@ -65,36 +67,26 @@ def follow_reshapes(nest: Nest, wide: Iterable[Access], factor: Expr) -> list[Te
     return copies
 
 
-def add_partial_results(nest: Nest, row_loops: int) -> dict[TensorId, TensorId]:
-    """Reduce each block's own rows in its loops, which start with so many over rows, the first being BIDx.
-
-    Returns the tensor of partial results for each column reduction.
-    """
-    builder, partials = nest.builder, {}
-    for epilogue in of_kind(nest.kernel, EpilogueKind.COLUMNS):
+def add_partial_results(nest: Nest, row_loops: int) -> None:
+    """Let each block reduce its own rows. The first `row_loops` loops run over rows, starting with BIDx."""
+    builder = nest.builder
+    for epilogue in nest.kernel.epilogues_of(EpilogueKind.COLUMNS):
         for total in epilogue.kernel.reductions:
             [source] = total.producers
             reason = f"{total.name} divides the rows among the blocks as {nest.name(source)} does."
             builder.do(Propagate(source, row_loops, (total.id,)), reason)
             reason = f"Each block reduces its own rows for {total.name}, while it has them in registers."
-            partial = partials[total.id] = builder.make(RFactor(total.id, tuple(range(1, row_loops))), reason)
+            partial = builder.make(RFactor(total.id, tuple(range(1, row_loops))), reason)
             reason = "A thread keeps a partial result for each column that it holds."
             builder.do(Propagate(source, selected=(partial,)), reason)
             builder.do(ParallelizeLike(source, selected=(partial,)), reason)
+            builder.do(SetMemory(partial, Memory.GLOBAL), "Other blocks read these, after a grid sync.")
             nest.followers.append(partial)
-    return partials
-
-
-def store_partial_results(nest: Nest, partial: TensorId) -> None:
-    builder, reason = nest.builder, "All blocks read these partial results, after a grid sync."
-    stored = builder.make(CacheAfter(partial), reason)
-    builder.do(SetMemory(stored, Memory.GLOBAL), reason)
-    builder.do(ParallelizeLike(partial, selected=(stored,)), "Each thread stores those that it holds.")
 
 
 def finish_columns(host: Nest, threads_x: int, threads_y: int) -> None:
     """Combine the blocks' partial results. The blocks now share out the columns."""
-    for epilogue in of_kind(host.kernel, EpilogueKind.COLUMNS):
+    for epilogue in host.kernel.epilogues_of(EpilogueKind.COLUMNS):
         kernel, nest = epilogue.kernel, Nest(host.builder, epilogue.kernel, {})
         blocks = kernel.reduced[0]
         for total in kernel.reductions:  # the rfactor has left it one reduction axis

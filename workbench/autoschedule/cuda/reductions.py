@@ -52,7 +52,8 @@ def reduction(nest: Nest) -> None:
     # Where runs of terms are short, a thread runs through the others alone, and a warp takes several results.
     inner = inner_run(kernel.order, kernel.reduced)
     is_short = along_terms and 1 < kernel.size(inner) < H100.warp
-    serial = kernel.reduced[: -len(inner)] if is_short and not (kernel.broadcast_back or kernel.epilogues) else ()
+    has_whole_rows = kernel.broadcast_back or kernel.epilogues_of(EpilogueKind.COLUMNS)
+    serial = kernel.reduced[: -len(inner)] if is_short and not has_whole_rows else ()
     dims = {"results": kernel.kept, "outer_terms": serial, "terms": kernel.reduced[len(serial) :]}
     found = vectors.find_vectors(kernel, dims["terms" if along_terms else "results"])
     if (wide := epilogues.wide_after_reshapes(kernel, found.run)) is None:
@@ -63,9 +64,7 @@ def reduction(nest: Nest) -> None:
     copies, staged = vectors.add_copies(nest, found, factor)
     _shape(nest, launch, dims, found.run, factor, width)
     copies += epilogues.follow_reshapes(nest, wide, factor)
-    partials = epilogues.add_partial_results(nest, nest.shaped[0].depth("blocks", "results", "y"))
-    for partial in partials.values():
-        epilogues.store_partial_results(nest, partial)
+    epilogues.add_partial_results(nest, nest.shaped[0].depth("blocks", "results", "y"))
     reason = "What is needed again after a reduction stays in registers, so memory is read once."
     is_kept = kernel.broadcast_back and not kernel.space.passes
     vectors.vectorize_and_inline(nest, copies, staged, reason if is_kept else None)
@@ -102,7 +101,7 @@ def _shape(nest: Nest, launch: _Launch, dims: dict[str, Run], run: Run, factor: 
 
 def _finish_rows(host: Nest, launch: _Launch, most: int) -> None:
     """The threads that normalised a row go on to the epilogues that read it, in vectors of at `most` so many."""
-    for epilogue in epilogues.of_kind(host.kernel, EpilogueKind.ROWS):
+    for epilogue in host.kernel.epilogues_of(EpilogueKind.ROWS):
         kernel, nest = epilogue.kernel, Nest(host.builder, epilogue.kernel, {})
         for id_ in (id_ for id_ in epilogue.sources if host.builder.state[id_].memory is not Memory.SHARED):
             reason = "Threads read other elements of the row than those that they computed."
@@ -119,7 +118,7 @@ def _finish_rows(host: Nest, launch: _Launch, most: int) -> None:
 def _tune_launch(nest: Nest, serial: Run) -> _Launch:
     kernel, width, warp, most = nest.kernel, nest.knobs["vector"].default, H100.warp, H100.max_threads
     terms, results = kernel.size(kernel.reduced), kernel.size(kernel.kept)
-    has_columns = bool(epilogues.of_kind(kernel, EpilogueKind.COLUMNS))
+    has_columns = bool(kernel.epilogues_of(EpilogueKind.COLUMNS))
     keeps_terms = has_columns or (kernel.broadcast_back and not too_many_terms(kernel))
     if along_terms := is_along_terms(kernel):
         pieces = terms / kernel.size(serial) / width

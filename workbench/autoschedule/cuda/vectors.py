@@ -134,13 +134,18 @@ def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> tuple[list[TensorI
         copies.append(copy)
     for read in reads:
         reader = computed_by.get(read.reader, read.reader)
-        if read in vectors.staged:
+        if read in vectors.staged and not _is_resize(nest.kernel.state[read.reader]):
             step = CacheRead(read.tensor, Memory.LOCAL, (reader,))
             copy = nest.builder.make(step, _WIDE_LOAD.format(nest.name(read.tensor)))
             staged[copy] = reader, read.places[-1]
         elif read.dims is None:
             copies.append(reader)
     return copies, staged
+
+
+def _is_resize(tensor: Tensor) -> bool:
+    """A slice or a pad can be the wide load itself."""
+    return tensor.op is not None and tensor.op.kind in (OpKind.SLICE, OpKind.PAD)
 
 
 def vectorize_and_inline(
