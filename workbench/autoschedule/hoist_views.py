@@ -46,7 +46,11 @@ def hoist_views(builder: ScheduleBuilder, substituted: Collection[TensorId]) -> 
         if kind is OpKind.CAT:
             operands = [state[id_] for padded in operands for id_ in padded.producers]
         is_view = kind in (OpKind.SLICE, OpKind.PAD, OpKind.CAT, OpKind.RESHAPE)
-        if not is_view or not any(operand.id in substituted for operand in operands) or _is_part(builder, tensor):
+        if (
+            not is_view
+            or not any(operand.id in substituted for operand in operands)
+            or _is_part(builder, tensor)
+        ):
             continue
         hoister = _Hoister(builder, tensor, substituted)
         if kind is OpKind.RESHAPE:
@@ -84,7 +88,9 @@ class _Hoister:
         axes = array_domain(tensor)
         if any(axis.expanded for axis in axes):
             raise self._stuck(tensor)
-        window = tuple(_Range(ZERO, ONE) if x.is_broadcast else part for x, part in zip(axes, window, strict=True))
+        window = tuple(
+            _Range(ZERO, ONE) if x.is_broadcast else part for x, part in zip(axes, window, strict=True)
+        )
         if (key := (tensor.id, window)) not in self._made:
             make = self.through_op if tensor.id in self._substituted else self._view_of
             self._made[key] = make(tensor, window)
@@ -155,7 +161,9 @@ class _Hoister:
         assert cat.op
         pads, axis = [self._state[id_] for id_ in cat.producers], cat.op.attributes["axis"]
         parts = [self._state[pad.producers[0]] for pad in pads]
-        values = [self.shifted(x, self._before_resize(pad, window)) for x, pad in zip(parts, pads, strict=True)]
+        values = [
+            self.shifted(x, self._before_resize(pad, window)) for x, pad in zip(parts, pads, strict=True)
+        ]
         ends, value = list(accumulate(part.shape[axis] for part in parts)), values[-1]
         for earlier, end in reversed(list(zip(values[:-1], ends, strict=False))):
             is_before = self._test("lt", window, axis, simplify(end))
@@ -166,7 +174,9 @@ class _Hoister:
         """A mask that compares the position along one axis with a bound."""
         positions = self._define("iota", window[axis].length)
         mask = self._define(comparison, TensorRef(positions), simplify(bound - window[axis].start))
-        return TensorRef(self._define("broadcast", TensorRef(mask), tuple(k != axis for k in range(len(window)))))
+        return TensorRef(
+            self._define("broadcast", TensorRef(mask), tuple(k != axis for k in range(len(window))))
+        )
 
     def _define(self, operator: str, *arguments: Any) -> TensorId:
         return self._builder.make(Define(operator, arguments), self._reason)

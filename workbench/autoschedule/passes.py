@@ -35,7 +35,9 @@ def separate_passes(builder: ScheduleBuilder, kernel: Kernel) -> None:
             readers.setdefault(space.passes[id_], []).append(id_)
         space.passes[tensor.id] = min(readers, default=earliest[tensor.id])
         for number in sorted(readers)[1:]:
-            reason = f"Pass {number + 1} over the terms computes {tensor.name} again, as no block could keep it."
+            reason = (
+                f"Pass {number + 1} over the terms computes {tensor.name} again, as no block could keep it."
+            )
             again = builder.make(Recompute(tensor.id, tuple(readers[number])), reason)
             space.add_twin(builder.state[again], tensor)
             space.passes[again] = number

@@ -88,7 +88,11 @@ def crossing(kernel: Kernel) -> Crossing | None:
 
 def _merges_transposed_axes(kernel: Kernel, access: Access) -> bool:
     """Whether it is `x[i % n, i // n]`, and not `x[i // n]`, which only repeats each element."""
-    return isinstance(access, Read) and bool(access.divisor) and not (access.is_indirect or kernel.rereads(access))
+    return (
+        isinstance(access, Read)
+        and bool(access.divisor)
+        and not (access.is_indirect or kernel.rereads(access))
+    )
 
 
 def crossed_runs(kernel: Kernel, order: Run, access: Access) -> tuple[Run, Run] | None:

@@ -121,7 +121,9 @@ class Planner:
     def _kernels(self, state: State, found: Segmenter) -> tuple[list[Kernel], Layouts]:
         """The kernels with their epilogues. A handover that cannot stay in its kernel is withdrawn."""
         layouts = Layouts()
-        kernels = [Kernel(state, x, self._target, self._hints, layouts, self._inherited) for x in found.spaces]
+        kernels = [
+            Kernel(state, x, self._target, self._hints, layouts, self._inherited) for x in found.spaces
+        ]
         kernels, refused = with_epilogues(kernels, found.handovers)
         self._withdraw(refused)
         return with_scalars(kernels) if self._constraints.fuses_horizontally else kernels, layouts

@@ -270,7 +270,9 @@ class Segmenter:
 
     def _keeps_axes(self, space: iteration_space.IterationSpace) -> bool:
         """Whether the space has no permute or other view, which might cross a reduction's order in memory."""
-        return all(tensor.root == tensor.logical for tensor in map(self._builder.state.__getitem__, space.members))
+        return all(
+            tensor.root == tensor.logical for tensor in map(self._builder.state.__getitem__, space.members)
+        )
 
 
 def _halo(

@@ -113,7 +113,9 @@ class _Graph:
                 self._redirect(step.readers, {step.tensor: new})
             case Reapply():
                 self._repeat(new, step.tensor)
-                self._redirect([new], dict(zip(taken.before[step.tensor].producers, step.operands, strict=True)))
+                self._redirect(
+                    [new], dict(zip(taken.before[step.tensor].producers, step.operands, strict=True))
+                )
 
     def _call(self, id_: TensorId) -> _Call:
         if id_ not in self._calls:
@@ -164,4 +166,6 @@ class _Graph:
 
     def _refusal(self, id_: TensorId) -> Error:
         message = f"nvFuser has no call that makes {self.state[id_].name} as this schedule does."
-        return refusal(Kind.CANNOT_EXPORT, f"{message} Undo the schedule, or export as Python.", tensors=[id_])
+        return refusal(
+            Kind.CANNOT_EXPORT, f"{message} Undo the schedule, or export as Python.", tensors=[id_]
+        )

@@ -92,7 +92,9 @@ def _shape(nest: Nest, launch: _Launch, dims: dict[str, Run], run: Run, factor: 
         loops.split("results", blocks, "blocks", reason, inner=False)
         order = ["blocks", "results", of_results, "bands", "terms", of_terms, "vector"]
         loops.order(order, "A thread keeps its partial results in registers while it runs through its terms.")
-        loops.bind("blocks" if blocks > 1 else "results", ParallelType.BIDX, "The blocks share out the results.")
+        loops.bind(
+            "blocks" if blocks > 1 else "results", ParallelType.BIDX, "The blocks share out the results."
+        )
         reason = "Each block leaves a partial result, and they are combined after a grid sync."
         loops.bind("bands", ParallelType.BIDY, reason)
         loops.bind("x", ParallelType.TIDX, "Neighbouring threads read neighbouring memory.")
@@ -130,7 +132,9 @@ def _tune_launch(nest: Nest, serial: Run) -> _Launch:
         turns = kernel.size(serial) if serial else pieces / along.default
     elif keeps_terms:
         # A long column leaves room for only as many threads across as fill a sector with their vectors.
-        narrowest = max(_SECTOR_THREADS // width, 2) if terms > _KEPT_VECTORS * _MOST_ROWS else _SECTOR_THREADS
+        narrowest = (
+            max(_SECTOR_THREADS // width, 2) if terms > _KEPT_VECTORS * _MOST_ROWS else _SECTOR_THREADS
+        )
         wanted = terms / _KEPT_VECTORS if terms > 2 * _KEPT_VECTORS else 1
         rows = power_of_two(wanted, 1, most // narrowest).default
         along = power_of_two(min(results / width, max(256 // rows, narrowest)), 1, most)

@@ -53,7 +53,10 @@ class Recompute(TensorStep):
             clone.editor.update(twins[old.id], extent=old.extent, kind=old.kind, expanded=old.expanded)
         logical = twins_of(tensor.logical, twins)
         domains = TensorDomain(clone.editor.axes, clone.root, logical, logical, (*clone.editor.transforms,))
-        op, provenance = replace(tensor.op, outputs=(new,)), Provenance(agreements=tensor.provenance.agreements)
+        op, provenance = (
+            replace(tensor.op, outputs=(new,)),
+            Provenance(agreements=tensor.provenance.agreements),
+        )
         again = Tensor(new, state.free_name(), tensor.dtype, op, domains, provenance=provenance)
         after = state.with_tensors(again)
         after = rewrite_loads(after, self.readers, tensor.id, lambda load: replace(load, tensor=new))
