@@ -68,7 +68,7 @@ def test_what_is_made_of_a_reduction_is_made_in_its_kernel():
         return (x - centre) * scale
 
     x = random(4, 16, 12, 14, order=CHANNELS_LAST)
-    f, report = fused(batch_norm, x)
+    f, report = fused(batch_norm, x, target="cpu")
     assert [kernel.scheduler for kernel in report.kernels] == ["outer reduction", "pointwise"]
     expected = (x - x.mean((0, 2, 3), keepdims=True)) / x.std((0, 2, 3), keepdims=True)
     np.testing.assert_allclose(f.run(x)[0], expected, atol=1e-4)

@@ -43,8 +43,8 @@ def assert_gives(f, *expected, inputs=(X,)):
 
 def test_every_kind_of_step_is_known_to_define_or_to_schedule():
     defining = {"input", "scalar", "order_inputs", "sizes", "define", "output", "rename", "keep_numbers"}
-    defining |= {"define_tensor", "supersede"}
-    contracts = {"set_allocation_order", "require_order", "out_of_bounds"}
+    defining |= {"define_tensor", "supersede", "commit_leaf_to_logical"}
+    contracts = {"set_allocation_order", "require_order", "out_of_bounds", "alias_output", "require_sizes"}
     assert {kind for kind, step in STEP_TYPES.items() if step.defines} == defining | contracts
 
 

@@ -59,11 +59,7 @@ CASES = {
         layer_norm,
         lambda a, w: (a - a.mean(1, keepdims=True)) / np.sqrt(a.var(1, keepdims=True) + 1e-5) * w,
     ),
-    "column softmax": (
-        ["outer reduction", "outer reduction", "pointwise"],
-        lambda f, a: wb.softmax(a, 0),
-        lambda a: softmax(a, 0),
-    ),
+    "column softmax": (["normalisation"], lambda f, a: wb.softmax(a, 0), lambda a: softmax(a, 0)),
     "transpose": (["transpose"], lambda f, a: dense(wb.transpose(a)), np.transpose),
     "two orders": (
         ["transpose"],
@@ -109,7 +105,9 @@ def assert_right(f, name, inputs):
 @pytest.mark.parametrize("name", CASES)
 def test_each_kind_of_fusion_gets_its_scheduler_and_the_right_values(name, target):
     f, report = scheduled(name, target)
-    assert [kernel.scheduler for kernel in report.kernels] == CASES[name][0]
+    is_cut_up = (name, target) == ("column softmax", "cpu")
+    expected = ["outer reduction", "outer reduction", "pointwise"] if is_cut_up else CASES[name][0]
+    assert [kernel.scheduler for kernel in report.kernels] == expected
     assert all(len(kernel.declined) == 7 and all(kernel.declined.values()) for kernel in report.kernels)
     assert_right(f, name, inputs_at(f, M=70, N=133))
 
@@ -177,10 +175,10 @@ def test_outputs_that_share_only_an_input_share_a_kernel(target):
 
 
 def test_a_normalisation_that_is_declined_says_why():
-    _, report = scheduled("column softmax", "cuda")
+    _, report = scheduled("column softmax", "cpu")
     assert "2,048 strided terms are too many" in report.kernels[0].declined["normalisation"]
     assert "not normalisation: 2,048 strided terms" in repr(report)
-    _, short = scheduled("column softmax", "cuda", inputs=[np.zeros((20, 500), np.float32)])
+    _, short = scheduled("column softmax", "cpu", inputs=[np.zeros((20, 500), np.float32)])
     assert [kernel.scheduler for kernel in short.kernels] == ["normalisation"]
 
 

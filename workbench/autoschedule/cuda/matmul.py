@@ -1,26 +1,36 @@
 """Products: a tile of results in a block's registers, and slabs of the operands in shared memory."""
 
+import math
+from collections.abc import Sequence
+
 from workbench.arith.expr import as_int
 from workbench.arith.simplify import linear
 from workbench.autoschedule.iteration_space import Dim, real
 from workbench.autoschedule.kernel import Kernel, Read
 from workbench.autoschedule.nest import Label, Loops, Nest
 from workbench.autoschedule.patterns import Run, product
-from workbench.autoschedule.report import power_of_two
+from workbench.autoschedule.report import among, power_of_two
 from workbench.autoschedule.tiles import can_be_staged
+from workbench.backends.cuda import toolkit
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
+from workbench.ir.load_store import LoadStoreOpType
 from workbench.ir.op import Mapped, Position
 from workbench.ir.tensor import Memory
 from workbench.lower.device import H100
 from workbench.schedule.primitives.compute_at import ComputeAt
+from workbench.schedule.primitives.load_store import CircularBuffer, SetOpType, copied
 from workbench.schedule.primitives.loops import SetAllocationOrder
 
 _THREADS_X, _THREADS_Y = H100.warp, 8
+_MOST_ROWS, _MOST_COLUMNS = 8, 4  # of a thread's results
+_DEEPEST = 16  # terms in a slab
+_USUAL_STAGES = 3
+_NARROWEST_CP_ASYNC = 4  # bytes
 
 
 def matmul(nest: Nest) -> None:
-    """Give a block a tile of results, and a thread 8 x 4 of them. The block loads 16 terms at a time.
+    """Give a block a tile of results, and a thread 8 x 4 of them. It loads 16 terms at a time, well ahead.
 
     >>> f = wb.Fusion()
     >>> a = f.input("a", (256, 128))
@@ -35,12 +45,13 @@ def matmul(nest: Nest) -> None:
     left, right = _tiled(kernel, found.left, found.rows), _tiled(kernel, found.right, found.columns)
     down, across = left or found.rows[-1:], right or found.columns[-1:]
     height, width, depth = nest.tune(
-        rows_per_thread=power_of_two(min(kernel.size(down) / _THREADS_Y, 8), 1, 8),
-        columns_per_thread=power_of_two(min(kernel.size(across) / _THREADS_X, 4), 1, 4),
-        depth=power_of_two(min(kernel.size([term]), 16), 4, 16),
+        rows_per_thread=power_of_two(kernel.size(down) / _THREADS_Y, 1, _MOST_ROWS),
+        columns_per_thread=power_of_two(kernel.size(across) / _THREADS_X, 1, _MOST_COLUMNS),
+        depth=power_of_two(kernel.size([term]), 4, _DEEPEST),
     )
     operands = [operand for operand, dims in ((found.left, left), (found.right, right)) if dims]
     slabs = [nest.stage(x, Memory.SHARED, "A block's threads share each element of it.") for x in operands]
+    stages = _tune_stages(nest, operands)
     tiles: list[Label] = [*(dim for dim in kernel.kept if dim not in (*down, *across)), "row", "column"]
     for loops in nest.references():
         loops.merge(down, "row", "Together these count through the rows of the left operand.")
@@ -68,6 +79,28 @@ def matmul(nest: Nest) -> None:
         nest.builder.do(ComputeAt(slab, total.tensor, total.depth(term)), reason)
         is_transposed = operand is found.right and operand.order[-1] not in across
         _load_together(nest, slab, operand, term if is_transposed else None)
+        if stages > 1:
+            _load_ahead(nest, slab, stages)
+
+
+def _tune_stages(nest: Nest, operands: Sequence[Read]) -> int:
+    """The number of slabs in each circular buffer. As many of the largest ones must fit in shared memory."""
+    largest = _DEEPEST * (_MOST_ROWS * _THREADS_Y + _MOST_COLUMNS * _THREADS_X)
+    most = H100.shared_bytes // (largest * max((x.itemsize for x in operands), default=1))
+    slabs = math.ceil(nest.kernel.size(nest.kernel.reduced[-1:]) / nest.knobs["depth"].default)
+    return nest.tune(stages=among(min(slabs, _USUAL_STAGES), range(1, most + 1)[:4]))[0] if operands else 1
+
+
+def _load_ahead(nest: Nest, slab: TensorId, stages: int) -> None:
+    tensor = nest.builder.state[slab]
+    has_cp_async = tensor.dtype.itemsize >= _NARROWEST_CP_ASYNC and toolkit.capability() >= (8, 0)
+    if has_cp_async and copied(nest.builder.state, tensor):
+        reason = "cp.async copies to shared memory while the thread goes on computing."
+        nest.builder.do(SetOpType(slab, LoadStoreOpType.CP_ASYNC), reason)
+    reason = (
+        f"With {stages} slabs in a circular buffer, later ones are loaded while the block uses the first."
+    )
+    nest.builder.do(CircularBuffer(slab, stages), reason)
 
 
 def can_stage_both(kernel: Kernel) -> bool:

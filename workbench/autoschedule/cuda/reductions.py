@@ -73,7 +73,7 @@ def reduction(nest: Nest) -> None:
 
 
 def _shape(nest: Nest, launch: _Launch, dims: dict[str, Run], run: Run, factor: Expr, width: int) -> None:
-    """Make the loops. `run` is the end of the group of `dims` that lies along memory, in vectors of `factor`."""
+    """Make the loops. The group of `dims` that lies along memory ends in `run`, which has the vectors."""
     along, across = ("terms", "results") if launch.is_along_terms else ("results", "terms")
     of_results, of_terms = ("y", "x") if launch.is_along_terms else ("x", "y")
     threads_x, threads_y, bands, blocks = launch.threads_x, launch.threads_y, launch.bands, launch.blocks
@@ -102,7 +102,7 @@ def _shape(nest: Nest, launch: _Launch, dims: dict[str, Run], run: Run, factor: 
 
 
 def _finish_rows(host: Nest, launch: _Launch, most: int) -> None:
-    """The threads that normalised a row go on to the epilogues that read it, in vectors of at `most` so many."""
+    """The threads that normalised a row go on to the epilogues that read it. `most` limits their vectors."""
     for epilogue in host.kernel.epilogues_of(EpilogueKind.ROWS):
         kernel, nest = epilogue.kernel, Nest(host.builder, epilogue.kernel, {})
         for id_ in (id_ for id_ in epilogue.sources if host.builder.state[id_].memory is not Memory.SHARED):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Var, as_int, call, find, substitute
+from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Var, all_of, as_int, call, find, substitute
 from workbench.arith.prover import counterexample, is_static, unproven
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Diagnostic, Kind
@@ -63,7 +63,23 @@ class Vectorizer:
             case kir.Store((target,), (kir.Cell() as source,), tensor), []:
                 in_registers = target.buffer.memory is source.buffer.memory is Memory.LOCAL
                 return (loop,) if in_registers else self._copy(loop, test, target, source, tensor)
+            case kir.Store((target,), (Call("where", (mask, kir.Cell() as source, fill)),), tensor), []:
+                if pad := self._pad(loop, test, mask, kir.Store((target,), (fill,), tensor), source):
+                    return pad
         return (self._computing(loop),)
+
+    def _pad(self, loop: kir.For, test: Expr, mask: Expr, fill: kir.Store, source: kir.Cell) -> kir.Body:
+        """A pad is one access too, if each vector lies wholly inside the tensor or wholly in the padding."""
+        lane, [target] = loop.var, fill.cells
+        if find(kir.Cell, *fill.values):
+            return ()
+        if not is_static(mask) or source.buffer.memory is Memory.LOCAL or source.dtype is not target.dtype:
+            return ()
+        if _obstacle(lane, test, target) or _obstacle(lane, all_of([test, mask]), source):
+            return ()
+        moves = self._moves(loop, target, source, fill.tensor)
+        either = kir.If(_at_first(lane, mask), moves, (replace(loop, body=(fill,)),))
+        return kir.guarded(_at_first(lane, test), (either,))
 
     def _gather(self, loop: kir.For, test: Expr, body: kir.Body) -> kir.Body:
         """A copy from a row that data picks is one access too, if all lanes pick the same row."""
