@@ -59,10 +59,11 @@ CASES
 """
 
 
-def compiled(folder, site, checkout, options):
+def compiled(folder, site, checkout, options, cases=CASES, declarations=""):
     """The program, and the library that describes a card to it."""
-    calls = (f'record("{name}", [](Fusion& fusion) {{\n{code}}});' for name, code in CASES.items())
-    (folder / "cases.cpp").write_text(PROGRAM.replace("CASES", "\n".join(calls)))
+    calls = (f'record("{name}", [](Fusion& fusion) {{\n{code}}});' for name, code in cases.items())
+    program = PROGRAM.replace("using namespace", f"{declarations}\nusing namespace")
+    (folder / "cases.cpp").write_text(program.replace("CASES", "\n".join(calls)))
     headers = [
         site / "nvfuser_common/include/nvfuser",
         site / "torch/include",

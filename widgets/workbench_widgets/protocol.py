@@ -427,6 +427,10 @@ class AddressMap(TypedDict):
     svg: str
 
 
+class ShardPicture(TypedDict):
+    svg: str
+
+
 class CopyPictures(TypedDict):
     svgs: list[str]
     refusals: list[str]  # why a copy has no picture
@@ -443,6 +447,7 @@ class KernelForms(TypedDict, total=False):
     threads: Touches
     addresses: AddressMap
     copies: CopyPictures
+    devices: ShardPicture
 
 
 class Kernel(TypedDict):
@@ -510,6 +515,7 @@ class Runs(Verdict):
     contests: list[Verdict]
     timed_steps: list[int]
     has_copies: bool  # a tensor has a circular buffer, or is copied with TMA
+    has_devices: bool  # a tensor has a mesh, or a DID axis
     has_cuda: bool  # the pasted text quotes a kernel of nvFuser's
     busy: str
     kernel: Kernel | None

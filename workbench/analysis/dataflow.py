@@ -56,6 +56,13 @@ def readers(state: State, tensor: Tensor) -> list[TensorId]:
     return [consumer for consumer in tensor.consumers if consumer in used]
 
 
+def siblings(state: State, tensor: Tensor) -> tuple[TensorId, ...]:
+    """The other results of its op, or the reductions in use that it is grouped with."""
+    if group := state.reduction_group(tensor.id):
+        return tuple(id_ for id_ in group if id_ != tensor.id and id_ in _ids_in_use(state))
+    return tensor.siblings
+
+
 def upstream(state: State, tensor: TensorId) -> set[TensorId]:
     """The tensor and all that it is computed from."""
     return set(reachable([tensor], lambda id_: state[id_].producers))
@@ -67,4 +74,4 @@ def downstream(state: State, tensor: TensorId) -> set[TensorId]:
 
 
 def with_siblings(state: State, tensors: Iterable[TensorId]) -> set[TensorId]:
-    return {id_ for tensor in tensors for id_ in (tensor, *state[tensor].siblings)}
+    return {id_ for tensor in tensors for id_ in (tensor, *siblings(state, state[tensor]))}

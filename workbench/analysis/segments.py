@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.analysis.dataflow import in_use, readers
+from workbench.analysis.dataflow import in_use, readers, siblings
 from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Number
@@ -114,7 +114,7 @@ def _partition(state: State, is_last: Callable[[Tensor], bool]) -> list[tuple[Te
     sets = UnionFind(tensor.id for tensor in computed)
     for tensor in computed:
         fused = [p for p in tensor.producers if not (state[p].is_input or is_last(state[p]))]
-        sets.unite([tensor.id, *tensor.siblings, *fused])
+        sets.unite([tensor.id, *siblings(state, tensor), *fused])
     for id_, point in state.fused.items():
         sets.unite([each for each in (id_, point.consumer) if each in sets.root])
     places = _group_places(state)

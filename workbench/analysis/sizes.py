@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.analysis.sharding import sharded_examples
 from workbench.analysis.union_find import UnionFind
 from workbench.arith.evaluate import evaluate, evaluate_at
 from workbench.arith.expr import ONE, Call, Const, Expr, Number, Symbol, call, find
@@ -189,6 +190,8 @@ def example_sizes(state: State) -> Mapping[str, Number]:
 
 def _guess(state: State, choices: tuple[int, ...]) -> dict[str, Number]:
     sizes, pool = propagate_sizes(state, state.sizes), itertools.cycle(choices)
+    for name, size in sharded_examples(state).items():
+        sizes = sizes if name in sizes else propagate_sizes(state, {**sizes, name: size})
     for name in size_symbols(state):
         if name not in sizes:
             sizes = propagate_sizes(state, {**sizes, name: next(pool)})

@@ -58,6 +58,7 @@ from workbench.schedule.policies.inline import InlineAllAt, InlineMost
 from workbench.schedule.policies.loop_domains import Direction, ScheduleLoopDomainsBy
 from workbench.schedule.policies.propagate import ParallelizeLike, ScheduleLoopDomainsLike
 from workbench.schedule.primitives.define import AddOutput, AddScalar, OrderInputs, RequireSizes
+from workbench.schedule.primitives.group_reductions import GroupReductions, UngroupReductions
 from workbench.schedule.primitives.in_place import AliasOutput, SegmentInplaceUpdate
 from workbench.schedule.primitives.inline_position import SetPromotion, UninlineAll
 from workbench.schedule.primitives.loops import ClearSchedule
@@ -69,6 +70,7 @@ if TYPE_CHECKING:
     from workbench.api.addresses import Addresses
     from workbench.api.copies import TensorMap, Timeline
     from workbench.api.indices import Indices
+    from workbench.api.shards import Shards
     from workbench.autoschedule.report import AutoSchedule, Knobs
     from workbench.backends.check import Report
     from workbench.backends.listing import Listing
@@ -457,6 +459,14 @@ class Fusion:
         """Promote loops as nvFuser does ("classic"), or only where the values need it ("minimal")."""
         self.apply(SetPromotion(policy))
 
+    def group_reductions(self, tensors: Sequence[Tensor | str]) -> None:
+        """Run these reductions in one loop nest, with one grid synchronization for all of them."""
+        self.apply(GroupReductions(ids_of(self, tensors)))
+
+    def ungroup_reductions(self, tensor: Tensor | str) -> None:
+        """Give each reduction in this tensor's group its own loops again."""
+        self.apply(UngroupReductions(id_of(self, tensor)))
+
     def segment(self, *tensors: Tensor | str, alone: bool = False) -> None:
         """End a kernel at each tensor. What later kernels read of it goes through global memory.
 
@@ -782,6 +792,12 @@ class Fusion:
         from workbench.api.copies import Timeline
 
         return Timeline(self._state, self._binding(inputs), self._state[id_of(self, tensor)])
+
+    def shards(self, *inputs: Any) -> Shards:
+        """What each device holds of each tensor, and the collectives that move data between them."""
+        from workbench.api.shards import Shards
+
+        return Shards(self._state, self._binding(inputs))
 
     def tensor_map(self, tensor: Tensor | str, *inputs: Any) -> TensorMap:
         """The dimensions, box and tile of the TMA copy that writes a tensor, and the rules that it breaks."""

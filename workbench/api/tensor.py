@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
 from workbench.analysis.names import find_axis, find_tensor
 from workbench.api.slicing import is_element, slicing_steps
 from workbench.api.values import Owner, Scalar, Value, as_argument, define, expression, fusion_if_any, plain
@@ -33,6 +35,7 @@ from workbench.schedule.primitives.define import OutOfBounds, Rename
 from workbench.schedule.primitives.fuse_loops import FuseLoops
 from workbench.schedule.primitives.inline_position import Uninline
 from workbench.schedule.primitives.load_store import CircularBuffer, SetOpType, SingleBuffer
+from workbench.schedule.primitives.mesh import SetDeviceMesh
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore, CacheFork, CacheRead, CacheWrite
 from workbench.schedule.rewrites.compute_inline import ComputeInline, ReverseComputeInline
 from workbench.schedule.rewrites.reindex import Reindex
@@ -528,6 +531,15 @@ class Tensor(Value):
         """As in TensorIR: inside `position` loops of `producer`, compute the part that is ready there."""
         return self._take(ReverseComputeAt(self._id, id_of(self._fusion, producer), self._position(position)))
 
+    def set_device_mesh(self, devices: Sequence[int], shape: Sequence[int] | None = None) -> Self:
+        """Keep this tensor on these devices, which may be nested lists, or fill `shape` row by row.
+
+        An axis that is `DIDx` is sharded along the last dimension of the mesh, `DIDy` along the one before.
+        """
+        devices, nesting = _flattened_devices(devices)
+        given = nesting if shape is None else integers(shape, "The shape of a mesh")
+        return self._take(SetDeviceMesh(self._id, devices, given))
+
     def fuse_loops(self, other: Tensor | str, position: int) -> Self:
         """As Halide's `compute_with`: share the first `position` loops with `other`, an independent stage."""
         return self._take(FuseLoops(self._id, id_of(self._fusion, other), self._position(position)))
@@ -662,8 +674,7 @@ class Tensor(Value):
         if keep is not None:
             kept = integers(keep, f"The axes of {self.name}")
             return self._made_by(FactorStage(self._id, kept, at, (name,), keep_loops))
-        op = self._ir.op
-        place = op.outputs.index(self._id) if op else 0
+        place = self._fusion._state.op_outputs(self._ir.id).index(self._id)
         step = RFactor(self._id, integers(axes, f"The axes of {self.name}"), (*[None] * place, name))
         return self._made_by(step, place=place)
 
@@ -879,3 +890,16 @@ def _fill_value(value: Any, *dtypes: DType) -> float:
         message = f"The fill value {shown(number)} does not fit in {dtypes[0]}, the type of the tensor."
         raise refusal(Kind.BAD_DTYPE, message)
     return number
+
+
+def _flattened_devices(devices: Any) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+    """The devices row by row, and their shape if they are nested."""
+    try:
+        array = np.asarray(devices)
+    except ValueError:
+        message = f"The rows of the mesh {shown(devices)} differ in length. Give each as many devices."
+        raise refusal(Kind.BAD_MESH, message) from None
+    if not array.ndim:
+        message = f"A mesh is a list of devices, such as [0, 1] or range(4), not {shown(devices)}."
+        raise refusal(Kind.BAD_MESH, message)
+    return integers(array.ravel().tolist(), "The devices of a mesh"), array.shape if array.ndim > 1 else None

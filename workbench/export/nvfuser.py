@@ -15,6 +15,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, get_args
 
+from workbench.analysis.collectives import example_collectives
+from workbench.analysis.sharding import device_axes, is_distributed
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.dtypes import DType, parse_dtype
 from workbench.arith.evaluate import evaluate
@@ -23,6 +25,8 @@ from workbench.diagnostics import Kind, refusal
 from workbench.export.python import size_sources
 from workbench.export.retrace import Script, unused_name
 from workbench.ids import AxisId, TensorId
+from workbench.ir.domain import ParallelType
+from workbench.ir.mesh import DEVICE_TYPES
 from workbench.ir.op import Load
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
@@ -83,6 +87,11 @@ class Writer(ABC):
         self.notes = dict.fromkeys(script.notes)
         steps = [taken.step for taken in script.transitions]
         self.is_scheduled = not all(step.defines or isinstance(step, InferAllocationOrder) for step in steps)
+        self.is_scheduled &= not _is_only_sharded(self.final)
+        if self.is_scheduled and example_collectives(self.final):
+            self.notes[
+                "nvFuser makes collectives only under its own schedulers. This runs one device's kernel."
+            ] = None
         self._sizes = example_sizes(self.final)
         self._variables: dict[TensorId | Symbol, str] = {}
         self._taken = set(self.reserved)
@@ -323,13 +332,22 @@ class Writer(ABC):
         if dtype.is_float8:  # which PyTorch does not draw
             view = self.syntax["to"].format(dtype=dtype, aten_type=TYPES[dtype].aten) + view
             dtype = DType.FLOAT32
-        return array.format(shape=shape, limit=limit, dtype=dtype, aten_type=TYPES[dtype].aten) + view
+        whole = array.format(shape=shape, limit=limit, dtype=dtype, aten_type=TYPES[dtype].aten) + view
+        is_sharded = tensor.mesh and any(device_axes(tensor))
+        return self.syntax["shard"].format(whole, self.tensor(tensor.id)) if is_sharded else whole
 
     def _index_limit(self) -> int:
         """Example integers stay below this, so that any of them can serve as an index."""
         loads = [load for tensor in self.final if tensor.op for load in tensor.op.loads]
         reads = (pair for x in loads for pair in zip(x.indices, self.final[x.tensor].shape, strict=True))
         return max(min((self.length(size) for index, size in reads if find(Load, index)), default=10), 1)
+
+
+def _is_only_sharded(state: State) -> bool:
+    """Such a fusion is left to nvFuser's own schedulers, which also make its collectives."""
+    types = {axis.parallel for tensor in state for axis in tensor.domain(tensor.loop)}
+    is_plain = types <= {ParallelType.SERIAL, *DEVICE_TYPES} and not any(x.is_inlined for x in state)
+    return is_plain and is_distributed(state) and not state.reduction_groups
 
 
 def cannot_export(reason: str, *tensors: TensorId, advice: str = "Export as Python.") -> NoReturn:

@@ -41,6 +41,7 @@ this thread_local throw true try typedef typeid typename union unsigned using vi
 while xor xor_eq NULL NAN INFINITY fusion fusion_ptr fg options inputs outputs ke cache at size selector
 IrBuilder TensorView TensorViewBuilder makeContigConcreteTensor testValidate KernelExecutor
 FusionExecutorCache SetSelector IterDomain Slice OptimizationPass preseg_passes inlineAllAt inlineSelectedAt
+shardTensor
 """
 _TEST = """\
 auto fusion_ptr = std::make_unique<Fusion>();
@@ -94,6 +95,7 @@ class CppWriter(nvfuser.Writer):
         "allocation_domain": "{}->getAllocationDomain().at({})",
         "operand": "ir_utils::producerTvsOf({}).at({})",
         "randn": "at::randn({shape}, options.dtype(at::k{aten_type}))",
+        "shard": "shardTensor({}, {})",
         "to": ".to(at::k{aten_type})",
         "randint": "at::randint(0, {limit}, {shape}, options.dtype(at::k{aten_type}))",
     }
@@ -132,7 +134,7 @@ class CppWriter(nvfuser.Writer):
     def bind(self, variables: list[str], call: str) -> None:
         if len(variables) > 1:
             several = f"{variables[0]}_siblings"
-            parts = _FIELDS.get(call.partition("(")[0], ("[0]", "[1]", "[2]"))
+            parts = _FIELDS.get(call.partition("(")[0], [f"[{at}]" for at in range(len(variables))])
             self.lines.append(f"auto {several} = {call};")
             self.lines += [f"auto {v} = {several}{part};" for v, part in zip(variables, parts, strict=True)]
         elif "\n" in call:  # its variables get a scope of their own
@@ -163,8 +165,8 @@ class CppWriter(nvfuser.Writer):
                 given["order"] = [f"{domain}.at({axis})" for axis in given.get("order", ())]
                 flag = nvfuser.uniform_contiguity(tensor)
                 given["contiguity"] = self._contiguity_list(tensor) if flag is None else flag
-            case RFactor() if (op := self.before[step.tensor].op) and op.outputs[1:]:
-                given["siblings"] = list(map(self.tensor, op.outputs))
+            case RFactor() if len(outputs := self.before.op_outputs(step.tensor)) > 1:
+                given["siblings"] = list(map(self.tensor, outputs))
                 return "{tensor}->rFactor({axes}, {siblings})"
             case SetOpType(cache_op=cache_op) if cache_op:
                 copy = f"{self.tensor(step.tensor)}->definition()->as<LoadStoreOp>()"

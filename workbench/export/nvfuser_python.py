@@ -15,6 +15,7 @@ from workbench.schedule.primitives.define import Define
 from workbench.schedule.primitives.domains import SetAllocationDomain
 from workbench.schedule.primitives.load_store import CircularBuffer
 from workbench.schedule.primitives.loops import MergeAxes, Reorder, SetAllocationOrder, SplitAxis
+from workbench.schedule.primitives.mesh import SetDeviceMesh
 from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
 from workbench.schedule.rewrites.rfactor import RFactor
 
@@ -25,7 +26,7 @@ _TAKE_NO_NUMBER = {  # the arguments that the bindings want from `fd.define_scal
     "topk": ("k",),
     **dict.fromkeys(("uniform", "normal"), ("seed", "offset")),
 }
-_ONLY_IF_USED = "CacheOp", "LoadStoreOpType"
+_ONLY_IF_USED = "CacheOp", "LoadStoreOpType", "multidevice"
 _SCRIPT = """\
 import torch
 from nvfuser_direct import DataType, FusionDefinition, MemoryType, ParallelType{imports}
@@ -63,6 +64,7 @@ class DirectWriter(nvfuser.Writer):
         "root": "{}.get_root_domain()[{}]",
         "operand": "{}.definition().input({})",
         "randn": "torch.randn({shape}, dtype=torch.{dtype}, device='cuda')",
+        "shard": "multidevice.shard_tensor({}, {})",
         "to": ".to(torch.{dtype})",
         "randint": "torch.randint(0, {limit}, {shape}, dtype=torch.{dtype}, device='cuda')",
     }
@@ -72,7 +74,8 @@ class DirectWriter(nvfuser.Writer):
         has_siblings = isinstance(step, RFactor) and len(step.names) > 1
         is_pipelined = isinstance(step, CircularBuffer) and not step.warp_specialized
         is_unbound = isinstance(step, CacheAfter | CacheBefore) and step.op_type not in PYTHON_OP_TYPES
-        return super().has(step) and not (has_siblings or is_pipelined or is_unbound)
+        is_unset = isinstance(step, SetDeviceMesh) and not step.devices
+        return super().has(step) and not (is_unset or has_siblings or is_pipelined or is_unbound)
 
     def program(self, arguments: list[str]) -> str:
         lines = [*(self.lines or ["pass"]), *(f"# {note}" for note in self.notes)]
@@ -127,6 +130,9 @@ class DirectWriter(nvfuser.Writer):
                 self.notes[f"{note}: the bindings take only a number."] = None
             case MergeAxes(inner=None):
                 given["inner"] = step.outer + 1
+            case SetDeviceMesh(mesh=mesh) if mesh:
+                given["devices"] = f"torch.tensor({mesh.nested()})" if step.shape else step.devices
+                given["shape"] = ""
             case Reorder():
                 given["moves"] = str(dict(step.moves))
             case ParallelizeLike() if step.types:

@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from workbench.analysis.sharding import is_distributed
 from workbench.analysis.sizes import size_symbols
 from workbench.api.fusion import Fusion
 from workbench.arith.expr import Expr, Symbol, find, rewrite
@@ -146,6 +147,9 @@ class StateView:
     def free_name(self) -> str:
         """The name that the next tensor would get."""
         return self._state.free_name()
+
+    def has_devices(self) -> bool:
+        return is_distributed(self._state)
 
     def has_stages(self) -> bool:
         """Whether any tensor is a stage, as in TVM and Halide."""

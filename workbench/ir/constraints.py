@@ -1,4 +1,4 @@
-"""What an update, a scan or a sort allows its loops to be.
+"""What an update, a scan or a sort allows its loops to be, and what a group of reductions must stay.
 
 The steps of an update are taken one after another, so their loops cannot run in parallel:
 
@@ -12,10 +12,11 @@ workbench.diagnostics.Error: Axis 0 of y cannot be TIDx: it runs over the steps 
 
 from collections.abc import Sequence
 
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Error, Kind, listed, refusal
 from workbench.ids import AxisId
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import Update
+from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Split, Tail
 
@@ -60,8 +61,22 @@ def check_collective_loops(tensor: Tensor, types: Sequence[ParallelType]) -> Non
             raise _refusal(tensor, place, f"{along}, and along another too. Do not merge the two.")
 
 
+def check_reduction_groups(state: State) -> None:
+    """Refuse a step that would leave a member of a group with other axes than the rest, or no reduction."""
+    for group in state.reduction_groups:
+        members = [state[id_] for id_ in group]
+        forms = {(tuple(axis.kind for axis in x.domain(x.root)), len(x.logical)) for x in members}
+        if len(forms) > 1 or not all(x.op and x.op.reducer for x in members):
+            message = (
+                f"{listed(x.name for x in members)} must stay reductions over the same axes while they are "
+                "grouped, and this step would change that. Take it before group_reductions, or ungroup them."
+            )
+            raise refusal(Kind.CANNOT_GROUP, message, tensors=group)
+
+
 def _may_run_as(update: Update, parallel: ParallelType) -> bool:
-    return parallel is not ParallelType.VECTORIZE and not (update.is_ordered and parallel.is_launch)
+    is_spread = parallel.is_launch or parallel.is_device
+    return parallel is not ParallelType.VECTORIZE and not (update.is_ordered and is_spread)
 
 
 def _first_out_of_order(tensor: Tensor) -> int | None:

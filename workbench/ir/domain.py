@@ -29,9 +29,12 @@ class ParallelType(StrEnum):
     VECTORIZE = "Vectorize"
     UNROLL = "Unroll"
     UNSWITCH = "Unswitch"
-    GROUP = "Group"  # nvFuser reduces its iterations across threads in one call; here it is a serial loop
+    GROUP = "Group"  # one call reduces all its iterations across threads and blocks
     BULK = "Bulk"  # one TMA instruction moves all its iterations
     MMA = "Mma"  # one tensor-core instruction computes them; it is drawn, but cannot be run
+    DIDX = "DIDx"  # each device along the last dimension of the tensor's mesh has one iteration
+    DIDY = "DIDy"
+    DIDZ = "DIDz"
 
     @property
     def is_block(self) -> bool:
@@ -40,6 +43,10 @@ class ParallelType(StrEnum):
     @property
     def is_thread(self) -> bool:
         return self.startswith("TID")
+
+    @property
+    def is_device(self) -> bool:
+        return self.startswith("DID")
 
     @property
     def is_launch(self) -> bool:
@@ -51,12 +58,15 @@ class ParallelType(StrEnum):
         """As it stands in the name of an axis, such as the `threadIdx.x` of `ithreadIdx.x7`."""
         if self.is_launch:
             return f"{'block' if self.is_block else 'thread'}Idx.{self[-1]}"
+        if self.is_device:
+            return f"deviceIdx.{self[-1]}"
         return {"Unroll": "UR", "Unswitch": "US", "Mma": "MMA"}.get(self, self[0])
 
 
 def parse_parallel_type(spelling: object) -> ParallelType:
     """Either nvFuser's spelling, such as `TIDx`, or CUDA's, such as `threadIdx.x`, in any case."""
     name = as_text(spelling).lower().replace("blockidx.", "bid").replace("threadidx.", "tid")
+    name = name.replace("deviceidx.", "did")
     for parallel in ParallelType:
         if parallel.lower() == name:
             return parallel

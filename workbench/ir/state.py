@@ -118,6 +118,7 @@ class State:
     aliases: tuple[OutputAlias, ...] = ()  # at most one for each output, and one for each input
     printed: Mapping[tuple[str, str | None], PrintedTensor] = field(default_factory=dict)  # by name, read_by
     fused: Mapping[TensorId, AttachPoint] = field(default_factory=dict)  # each runs in another stage's loops
+    reduction_groups: tuple[tuple[TensorId, ...], ...] = ()  # the reductions in each run in one loop nest
     cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, tensor: TensorId) -> Tensor:
@@ -181,6 +182,15 @@ class State:
                     shared[partner] = min(depth, shared[id_])
                     pending.append(partner)
         return shared
+
+    def reduction_group(self, tensor: TensorId) -> tuple[TensorId, ...]:
+        """The reductions that `group_reductions` made one op with this one, itself included, if any."""
+        return next((group for group in self.reduction_groups if tensor in group), ())
+
+    def op_outputs(self, tensor: TensorId) -> tuple[TensorId, ...]:
+        """The results of the tensor's op as nvFuser sees it, where a group of reductions is one op."""
+        op = self.tensors[tensor].op
+        return self.reduction_group(tensor) or (op.outputs if op else (tensor,))
 
     def enclosing_axes(self, point: AttachPoint | None) -> list[IterDomain]:
         """The loops around an attach point, outermost first."""
@@ -297,7 +307,9 @@ class State:
         after = self.with_tensors(replace(self[tensor], op=None, location=Root(), storage=Storage()))
         fused = {id_: at for id_, at in self.fused.items() if tensor not in (id_, at.consumer)}
         names = after.name_of.put(tensor, None)
-        return replace(after, name_of=names, gone={**self.gone, tensor: gone}, fused=fused)
+        groups = (tuple(id_ for id_ in group if id_ != tensor) for group in self.reduction_groups)
+        after = replace(after, fused=fused, reduction_groups=tuple(filter(None, groups)))
+        return replace(after, name_of=names, gone={**self.gone, tensor: gone})
 
     def _producers_first(self, starts: Iterable[TensorId]) -> tuple[Tensor, ...]:
         done: dict[TensorId, Tensor] = {}

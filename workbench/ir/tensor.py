@@ -18,6 +18,7 @@ from workbench.diagnostics import Kind, plural, refusal
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.load_store import CacheOp, CircularBufferOptions, LoadStoreOpType
+from workbench.ir.mesh import DeviceMesh
 from workbench.ir.op import Load, Op, Scan, Sort
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.tensor_domain import TensorDomain
@@ -82,6 +83,7 @@ class Storage:
     op_type: LoadStoreOpType = LoadStoreOpType.SET  # the instruction that fills it, if the tensor is a copy
     cache_op: CacheOp = CacheOp.ALL_LEVELS  # for `cp.async`
     circular_buffer: CircularBufferOptions | None = None
+    mesh: DeviceMesh | None = None  # by default, that of its neighbours; see `analysis/sharding.py`
 
 
 @dataclass(frozen=True, slots=True)
@@ -258,6 +260,10 @@ class Tensor:
     @property
     def circular_buffer(self) -> CircularBufferOptions | None:
         return self.storage.circular_buffer
+
+    @property
+    def mesh(self) -> DeviceMesh | None:
+        return self.storage.mesh
 
     @property
     def is_named(self) -> bool:

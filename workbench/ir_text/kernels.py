@@ -124,8 +124,20 @@ class _Kernel:
         self.scalars.start_kernel()
         tensors = (self.state[id_] for id_ in self.computed)
         firsts = (tensor for tensor in tensors if tensor.op and tensor.id == tensor.op.outputs[0])
-        texts = [Statement(self.state, t, self.scalars, self.views.__getitem__).text() for t in firsts]
-        return "".join([*texts, *self._aliases()])
+        return "".join([*map(self._statement, firsts), *self._aliases()])
+
+    def _statement(self, tensor: Tensor) -> str:
+        """A group of reductions is one statement, which stands in the place of its first."""
+        group = [self.state[id_] for id_ in self.state.reduction_group(tensor.id) if id_ in self.tensors]
+        if group and group[0].id != tensor.id:
+            return ""
+        texts = [
+            Statement(self.state, x, self.scalars, self.views.__getitem__).text() for x in group or [tensor]
+        ]
+        if not group:
+            return texts[0]
+        members = "".join(f"  {x}".replace("\n   =", " =").replace(", allreduce = false", "") for x in texts)
+        return f"GroupedReductionOp(\n{members}  allreduce = false )\n"
 
     def _aliases(self) -> Iterator[str]:
         """nvFuser does not print its aliases, so each is a comment. It counts the whole fusion's ends."""
@@ -150,14 +162,15 @@ class _Kernel:
         pending = [id_ for id_ in (*self.outputs, *computed) if id_ in own][::-1]
         while pending:
             tensor = state[pending[-1]]
-            operands = self._operands(tensor.id) if tensor.id in own else ()
+            outputs = [x for x in state.op_outputs(tensor.id) if x in own or x in tensor.siblings]
+            operands = [x for id_ in outputs for x in self._operands(id_)] if tensor.id in own else []
             if missing := [x for x in operands if x not in order]:
                 pending += reversed(missing)
                 continue
             pending.pop()
             known = {*order, *self.inputs} if tensor.name in unread else set()
             kept = [id_ for id_ in unread.get(tensor.name, ()) if known.issuperset(state[id_].producers)]
-            order |= dict.fromkeys([*kept, *(tensor.op.outputs if tensor.op and operands else [tensor.id])])
+            order |= dict.fromkeys([*kept, *(outputs if operands else [tensor.id])])
         return list(order)
 
     def _numbers(self) -> Mapping[TensorId, int]:
@@ -184,7 +197,9 @@ class _Kernel:
     def _view(self, tensor: Tensor) -> str:
         memory, dtype = self.state.memory(tensor)[0], type_name(self.state, self.state[tensor.id])
         head = f"T{self.numbers[tensor.id]}_{memory}_{dtype}[{self._axes(tensor, tensor.loop)}]"
-        return head + "".join(f" {name}( {value} )" for name, value in self._positions(tensor) if value)
+        head += "".join(f" {name}( {value} )" for name, value in self._positions(tensor) if value)
+        mesh = self.state[tensor.id].mesh
+        return f"{head} ({mesh})" if mesh else head
 
     def _positions(self, tensor: Tensor) -> Iterator[tuple[str, int | str]]:
         if tensor.is_input:

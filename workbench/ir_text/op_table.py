@@ -6,8 +6,8 @@ thought has an entry of the same name in that reader's library, which is then us
 
 >>> ROWS["take_along_axis"].template("cpp")
 'takeAlongAxis({x}, {index}, {axis})'
->>> pointwise_names("cpp")["ceilDiv"], unsupported("setDeviceMesh", "cpp")
-('ceil_div', 'multiple GPUs')
+>>> pointwise_names("cpp")["ceilDiv"], unsupported("swizzle1d", "cpp")
+('ceil_div', 'swizzles across devices')
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from typing import Any
 from workbench.arith.expr import FLOAT_FUNCTIONS
 from workbench.ir_text.rows import Language, Row, Signature, Unsupported
 from workbench.schedule.policies import allocation_order, inline, loop_domains, propagate
-from workbench.schedule.primitives import define, domains, in_place, load_store, loops
+from workbench.schedule.primitives import define, domains, group_reductions, in_place, load_store, loops, mesh
 from workbench.schedule.rewrites import cache, rfactor
 
 
@@ -214,6 +214,12 @@ STEPS = (
             "registers": "num_registers",
         },
     ),
+    Row(group_reductions.GroupReductions.kind, "groupReductions({tensors})"),
+    Row(
+        mesh.SetDeviceMesh.kind,
+        "{tensor}->setDeviceMesh(DeviceMesh({devices}{shape:, %}))",
+        "{tensor}.set_device_mesh(multidevice.DeviceMesh({devices}{shape:%}))",
+    ),
     Row(cache.CacheFork.kind, "{tensor}->cacheFork()"),
     Row(rfactor.RFactor.kind, "{tensor}->rFactor({axes})", "{tensor}.rfactor({axes})"),
     Row(
@@ -291,9 +297,9 @@ UNSUPPORTED = (
         python=r"\w*(?:grouped|scaled)_(?:mm|matmul)\w*|mma",
     ),
     Unsupported(
-        "multiple GPUs",
-        cpp=r".*(?:DeviceMesh|Communicat).*",
-        python=r"_?set_device_mesh|mesh_[xyz]|multidevice_schedule|stream|symmetric",
+        "streams and explicit communication between GPUs",
+        cpp=r".*(?:Communicat|HostIr|hir::|PostOnStream|HostUnit).*",
+        python=r"stream|symmetric",
     ),
     Unsupported(
         "indexPutAccumulate",

@@ -71,6 +71,7 @@ PYTHON_OP_TYPES = {
 _IN_PYTHON: Mapping[Any, str] = {
     **PYTHON_OP_TYPES,
     ParallelType.BULK: "tma",
+    **{parallel: f"mesh_{parallel[-1]}" for parallel in ParallelType if parallel.is_device},
     CacheOp.ALL_LEVELS: "all_levels",
 }
 SWIZZLE_NAMES = {kind: "Xor" if kind is SwizzleType.XOR else kind.value for kind in SwizzleType}

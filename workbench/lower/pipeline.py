@@ -22,6 +22,7 @@ from workbench.lower.copies.rules import copy_notes, copy_problems
 from workbench.lower.emit.emitter import Emitter
 from workbench.lower.emit.in_place import races
 from workbench.lower.emit.values import Findings
+from workbench.lower.grouping_rules import grouping_notes, grouping_problems
 from workbench.lower.kernel_ir import Body, Buffer, GridSync, Launch, Program, Role
 from workbench.lower.passes.alias_outputs import Aliasing
 from workbench.lower.passes.asynchronous import mark_asynchronous
@@ -32,6 +33,7 @@ from workbench.lower.passes.split_at_grid_sync import split_at_grid_sync
 from workbench.lower.passes.vectorize import Vectorizer
 from workbench.lower.plan.plan import make_plans
 from workbench.lower.queries import check_shared_memory
+from workbench.lower.sharding_rules import sharding_findings
 
 Pass = Callable[[Body], Body]
 GPU_PASSES: tuple[Pass, ...] = (unswitch, simplify_control_flow)
@@ -103,6 +105,8 @@ def lower(state: State, binding: Binding) -> Lowered:
         bound = simplify_control_flow(bind_launch(vectorized[-1], plan.launch), keep=[ParallelType.UNSWITCH])
         stage_notes = tuple(note for stage in plan.nest.stages for note in stage.notes)
         findings.problems[:0] = broken = list(copy_problems(plan))
+        findings.problems[:0] = grouping_problems(plan)
+        stage_notes += tuple(grouping_notes(plan))
         stage_notes += tuple(copy_notes(plan, is_legal=not broken))
         stage_notes += tuple(unswitch_notes(bound, lambda axis: state[state.owners[axis]].name))
         nests.append(_SegmentNest(bound, plan.launch, tuple(emitter.workspaces), stage_notes))
@@ -121,10 +125,20 @@ def lower(state: State, binding: Binding) -> Lowered:
         "unswitch": _joined([nest.body for nest in for_gpu]),
     }
     passes = {name: aliasing.as_shown(body) for name, body in passes.items()}
-    problems = dict.fromkeys((*findings.problems, *vectorizer.problems, *aliasing.problems))
+    sharding_problems, sharding_notes = sharding_findings(state, binding)
+    problems = dict.fromkeys(
+        (*sharding_problems, *findings.problems, *vectorizer.problems, *aliasing.problems)
+    )
     storage_notes = (note for storage in storages for note in storage.notes)
     notes = dict.fromkeys(
-        (*vectorizer.notes, *_moved_to_global(state), *storage_notes, *kernel_notes, *aliasing.notes)
+        (
+            *vectorizer.notes,
+            *_moved_to_global(state),
+            *storage_notes,
+            *kernel_notes,
+            *aliasing.notes,
+            *sharding_notes,
+        )
     )
     found = tuple(findings.scalars), tuple(problems), tuple(notes)
     return Lowered(program, passes, *found, interface, nests, time.perf_counter() - start)

@@ -127,7 +127,7 @@ def _ideas(state: State, tensor: Tensor, stop: Stop) -> Iterator[list[Step]]:
         yield [Propagate(consumer.id, selected=(id_,))]
         yield [Propagate(consumer.id)]
         yield [Propagate(id_)]
-    elif stop.rule in (Rule.VECTORIZED, Rule.UNROLLED):
+    elif stop.rule in (Rule.VECTORIZED, Rule.GROUPED, Rule.UNROLLED):
         yield [InlineAt(id_, place + 1)]
         yield _made_serial(state, blocked, place)
     elif stop.rule is Rule.PERSISTENT:

@@ -31,6 +31,7 @@ _GROUPS = {
     "Domains by hand": "split_id merge_ids resize_id swizzle_ids clone_id map_ids parallelize_id "
     "set_loop_domain schedule_loop_domains_by propagate_resize_to_inputs cancel_reshapes",
     "Asynchronous copies": "set_op_type circular_buffer single_buffer",
+    "Groups and devices": "group_reductions ungroup_reductions set_device_mesh",
 }
 _ANY_AXIS = ("source", "outer_id", "inner_id", "x_id", "y_id")  # fields that name an axis, loop or not
 _ALL_LOOPS = -1
@@ -108,6 +109,7 @@ def pane(at: Selection) -> dict[str, Any]:
         "Layout",
         "Domains by hand",
         "Asynchronous copies",
+        "Groups and devices",
         "Other",
         *(("Spread", "Inline") if at.state.has_stages() else ("Stages",)),
     }
@@ -203,6 +205,8 @@ def _suggestion(form: Form, field: Field, at: Selection) -> dict[str, Any]:
         "set_promotion.policy": "minimal",
         "tile.factors": format_value([4] * min(len(tensor.loops), 2)),
         "segment.tensors": [tensor.name],
+        "group_reductions.tensors": [tensor.name],
+        "set_device_mesh.devices": "0, 1",
         "rename.name": tensor.name,
         "set_allocation_order.order": format_value(tensor.memory_order),
         "require_order.order": format_value(list(range(tensor.rank))),

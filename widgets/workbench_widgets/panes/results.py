@@ -47,6 +47,7 @@ _FORMS = {
     "threads": "Following the threads",
     "addresses": "Mapping the addresses",
     "copies": "Drawing the copies",
+    "devices": "Drawing the shards",
 }
 
 
@@ -89,6 +90,8 @@ class Listings:
             return {"lines": highlighted(self._fusion.ir(transforms=True).rstrip(), "text")}
         if form == "addresses":
             return {"svg": self._fusion.addresses(StateView(self._fusion)[details[0]].name).svg()}
+        if form == "devices":
+            return {"svg": self._fusion.shards().svg()}
         if form == "copies":
             return copy_pictures(self._fusion)
         if form == "nvfuser":
@@ -236,6 +239,7 @@ class Results:
             "busy": next((job.doing for job in (running, self._lister, change) if job and job.doing), ""),
             "change": change and {"title": change.title, "is_ready": not change.doing},
             "has_copies": has_copy_pictures(self._fusion),
+            "has_devices": StateView(self._fusion).has_devices(),
             "has_cuda": has_nvfuser_cuda(self._fusion),
             "kernel": self._listings and self._listings.pane,
         }

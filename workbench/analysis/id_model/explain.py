@@ -129,7 +129,9 @@ def _rule(state: State, link: Link) -> str:
         return f"{tensor.name} is inlined into {consumer.name} at {at}, and they are permissively mapped"
     return {
         Rule.OP: f"{op} reads one along the other",
-        Rule.SIBLING: f"their tensors are outputs of one op, {op}",
+        Rule.SIBLING: f"their tensors are outputs of one op, {op}"
+        if tensor.siblings
+        else "their reductions are grouped",
         Rule.TWIN: f"{tensor.name} was given another tensor's loops, so the one stands for the other",
         Rule.RESOLVED: f"{op} resolves the broadcast",
         Rule.FORWARDED: f"only one side of {op} has the merged broadcast, so the merge is forwarded",

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import NamedTuple, assert_never
 
-from workbench.analysis.dataflow import in_use, reachable, readers
+from workbench.analysis.dataflow import in_use, reachable, readers, siblings
 from workbench.analysis.id_model.congruence import Edge, Link, Rule, grouped, uses_of
 from workbench.analysis.segments import parts_between_cuts
 from workbench.arith.expr import ONE, ZERO, Call, Expr, as_int
@@ -108,7 +108,10 @@ def _reads(state: State, consumers: Iterable[Tensor]) -> Iterator[tuple[Tensor, 
 
 
 def _first_sibling(state: State, tensor: Tensor) -> Tensor | None:
-    return state[tensor.op.outputs[0]] if tensor.op and tensor.op.outputs[0] != tensor.id else None
+    outputs = (state[id_] for id_ in state.op_outputs(tensor.id))
+    if state.reduction_groups:  # whose members need not all be in use
+        outputs = (x for x in outputs if x.id in _places(state) and len(x.root) == len(tensor.root))
+    return first if (first := next(outputs, tensor)).id != tensor.id else None
 
 
 def exact_links(state: State, tensors: Iterable[Tensor]) -> Iterator[Link]:
@@ -204,7 +207,7 @@ def _places(state: State) -> dict[int, int]:
 def shared_position(state: State, producer: Tensor, consumer: Tensor) -> int:
     """How many of the producer's loops are the consumer's. `compute_with` counts for the first consumer."""
     is_beside = producer.compute_with_position > producer.inline_position
-    if is_beside and first_consumer(state, producer.id) in (consumer.id, *consumer.siblings):
+    if is_beside and first_consumer(state, producer.id) in (consumer.id, *siblings(state, consumer)):
         return producer.compute_with_position
     return producer.inline_position
 

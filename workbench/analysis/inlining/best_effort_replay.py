@@ -13,7 +13,7 @@ Here the outer loop matches, and the next does not, since the two are split by d
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from workbench.analysis.dataflow import in_use, readers
+from workbench.analysis.dataflow import in_use, readers, siblings
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.id_model.mapping_rules import Forwarded, axis_pairs, forwarded_merges, indexed_pairs
 from workbench.analysis.union_find import UnionFind
@@ -269,7 +269,7 @@ def _alike(state: State, over_indexed: bool) -> Iterator[tuple[AxisId, AxisId]]:
             yield from ((merge.kept, merge.merged) for merge in pair.forwarded)
             yield from pair.resizes
             yield from pair.partners().items()
-        for sibling in tensor.siblings:
+        for sibling in siblings(state, tensor):
             theirs = {recipe: axis for axis, recipe in recipes(state[sibling]).items()}
             yield from ((x, theirs[recipe]) for x, recipe in recipes(tensor).items() if recipe in theirs)
 

@@ -17,7 +17,7 @@ from enum import StrEnum
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from workbench.analysis.dataflow import in_use, readers
+from workbench.analysis.dataflow import in_use, readers, siblings
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.inlining.best_effort_replay import (
     Pairing,
@@ -52,6 +52,7 @@ class Rule(StrEnum):
     EXCLUDED = "excluded"
     VECTORIZED = "vectorized"
     BULK = "bulk"
+    GROUPED = "grouped"
     UNROLLED = "unrolled"
     SQUEEZED = "squeezed"
     RESIZED = "resized"
@@ -88,7 +89,11 @@ class Limits:
         return next(iter(self.stops(tensor)), None)
 
     def stops(self, tensor: Tensor) -> list[Stop]:
-        stops = [stop for id_ in (tensor.id, *tensor.siblings) for stop in self._stops(self.state[id_])]
+        stops = [
+            stop
+            for id_ in (tensor.id, *siblings(self.state, tensor))
+            for stop in self._stops(self.state[id_])
+        ]
         return sorted(stops, key=lambda stop: (stop.position, list(Rule).index(stop.rule)))
 
     def _stops(self, tensor: Tensor) -> Iterator[Stop]:
@@ -114,6 +119,8 @@ class Limits:
             return Rule.VECTORIZED
         if axis.parallel is ParallelType.BULK:
             return Rule.BULK
+        if axis.parallel is ParallelType.GROUP:
+            return Rule.GROUPED
         return Rule.UNROLLED if axis.parallel is ParallelType.UNROLL and self.best_effort else None
 
     def _unmappable(self, tensor: Tensor, pairings: list[Pairing]) -> Iterator[Stop]:
@@ -219,6 +226,7 @@ def describe_stop(state: State, stop: Stop) -> str:
         Rule.EXCLUDED: f"{axis} is listed as uninlinable{where}",
         Rule.VECTORIZED: f"{axis} is vectorized{where}, and a vector is moved in one piece",
         Rule.BULK: f"{axis} is Bulk{where}, and TMA moves a tile in one piece",
+        Rule.GROUPED: f"{axis} is Group{where}, and all its iterations are reduced in one call",
         Rule.UNROLLED: f"{axis} is unrolled{where}, and best-effort inlining stays outside unrolled loops",
         Rule.SQUEEZED: f"{axis} is squeezed by its consumer {consumer}, which has no loop to match it",
         Rule.RESIZED: f"{axis} is padded or sliced by its consumer {consumer}, so the two loops differ",
@@ -259,7 +267,9 @@ class _Nest:
 
     def _place(self, tensor: Tensor) -> None:
         promotion = loop_promotion(self.state)
-        is_read = any(readers(self.state, self.state[id_]) for id_ in (tensor.id, *tensor.siblings))
+        is_read = any(
+            readers(self.state, self.state[id_]) for id_ in (tensor.id, *siblings(self.state, tensor))
+        )
         shared = max(tensor.inline_position, tensor.compute_with_position) if is_read else 0
         path: _Path = ()
         for position, axis in enumerate(tensor.loop):

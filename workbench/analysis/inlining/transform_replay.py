@@ -20,7 +20,7 @@ from enum import Enum
 from itertools import count
 from typing import NamedTuple
 
-from workbench.analysis.dataflow import readers
+from workbench.analysis.dataflow import readers, siblings
 from workbench.analysis.id_model.mapping_rules import axis_pairs
 from workbench.analysis.inlining.best_effort_replay import (
     Match,
@@ -102,7 +102,7 @@ def spanning_tree(
 
 def _hops(state: State, tensor: Tensor) -> list[Hop]:
     return [
-        *(Hop(tensor.id, other, Toward.SIBLING) for other in tensor.siblings),
+        *(Hop(tensor.id, other, Toward.SIBLING) for other in siblings(state, tensor)),
         *(Hop(tensor.id, other, Toward.CONSUMER) for other in readers(state, tensor)),
         *(Hop(tensor.id, other, Toward.PRODUCER) for other in tensor.producers),
     ]

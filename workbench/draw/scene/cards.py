@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from workbench.analysis.collectives import example_collectives
 from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.analysis.promotion.loop_promotion import Promotion
 from workbench.arith.dtypes import DType
@@ -258,6 +259,8 @@ def _role(state: State, tensor: Tensor) -> str:
         "TMA": tensor.op_type.is_tma,
         "cp.async": tensor.op_type is LoadStoreOpType.CP_ASYNC,
         f"{buffer and buffer.stages} slots": buffer is not None,
+        "grouped": bool(state.reduction_group(tensor.id)),
+        plural(len(tensor.mesh.devices) if tensor.mesh else 0, "device"): tensor.mesh is not None,
         "cut": tensor.ends_kernel and tensor.is_cut,
         "at root": tensor.ends_kernel and not (tensor.is_cut or is_output),
         "input": tensor.is_input,
@@ -275,6 +278,13 @@ def _tensor_notes(state: State, tensor: Tensor) -> Iterator[Note]:
         )
     if tensor.siblings:
         yield Note(f"sibling of {', '.join(state[sibling].name for sibling in tensor.siblings)}")
+    if others := [state[id_].name for id_ in state.reduction_group(tensor.id) if id_ != tensor.id]:
+        yield Note(f"grouped with {listed(others)}", "ink")
+    if tensor.mesh:
+        yield Note(shortened(str(tensor.mesh), 48), "ink")
+    for needed in example_collectives(state).get(tensor.id, ()):
+        source = "" if needed.producer == tensor.id else f" of {shortened(state[needed.producer].name, 20)}"
+        yield Note(f"needs {needed.type}{source} along {needed.along}", "warning")
     if tensor.op_type is not LoadStoreOpType.SET:
         yield Note(f"copied with {tensor.op_type}", "ink")
     if tensor.circular_buffer:

@@ -48,6 +48,7 @@ from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Split
 from workbench.lower.binding import Binding, offset
 from workbench.lower.derivation.copies import copy_notes, iteration
+from workbench.lower.derivation.distribution import device_notes, grouping_notes
 from workbench.lower.derivation.model import AxisIndex, Derivation, Predicate, Tile
 from workbench.lower.derivation.setting import NeedsSizesError, Setting, Window, setting_of
 from workbench.lower.derivation.walk import Walk
@@ -136,6 +137,8 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
     found.axes += _allocation_rows(found, Addressing(tensor, setting.value))
     found.tile = _tile(found)
     found.notes += [*_notes(found, path), *copy_notes(setting, tensor, consumer)]
+    found.notes += device_notes(setting, tensor, consumer)
+    found.notes += () if consumer else grouping_notes(setting, tensor)
     return found
 
 

@@ -230,7 +230,8 @@ def _check_constraints(stage: Stage) -> None:
 def _parallel_type(members: Sequence[tuple[Tensor, int]]) -> ParallelType:
     """A type set on any axis of a loop holds for all of them."""
     marked = [(t, at, t.axes[t.loop[at]].parallel) for t, at in members]
-    marked = [mark for mark in marked if mark[2] not in (ParallelType.SERIAL, ParallelType.GROUP)]
+    marked = [mark for mark in marked if mark[2] is not ParallelType.SERIAL]
+    marked.sort(key=lambda mark: mark[2].is_device)  # the devices are simulated, so any other type goes first
     for tensor, at, parallel in marked[1:]:
         first, first_at, chosen = marked[0]
         if parallel is not chosen and (parallel.is_launch or chosen.is_launch):

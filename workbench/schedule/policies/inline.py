@@ -9,7 +9,7 @@ nest: it makes a move on trial, and keeps it if the nest that results is sound.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from workbench.analysis.dataflow import downstream, in_use, readers, upstream, with_siblings
+from workbench.analysis.dataflow import downstream, in_use, readers, siblings, upstream, with_siblings
 from workbench.analysis.inlining.best_effort_replay import pairing
 from workbench.analysis.inlining.max_inline_position import (
     Limits,
@@ -226,7 +226,7 @@ class ComputeWith(Composite):
             raise refusal(Kind.AXIS_INLINED, message, tensors=[tensor.id], fixes=[fix])
         if position <= tensor.shared_position:
             return []
-        return [SetComputeWith(id_, position) for id_ in (tensor.id, *tensor.siblings)]
+        return [SetComputeWith(id_, position) for id_ in (tensor.id, *siblings(state, tensor))]
 
 
 def require_policy(policy: str) -> None:
@@ -258,7 +258,7 @@ def inline(
 
 
 def _require_no_clash(state: State, tensor: Tensor) -> None:
-    for id_ in (tensor.id, *tensor.siblings):
+    for id_ in (tensor.id, *siblings(state, tensor)):
         if reason := clash(state, state[id_]):
             message = (
                 f"Cannot inline {tensor.name}: {reason}. nvFuser refuses this. "
@@ -353,7 +353,7 @@ def _past_squeezes(
 
 
 def _is_squeezed(state: State, tensor: Tensor) -> bool:
-    outputs = [state[id_] for id_ in (tensor.id, *tensor.siblings)]
+    outputs = [state[id_] for id_ in (tensor.id, *siblings(state, tensor))]
     return any(pairing(state, x.id, consumer).squeezed for x in outputs for consumer in readers(state, x))
 
 

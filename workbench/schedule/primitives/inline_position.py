@@ -6,7 +6,7 @@ The policies in `policies/inline.py` choose the positions.
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from workbench.analysis.dataflow import readers, upstream, with_siblings
+from workbench.analysis.dataflow import readers, siblings, upstream, with_siblings
 from workbench.analysis.id_model.mapping_rules import first_consumer
 from workbench.analysis.inlining.best_effort_replay import max_producer_position, pairing
 from workbench.analysis.inlining.max_inline_position import nest_faults, without_trailing_broadcasts
@@ -106,7 +106,7 @@ class Uninline(Composite):
         position = tensor.loop_boundary(self.position)
         inside = [state[id_] for id_, depth in state.attached_to(tensor.id).items() if depth > position]
         steps = [ComputeAt(stage.id, tensor.id, position) for stage in sorted(inside, key=state.order.index)]
-        freed = (tensor.id, *tensor.siblings)
+        freed = (tensor.id, *siblings(state, tensor))
         caps, before = _caps(state, freed, position), upstream(state, tensor.id) - {tensor.id}
         has_forks = any(len(state[id_].consumers) > 1 for id_ in before)
         if has_forks and nest_faults(apply_all(state, _capped(state, caps))) - nest_faults(state):
@@ -212,8 +212,13 @@ def _caps(state: State, freed: Iterable[TensorId], position: int) -> dict[Tensor
             pair = pairing(state, producer.id, consumer.id)
             depth = producer.shared_position
             cap = max(k for k in range(depth + 1) if pair.reach(k) <= caps[consumer.id])
-            for id_ in (producer.id, *producer.siblings) if cap < depth else ():
+            for id_ in (producer.id, *siblings(state, producer)) if cap < depth else ():
                 caps[id_] = min(cap, caps.get(id_, cap))
-                if id_ in moved or consumer.id in starts or producer.siblings or len(producer.consumers) > 1:
+                if (
+                    id_ in moved
+                    or consumer.id in starts
+                    or siblings(state, producer)
+                    or len(producer.consumers) > 1
+                ):
                     moved[id_] = caps[id_]
     return moved

@@ -54,14 +54,16 @@ class CacheBefore(TensorStep):
         # The sizes that the op must agree on go with the op. The name and the memory stay with the tensor.
         provenance = Provenance(agreements=tensor.provenance.agreements)
         cache = Tensor(new, state.free_name(), tensor.dtype, op, tensor.domains, provenance=provenance)
-        cache = cache.with_storage(op_type=tensor.op_type, cache_op=tensor.cache_op)
+        cache = cache.with_storage(op_type=tensor.op_type, cache_op=tensor.cache_op, mesh=tensor.mesh)
         copy = copies.copy_of(state, cache, tensor.id)
         assert copy.op
         domains = replace(copy.domains, is_allocation_chosen=tensor.domains.is_allocation_chosen)
         copy = tensor.redefined(copy.op, domains).with_provenance(agreements=())
-        copy = replace(copy, storage=Storage(tensor.storage.memory, op_type=self.op_type))
+        copy = replace(copy, storage=Storage(tensor.storage.memory, op_type=self.op_type, mesh=tensor.mesh))
         siblings = [replace(state[id_], op=op) for id_ in tensor.siblings]
-        return with_results(state.with_tensors(cache, copy, *siblings), [new], self.names)
+        groups = tuple(tuple(new if x == tensor.id else x for x in group) for group in state.reduction_groups)
+        after = replace(state.with_tensors(cache, copy, *siblings), reduction_groups=groups)
+        return with_results(after, [new], self.names)
 
 
 class CacheAfter(TensorStep):

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from workbench.analysis.inlining.best_effort_replay import ancestry
+from workbench.analysis.inlining.transform_replay import replay_sibling
 from workbench.arith.expr import Expr, all_of, rewrite
 from workbench.diagnostics import Kind, plural, refusal, shown
 from workbench.ids import AxisId, TensorId
@@ -16,20 +17,21 @@ from workbench.ir.domain_editor import twins_of
 from workbench.ir.op import Load, Mapped, Op, OpKind, Position, Reduce
 from workbench.ir.state import State
 from workbench.ir.step import Outcome, Step, TensorStep
-from workbench.ir.tensor import Provenance, Tensor
+from workbench.ir.tensor import Provenance, Storage, Tensor
 from workbench.ir.tensor_domain import TensorDomain
 from workbench.ir.transforms import Transform
 from workbench.ops.builder import aligned
 from workbench.schedule.primitives.compute_at import require_no_attachments, require_unplaced
 from workbench.schedule.primitives.define import with_results
 from workbench.schedule.primitives.inline_position import require_uninlined
+from workbench.schedule.primitives.loops import SetLoops
 from workbench.schedule.rewrites.copies import DomainClone, LoopsAsAxes, clone_domain, new_stage
 
 
 class RFactor(TensorStep):
     """Reduce the loops in `axes` in a new tensor, and leave `tensor` to reduce that over the rest.
 
-    Siblings are factored together, on the loops of `tensor`. There is then a result for each.
+    Siblings and grouped reductions are factored together, on the loops of `tensor`. Each has a result.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.sum(f.input("x", (8, 16)), [1], name="y"))
@@ -45,7 +47,20 @@ class RFactor(TensorStep):
     names: tuple[str | None, ...] = ()
 
     def run(self, state: State) -> Outcome:
-        model = state[self.tensor]
+        if not (group := state.reduction_group(self.tensor)):
+            return with_results(*self._factor(state, state[self.tensor]), self.names)
+        model, partials = state[self.tensor], list[TensorId]()
+        for id_ in group:
+            if id_ != model.id:
+                replay = replay_sibling(model, state[id_], state.next_axis)
+                state = SetLoops(id_, replay.transforms, replay.loop).apply(state)
+                state = state.with_tensors(_parallel_like(state[id_], model))
+            state, made = self._factor(state, state[id_])
+            partials += made
+        state = replace(state, reduction_groups=(*state.reduction_groups, tuple(partials)))
+        return with_results(state, partials, self.names)
+
+    def _factor(self, state: State, model: Tensor) -> Outcome:
         op, factored = self._checked(model)
         require_unplaced(state, f"rfactor {model.name}", model)
         partials = tuple(TensorId(state.next_tensor + k) for k in range(len(op.outputs)))
@@ -58,7 +73,7 @@ class RFactor(TensorStep):
             second_op = replace(second_op, kind=op.kind, name=op.name, epilogue=stages.moved(op.epilogue))
         for id_ in op.outputs:
             state = state.with_tensors(stages.second(state, state[id_], second_op))
-        return with_results(state, partials, self.names)
+        return state, partials
 
     def _checked(self, tensor: Tensor) -> tuple[Op, set[AxisId]]:
         reductions, chosen = _reduction_loops(tensor), {tensor.loop_index(axis) for axis in self.axes}
@@ -74,6 +89,12 @@ class RFactor(TensorStep):
             return tensor.op.widened(), {tensor.loop[place] for place in chosen}
         message = f"Cannot rfactor axes {shown(self.axes)} of {tensor.name}: {reason}."
         raise refusal(Kind.CANNOT_RFACTOR, message, tensors=[tensor.id])
+
+
+def _parallel_like(tensor: Tensor, model: Tensor) -> Tensor:
+    pairs = zip(tensor.domain(tensor.loop), model.domain(model.loop), strict=True)
+    axes = (replace(axis, parallel=like.parallel) for axis, like in pairs)
+    return replace(tensor, domains=tensor.domains.with_axes(*axes))
 
 
 class _Stages:
@@ -110,6 +131,7 @@ class _Stages:
             op.dtypes[op.outputs.index(state.next_tensor)],
             op,
             domains.pruned(),
+            storage=Storage(mesh=model.mesh),
             provenance=Provenance(agreements=model.provenance.agreements),
             is_stage=model.is_stage,
         )

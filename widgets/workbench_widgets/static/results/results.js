@@ -18,6 +18,7 @@ const RESULT_TABS = {
   threads: "Threads",
   addresses: "Addresses",
   copies: "Copies",
+  devices: "Devices",
   result: "Result",
   timings: "Timings",
   trials: "Trials",
@@ -31,6 +32,7 @@ const FORMS_OF_TAB = {
   threads: ["threads"],
   addresses: ["addresses"],
   copies: ["copies"],
+  devices: ["devices"],
 };
 const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
 const FAULTY = "This schedule is faulty. Run says why.";
@@ -88,6 +90,7 @@ export class Results {
     this.inputs = picture.inputs;
     if (this.tab === "nvfuser" && !results.has_cuda) this.tab = "loop_nest";
     if (this.tab === "copies" && !results.has_copies) this.tab = "loop_nest";
+    if (this.tab === "devices" && !results.has_devices) this.tab = "loop_nest";
     if (results.number) this.element.dataset.run = results.doing ? "running" : String(results.number);
     if (hasFound && this.bench.editor.element.hidden)
       this.bench.stage("take", { number: results.number, unasked: true });
@@ -165,6 +168,7 @@ export class Results {
     this.tabs.show(this.isOpen && this.tab);
     this.tabs.buttons.nvfuser.hidden = !this.data.has_cuda;
     this.tabs.buttons.copies.hidden = !this.data.has_copies;
+    this.tabs.buttons.devices.hidden = !this.data.has_devices;
     this.tabs.buttons.trials.hidden = !this.data.contests?.length;
     this.status.textContent = work ? `${work}…` : isStale ? `From step ${step}` : "";
     this.status.title = isStale ? "The fusion has changed since. Press Run again." : "";
@@ -225,7 +229,7 @@ export class Results {
     if (tab === "addresses" && this.selection.tensor == null) return hint("Select a tensor to see where it lies.");
     if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");
     // The markup comes from workbench.draw, which escapes all text.
-    if (tab === "addresses") return Object.assign(h(".addresses"), { innerHTML: made.addresses.svg });
+    if (tab === "addresses" || tab === "devices") return Object.assign(h(".addresses"), { innerHTML: made[tab].svg });
     if (tab === "copies")
       return [
         made.copies.refusals.map(hint),

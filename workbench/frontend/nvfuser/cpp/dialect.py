@@ -31,6 +31,7 @@ from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp import fusions
 from workbench.frontend.nvfuser.cpp.library import FUNCTIONS, METHODS
 from workbench.frontend.nvfuser.cpp.library.id_model import ValGraph
+from workbench.frontend.nvfuser.cpp.library.multidevice import Communicator
 from workbench.frontend.nvfuser.cpp.names import canonical, only_looks
 from workbench.frontend.nvfuser.cpp.values import Array, FreeScalar, ScalarType, TheFusion, data_type
 from workbench.frontend.nvfuser.views import IN_PLACE, View
@@ -111,6 +112,8 @@ class NvFuser(Dialect):
     def predefined(self, name: str) -> Any:
         if name in ("fusion", "fusion_", "fusion_ptr"):
             return TheFusion()
+        if name == "communicator_":
+            return Communicator()
         if name == "at::indexing::None":
             return None
         if name in _FILTERS:

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from workbench.analysis.dataflow import reachable
+from workbench.analysis.sharding import whole_shape
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, Symbol, as_int, const
 from workbench.diagnostics import Kind, refusal
@@ -94,11 +95,22 @@ class Inputs:
             return None
         self.put_in_order()
         self._is_bound = True
+        arguments = list(map(self._whole, self._recording.state.inputs, arguments))
         if not self._take_examples(self._recording.state.inputs, arguments) or len(arguments) < len(
             self.added
         ):
             return "Some are unknown or do not fit the inputs, so those get example sizes and dense strides."
         return None
+
+    def _whole(self, given: TensorId | Symbol, value: Any) -> Any:
+        """nvFuser is passed one device's shard of an input, and a run here takes all of it."""
+        if isinstance(given, Symbol) or not isinstance(value, Array) or value.stands_for_shard:
+            return value
+        tensor = self._recording.state[given]
+        if not tensor.mesh or value.shape is None or len(value.shape) != len(tensor.shape):
+            return value
+        layout = value.view.layout.resized(whole_shape(tensor, value.shape))
+        return Array(layout.shape, layout.strides, layout.offset)
 
     def _take_examples(self, inputs: Sequence[TensorId | Symbol], values: Sequence[Any]) -> bool:
         """Take the sizes and the layouts that are known, and say whether all were."""

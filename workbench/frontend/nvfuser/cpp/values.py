@@ -28,6 +28,7 @@ class Array(Data):
     shape: tuple[int, ...] | None = None
     strides: tuple[int, ...] | None = None  # None if it is contiguous
     offset: int = 0
+    stands_for_shard: bool = False  # it went through `shardTensor`, but keeps the shape of the whole
 
     @property
     def view(self) -> View:

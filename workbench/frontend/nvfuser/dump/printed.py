@@ -12,6 +12,7 @@ from workbench.diagnostics import Diagnostic
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.load_store import CircularBufferOptions, LoadStoreOpType
+from workbench.ir.mesh import DeviceMesh
 from workbench.ir.strides import ArrayLayout
 from workbench.ir.transforms import Transform
 
@@ -37,6 +38,7 @@ class View:
     placed_at: tuple[str, int] | None = None
     stored_at: tuple[str, int] | None = None
     circular_buffer: CircularBufferOptions | None = None
+    mesh: DeviceMesh | None = None
 
     @property
     def number(self) -> int:
@@ -62,6 +64,7 @@ class Statement:
     line: int
     outputs: tuple[View, ...]
     call: Apply
+    group: int | None = None  # the same for all the reductions of one `GroupedReductionOp`
 
     @property
     def is_set(self) -> bool:

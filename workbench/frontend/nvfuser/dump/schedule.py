@@ -24,9 +24,11 @@ from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.load_store import CacheOp, LoadStoreOpType
 from workbench.ir.tensor import Memory
+from workbench.schedule.primitives.group_reductions import GroupReductions
 from workbench.schedule.primitives.inline_position import SetComputeWith, SetInlinePositions
 from workbench.schedule.primitives.load_store import CircularBuffer, SetOpType
 from workbench.schedule.primitives.loops import Parallelize, ParallelizeEach, SetMemory
+from workbench.schedule.primitives.mesh import SetDeviceMesh
 from workbench.schedule.rewrites.cache import CacheAfter
 from workbench.schedule.rewrites.rfactor import RFactor
 
@@ -70,7 +72,9 @@ class Scheduler:
             tensor = draft.state[self.tensors[view.name]]
             if view.name in dump.makers or (tensor.is_input and not tensor.domains.is_allocation_transformed):
                 set_allocation(draft, Target(tensor.id, view, self.defined.domains[view.name], self.aliases))
+        self._distribute(views)
         self._parallelize(targets, are_placed=False)
+        self._group()
         self._inline(targets)
         attach(draft, views, self.tensors)
         self._parallelize(targets, are_placed=True)
@@ -107,6 +111,21 @@ class Scheduler:
                 self.draft.line, copy = statement.line, self.tensors[statement.outputs[0].name]
                 cache_op = CacheOp.GLOBAL if cache == CacheOp.GLOBAL else None
                 self.draft.take(SetOpType(copy, LoadStoreOpType(name), cache_op))
+
+    def _distribute(self, views: Sequence[View]) -> None:
+        for view in views:
+            if view.mesh and view.mesh != self.draft.state[id_ := self.tensors[view.name]].mesh:
+                self.draft.line = view.line
+                self.draft.take(SetDeviceMesh.of(id_, view.mesh))
+
+    def _group(self) -> None:
+        groups: dict[int, list[TensorId]] = defaultdict(list)
+        for statement in self.defined.dump.statements:
+            if statement.group is not None:
+                groups[statement.group].append(self.tensors[statement.outputs[0].name])
+        for line, members in groups.items():
+            self.draft.line = line
+            self.draft.take(GroupReductions(tuple(members)))
 
     def _buffer(self, views: Sequence[View]) -> None:
         for view in views:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain, count
 
+from workbench.analysis.sharding import whole_shape
 from workbench.analysis.sizes import example_sizes, fitted_sizes, propagate_sizes, size_symbols
 from workbench.arith.evaluate import evaluate, fold, is_extent
 from workbench.arith.expr import Call, Expr, Number, Symbol, as_int, call, cast, const, find
@@ -130,6 +131,7 @@ def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
     sizes = {name: dump.sizes[name] for name in names if name in dump.sizes} | sizes
     logged = [argument.shape for argument in dump.arguments[: len(shapes)]]
     if sizes.keys() <= set(scalars) and list(map(len, logged)) == list(map(len, shapes)):
+        logged = list(map(whole_shape, state.input_tensors, logged))
         pairs = (pair for both in zip(shapes, logged, strict=True) for pair in zip(*both, strict=True))
         sizes = {size.name: value for size, value in pairs if isinstance(size, Symbol)} | sizes
     passed = {symbol.name for shape in shapes for symbol in find(Symbol, *shape)} | set(scalars)

@@ -13,6 +13,7 @@ from workbench.frontend.interp.values import Unknown
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.python.values import Array
 from workbench.frontend.nvfuser.views import BY_NUMBERS, IN_PLACE, known
+from workbench.ir.mesh import MOST_DEVICES
 
 DTYPES = {dtype.value: dtype for dtype in DType} | {
     "half": DType.FLOAT16,
@@ -45,6 +46,12 @@ def _nested_shape(data: Any) -> tuple[list[int], Any]:
     return shape, data
 
 
+def _flattened(data: Any) -> tuple[Any, ...]:
+    if not isinstance(data, list | tuple | range):
+        return (data,)
+    return tuple(number for item in data for number in _flattened(item))
+
+
 def _dtype_of(number: Any) -> DType | Unknown:
     dtypes = {bool: DType.BOOL, int: DType.INT64, float: DType.FLOAT32}
     return dtypes.get(type(number), Unknown("the type of its elements is not known"))
@@ -64,10 +71,15 @@ def made(name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
         if not isinstance(first, int | float):
             return None
         array = Array(tuple(shape), DType.FLOAT32 if name == "scalar_tensor" else _dtype_of(first))
+        array = replace(array, storage=_flattened(arguments[0]) if math.prod(shape) <= MOST_DEVICES else None)
     elif name in ("arange", "randperm"):
         start, stop, step = [0, *arguments, 1] if len(arguments) == 1 else [*arguments, 1][:3]
         length = max(math.ceil((stop - start) / options.get("step", step)), 0)
         array = Array((length,), _dtype_of(start + stop + step))
+        if name == "arange" and length <= MOST_DEVICES:
+            array = replace(
+                array, storage=tuple(start + k * options.get("step", step) for k in range(length))
+            )
     elif name == "empty_strided":
         array = _as_strided(
             Array(()), *arguments, **{k: options[k] for k in ("size", "stride") if k in options}
@@ -151,6 +163,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
 def called(array: Array, name: str, arguments: list[Any], options: dict[str, Any]) -> Any:
     if name in DTYPES:
         return _to(array, DTYPES[name])
+    array = replace(array, storage=None) if name.endswith("_") and name not in IN_PLACE else array
     return _METHODS[name[:-1] if name in IN_PLACE else name](array, *arguments, **options)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from workbench.analysis.sharding import whole_shape
 from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate, is_extent
 from workbench.arith.expr import Const, Expr, Number, Symbol, const
@@ -42,6 +43,7 @@ class Building(Context):
         self._arguments = list(arguments)
         self._fixes_sizes = fixes_sizes
         self._layouts: dict[TensorId, ArrayLayout] = {}
+        self._per_device: set[TensorId] = set()  # the inputs whose arguments are one device's shards, if any
 
     def assume(self, reason: str) -> None:
         self.recording.assume(excerpt(self.text), reason)
@@ -65,6 +67,8 @@ class Building(Context):
         [tensor] = self.take(AddInput(None, sizes, **declared))
         if arrays:
             self._layouts[tensor.id] = arrays[0].layout
+        if arrays and not arrays[0].stands_for_shard:
+            self._per_device.add(tensor.id)
         return tensor
 
     def add_scalar(self, dtype: DType) -> Symbol:
@@ -110,11 +114,21 @@ class Building(Context):
 
     def finish(self) -> None:
         for tensor, layout in self._layouts.items():
-            self.recording.set_layout(tensor, layout)
+            self.recording.set_layout(tensor, self._whole(tensor, layout))
         for name, symbol in self.inputs.symbols.items():
             self._give(symbol, self.recording.given(name))
         if self.examples:
             self.recording.take(SetSizes(tuple(self.examples.items())))
+
+    def _whole(self, id_: TensorId, layout: ArrayLayout) -> ArrayLayout:
+        """nvFuser is passed one device's shard of an input, and a run here takes all of it."""
+        if id_ not in self._per_device or not (tensor := self.state[id_]).mesh:
+            return layout
+        shape = whole_shape(tensor, layout.shape)
+        for size, length in zip(tensor.shape, shape, strict=True):
+            if isinstance(size, Symbol) and size.name in self.examples:
+                self._give(size, length)
+        return layout.resized(shape)
 
     def _next_argument(self) -> Any:
         at = len(self.state.inputs)

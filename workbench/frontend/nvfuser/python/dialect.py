@@ -24,7 +24,12 @@ from workbench.frontend.interp.python.values import (
 )
 from workbench.frontend.interp.values import Unknown, not_understood, too_large
 from workbench.frontend.limits import LIMITS
-from workbench.frontend.nvfuser.python import arrays, library
+from workbench.frontend.nvfuser.cpp.library.multidevice import (
+    DEVICE_COUNT,
+    ON_DEVICE_COUNT,
+    USUAL_DEVICE_COUNT,
+)
+from workbench.frontend.nvfuser.python import arrays, library, multidevice
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.standard import CONSTANTS, device_answer
 from workbench.frontend.nvfuser.python.transcript import INDEX
@@ -42,6 +47,7 @@ from workbench.frontend.nvfuser.python.values import (
 )
 from workbench.frontend.nvfuser.views import IN_PLACE
 from workbench.frontend.text.sentences import excerpt
+from workbench.ir.mesh import DeviceMesh
 from workbench.ir.python_syntax import TensorRef
 
 _ADDS_TENSOR = ("define_tensor", "from_pytorch")
@@ -55,7 +61,7 @@ _INERT = re.compile(
 )
 _CHANGES = re.compile(
     r"(?:inner_|outer_)?split|merge|reorder|parallelize|rfactor|cache_(?:after|before|fork)"
-    r"|set_(?:memory_type|allocation_domain)|add_(?:in|out)put|define_(?:tensor|scalar)"
+    r"|set_(?:memory_type|allocation_domain|device_mesh)|add_(?:in|out)put|define_(?:tensor|scalar)"
 )
 _MODULE_CALL = re.compile(r"(?:nvf\w*\.(?:\w+\.)*)?(?:(ops)|sched|schedule)\.(\w+)")
 _OTHER_MODULES = ("torch.", "np.", "numpy.", "os.", "re.")
@@ -130,7 +136,18 @@ class Script(Dialect):
             return INDEX
         if (name := key.rpartition(".")[2]) in IrClass.__members__:
             return IrClass[name]
+        if key.startswith("multidevice_test.") and (found := multidevice.QUESTION.fullmatch(key)):
+            return self._of_communicator(found[1])
         return CONSTANTS[key] if key in CONSTANTS else super().named(path)
+
+    def _of_communicator(self, question: str) -> int:
+        given = self.py.given(DEVICE_COUNT)
+        count = given if isinstance(given, int) else USUAL_DEVICE_COUNT
+        if self.building:
+            self.building.recording.assume(
+                "the devices", ON_DEVICE_COUNT.format(count=count, name=DEVICE_COUNT)
+            )
+        return count if question == "size" else 0
 
     def assigned(self, value: Any) -> None:
         if isinstance(value, Array) and self._array_maker is self.py.here:
@@ -158,6 +175,8 @@ class Script(Dialect):
                 return super().attribute(owner, name)
             case Member(owner=Definition(), name="ops" | "Ops" | "sched" | "fusion"):
                 return Member(owner.owner, f"{owner.name.lower()}.{name}")
+            case DeviceMesh():
+                return multidevice.mesh_attribute(owner, name)
             case OfAnotherFusion():
                 return replace(owner, name=f"….{name}")
             case TensorRef() if name == "ndim" and self.building:
@@ -243,6 +262,14 @@ class Script(Dialect):
                 return self._run(definition, others[0] if others else options.get("args"))
             case "type", value if found_class := ir_class(value):
                 return found_class
+            case "DeviceMesh", *given if len(given) + len(options) == 1:
+                return multidevice.mesh_of(*given, *options.values())
+            case _, whole, *_ if multidevice.SHARDS.fullmatch(name):
+                return multidevice.shard_of(whole)
+            case ("instance",) if "Communicator" in path:
+                return Unknown("it is the communicator", name="communicator")
+            case (_,) if asked := multidevice.QUESTION.fullmatch(path):
+                return self._of_communicator(asked[1])
         if (found := _MODULE_CALL.fullmatch(path)) and self._latest:
             return self._build(self._latest, f"{found[1] or 'sched'}.{found[2]}", arguments, options)
         if name.startswith("torch_dtype_to_nvfuser") and len(arguments) == 1:

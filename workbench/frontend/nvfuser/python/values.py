@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
-from typing import Any
+from typing import Any, Self
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr
@@ -62,6 +62,12 @@ class Array(View, Opaque):
 
     dtype: DType | Unknown = DType.FLOAT32
     is_on_gpu: bool = False  # moving an array to the GPU copies it, unless it is there already
+    stands_for_shard: bool = False  # it went through `shard_tensor`, but keeps the shape of the whole
+    storage: tuple[int, ...] | None = field(default=None, compare=False)  # of a few integers, as a mesh has
+
+    def copied(self, memory_format: str = "preserve") -> Self:
+        """It may be the result of arithmetic, so its values are no longer known."""
+        return replace(View.copied(self, memory_format), storage=None)
 
 
 # The class under which the library lists the methods of each value of the fusion.

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 _OPENING = b"void f() { "
 # What the grammar takes for a template or a declaration: `x < n && y >`, `f(x) = 0;` and `f[i](x) =`.
-_AMBIGUOUS = re.compile(rb"(?<=\w )< |(?<=\) = )0(?=;)|(?<=\)=)0(?=;)|(?<=\w\[)[A-Za-z_]\w*+(?=\]\()")
+_AMBIGUOUS = re.compile(
+    rb"(?<=\w )< |(?<=\) = )0(?=;)|(?<=\)=)0(?=;)|(?<=\w\[)[A-Za-z_]\w*+(?=\]\()"
+    rb"|(?<=ANY_THROW\()\w++ \w++[({][^;\n]*(?=\);)"
+)
 
 _BULLET = re.compile(r"(?:[-+~]|[!*]+ )(?!(?<=[-+])[-+][\w(*])|[^\x00-\x7f]")
 _MARKS = re.compile(r"^\s*-->|<-- |\*\*(?:\s*$|[-+]|\w+\*\*)", re.MULTILINE)

@@ -70,7 +70,7 @@ FUNCTIONS.table(
         "shape": lambda c, t: list(t.shape),
         "ir_utils::producerTvsOf": lambda c, t: tensor_refs(t.producers),
         "ir_utils::consumerTvsOf": lambda c, t: tensor_refs(t.consumers),
-        "ir_utils::siblingTvsOf": lambda c, t: tensor_refs(t.siblings),
+        "ir_utils::siblingTvsOf": lambda c, t: tensor_refs(x for x in c.state.op_outputs(t.id) if x != t.id),
     },
 )
 METHODS.table(

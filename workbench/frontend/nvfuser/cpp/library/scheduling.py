@@ -16,10 +16,12 @@ from workbench.frontend.nvfuser.cpp.values import AxisRef, ids_of
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import TensorRef
+from workbench.ir.step import working
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.policies.inline import InlineAllAt, InlineAt, InlineMost, ReplayAndInline
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.domains import ParallelizeId
+from workbench.schedule.primitives.group_reductions import GroupReductions
 from workbench.schedule.primitives.loops import (
     MergeAxes,
     Parallelize,
@@ -103,11 +105,19 @@ def rfactor(c: Context, tv: TensorRef, axes: list[int]) -> TensorRef:
 def rfactor_siblings(
     c: Context, tv: TensorRef, axes: list[int], siblings: list[TensorRef]
 ) -> list[TensorRef]:
-    outputs = op.outputs if (op := c[tv].op) else (tv.id,)
+    outputs = c.state.op_outputs(c[tv].id)
     if not all(sibling.id in outputs for sibling in siblings):
         raise refusal(Kind.BAD_ARGUMENT, f"rFactor takes only the siblings of {c[tv].name}.")
     made = c.take(RFactor(tv.id, tuple(axes)))
     return [made[outputs.index(sibling.id)] for sibling in siblings]
+
+
+@function("groupReductions")
+def group_reductions(c: Context, reductions: list[TensorRef], error_on_failure: bool = True) -> bool:
+    step = GroupReductions(ids_of(reductions))
+    if is_possible := error_on_failure or bool(working(c.state, [step])):
+        c.take(step)
+    return is_possible
 
 
 @method("computeAt")

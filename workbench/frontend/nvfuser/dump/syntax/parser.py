@@ -92,12 +92,14 @@ def _listed(terms: Terms) -> Iterator[View | Symbol]:
 
 
 def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
-    scan = terms.scan
+    scan, group = terms.scan, None
     while not scan.is_done and not scan.peek(r"\}|TransformPrinter"):
         start, line = scan.at, scan.line
-        if scan.take(r";|\(\d+\)|Grouped(?:ReductionOp|Welford)\(|allreduce=\w+\)"):
+        if scan.take(r";|\(\d+\)|GroupedWelford\("):
             continue
-        if scan.take(_OPENING):
+        if found := scan.take(r"(GroupedReductionOp\()|allreduce=\w+\)"):
+            group = line if found[1] else None
+        elif scan.take(_OPENING):
             is_bracketed = True
         elif found := scan.take(_ALIAS):
             dump.aliases.append((int(found[1]), int(found[2]), bool(found[3])))
@@ -116,7 +118,7 @@ def _statements(dump: Dump, terms: Terms, is_bracketed: bool) -> None:
                     return
                 scan.at = here
             scan.need("=", "`=`")
-            dump.statements.append(Statement(line, outputs, _call(terms)))
+            dump.statements.append(Statement(line, outputs, _call(terms), group))
         elif dump.statements and not is_bracketed and not _goes_on(dump, scan):
             return
         elif _HOLDS_IR.search(scan.rest_of_line[:2000]) or is_elision(scan.rest_of_line):

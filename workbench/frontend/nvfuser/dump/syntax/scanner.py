@@ -72,6 +72,14 @@ class Scanner:
             return found
         raise self.expected(what)
 
+    def as_printed(self, found: re.Match[str]) -> str:
+        """What was matched, with the spaces that it had inside its lines."""
+        row = bisect_right(self._starts, found.start()) - 1
+        text = "".join(self._lines[row : bisect_right(self._starts, found.end() - 1)])
+        places = [at for at, character in enumerate(text) if not character.isspace()]
+        start, stop = (at - self._starts[row] for at in found.span())
+        return text[places[start] : places[stop - 1] + 1]
+
     def pass_over_line(self) -> None:
         self.passed_over.append(self.line)
         self.at = self._starts[self._row() + 1]

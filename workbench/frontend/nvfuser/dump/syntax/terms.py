@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import count
+import re
+from itertools import count, pairwise
 from typing import Any
 
 from workbench.arith.dtypes import DType
@@ -16,6 +17,7 @@ from workbench.frontend.nvfuser.dump.syntax.scanner import Scanner
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.load_store import CircularBufferOptions, safe_pending
+from workbench.ir.mesh import DeviceMesh
 from workbench.ir_text import spellings
 from workbench.ops.formulas import on_nvfuser_scalars
 
@@ -81,16 +83,26 @@ class Terms:
         is_at_root, points = bool(scan.take(r"placed_at\(root\)")), {}
         while found := scan.take(r"(placed_at|stored_at)\((T\d{1,9}),(\d{1,4})\)"):
             points[found[1]] = found[2], int(found[3])
-        buffer = self._circular_buffer()
-        if scan.take(r"\(DeviceMesh[^()]*\)"):
-            self._unmodelled = "multiple GPUs"
+        buffer, mesh = self._circular_buffer(), self._mesh()
         if memory == "sym":
             self._unmodelled = "symmetric memory"
         inlined = positions.get("ca_pos", positions.get("compute_at", 0))
         beside, produced = positions.get("compute_with", 0), positions.get("produce_pos", 0)
         head = name, line, memory, dtype, loop, inlined, beside
         placed, stored = points.get("placed_at"), points.get("stored_at")
-        return View(*head, self._unmodelled, produced, self._marks, is_at_root, placed, stored, buffer)
+        return View(*head, self._unmodelled, produced, self._marks, is_at_root, placed, stored, buffer, mesh)
+
+    def _mesh(self) -> DeviceMesh | None:
+        """Only spaces part its devices, as in `(DeviceMesh{{0 1}{2 3}})`."""
+        if not (found := self.scan.take(r"\(DeviceMesh(\{+)[\d{}]*\)")):
+            return None
+        devices = tuple(int(number[:9]) for number in re.findall(r"\d+", self.scan.as_printed(found)))
+        rank = len(found[1])
+        # The rows, then the planes and so on, are counted by the braces that open them.
+        counts = [len(re.findall(rf"\{{{{{depth}}}\d", found[0])) for depth in range(rank, 0, -1)]
+        totals = [*counts, len(devices)]
+        shape = tuple(inner // max(outer, 1) for outer, inner in pairwise(totals))
+        return DeviceMesh(devices, shape) if devices else None
 
     def _circular_buffer(self) -> CircularBufferOptions | None:
         if not (found := self.scan.take(_CIRCULAR_BUFFER)):

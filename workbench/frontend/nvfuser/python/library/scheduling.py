@@ -11,10 +11,12 @@ from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
+from workbench.ir.mesh import DeviceMesh
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir_text.rows import Size
 from workbench.schedule.policies.inline import InlineAllAt, InlineMost
 from workbench.schedule.primitives.loops import Parallelize
+from workbench.schedule.primitives.mesh import SetDeviceMesh
 
 
 def _both(*names: str) -> list[str]:
@@ -39,6 +41,11 @@ def reorder(c: Building, arg: TensorRef, old2new: dict[int, int]) -> TensorRef:
 @entry("sched.parallelize")
 def parallelize(c: Building, arg: TensorRef, axis: int, parallel_type: ParallelType) -> None:
     c.take(Parallelize(arg.id, c[arg].loop_index(axis), parallel_type))
+
+
+@entry(*_both("set_device_mesh", "_set_device_mesh"))
+def set_device_mesh(c: Building, arg: TensorRef, mesh: DeviceMesh) -> None:
+    c.take(SetDeviceMesh.of(arg.id, mesh))
 
 
 @entry("sched.set_allocation_as_loop")
