@@ -16,11 +16,14 @@ from support.random_copies import DrawWithBoxes, DrawWithCopies, DrawWithTiles
 from support.random_fusions import Draw, verdict
 from support.random_in_place import InPlaceDraw
 from support.random_layouts import LayoutDraw
+from support.random_meshes import DrawOnMesh, DrawWithGroups
 from support.random_ordered import SpecialOpsDraw
 
 KINDS = {
     "common": [Draw, LayoutDraw] * 4,
     "copies": [DrawWithCopies, DrawWithCopies, DrawWithTiles, DrawWithBoxes],
+    "groups": [DrawWithGroups],
+    "meshes": [DrawOnMesh],
     "special-ops": [SpecialOpsDraw, SpecialOpsDraw, SpecialOpsDraw, InPlaceDraw],
 }
 

@@ -24,10 +24,10 @@ def shard(rng, tensor, devices, share=0.75):
             tensor.parallelize(at, parallel)
 
 
-def sharded_fusion(rng):
+def sharded_fusion(rng, is_one_op=False):
     """A few ops with shardings and no other schedule, as nvFuser's multi-GPU programs have."""
     f, devices = wb.Fusion(), rng.choice(MESHES)
-    made = [f.input("x", [rng.choice([2, 4, 8]) for _ in range(rng.choice([2, 2, 3]))])]
+    made = [f.input("x", [rng.choice([2, 2, 4, 8]) for _ in range(rng.choice([2, 2, 3]))])]
     ops = [
         wb.exp,
         wb.set,
@@ -36,12 +36,12 @@ def sharded_fusion(rng):
         lambda x: wb.max(x, [0]) if len(x.shape) > 1 else wb.neg(x),
         lambda x: wb.permute(x, list(range(len(x.shape)))[::-1]),
     ]
-    for _ in range(rng.randint(1, 3)):
-        made.append(rng.choice(ops)(made[-1]))
+    for _ in range(1 if is_one_op else rng.randint(1, 3)):
+        made.append(rng.choice([wb.set, wb.set, ops[3]] if is_one_op else ops)(made[-1]))
     f.output(made[-1])
     for tensor in f.tensors:
         if tensor in f.inputs or rng.random() < (0.8 if tensor in f.outputs else 0.25):
-            is_moved = tensor not in f.inputs and rng.random() < 0.2
+            is_moved = tensor not in f.inputs and rng.random() < (0.4 if is_one_op else 0.2)
             shard(rng, tensor, rng.choice(MESHES) if is_moved else devices)
     return f
 
@@ -84,7 +84,7 @@ class DrawWithGroups(Draw):
 
     def __init__(self, rng):
         self.groups = []
-        super().__init__(rng, OPS | {f"several reductions #{k}": _several_reductions for k in range(14)})
+        super().__init__(rng, OPS | {f"several reductions #{k}": _several_reductions for k in range(30)})
 
     def _schedule(self):
         for group in self.groups:

@@ -3,7 +3,7 @@
     python -m support.record_groups SITE_PACKAGES_OF_NVFUSER FUSER_CHECKOUT [COMPILER_OPTION ...]
 
 See `record_layouts`, which builds the program. A row has a case's `cpp`, and nvFuser's `ir` for it. If that
-`refused` it, at the stage `ir` or `cuda`, the row has the `error`. Otherwise it has the `calls` in the kernel.
+`refused` it, at the stage `ir` or `cuda`, the row has the `error`. Otherwise it has the kernel's `calls`.
 """
 
 import json

@@ -1,44 +1,51 @@
-"""Records which collectives the real nvFuser makes for sharded fusions, in `data/meshes.jsonl`.
+"""Records which collectives the real nvFuser makes for sharded fusions, in `data/meshes.jsonl.gz`.
 
     python -m support.record_meshes PYTHON_WITH_NVFUSER [COUNT]
 
-It needs no GPU. A row has a script, as the workbench exports it. It then has
-nvFuser's `refusal`, or the `collectives` in the host program of device 0 and the `ir` after its passes.
+It needs no GPU. A row has a script, as the workbench exports it. It then has nvFuser's `refusal`, or its `ir`
+after the pre-segmenter passes and the number of its segments that are `communications`. Only a fusion with no
+kernel gets as far as a host program without a GPU, so only those rows have the `types` of the collectives.
 """
 
+import gzip
 import json
+import os
 import random
 import re
 import subprocess
 import sys
+from dataclasses import asdict
+from tempfile import TemporaryDirectory
 
 import workbench as wb
 from support.paths import DATA
 from support.random_meshes import sharded_fusion
+from workbench.compilers.nvfuser import worker
+from workbench.compilers.nvfuser.session import CARDS
 
-ANSWERS = DATA / "meshes.jsonl"
-# The bindings run the pre-segmenter passes only on the way to a GPU, so those are called by their symbol.
+ANSWERS = DATA / "meshes.jsonl.gz"
 ORACLE = """
-import ctypes, json, os, sys, torch, nvfuser_direct as nv
-path = next(line.split()[-1] for line in open("/proc/self/maps") if "libnvfuser_codegen" in line)
-run_passes = ctypes.CDLL(path)._ZN7nvfuser13preseg_passes12PreSegmenter7runPassEPNS_6FusionE
-run_passes.argtypes = [ctypes.c_void_p]
-for script in json.load(sys.stdin):
+import ctypes, json, os, runpy, sys
+worker, card, scripts = json.load(sys.stdin)
+runpy.run_path(worker)["describe_card"](["g++"], card)
+import torch
+torch.cuda._lazy_init = lambda: None
+import nvfuser_direct
+for script in scripts:
     print("@@case", flush=True)
     if os.fork() == 0:
         os.dup2(1, 2)
         try:
-            (fd := nv.FusionDefinition()).__enter__()  # the passes need its guard, so it is never left
-            exec(script.partition("inputs = [")[0].replace("with FusionDefinition() as fd", "if True"))
-            run_passes(ctypes.c_void_p.from_address(id(fusion := fd.fusion) + 16).value)
-            print("@@ir", fusion.print_math(), flush=True)
-            executor = nv.multidevice.MultiDeviceExecutor(fusion, nv.multidevice.MultiDeviceExecutorParams())
-            print("@@host", executor, flush=True)
+            run = "execute(inputs, device=0, _enable_options=['host_ir_lowering'])"
+            exec(script.replace("'cuda'", "'meta'").replace("execute(inputs)", run))
         except Exception as error:
-            print(error, flush=True)
+            ctypes.CDLL(None).fflush(None)
+            print("@@error", error, flush=True)
+        ctypes.CDLL(None).fflush(None)
         os._exit(0)
     os.wait()
 """
+ENVIRONMENT = {"NVFUSER_NUM_THREADS": "1", "NVFUSER_DUMP": "fusion_ir_preseg,segmented_fusion,host_ir"}
 
 
 def by_hand():
@@ -72,21 +79,35 @@ def by_hand():
     yield case((8, 12), lambda f, x: wb.set(x), rows, ("x", 2, 2, "DIDy"), whole, devices=[[0, 1], [2, 3]])
 
 
+def refusal(error):
+    return " ".join(error.split("Exception raised")[0].rpartition("Fuser/issues.")[2].split())[:160]
+
+
 def row(script, printed):
-    if "@@host" not in printed:
-        message = printed.split("Exception raised")[0].rpartition("Fuser/issues.")[2]
-        return {"script": script, "refusal": " ".join(message.split())[:160]}
-    ir, host = printed.partition("@@ir")[2].split("@@host")
-    found = re.findall(r"Communication\(?\s*\d*\s*\(?type=(\w+).*?[Oo]utput=(T\d+)", host)
-    return {"script": script, "collectives": [type_ for type_, _ in dict.fromkeys(found)], "ir": ir.strip()}
+    log, _, error = printed.partition("@@error")
+    if "group details:" not in log:
+        return {"script": script, "refusal": refusal(error)}
+    if failed := re.search(r"Error from segmentation group \d+: (?!stopped before compiling)", error):
+        return {"script": script, "refusal": refusal(error[failed.end() :])}
+    if error and not re.search("stopped before compiling|communicator_->is_available", error):
+        return {"script": script, "refusal": refusal(error)}
+    found = {"script": script, "communications": log.count("g{(communication)")}
+    found["ir"] = re.search(r"Inputs:.*?\} // %kernel\n", log, re.DOTALL)[0]
+    types = re.findall(r"Communication.*?type=(\w+)", log)
+    return found | {"types": list(dict.fromkeys(types))} if types else found
 
 
-def main(python, count="60"):
-    fusions = [*by_hand(), *(sharded_fusion(random.Random(seed)) for seed in range(int(count)))]
-    scripts = [fusion.export("nvfuser_direct") for fusion in fusions]
-    printed = subprocess.check_output([python, "-c", ORACLE], input=json.dumps(scripts), text=True)
+def main(python, count="110"):
+    drawn = (sharded_fusion(random.Random(seed), is_one_op=seed % 2) for seed in range(int(count)))
+    scripts = [fusion.export("nvfuser_direct") for fusion in (*by_hand(), *drawn)]
+    request = json.dumps([worker.__file__, asdict(CARDS["H100"]), scripts])
+    with TemporaryDirectory() as folder:
+        environment = os.environ | ENVIRONMENT
+        printed = subprocess.check_output(
+            [python, "-c", ORACLE], input=request, text=True, cwd=folder, env=environment
+        )
     rows = map(row, scripts, printed.split("@@case")[1:])
-    ANSWERS.write_text("".join(f"{json.dumps(each)}\n" for each in rows))
+    ANSWERS.write_bytes(gzip.compress("".join(f"{json.dumps(each)}\n" for each in rows).encode(), mtime=0))
 
 
 if __name__ == "__main__":

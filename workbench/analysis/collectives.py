@@ -72,7 +72,8 @@ class Collective:
     def sentence(self, state: State) -> str:
         producer, consumer = state[self.producer].name, state[self.consumer].name
         where = f"for {consumer}" if producer == consumer else f"from {producer} to {consumer}"
-        reason = _REASONS[self.type].format(producer=producer, consumer=consumer)
+        moved = "the combined result" if self.producer == self.consumer else producer
+        reason = _REASONS[self.type].format(producer=moved, consumer=consumer)
         return f"{self.type} along {self.along} {where}: {reason}."
 
 
@@ -104,10 +105,22 @@ def _for_op(shardings: Shardings, tensor: Tensor, parallel: ParallelType) -> Ite
         senders = shardings[producer].mesh
         if senders and (type_ := _move(shardings, shardings.state[producer], tensor, parallel, mesh, work)):
             yield Collective(type_, parallel, producer, tensor.id, senders, mesh)
-    if terms:
-        whole = CollectiveType.ALLREDUCE if mesh == own.mesh else CollectiveType.REDUCE
-        type_ = CollectiveType.REDUCE_SCATTER if result else whole
-        yield Collective(type_, parallel, tensor.id, tensor.id, mesh, own.mesh)
+    if not terms:
+        return
+    types = [CollectiveType.ALLREDUCE]
+    is_at_once = parallel in own.reduced or _is_only_reduced_across(shardings, tensor, terms[1])
+    if result:
+        types = [CollectiveType.REDUCE_SCATTER] if is_at_once else [*types, CollectiveType.SCATTER]
+    elif mesh != own.mesh:
+        types = [CollectiveType.REDUCE] if is_at_once else [*types, CollectiveType.BROADCAST]
+    for type_ in types:
+        receivers = mesh if type_ is CollectiveType.ALLREDUCE else own.mesh
+        yield Collective(type_, parallel, tensor.id, tensor.id, mesh, receivers)
+
+
+def _is_only_reduced_across(shardings: Shardings, tensor: Tensor, terms: ShardedAxis) -> bool:
+    """Otherwise nvFuser first finishes the reduction where its operand is, unless its own axis is `DID`."""
+    return len(tensor.logical) == len(tensor.visible) + 1 and shardings.extent(terms.axis) == terms.count
 
 
 def _sharded_terms(
@@ -140,6 +153,7 @@ def _move(
     held, needed = theirs.axes.get(parallel), work and shardings.to_producer(work, producer, consumer)
     is_same_mesh = theirs.mesh == mesh
     if held and needed:
+        held = needed if held.count == needed.count == 1 else held
         return (
             CollectiveType.ALL_TO_ALL
             if held != needed

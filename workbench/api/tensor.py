@@ -18,6 +18,7 @@ from workbench.ir import tensor as ir
 from workbench.ir.domain import IterDomain, parse_parallel_type
 from workbench.ir.limits import fits
 from workbench.ir.load_store import CacheOp, LoadStoreOpType
+from workbench.ir.mesh import MOST_DEVICES
 from workbench.ir.op import Load, parse_policy, with_policy
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
@@ -894,6 +895,8 @@ def _fill_value(value: Any, *dtypes: DType) -> float:
 
 def _flattened_devices(devices: Any) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
     """The devices row by row, and their shape if they are nested."""
+    if isinstance(devices, range):
+        devices = devices[: MOST_DEVICES + 1]
     try:
         array = np.asarray(devices)
     except ValueError:

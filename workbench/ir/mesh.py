@@ -32,7 +32,7 @@ class DeviceMesh:
     def __post_init__(self) -> None:
         count = len(self.devices)
         if not 0 < count <= MOST_DEVICES:
-            reason = f"it has {count} devices. Give 1 to {MOST_DEVICES}"
+            reason = f"a mesh has 1 to {MOST_DEVICES} devices"
         elif min(self.devices) < 0 or len(set(self.devices)) < count:
             reason = "each device is a number from 0, and is listed once"
         elif not 0 < len(self.shape) <= len(DEVICE_TYPES):

@@ -122,7 +122,7 @@ def _group_problem(plan: Plan, members: Sequence[Stage]) -> Diagnostic | None:
             "their results to all blocks. Group them in pairs"
         )
     elif len(members) == 1 and count not in _ITERATIONS and (is_plain_grid or (spread and not is_grid)):
-        reason = f"nvFuser groups 2, 4, 8 or 16 iterations of one reduction, not {count}. Split the axis by one of those"
+        reason = f"nvFuser groups 2, 4, 8 or 16 iterations of one reduction, not {count}. Split the axis"
     elif (
         len(members) == 1
         and spread
@@ -131,7 +131,7 @@ def _group_problem(plan: Plan, members: Sequence[Stage]) -> Diagnostic | None:
         and not is_warp_allreduce
     ):
         reason = (
-            "within a block, nvFuser groups the iterations of a reduction across TIDy alone, or across TIDx if "
+            "in a block, nvFuser groups the iterations of a reduction across TIDy alone, or across TIDx if "
             "a broadcast hands the result back. Reduce across TIDy"
         )
     else:
