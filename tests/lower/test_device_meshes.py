@@ -191,6 +191,24 @@ def test_the_argument_of_a_pasted_run_is_one_devices_shard(text, argument):
     assert f.shards().tensors.loc["x", ["shape", "shard_shape"]].tolist() == [(20, 7), (5, 7)]
 
 
+@pytest.mark.parametrize("dtype", ["Float", "BFloat16"])
+@pytest.mark.parametrize(("op", "weight", "k"), [("linear", [6, 8], 1), ("matmul", [8, 6], 0)])
+def test_the_last_axis_of_a_pasted_product_is_its_reduction(op, weight, k, dtype):
+    f = wb.paste(f"""
+with FusionDefinition() as fd:
+    x = fd.define_tensor([4, 8], dtype=DataType.{dtype})
+    w = fd.define_tensor({weight}, dtype=DataType.{dtype})
+    y = fd.ops.{op}(x, w)
+    fd.add_output(y)
+    for tv, axis, outer in [(x, 1, 1), (w, {k}, {k}), (y, -1, -2), (y, 1, 1)]:
+        tv.set_device_mesh(multidevice.DeviceMesh([0, 1]))
+        tv.outer_split(axis, 2)
+        tv.axis(outer).parallelize(ParallelType.mesh_x)
+""")
+    assert collectives(f) == ["ReduceScatter"]
+    assert f.shards().of("y")[1] == "[:, 3:6]"
+
+
 def test_an_example_size_suits_the_mesh():
     f = wb.Fusion()
     f.output(-sharded(f.input("x", ("N",)), 0, range(4)))

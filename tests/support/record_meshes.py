@@ -89,7 +89,7 @@ def row(script, printed):
         return {"script": script, "refusal": refusal(error)}
     if failed := re.search(r"Error from segmentation group \d+: (?!stopped before compiling)", error):
         return {"script": script, "refusal": refusal(error[failed.end() :])}
-    if error and not re.search("stopped before compiling|communicator_->is_available", error):
+    if error and not re.search("stopped before compiling|communicator_->is_available|cudaError", error):
         return {"script": script, "refusal": refusal(error)}
     found = {"script": script, "communications": log.count("g{(communication)")}
     found["ir"] = re.search(r"Inputs:.*?\} // %kernel\n", log, re.DOTALL)[0]

@@ -84,17 +84,17 @@ def splits_to(tensor: Tensor, axis: AxisId) -> list[Split] | None:
     return splits
 
 
-def _device_counts(tensor: Tensor) -> Iterator[tuple[AxisId, int, bool]]:
+def _device_counts(tensor: Tensor, mesh: DeviceMesh | None) -> Iterator[tuple[AxisId, int, bool]]:
     """Each sharded logical axis, with the number of devices along it and whether a split divides it."""
     for axis in device_axes(tensor):
-        splits, count = splits_to(tensor, axis.id), tensor.mesh and tensor.mesh.size(axis.parallel)
+        splits, count = splits_to(tensor, axis.id), mesh and mesh.size(axis.parallel)
         if splits is not None and count:
             yield splits[0].source if splits else axis.id, count, bool(splits)
 
 
 def whole_shape(tensor: Tensor, shard: Sequence[int]) -> tuple[int, ...]:
     """The shape of an input, given that of the shard which nvFuser is passed on one device."""
-    counts = list(_device_counts(tensor))
+    counts = list(_device_counts(tensor, tensor.mesh))
     factors = (math.prod(n for axis, n, _ in counts if axis == own) for own in tensor.visible)
     return tuple(size * factor for size, factor in zip(shard, factors, strict=True))
 
@@ -102,9 +102,10 @@ def whole_shape(tensor: Tensor, shard: Sequence[int]) -> tuple[int, ...]:
 def sharded_examples(state: State) -> dict[str, int]:
     """An example value for each symbolic size that is sharded, which its devices share evenly."""
     sizes: dict[str, int] = {}
-    for tensor in (tensor for tensor in state if tensor.mesh):
+    usual = next((tensor.mesh for tensor in state if tensor.mesh), None)
+    for tensor in state if usual else ():
         own: dict[str, int] = {}
-        for axis, count, is_split in _device_counts(tensor):
+        for axis, count, is_split in _device_counts(tensor, tensor.mesh or usual):
             if isinstance(size := tensor.axes[axis].extent, Symbol):
                 own[size.name] = own.get(size.name, _EXAMPLE_SHARD if is_split else 1) * count
         sizes |= {name: math.lcm(size, sizes.get(name, 1)) for name, size in own.items()}

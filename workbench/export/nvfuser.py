@@ -87,7 +87,7 @@ class Writer(ABC):
         self.notes = dict.fromkeys(script.notes)
         steps = [taken.step for taken in script.transitions]
         self.is_scheduled = not all(step.defines or isinstance(step, InferAllocationOrder) for step in steps)
-        self.is_scheduled &= not _is_only_sharded(self.final)
+        self.is_scheduled &= not _is_only_sharded(script)
         if self.is_scheduled and example_collectives(self.final):
             self.notes[
                 "nvFuser makes collectives only under its own schedulers. This runs one device's kernel."
@@ -343,8 +343,16 @@ class Writer(ABC):
         return max(min((self.length(size) for index, size in reads if find(Load, index)), default=10), 1)
 
 
-def _is_only_sharded(state: State) -> bool:
+def _is_only_sharded(script: Script) -> bool:
     """Such a fusion is left to nvFuser's own schedulers, which also make its collectives."""
+    state = script.state
+    products = (
+        x
+        for x in script.transitions
+        if isinstance(x.step, Define) and x.step.operator in ("matmul", "linear")
+    )
+    if any(state[id_].is_scheduled for taken in products for id_ in taken.made if id_ in state):
+        return False  # nvFuser has other loops for these
     types = {axis.parallel for tensor in state for axis in tensor.domain(tensor.loop)}
     is_plain = types <= {ParallelType.SERIAL, *DEVICE_TYPES} and not any(x.is_inlined for x in state)
     return is_plain and is_distributed(state) and not state.reduction_groups

@@ -140,8 +140,8 @@ def _op_call(step: Define, state: State, printer: _FormulaPrinter) -> str:
 def _returned(taken: Transition) -> tuple[TensorId, ...]:
     """The tensors that the step's call gives back. Of the siblings that an rfactor makes, it gives one."""
     results, subject = taken.results, taken.step.subject
-    if results[1:] and subject is not None and (op := taken.before[subject].op):
-        return (results[op.outputs.index(subject)],)
+    if results[1:] and subject is not None:
+        return (results[taken.before.op_outputs(subject).index(subject)],)
     return results
 
 

@@ -54,9 +54,10 @@ def public_steps(state: State, step: Step) -> Iterator[list[Step]]:
     elif isinstance(step, ChooseOrder):
         yield []
         yield [SetAllocationOrder(step.tensor, step.choice.order)]
-    elif isinstance(step, RFactor) and (op := state[step.tensor].op):
+    elif isinstance(step, RFactor):
         # The call names only the result that it returns, so named siblings are renamed afterwards.
-        if any(name for name, id_ in zip(step.names, op.outputs, strict=True) if id_ != step.tensor):
+        outputs = state.op_outputs(step.tensor)
+        if any(name for name, id_ in zip(step.names, outputs, strict=True) if id_ != step.tensor):
             yield [replace(step, names=(None,) * len(step.names))]
     elif isinstance(step, Cut):
         yield [Segment(step.tensors)]

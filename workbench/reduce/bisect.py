@@ -39,7 +39,8 @@ _IN_GRAPHS = "ambiguous-promotion loop-self-mapping needless-promotion no-promot
 _IN_LOWERING = """bad-factor name-taken shape-mismatch unknown-size cannot-index cannot-order cannot-replay
 cannot-store-at no-consumer siblings-differ inconsistent-parallelization missing-sync repeated-parallel-type
 store-race bad-loops illegal-vectorize launch-too-large too-deep too-much-shared-memory cannot-swizzle
-illegal-circular-buffer illegal-cp-async illegal-tma in-place-race needs-tensor-cores ordered-axis"""
+illegal-circular-buffer illegal-cp-async illegal-tma in-place-race needs-tensor-cores ordered-axis
+illegal-grouping illegal-sharding"""
 # Those that it may have to run the kernel to find.
 _IN_RUNNING = """broken-promise divergent-barrier misaligned out-of-bounds race uninitialised-read bad-input
 too-large too-many-threads wrong-element wrong-value"""

@@ -24,6 +24,7 @@ from workbench.ir_text.rows import frozen
 from workbench.schedule.policies.inline import ComputeWith, InlineAt
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.define import Define
+from workbench.schedule.primitives.mesh import SetDeviceMesh
 
 _STEP_WORK = 40
 _VISIT_WORK = 5  # for each tensor that a propagation or an inlining policy visits, besides its axes
@@ -37,6 +38,7 @@ class Context(Reachability):
         self.inputs = Inputs(recording, self.take)
         self.text = ""  # of the present statement
         self.is_compiled = False
+        self.has_meshes = False
         self.unread: Error | None = None  # a call that was passed over, and so bars further steps
         self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step
         self.folded: dict[int, Expr] = {}  # by identity, the constants that nvFuser would keep as arithmetic
@@ -91,6 +93,7 @@ class Context(Reachability):
         self.spend(_STEP_WORK)
         if isinstance(step, Propagate | ParallelizeLike) and any(map(is_lookup, self.state)):
             step = replace(step, over_indexed=True)
+        self.has_meshes |= isinstance(step, SetDeviceMesh)
         if self.budget.repeats and not isinstance(step, Define):
             self.spend(known // 2)
         if isinstance(step, Composite):

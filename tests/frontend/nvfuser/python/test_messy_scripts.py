@@ -88,7 +88,7 @@ def test_scaling(helper, rows, scale):
 STOPS = [
     ("z = fd.ops.index_put_accumulate(y, y, y)", "out-of-scope", "indexPutAccumulate"),
     ("z = fd.ops.cast(y, DataType.Float4_e2m1fn)", "out-of-scope", "Float4_e2m1fn"),
-    ("y.axis(0).parallelize(ParallelType.mesh_x)", "out-of-scope", "multiple GPUs"),
+    ("y.axis(0).parallelize(ParallelType.stream)", "out-of-scope", "streams"),
     ("z = fd.ops.frobnicate(y)", "not-understood", "frobnicate"),
     ("z = fd.ops.sum(y, dims=[0], sideways=True)", "not-understood", "ops.sum"),
     ("z = fd.ops.neg(stale)", "not-understood", "stale"),

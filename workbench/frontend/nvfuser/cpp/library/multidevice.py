@@ -110,6 +110,11 @@ METHODS.table(IterDomain, {"isDeviceDim": lambda c, axis: axis.parallel.is_devic
 FUNCTIONS.table(TheFusion, {"SKIP_IF_NOT_ENOUGH_DEVICES": lambda c, _: None})
 
 
+@function("assertIsCompiledToHostIrContainer")
+def assert_compiled(c: Context, executor: Executor) -> None:
+    c.note("It looks at nvFuser's host program. f.shards() lists the collectives here.")
+
+
 @function("isResharding")
 def is_resharding(c: Context, made: OpRef) -> bool:
     """nvFuser answers for a tensor with no mesh as it stands, where the workbench infers one."""

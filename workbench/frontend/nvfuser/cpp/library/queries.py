@@ -15,6 +15,7 @@ from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, METHODS, function, method
 from workbench.frontend.nvfuser.cpp.values import AxisRef, FreeScalar, TheFusion, data_type
+from workbench.frontend.nvfuser.products import located
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import AxisKind, IterDomain, ParallelType
 from workbench.ir.python_syntax import TensorRef
@@ -144,7 +145,9 @@ def all_except(c: Context, fusion: TheFusion, left_out: list[TensorRef]) -> list
 
 
 @method("axis")
-def axis(c: Context, tensor: Tensor, number: int) -> AxisRef:
+def axis(c: Context, tv: TensorRef, number: int) -> AxisRef:
+    owner, number = located(c, tv, number)
+    tensor = c[owner]
     return AxisRef(tensor.id, tensor.loop[tensor.loop_index(number)])
 
 

@@ -13,6 +13,7 @@ from workbench.frontend.interp.values import not_understood, out_of_scope
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp.overloads import FUNCTIONS, function, method
 from workbench.frontend.nvfuser.cpp.values import AxisRef, ids_of
+from workbench.frontend.nvfuser.products import located
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.python_syntax import TensorRef
@@ -39,7 +40,8 @@ _MODES = {"Standard": "standard", "BestEffort": "best_effort", "MostInlined": "m
 
 @method("split", "inner_split", "outer_split")
 def split(c: Context, tv: TensorRef, axis: int, factor: Expr, inner: bool = True, *, name: str) -> TensorRef:
-    c.take(SplitAxis(tv.id, axis, factor, inner and name != "outer_split"))
+    owner, axis = located(c, tv, axis)
+    c.take(SplitAxis(owner.id, axis, factor, inner and name != "outer_split"))
     return tv
 
 
@@ -98,7 +100,9 @@ def run_pass(c: Context, fusion: Any, *, template: str) -> None:
 @method("rFactor")
 @function("ir_utils::rFactorHelper", "ir_utils::rfactorHelper")
 def rfactor(c: Context, tv: TensorRef, axes: list[int]) -> TensorRef:
-    return rfactor_siblings(c, tv, axes, [tv])[0]
+    loops = [located(c, tv, axis) for axis in axes]
+    owner = loops[0][0] if loops else tv
+    return rfactor_siblings(c, owner, [axis for _, axis in loops], [owner])[0]
 
 
 @method("rFactor")

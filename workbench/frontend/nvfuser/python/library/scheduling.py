@@ -7,6 +7,7 @@ from typing import Any
 from workbench.frontend.interp.values import Unknown, not_understood
 from workbench.frontend.nvfuser.cpp.library import bounded, domains, scheduling
 from workbench.frontend.nvfuser.cpp.values import AxisRef
+from workbench.frontend.nvfuser.products import located
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.library.overloads import entry
 from workbench.ids import TensorId
@@ -40,6 +41,7 @@ def reorder(c: Building, arg: TensorRef, old2new: dict[int, int]) -> TensorRef:
 
 @entry("sched.parallelize")
 def parallelize(c: Building, arg: TensorRef, axis: int, parallel_type: ParallelType) -> None:
+    arg, axis = located(c, arg, axis)
     c.take(Parallelize(arg.id, c[arg].loop_index(axis), parallel_type))
 
 
