@@ -76,6 +76,8 @@ if TYPE_CHECKING:
     from workbench.backends.listing import Listing
     from workbench.backends.runtime.call import Call
     from workbench.compilers.nvfuser.ask import Interpreter
+    from workbench.compilers.staged.answer import Answer
+    from workbench.compilers.staged.replay import Settings
     from workbench.draw.figure import Figure
     from workbench.lower.binding import Binding
     from workbench.measure.tune import Progress
@@ -852,6 +854,36 @@ class Fusion:
         answer._asked = card, python
         return answer
 
+    def ask_halide(
+        self,
+        *inputs: Any,
+        step: int | None = None,
+        autoscheduler: str | None = None,
+        target: str | None = None,
+        seconds: float = 120,
+    ) -> Answer:
+        """Have the real Halide compile and run this fusion, as it is now or as it was after `step`.
+
+        The answer has Halide's loop nest and buffers beside ours. A refusal, a crash, a wrong value or a hang
+        of over `seconds` is one of its `problems`. With an `autoscheduler`, such as "Adams2019", Halide gets
+        the algorithm alone, and the answer's `fusion` has the schedule that it chose as steps.
+        `target` is one of Halide's target strings.
+        """
+        from workbench.compilers.staged.ask import settings_for
+
+        answer = self._ask(inputs, step, settings_for("halide", seconds, autoscheduler, target))
+        if autoscheduler and answer.lowered:
+            answer.fusion = paste(answer.code)
+            stop = stop_problem(answer.fusion._history)
+            answer.notes += [f"Its schedule was not read to the end. {stop.message}"] if stop else []
+        return answer
+
+    def ask_tvm(self, *inputs: Any, step: int | None = None, seconds: float = 120) -> Answer:
+        """Have the real TVM compile and run this fusion. The arguments and the answer are as for Halide."""
+        from workbench.compilers.staged.ask import settings_for
+
+        return self._ask(inputs, step, settings_for("tvm", seconds))
+
     # Pictures and exports
 
     def svg(
@@ -1025,10 +1057,11 @@ class Fusion:
 
         `symptom` is a kind of diagnostic, by default that of the present problem, or a function that
         says whether a fusion is bad. With `lasting`, a fault that a later step mends does not count.
+        "halide-error" and "tvm-error" ask the real compiler at each step, as `ask_halide` and `ask_tvm` do.
         """
         from workbench.reduce.bisect import bisect
 
-        sought = _on_histories(symptom)
+        sought = _on_histories(symptom, self._history)
         warn_if_stopped(self._history)
         return bisect(self._history, sought, lasting)
 
@@ -1053,7 +1086,7 @@ class Fusion:
         was_asked = bool(card or python or (self._asked and self.failures))
         if symptom == Kind.NVFUSER_ERROR or (symptom is None and was_asked):
             return self._minimize_for_nvfuser(form, seconds, card, python)
-        sought, source = _on_histories(symptom), self._history.source
+        sought, source = _on_histories(symptom, self._history), self._history.source
         if form is not None:
             export(self._history, form)  # so that a form that cannot express it is refused before the search
         if (found := minimize(self._history, sought, seconds)) is None:
@@ -1218,6 +1251,16 @@ class Fusion:
         small._asked = asked
         return Minimized(small, problem, small.export(form) if form else script, is_complete)
 
+    def _ask(self, inputs: Sequence[Any], step: int | None, settings: Settings) -> Answer:
+        from workbench.compilers.staged.ask import ask
+
+        asked = self.copy()
+        if step is not None:
+            asked.goto(step)
+        answer = ask(asked._history, asked._arguments(inputs), settings)
+        answer.problems += filter(None, [stop_problem(asked._history)])
+        return answer
+
     def _axis_ids(self, axes: Iterable[Axis | str]) -> tuple[AxisId, ...]:
         return tuple(axis_id(self, axis) for axis in sequence(axes, "The axes"))
 
@@ -1322,27 +1365,33 @@ def loads(text: str | bytes, name: str) -> Fusion:
 
 
 def compare(
-    fusions: Mapping[str, Fusion], *inputs: Any, backend: str = "auto", registers: bool = False
+    fusions: Mapping[str, Fusion | Answer], *inputs: Any, backend: str = "auto", registers: bool = False
 ) -> pd.DataFrame:
     """Time schedules in turns, on the same inputs, and check their values. The result has a row for each.
 
     One that is refused or fails has its reason in `problem`. `registers` fills that column with no GPU too,
-    which takes a second or so for each.
+    which takes a second or so for each. An answer of `ask_halide` or `ask_tvm` stands for that compiler's
+    own code.
     """
+    from workbench.compilers.staged.answer import Answer
     from workbench.measure.timings import Candidate, as_table, time_candidates, timed_backend
 
-    given = list(fusions.values()) if isinstance(fusions, Mapping) else []
+    entries = list(fusions.values()) if isinstance(fusions, Mapping) else []
+    given = [_holding(each._history) if isinstance(each, Answer) else each for each in entries]
     if not given or not all(isinstance(fusion, Fusion) for fusion in given):
         message = 'compare needs fusions by name, as in wb.compare({"tiled": f, "plain": g}).'
         raise refusal(Kind.BAD_ARGUMENT, message)
     backend = timed_backend(backend)
     arguments = list(inputs) or next((fusion.example_inputs() for fusion in given if fusion.outputs), [])
     candidates, refusals = [], []
-    for name, fusion in fusions.items():
+    for name, entry, fusion in zip(fusions, entries, given, strict=True):
         warn_if_stopped(fusion._history)
         try:
             call, stop = fusion._call(arguments), stop_problem(fusion._history)
-            candidates.append(Candidate(str(name), call, problem=stop.message if stop else ""))
+            in_compiler = entry._runner if isinstance(entry, Answer) else None
+            candidates.append(
+                Candidate(str(name), call, problem=stop.message if stop else "", in_compiler=in_compiler)
+            )
         except Error as error:
             candidates.append(Candidate(str(name), problem=error.diagnostic.message))
             refusals.append(error)
@@ -1357,13 +1406,17 @@ def _holding(history: History) -> Fusion:
     return fusion
 
 
-def _on_histories(symptom: Symptom[Fusion]) -> Symptom[History]:
+def _on_histories(symptom: Symptom[Fusion], present: History) -> Symptom[History]:
     """A user's function takes a fusion, but `bisect` and `minimize` work on histories."""
-    from workbench.reduce.bisect import checked_kind
+    from workbench.reduce.bisect import OF_COMPILERS, checked_kind
 
     if callable(symptom):
         return lambda history: symptom(_holding(history))
-    return checked_kind(symptom)
+    if (kind := checked_kind(symptom)) and kind in OF_COMPILERS:
+        from workbench.compilers.staged import ask
+
+        return ask.symptom(present, OF_COMPILERS[kind])
+    return kind
 
 
 def _position(position: Any) -> int:

@@ -11,10 +11,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from workbench.backends.runtime.cancel import raise_if_cancelled
+from workbench.diagnostics import Kind, refusal, shown
 
 MOST_LOG_BYTES = 64 << 20
 _POLL_SECONDS = 0.01
@@ -27,6 +29,13 @@ class Outcome:
     log: str
     answer: Mapping[str, Any]
     fault: str | None = None
+    is_hang: bool = False
+
+
+def time_limit(seconds: object) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, Real) or not float(seconds) > 0:
+        raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a number above 0, not {shown(seconds)}.")
+    return float(seconds)
 
 
 class Worker(ExitStack):
@@ -96,7 +105,7 @@ class Worker(ExitStack):
                 time.sleep(_POLL_SECONDS)
                 continue
             self._kill()
-            return Outcome(log.decode(errors="replace"), {}, fault)
+            return Outcome(log.decode(errors="replace"), {}, fault, status is None)
 
     def _ending(self, status: int) -> str:
         if status < 0:

@@ -73,6 +73,7 @@ class Candidate:
     facts: Row = field(default_factory=dict)
     seconds: list[float] = field(default_factory=list)
     problem: str = ""
+    in_compiler: Callable[[Call], Runner] | None = None  # for a schedule that Halide or TVM is to compile
 
     @contextmanager
     def noting_failure(self, preface: str = "") -> Iterator[None]:
@@ -87,12 +88,12 @@ class Candidate:
             return
         self.facts["shapes"] = ", ".join(str(list(array.shape)) for array in call.arrays.values())
         with self.noting_failure():
-            if (guarded := call.testing_promises()) is not call:
+            if (guarded := call.testing_promises()) is not call and not self.in_compiler:
                 make_runner(guarded, backend).run()
-            runner = make_runner(call, backend)
+            runner = self.in_compiler(call) if self.in_compiler else make_runner(call, backend)
             outputs = runner.run()
             self.facts |= {"device": runner.device, "compile_ms": runner.compile_seconds() * 1e3}
-            if backend != "reference":
+            if backend != "reference" and not self.in_compiler:
                 self.facts |= _resources(call, registers or backend == "cuda")
             self.runner = runner
             with self.noting_failure("The values could not be checked. "):

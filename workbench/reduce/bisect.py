@@ -46,6 +46,8 @@ _IN_RUNNING = """broken-promise divergent-barrier misaligned out-of-bounds race 
 too-large too-many-threads wrong-element wrong-value"""
 _RUNNING_KINDS = frozenset(map(Kind, _IN_RUNNING.split()))
 KINDS = _RUNNING_KINDS.union(map(Kind, [*_IN_GRAPHS.split(), *_IN_LOWERING.split()]))
+# Those that only a real compiler can show, with its name. The API turns each into a function that asks it.
+OF_COMPILERS: dict[str, str] = {Kind.HALIDE_ERROR: "halide", Kind.TVM_ERROR: "tvm"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,10 +108,10 @@ def checked_kind(symptom: object) -> str | None:
     if not isinstance(symptom, str | None):
         message = f"A symptom is a kind of diagnostic or a function, not {symptom!r:.60}."
         raise refusal(Kind.BAD_ARGUMENT, message)
-    if symptom is not None and symptom not in KINDS:
-        close = difflib.get_close_matches(symptom.lower(), KINDS, n=1)
+    if symptom is not None and symptom not in (kinds := sorted([*KINDS, *OF_COMPILERS])):
+        close = difflib.get_close_matches(symptom.lower(), kinds, n=1)
         guess = f" Did you mean {close[0]!r}?" if close else ""
-        message = f"No check gives the kind {symptom!r:.60}.{guess} The kinds are {', '.join(sorted(KINDS))}."
+        message = f"No check gives the kind {symptom!r:.60}.{guess} The kinds are {', '.join(kinds)}."
         raise refusal(Kind.UNKNOWN_KIND, message)
     return symptom
 
@@ -122,8 +124,12 @@ def find_problems(
     A kernel that would run more statements than `budget` is run at smaller sizes.
     """
     if callable(symptom):
-        if _is_bad(history, symptom, budget):
-            yield Diagnostic(Kind.SYMPTOM, "The function finds this bad.")
+        if verdict := _judged(history, symptom, budget):
+            yield (
+                verdict
+                if isinstance(verdict, Diagnostic)
+                else Diagnostic(Kind.SYMPTOM, "The function finds this bad.")
+            )
         return
     if symptom:
         yield from (found for found in graph_diagnostics(history.state) if found.kind == symptom)
@@ -153,14 +159,14 @@ def _lowered(state: State) -> Lowered:
     return lower_binding(state, example_binding(state))[1]
 
 
-def _is_bad(history: History, symptom: Callable[[History], object], budget: float) -> bool:
+def _judged(history: History, symptom: Callable[[History], object], budget: float) -> object:
     """The function may depend on the sizes, so it gets smaller ones only if it runs out of memory."""
     try:
-        return bool(symptom(history))
+        return symptom(history)
     except Error as error:
         if error.diagnostic.kind != Kind.OUT_OF_MEMORY or (small := _within(history, budget)) is history:
             raise
-        return small is not None and bool(symptom(small))
+        return small is not None and symptom(small)
 
 
 def _within(history: History, budget: float) -> History | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import tempfile
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 from workbench.backends.runtime.cancel import raise_if_cancelled
@@ -13,7 +12,8 @@ from workbench.compilers.nvfuser import spelling
 from workbench.compilers.nvfuser.install import find_python
 from workbench.compilers.nvfuser.question import Question, question_of
 from workbench.compilers.nvfuser.session import Progress, Reply, Session
-from workbench.diagnostics import Error, Kind, refusal, shown
+from workbench.compilers.process import time_limit
+from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend import read
 from workbench.ir.history import Assumption, History
 
@@ -43,12 +43,6 @@ def ask(
         assumptions = (*(Assumption(1, "nvFuser", note) for note in notes), *answer.source.assumptions)
         answer.source = replace(answer.source, assumptions=assumptions)
     return answer
-
-
-def time_limit(seconds: object) -> float:
-    if isinstance(seconds, bool) or not isinstance(seconds, Real) or not float(seconds) > 0:
-        raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a number above 0, not {shown(seconds)}.")
-    return float(seconds)
 
 
 def first_reply(session: Session, question: Question, seconds: float) -> tuple[Question, Reply]:

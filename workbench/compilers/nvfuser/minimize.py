@@ -16,10 +16,11 @@ from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Const
 from workbench.compilers.nvfuser import spelling
-from workbench.compilers.nvfuser.ask import Interpreter, first_reply, read_reply, time_limit
+from workbench.compilers.nvfuser.ask import Interpreter, first_reply, read_reply
 from workbench.compilers.nvfuser.install import find_python
 from workbench.compilers.nvfuser.question import ExampleArray, Question, question_of
 from workbench.compilers.nvfuser.session import SECONDS_TO_COMPILE, Reply, Session, signature
+from workbench.compilers.process import time_limit
 from workbench.diagnostics import Diagnostic, Kind, refusal
 from workbench.frontend.nvfuser.python.transcript import FusionCall, Value, declaration, enumerator
 from workbench.ir.history import History

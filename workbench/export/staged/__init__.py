@@ -8,4 +8,6 @@ from workbench.export.staged.halide import HalideWriter
 from workbench.export.staged.tvm import TvmWriter
 from workbench.export.staged.writer import Writer
 
+__all__ = ["WRITERS", "HalideWriter"]
+
 WRITERS: dict[str, type[Writer]] = {"halide": HalideWriter, "tvm": TvmWriter}

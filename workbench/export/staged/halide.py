@@ -175,6 +175,11 @@ class HalideWriter(Writer):
         return self._boundaries[id_, fill]
 
     @property
+    def rvars(self) -> list[str]:
+        """Each variable of each RDom, as in `blur_r.x`."""
+        return [rvar for domain in self._domains.values() for rvar in domain.values()]
+
+    @property
     def bounds(self) -> list[Line]:
         """The sizes of the inputs and outputs, as constraints."""
         lines = []
@@ -218,6 +223,8 @@ class HalideWriter(Writer):
             index.name: f"{domain}.{'xyzw'[at]}" if at < 4 else f"{domain}[{at}]"
             for at, index in enumerate(reversed(stage.reduced))
         }
+        if is_masked:
+            rvars["r0"] = f"{domain}.x"
         formulas, value = HalideFormulas(self, stage, rvars), stage.values[0]
         if domain:
             yield f'{domain} = hl.RDom({_ranges([x.extent for x in stage.reduced] or [1])}, "{domain}")'
@@ -228,7 +235,7 @@ class HalideWriter(Writer):
             yield f"{own} = {formulas.text(otherwise)}"
             yield f"{domain}.where({formulas.text(condition)})"
             formulas.is_masked = True
-            zero = formulas.cast(Code(f"{domain}.x"), value.dtype).text  # it ties the update to its RDom
+            zero = formulas.cast(Code(rvars["r0"]), value.dtype).text  # it ties the update to its RDom
             yield f"{own} = {formulas.code(chosen, False, False).within(SUM)} + {zero}"
         else:
             yield f"{own} = {_tupled(map(formulas.text, stage.values))}"
