@@ -115,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     install.add_argument("--version", metavar="V", help="0.2.36, the default, or 0.2.27 of April 2025")
     install.add_argument("--python", help="the Python 3.12 to build on, if none is found")
 
-    export = command("export", _export, "print it as Python or as nvFuser code")
+    export = command("export", _export, "print it as Python, or as code for nvFuser, Halide or TVM")
     export.add_argument("--form", choices=_FORMS, default="python")
     return parser
 

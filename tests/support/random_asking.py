@@ -18,7 +18,7 @@ from support.random_stages import random_pipeline, random_rewrite
 
 
 def drawn(seed):
-    """A scheduled fusion, its inputs, and NumPy's outputs: stencils that are placed, or rewritten reductions."""
+    """A scheduled fusion, its inputs and NumPy's outputs: placed stencils, or rewritten reductions."""
     if seed % 2:
         f, image, expected = random_placement(seed)
         return f, [image], [expected]
@@ -31,7 +31,7 @@ def drawn(seed):
 
 
 def outcome(seed, compiler):
-    """What became of the seed's schedule, less the steps at its end that keep the compiler from running it."""
+    """What became of the seed's schedule, and of ever fewer of its steps until the compiler ran them."""
     f, inputs, expected = drawn(seed)
     said = []
     while f.outputs and len(f.outputs) == len(expected):
@@ -43,6 +43,8 @@ def outcome(seed, compiler):
             said.append("cannot express: " + error.diagnostic.message.rpartition("`: ")[2].partition(".")[0])
             f.undo()
             continue
+        if any("reduces no terms" in note for note in answer.notes):
+            return [*said, "TVM leaves an empty reduction unwritten"], f
         if answer.outputs:
             pasted = wb.paste(f.export(compiler))
             assert pasted.stopped is None, pasted.stopped
@@ -51,7 +53,8 @@ def outcome(seed, compiler):
                     np.testing.assert_array_equal(result, wanted, err_msg=answer.code)
             assert answer.ok, answer.summary
             return [*said, "right"], f
-        said.append(answer.problems[0].message if answer.problems else "lowered for a GPU")
+        step = re.sub(r"^\w+|\(.*?(tail.*)?\)$", r"\1", answer.culprit.code) if answer.culprit else ""
+        said.append(f"{step} {answer.problems[0].message}" if answer.problems else "lowered for a GPU")
         f.goto(answer.culprit.step if answer.culprit else f.step)
         f.undo()
     return said, f
@@ -62,7 +65,9 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[3]) if sys.argv[3:] else 0, int(sys.argv[2])):
         try:
             said, last = outcome(seed, sys.argv[1])
-            steps += sum(".compute(" not in x and not x.startswith("f") for x in last.export().split("\n")[6:-1])
+            steps += sum(
+                ".compute(" not in x and not x.startswith("f") for x in last.export().split("\n")[6:-1]
+            )
         except (wb.Error, AssertionError) as error:
             said = ["wrong"]
             print(f"seed {seed}: {str(error)[:2500]}", end="\n\n")

@@ -57,7 +57,7 @@ def test_from_a_paste_to_the_uninlined_producer_by_clicks(browser, bench, nvfuse
         expect(banner).to_contain_text("Only the workbench's own schedule was checked")
 
         nvfuser.clear()
-        page.get_by_text("Ask nvFuser", exact=True).click()
+        page.get_by_text("Ask a compiler", exact=True).click()
         page.get_by_label("Release").select_option(OLD)
         press(page, "Ask for H100")
         expect(page.locator(".wb-asking")).to_contain_text("Segmenting")

@@ -23,10 +23,10 @@ from workbench.inspector import (
     PasteCall,
     StateView,
     accesses_of,
+    compiler_choices,
     explain,
     index_view,
     log_outline,
-    nvfuser_choices,
     parse_mode,
     stage_details,
     tensor_in_question,
@@ -194,7 +194,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "fix_cost": partial(self._findings.cost, fusion),
             "log_stage": partial(stage_details, fusion),
             "log_text": self._history.log_text,
-            "compilers": nvfuser_choices,
+            "compilers": compiler_choices,
             "idle": lambda: True,  # messages are taken in order, so all before this one are done
             "backlog": self._backlog.resend,
             "editor": partial(edit.editor, fusion),
@@ -219,6 +219,8 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "html": partial(html_page, fusion, mode),
             "py": partial(fusion.export, "python"),
             "cpp": partial(fusion.export, "cpp"),
+            "halide.py": partial(fusion.export, "halide"),
+            "tvm.py": partial(fusion.export, "tvm"),
         }
         made = writers[kind]() if kind in writers else self._picture.export(fusion, mode, kind, bare)
         return made.encode() if isinstance(made, str) else made
@@ -281,6 +283,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             "take": self._results.take,
             "cancel": self._results.cancel,
             "ask_nvfuser": self._asking.ask,
+            "ask_compiler": self._results.ask_compiler,
             "take_answer": self._take_answer,
             "drop_answer": self._asking.drop,
         }

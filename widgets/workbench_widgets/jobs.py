@@ -21,7 +21,7 @@ from workbench.inspector import (
     machine_target,
     raise_if_cancelled,
 )
-from workbench_widgets.formatting import as_diagnostic, highlighted
+from workbench_widgets.formatting import as_diagnostic, highlighted, table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -246,6 +246,48 @@ class Minimize(Run):
         code = highlighted(found.reproducer.rstrip(), "python" if "import " in found.reproducer else "cpp")
         self._small = found.fusion
         self.details |= {"right": True, "summary": summary, "offer": "Open it", "code": code}
+
+
+class Opinion(Run):
+    """`f.ask_halide` or `f.ask_tvm`. It offers the step at fault, or else an autoscheduler's schedule."""
+
+    KIND, TITLE, PHASES = "opinion", "Asking the compiler", ("Preparing", "Asking the compiler")
+    _scheduled: Fusion | None = None
+
+    def take(self, fusion: Fusion, editor: HistoryEditor, unasked: bool) -> None:
+        if unasked:
+            return
+        if self.details["taken"] is not None:
+            fusion.goto(self.details["taken"])
+        elif self._scheduled:
+            editor.start_from(self._scheduled)
+            self.details["taken"] = fusion.step
+
+    def _phases(self, fusion: Fusion) -> Iterator[str]:
+        yield "Asking the compiler"
+        is_halide, autoscheduler = self.details["compiler"] == "Halide", self.details["autoscheduler"]
+        answer = fusion.ask_halide(autoscheduler=autoscheduler) if is_halide else fusion.ask_tvm()
+        self.problems += [problem for problem in answer.problems if problem.kind != Kind.PASTE_STOPPED]
+        summary = "" if self.problems else answer.summary
+        if culprit := answer.culprit:
+            where = f"step {culprit.step}" + f", from line {culprit.line}" * bool(culprit.line)
+            summary = f"It goes wrong at {where}."
+            self.details |= {
+                "taken": culprit.step,
+                "offer": "Go to it",
+                "code": highlighted(culprit.code, "python"),
+            }
+        elif answer.fusion:
+            self._scheduled, self.details["offer"] = answer.fusion, "Open its schedule as steps"
+        sides = [("The workbench", answer.our_loop_nest), (answer.compiler, answer.loop_nest)]
+        buffers = answer.allocations.rename(columns={"ours": "the workbench", "theirs": answer.compiler})
+        self.details |= {
+            "right": answer.ok,
+            "summary": summary or "It gave no result.",
+            "notes": answer.notes,
+            "sides": [(title, highlighted(text, "python") if text else []) for title, text in sides],
+            "buffers": table(buffers) if len(buffers) else None,
+        }
 
 
 class Check(Run):

@@ -143,6 +143,7 @@ class Failure(TypedDict):
 class Compilers(TypedDict):
     cards: list[str]
     releases: list[str]
+    autoschedulers: list[str]  # Halide's
 
 
 # The picture.
@@ -499,6 +500,11 @@ class Verdict(TypedDict, total=False):
     offer: str  # the label of the button that takes the fusion to what was found
     taken: int | None  # the step that it leads to, once that exists
     code: list[Line]
+    # Of a question to Halide or TVM:
+    compiler: str
+    autoscheduler: str | None
+    sides: list[tuple[str, list[Line]]]  # a title and a loop nest, for the workbench and for the compiler
+    buffers: Table | None
     # Of a tuning:
     search: Search
     stays: str  # why the fusion does not move to the best trial by itself
@@ -615,6 +621,7 @@ class StageActions(Protocol):
     def take(self, number: int = 0, unasked: bool = False) -> None: ...
     def cancel(self) -> None: ...
     def ask_nvfuser(self, card: str | None, release: str | None) -> None: ...
+    def ask_compiler(self, compiler: str, autoscheduler: str | None = None) -> None: ...
     def take_answer(self, unasked: bool = False) -> None: ...
     def drop_answer(self) -> None: ...
 

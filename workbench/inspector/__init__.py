@@ -13,7 +13,7 @@ Everything here takes a `Fusion` and gives plain data. Steps, tensors and axes a
     explain, facts  why a tensor is scheduled as it is, and what the schedule comes to
     describe_fix, fix_cost
                     what a fix does, and what it costs
-    log_outline, stage_details, reported_failure, nvfuser_choices
+    log_outline, stage_details, reported_failure, compiler_choices
                     a log of nvFuser's, the failure that a text reports, and what nvFuser can be asked with
     call_of, operators, choices, parse_value, format_value
                     steps as calls of the public API, and their arguments as text
@@ -50,8 +50,8 @@ from workbench.inspector.kernel import KernelView as KernelView
 from workbench.inspector.kernel import machine_target as machine_target
 from workbench.inspector.kernel import no_timings as no_timings
 from workbench.inspector.log import ReportedFailure as ReportedFailure
+from workbench.inspector.log import compiler_choices as compiler_choices
 from workbench.inspector.log import log_outline as log_outline
-from workbench.inspector.log import nvfuser_choices as nvfuser_choices
 from workbench.inspector.log import reported_failure as reported_failure
 from workbench.inspector.log import stage_details as stage_details
 from workbench.inspector.nvfuser_cuda import NvfuserCudaView as NvfuserCudaView

@@ -93,11 +93,12 @@ def reported_failure(fusion: Fusion) -> ReportedFailure | None:
     return ReportedFailure(nvfuser_errors(history, problems, has_run=False), caveat(history))
 
 
-def nvfuser_choices() -> dict[str, list[str]]:
-    """The cards that `ask_nvfuser` can describe, and the releases that the workbench has installed."""
+def compiler_choices() -> dict[str, list[str]]:
+    """The cards that `ask_nvfuser` can describe, its installed releases, and Halide's autoschedulers."""
     from workbench.compilers.nvfuser import CARDS, installed
+    from workbench.compilers.staged.autoschedulers import AUTOSCHEDULERS
 
-    return {"cards": list(CARDS), "releases": list(installed())}
+    return {"cards": list(CARDS), "releases": list(installed()), "autoschedulers": list(AUTOSCHEDULERS)}
 
 
 def _failed_in(stage: LogStage, failure: Failure) -> str:

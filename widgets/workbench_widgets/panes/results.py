@@ -23,7 +23,7 @@ from workbench.inspector import (
 )
 from workbench_widgets import jobs
 from workbench_widgets.formatting import as_diagnostic, highlighted, table
-from workbench_widgets.jobs import Bisect, Change, Check, Compare, Job, Minimize, Run, Tune
+from workbench_widgets.jobs import Bisect, Change, Check, Compare, Job, Minimize, Opinion, Run, Tune
 from workbench_widgets.panes.findings import Findings
 from workbench_widgets.panes.timings import Timings
 
@@ -176,6 +176,9 @@ class Results:
 
     def minimize(self) -> None:
         self._start(Minimize, seconds=jobs.MINIMIZING_SECONDS, taken=None)
+
+    def ask_compiler(self, compiler: str, autoscheduler: str | None = None) -> None:
+        self._start(Opinion, compiler=compiler, autoscheduler=autoscheduler, taken=None)
 
     def take(self, number: int = 0, unasked: bool = False) -> None:
         """Move to what a run found, counted from 1; by default, the latest.

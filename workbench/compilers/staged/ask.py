@@ -163,7 +163,7 @@ def symptom(history: History, compiler: str) -> Callable[[History], Diagnostic |
                 raise
             warnings.warn(f"Step {other.current.id} is passed over. {error.diagnostic.message}", stacklevel=1)
             return None
-        return fault and fault.diagnostic
+        return fault and replace(fault.diagnostic, line=other.current.line)
 
     return problem
 

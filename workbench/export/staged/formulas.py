@@ -36,6 +36,7 @@ from workbench.ir.op import Current, Load
 
 COMPARED, EITHER, DIFFERENT, BOTH, SHIFTED, SUM, PRODUCT, UNARY, ATOM = range(9)  # Python's precedences
 _INDEX_FUNCTIONS = {"add", "sub", "mul", "neg", "min", "max", "floordiv", "mod", "ceildiv", "where"}
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _LONGEST_FORMULA = 100_000  # characters
 
 
@@ -117,12 +118,16 @@ class Formulas(ABC):
                 return call("ne", a, 0)
             case "neg" if dtype.is_unsigned:
                 return 0 - a
+            case "ceildiv" if dtype.is_unsigned:
+                return a // b + cast(call("ne", a % b, 0), dtype)
             case "ceildiv":
                 return -((-a) // b)
             case "floordiv" if dtype.is_float:
                 return call("floor", a / b)
             case "mod" if dtype.is_float:
                 return a - b * call("floor", a / b)
+            case "fmod" if dtype.is_float:
+                return a - b * call("trunc", a / b)
         return None
 
     def _call(self, expr: Call, is_narrow: bool, is_guarded: bool) -> Code:
@@ -206,6 +211,8 @@ def number(value: Const) -> str:
         return repr(value.value)
     with np.errstate(over="ignore"):
         rounded = value.value if value.dtype is DType.FLOAT64 else float(str(np.float32(value.value)))
+    if value.dtype is not DType.FLOAT64 and _LARGEST_FLOAT32 < abs(rounded) < math.inf:
+        rounded = math.copysign(_LARGEST_FLOAT32, rounded)  # its short form is larger, which TVM refuses
     return repr(rounded) if math.isfinite(rounded) else f'float("{rounded}")'
 
 

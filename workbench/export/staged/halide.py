@@ -80,14 +80,14 @@ class HalideFormulas(Formulas):
         return Code(f"hl.{dtype[0]}{8 * dtype.itemsize}({value.text})")
 
     def expanded(self, expr: Call) -> Expr | None:
-        a, b = expr.args[0], expr.args[-1]
+        a = expr.args[0]
         match expr.function:
             case "exp2":
                 return call("pow", 2, a)
             case "log2" | "log10":
                 return call("log", a) * (1 / math.log(int(expr.function[3:])))
-            case "fmod" if expr.dtype.is_float:
-                return a - b * call("trunc", a / b)
+            case "erf" if expr.dtype is DType.FLOAT64:
+                raise self.lacking("its erf is only for float32")
         return super().expanded(expr)
 
     def special(self, expr: Call, operands: list[Code]) -> Code | None:

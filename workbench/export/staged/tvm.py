@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Call, Const, Symbol, rewrite
+from workbench.arith.expr import COMPARISONS, Call, Const, Expr, Symbol, call, cast, rewrite
 from workbench.export.staged.formulas import ATOM, Code, Formulas, number
 from workbench.export.staged.loops import Directive, Fuse, Mark, Reorder, Split, has_own_layout
 from workbench.export.staged.pipeline import Stage
@@ -17,7 +17,7 @@ from workbench.ir.tensor import Memory, Tensor
 
 _SAME_NAME = "exp exp2 log log2 log10 log1p sqrt erf floor ceil trunc round atan2 abs sin cos tan asin acos"
 _SAME_NAME += " atan sinh cosh tanh asinh acosh atanh"
-_ON_BOOLS = {"and": "te.all", "or": "te.any", "xor": "tirx.NE", "not": "tirx.Not"}
+_ON_BOOLS = {"and": "te.all", "or": "te.any", "not": "tirx.Not"}
 _PRODUCT = 'product = te.comm_reducer(lambda a, b: a * b, lambda dtype: te.const(1, dtype), name="product")'
 
 
@@ -29,7 +29,6 @@ class TvmFormulas(Formulas):
             "min": "te.min",
             "max": "te.max",
             "pow": "te.power",
-            "fmod": "te.fmod",
         },
         **{"eq": "tirx.EQ", "ne": "tirx.NE", "not": "tirx.bitwise_not"},
     }
@@ -44,6 +43,12 @@ class TvmFormulas(Formulas):
 
     def cast(self, value: Code, dtype: DType) -> Code:
         return Code(f'{value.within(ATOM)}.astype("{dtype}")')
+
+    def expanded(self, expr: Call) -> Expr | None:
+        """TVM's code generator compares bools as if they were floats, which LLVM rejects."""
+        if expr.args[0].dtype is DType.BOOL and expr.function in (*COMPARISONS, "xor"):
+            return call(expr.function.replace("xor", "ne"), *(cast(arg, DType.INT32) for arg in expr.args))
+        return super().expanded(expr)
 
     def special(self, expr: Call, operands: list[Code]) -> Code | None:
         texts = ", ".join(operand.text for operand in operands)
@@ -89,6 +94,8 @@ class TvmWriter(Writer):
         axes = {x.name: self.names.new(f"{stage.name}_k{at}") for at, x in enumerate(stage.reduced)}
         for index in stage.reduced:
             yield f'{axes[index.name]} = te.reduce_axis((0, {index.extent}), name="{index.name}")'
+        if any(index.extent == 0 for index in stage.reduced):
+            self.notes.append(f"{stage.name} reduces no terms, and TVM then leaves its buffer unwritten.")
         body = TvmFormulas(self.pipeline, stage.step, axes).text(stage.values[0])
         if stage.reducer and axes:
             reducer = "product" if stage.reducer is Reducer.PROD else f"te.{stage.reducer}"

@@ -1,4 +1,4 @@
-// Ask nvFuser: the menu of cards and releases, and the strip that shows the question's progress.
+// Ask a compiler: the menu, and the strip that shows a question to nvFuser. Halide and TVM answer in the drawer.
 import { fill, h } from "../base/dom.js";
 import { finding } from "../base/findings.js";
 import { dropDown } from "./menus.js";
@@ -10,9 +10,9 @@ export class Asking {
   /** @param {Bench} bench */
   constructor(bench) {
     this.bench = bench;
-    this.menu = dropDown("Ask nvFuser", []);
+    this.menu = dropDown("Ask a compiler", []);
     this.menu.classList.add("wb-ask-menu");
-    this.menu.querySelector("summary").title = "Have the real nvFuser compile this fusion, and step through its log";
+    this.menu.querySelector("summary").title = "Have the real nvFuser, Halide or TVM compile this fusion";
     // A release may have been installed since the menu was last open.
     this.menu.ontoggle = () => this.menu.open && bench.ask("compilers").then(this.#fillMenu, bench.complain);
   }
@@ -50,9 +50,17 @@ export class Asking {
   }
 
   /** @param {Py.Compilers} compilers */
-  #fillMenu = ({ cards, releases }) => {
+  #fillMenu = ({ cards, releases, autoschedulers }) => {
     const item = (card, label, note) =>
       h("button", { "aria-label": `Ask for ${label}`, onclick: () => this.ask(card) }, h("b", {}, label), note);
+    const opinion = (label, note, details) => {
+      const onclick = () => {
+        this.menu.open = false;
+        this.bench.focus();
+        this.bench.stage("ask_compiler", details);
+      };
+      return h("button", { "aria-label": `Ask ${label}`, onclick }, h("b", {}, label), note);
+    };
     const option = (name) => h("option", { value: name, selected: name === this.release }, name || "the default");
     const onchange = ({ target }) => {
       this.release = target.value || null;
@@ -60,9 +68,14 @@ export class Asking {
     const chooser = h("select", { "aria-label": "Release", onchange }, ["", ...releases].map(option));
     fill(
       this.menu.querySelector(".wb-drop-list"),
+      h("div.menu-heading", {}, "nvFuser, for its log as steps"),
       releases.length > 0 && h("label", {}, h("b", {}, "Release"), chooser),
       item(null, "Default", "this machine's GPU, or else an H100"),
       cards.map((card) => item(card, card, "described, so no GPU is needed")),
+      h("div.menu-heading", {}, "This schedule, beside ours"),
+      ["Halide", "TVM"].map((compiler) => opinion(compiler, "its loops, buffers and values", { compiler })),
+      h("div.menu-heading", {}, "Halide's autoschedulers"),
+      autoschedulers.map((name) => opinion(name, "", { compiler: "Halide", autoscheduler: name })),
     );
   };
 }

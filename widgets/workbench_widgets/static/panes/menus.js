@@ -10,6 +10,8 @@ const FILES = [
   ["html", "HTML", "steps through this branch, offline"],
   ["py", "Python", "rebuilds this state"],
   ["cpp", "C++", "this state as an nvFuser test"],
+  ["halide.py", "Halide", "this state as a Python script"],
+  ["tvm.py", "TVM", "this state as a Python script"],
 ];
 const KEYS = [
   ["← →", "step back, forward"],

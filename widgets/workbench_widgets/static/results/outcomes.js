@@ -1,10 +1,12 @@
-// What a run other than a check found: a tuning, a timing in turns, a bisection or a minimization.
+// What a run other than a check found: a tuning, a timing in turns, a bisection, a minimization, or what
+// Halide or TVM made of the schedule.
 import { code, copyButton, h, plain } from "../base/dom.js";
 import { finding, stopNotice } from "../base/findings.js";
 import { table } from "../base/table.js";
 
 /** @param {Py.Verdict} run */
-export function progressOf({ kind, seconds, search }) {
+export function progressOf({ kind, seconds, search, compiler }) {
+  if (kind === "opinion") return `${compiler} is compiling and running it. The first question also has to load it…`;
   if (kind === "bisect") return "Checking each step in turn…";
   if (kind === "minimize") return `Dropping ops, steps and sizes while the fault remains, for up to ${seconds} s…`;
   if (kind === "race") return "Timing, and comparing the values with NumPy's…";
@@ -15,7 +17,11 @@ export function progressOf({ kind, seconds, search }) {
 }
 
 /** @param {Py.Verdict} run */
-function heading({ kind, step, right, cut_short, stopped }) {
+function heading({ kind, step, right, cut_short, stopped, compiler, autoscheduler, problems }) {
+  if (kind === "opinion") {
+    const [mark, tone] = right ? ["✓ ", "true"] : problems.length ? ["✗ ", "false"] : ["", "partly"];
+    return { title: `${mark}${autoscheduler ?? compiler}, asked at step ${step}`, tone };
+  }
   const isComplete = !cut_short && !stopped;
   const title = {
     tune: `${isComplete ? "✓ " : ""}Tuned from step ${step}${cut_short ? ", until cancelled" : ""}`,
@@ -44,7 +50,15 @@ export function outcome(run, bench) {
     problems.map((problem) => finding(problem, bench)),
     remarks.map((text) => finding({ tone: "limit", text, fixes: [] }, bench)),
     rivals && table(rivals),
+    run.sides && h(".opinion", {}, run.sides.map(side)),
+    run.buffers && [h("h4.subheading", {}, "Intermediate buffers"), table(run.buffers)],
   ];
+}
+
+/** @param {[string, Py.Line[]]} side */
+function side([title, lines]) {
+  const nest = lines.length ? foundCode(lines, false) : h("p.hint", {}, "It did not get as far as a loop nest.");
+  return h("div", {}, h("h4.subheading", {}, title), nest);
 }
 
 /** @param {Py.Line[]} lines */
