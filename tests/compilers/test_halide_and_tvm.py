@@ -109,6 +109,9 @@ s[norm].split(norm.op.axis[0], factor=4)
     assert "range(12)" in answer.our_loop_nest
     assert answer.culprit.code == "squares.compute_inline()"
     assert f.bisect("tvm-error") == answer.culprit
+    smaller = f.minimize("tvm-error").reproducer
+    assert "compute_inline" in smaller
+    assert "split" not in smaller
 
 
 @needs["tvm"]
@@ -166,6 +169,18 @@ def test_autoschedulers_fail_on_an_unbounded_load_and_one_schedules_it():
     np.testing.assert_array_equal(
         answer.fusion.run(values, at, backend="reference")[0], np.where(at < 90, at, 0)
     )
+
+
+@needs["halide"]
+def test_an_autoschedulers_rfactor_is_read_back():
+    f = wb.Fusion()
+    f.output(wb.sum(f.input("x", (2, 512), "int32"), [1], dtype="int32", name="total"))
+    answer = f.ask_halide(autoscheduler="Li2018", target="x86-64-linux-avx2")
+
+    assert "rfactor" in answer.schedule
+    assert (answer.fusion.stopped, "rfactor" in answer.fusion.export()) == (None, True)
+    x = np.arange(1024, dtype=np.int32).reshape(2, 512)
+    np.testing.assert_array_equal(answer.fusion.run(x, backend="reference")[0], x.sum(1))
 
 
 @needs["halide"]

@@ -1086,7 +1086,7 @@ class Fusion:
         was_asked = bool(card or python or (self._asked and self.failures))
         if symptom == Kind.NVFUSER_ERROR or (symptom is None and was_asked):
             return self._minimize_for_nvfuser(form, seconds, card, python)
-        sought, source = _on_histories(symptom, self._history), self._history.source
+        sought, source = _on_histories(symptom, self._history, is_strict=True), self._history.source
         if form is not None:
             export(self._history, form)  # so that a form that cannot express it is refused before the search
         if (found := minimize(self._history, sought, seconds)) is None:
@@ -1406,7 +1406,7 @@ def _holding(history: History) -> Fusion:
     return fusion
 
 
-def _on_histories(symptom: Symptom[Fusion], present: History) -> Symptom[History]:
+def _on_histories(symptom: Symptom[Fusion], present: History, is_strict: bool = False) -> Symptom[History]:
     """A user's function takes a fusion, but `bisect` and `minimize` work on histories."""
     from workbench.reduce.bisect import OF_COMPILERS, checked_kind
 
@@ -1415,7 +1415,7 @@ def _on_histories(symptom: Symptom[Fusion], present: History) -> Symptom[History
     if (kind := checked_kind(symptom)) and kind in OF_COMPILERS:
         from workbench.compilers.staged import ask
 
-        return ask.symptom(present, OF_COMPILERS[kind])
+        return ask.symptom(present, OF_COMPILERS[kind], is_strict)
     return kind
 
 

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.call import Call
@@ -20,8 +20,6 @@ from workbench.reduce.bisect import Culprit
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from workbench.api.fusion import Fusion
 
 _WIDEST_COLUMN = 70
 _HALIDE_ALLOCATION = re.compile(r"^\s*allocate ([\w.]+)\[(\w+)(?: \* (.*))?\](?: in (\w+))?", re.MULTILINE)
@@ -49,7 +47,7 @@ class Answer:
     lowered: str = ""
     outputs: list[Array] = field(default_factory=list)
     schedule: str = ""  # the C++ that an autoscheduler printed
-    fusion: Fusion | None = None  # with that schedule as steps
+    fusion: Any = None  # a `wb.Fusion` with that schedule as steps
     checked: float = 0.0  # the share of the outputs' elements that were compared
     _buffers: dict[str, list[str]] = field(default_factory=dict)  # ours and theirs, by name
 

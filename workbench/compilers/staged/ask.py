@@ -25,6 +25,7 @@ from workbench.lower.printer import format_body
 from workbench.reduce.bisect import Culprit, at_step
 
 SECONDS = 120
+_TELLING_WORDS = 12
 _ABOUT_THE_MACHINE = (Kind.CANCELLED, Kind.OUT_OF_MEMORY, Kind.NO_HALIDE, Kind.NO_TVM)
 
 
@@ -142,16 +143,16 @@ def _first_bad(history: History, inputs: Sequence[Any], present: _Trial) -> Node
     return nodes[bisect.bisect_left(nodes, True, hi=len(nodes) - 1, key=is_bad)]
 
 
-def symptom(history: History, compiler: str) -> Callable[[History], Diagnostic | None]:
+def symptom(history: History, compiler: str, is_strict: bool) -> Callable[[History], Diagnostic | None]:
     """For `bisect` and `minimize`: how the compiler goes wrong on a history, if it does.
 
     If it fails on the present one before any run, no other is run either, since that may take long.
+    If it `is_strict`, only a fault with the same words as the present one counts.
     """
     settings = settings_for(compiler)
-    runs = (
-        not history.state.outputs
-        or not _Trial(history, example_inputs(history.state, 0), settings, False).fault
-    )
+    present = _Trial(history, example_inputs(history.state, 0), settings) if history.state.outputs else None
+    runs = present is None or present.fault is None or present.has_run
+    words = _words(present.fault) if is_strict and present and present.fault else None
 
     def problem(other: History) -> Diagnostic | None:
         if not other.state.outputs:
@@ -161,11 +162,21 @@ def symptom(history: History, compiler: str) -> Callable[[History], Diagnostic |
         except Error as error:
             if error.diagnostic.kind != Kind.CANNOT_EXPORT:
                 raise
-            warnings.warn(f"Step {other.current.id} is passed over. {error.diagnostic.message}", stacklevel=1)
+            if not is_strict:
+                warnings.warn(
+                    f"Step {other.current.id} is passed over. {error.diagnostic.message}", stacklevel=1
+                )
             return None
-        return fault and replace(fault.diagnostic, line=other.current.line)
+        if fault is None or words not in (None, _words(fault)):
+            return None
+        return replace(fault.diagnostic, line=other.current.line)
 
     return problem
+
+
+def _words(fault: Fault) -> list[str]:
+    """The start of its message, without the numbers and the names of loops, which change as steps go."""
+    return [word for word in fault.diagnostic.message.split() if word.isalpha()][:_TELLING_WORDS]
 
 
 def _our_side(call: Call) -> tuple[str, Program | None]:

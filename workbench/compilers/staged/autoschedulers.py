@@ -46,11 +46,11 @@ class _Translation:
 
     def statements(self, source: str) -> Iterator[str]:
         code = re.sub(r"//.*|^\s*[{}]\s*$", "", source, flags=re.MULTILINE)
-        for statement in (re.sub(r"\s+(?=\.)", "", part).strip() for part in code.split(";")):
-            statement = " ".join(statement.split())
+        chains = re.sub(r"\s+(?=\.)", "", code)
+        for statement in map(str.strip, re.split(r"[;\n]", chains)):  # Li2018 leaves out some semicolons
             if declared := _DECLARATION.match(statement):
                 self._rvars.update([declared[2]] if declared[1] == "RVar" else [])
-            elif statement and "pipeline.get_func" not in statement:
+            elif statement and not re.search(r"get_pipeline\(|pipeline\.get_func\(", statement):
                 yield from self._chain(statement)
 
     def _chain(self, statement: str) -> Iterator[str]:
@@ -61,6 +61,7 @@ class _Translation:
             self.notes.append(f"{hidden[0]} is inside a boundary condition, so this is left out: {statement}")
             return
         python = _NAME.sub(lambda name: self._variable(name[0]), chain)
+        python = re.sub(r"(?<=[{,])\{(.*?)\}", r"(\1)", python)  # the pairs of an rfactor
         python = python.replace(".in(", ".in_(").replace("{", "[").replace("}", "]")
         python = re.sub(r"reorder\(\[(.*?)\]\)", r"reorder(\1)", python)
         if assigned:
@@ -76,8 +77,7 @@ class _Translation:
         if re.fullmatch(r"i\d+", name):
             return name
         if not (variable := self._known.get(name)):
+            kind = "RVar" if name in self._rvars or re.fullmatch(r"r\d+", name) else "Var"
             variable = self._known[name] = self._names.new(re.sub(r"^(?=[ir]\d+(_|$))", "v", name))
-            self.declarations.append(
-                f'{variable} = hl.{"RVar" if name in self._rvars else "Var"}("{variable}")'
-            )
+            self.declarations.append(f'{variable} = hl.{kind}("{variable}")')
         return variable

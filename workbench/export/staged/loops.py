@@ -124,6 +124,10 @@ class Schedule:
             for reason, aspect in _LACKED.items():
                 if aspect(tensor):
                     raise self.origins.lacking(self.origins.of(tensor.id, aspect), reason)
+            if tensor.provenance.specialized_for:
+                self.pipeline.notes.append(
+                    f"{tensor.name} has only the loops of the specialization that was read."
+                )
             if not has_own_layout(tensor):
                 continue
             step = self.origins.of(tensor.id, lambda each: each.allocation)

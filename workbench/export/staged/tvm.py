@@ -146,7 +146,8 @@ class TvmWriter(Writer):
         if has_own_layout(tensor) and stage.results[0] in self.state:
             step = self.origins.of(tensor.id, lambda each: each.allocation)
             index_map = self._index_map(step, stage, tensor)
-            yield Line(f'sch.transform_layout({_block(stage)}, ("write", 0), {index_map})', step)
+            unpadded = "assume_injective_transform=True"  # or else TVM wants a value to store in any padding
+            yield Line(f'sch.transform_layout({_block(stage)}, ("write", 0), {index_map}, {unpadded})', step)
         if level := self.schedule.computed.get(stage):
             loop = self._loop(level.host, level.loop)
             yield Line(f"sch.compute_at({_block(stage)}, {loop}, preserve_unit_loops=True)", level.step)
@@ -160,7 +161,7 @@ class TvmWriter(Writer):
         formulas = TvmFormulas(self.pipeline, step, {})
         indices = (rewrite(at[axis], self.pipeline.sized) for axis in tensor.allocation_domain if axis in at)
         results = ", ".join(formulas.index(index, False).text for index in indices)
-        return f"lambda {', '.join(index.name for index in stage.indices)}: ({results},)"
+        return f"lambda {', '.join(index.name for index in stage.indices)}: [{results}]"
 
     def _directive(self, stage: Stage, directive: Directive) -> str:
         def loops(*names: str) -> str:
