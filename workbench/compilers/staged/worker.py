@@ -173,7 +173,7 @@ class Server:
 
 
 def main() -> None:
-    server = Server({"halide": Halide, "tvm": Tvm}[sys.argv[1]])
+    server = Server(Halide if sys.argv[1] == "halide" else Tvm)
     for _ in sys.stdin:
         request = json.loads(Path("request.json").read_text(encoding="utf-8"))
         try:

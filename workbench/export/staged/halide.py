@@ -117,7 +117,7 @@ class HalideFormulas(Formulas):
         outside = array.may_be_outside(load.indices)
         if outside and policy not in _CHECKED and array.is_input and array.shape == array.seen:
             indices = (self._index(index, is_guarded) for index in load.indices)
-            return Code(_element(self._writer.with_boundary(id_, fill and self.text(fill)), indices))
+            return Code(_element(self._writer.with_boundary(id_, self.text(fill) if fill else None), indices))
         indices = (
             self._bounded(index, size, policy, is_guarded)
             if axis in outside
