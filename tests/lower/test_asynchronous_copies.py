@@ -222,6 +222,27 @@ def test_a_log_gets_its_circular_buffer_from_what_shows_one(source):
     assert ("a circular buffer" in [each.text for each in log.assumptions]) == (source == "cuda")
 
 
+def test_a_log_says_that_it_leaves_out_a_double_buffer_of_plain_loads():
+    cuda = (
+        "======= Codegen output for kernel: nvfuser_none_f0_c0_r0_g0 =======\n"
+        "__global__ void nvfuser_none_f0_c0_r0_g0() {\n  T2[((1 + i3) % 2)] = 0;\n}\n"
+        "======================================\n"
+    )
+    log = wb.paste(f"{rows('Set').ir(transforms=True)}\n{cuda}")
+    assert "a circular buffer" in [each.text for each in log.assumptions]
+
+
+def test_a_cache_for_some_readers_is_exported_to_cpp():
+    f = wb.Fusion()
+    x = f.input("x", (8,))
+    f.output(wb.neg(x, name="y"))
+    f.output(wb.exp(x, name="z"))
+    x.cache_after(["z"], op_type="CpAsync", name="t").set_memory("shared")
+    code = f.export("cpp")
+    assert "x->cacheAfter(LoadStoreOpType::CpAsync, CacheOp::Unspecified, true, {z->definition()})" in code
+    assert wb.paste(code).ir() == f.ir()
+
+
 def test_the_cache_operator_of_cp_async_is_exported_and_read():
     f = rows("Set")
     f["t"].set_op_type("CpAsync", cache_op="Global")

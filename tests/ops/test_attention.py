@@ -29,15 +29,21 @@ def test_attention_and_its_gradients_are_pytorchs(options):
     assert len(f.segments()) == 2
 
 
-def test_a_bias_and_a_mask_go_into_the_scores():
+def test_a_bias_and_a_mask_go_into_the_scores_and_the_gradients():
     f = wb.Fusion()
-    given, bias, mask = operands(f), f.input("bias", (2, 1, 5, 7)), f.input("mask", (1, 1, 5, 7), "bool")
-    f.output(wb.sdpa(*given, bias=bias, mask=mask)[0])
+    given, gradient = operands(f), f.input("gradient", (2, 3, 5, 6))
+    options = {"bias": f.input("bias", (2, 1, 5, 7)), "mask": f.input("mask", (1, 1, 5, 7), "bool")}
+    results = wb.sdpa(*given, **options)
+    for result in (results[0], *wb.sdpa_backward(gradient, *given, *results, **options)):
+        f.output(result)
     *arrays, added, kept = f.example_inputs()
-    kept[..., 0] = True
+    kept[..., 0, :] = False  # a query that sees no key
+    *tensors, incoming = (torch.tensor(array, requires_grad=True) for array in arrays)
     scores = torch.tensor(np.where(kept, added, -np.inf))
-    expected = torch.nn.functional.scaled_dot_product_attention(*map(torch.tensor, arrays), attn_mask=scores)
-    np.testing.assert_allclose(f.run(*arrays, added, kept, backend="reference")[0], expected, 1e-4, 1e-5)
+    expected = torch.nn.functional.scaled_dot_product_attention(*tensors, attn_mask=scores)
+    wanted = [expected, *torch.autograd.grad(expected, tensors, incoming)]
+    for found, tensor in zip(f.run(*arrays, added, kept, backend="reference"), wanted, strict=True):
+        np.testing.assert_allclose(found, tensor.detach(), rtol=1e-4, atol=1e-5, equal_nan=False)
 
 
 def test_the_backward_op_drops_what_the_forward_one_did():
@@ -68,3 +74,18 @@ def test_it_is_exported_as_one_op(form):
     code = f.export(form)
     assert "sdpfa_fwd(" in code
     np.testing.assert_equal(wb.paste(code).run(backend="reference"), f.run(backend="reference"))
+
+
+def test_a_seed_that_nvfuser_would_lose_is_not_exported():
+    f = wb.Fusion()
+    f.output(wb.sdpa(*operands(f), dropout_p=0.5, seed=7)[0])
+    with pytest.raises(wb.Error, match="takes no seed"):
+        f.export("cpp")
+
+
+def test_it_stays_a_segment_when_the_schedule_is_cleared():
+    f = wb.Fusion()
+    query, key, value = operands(f)
+    f.output(-wb.sdpa(-query, key, value)[0])
+    f.clear_schedule()
+    assert len(f.segments()) == 3

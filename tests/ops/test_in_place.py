@@ -181,3 +181,34 @@ def test_random_schedules_are_right_or_refused():
     assert {"ok", "in-place-race"} <= {
         verdict(InPlaceDraw(random.Random(seed)).fusion) for seed in range(32, 35)
     }
+
+
+def test_an_update_that_inlining_computes_again_is_a_race():
+    f = wb.Fusion()
+    shift, batch = f.input("shift", (4,)), f.input("batch", (2, 4))
+    f.alias_output(y := wb.mul(shift, 2, name="y"), shift)
+    f.output(y + batch).merge(0).propagate()
+    f.inline_most()
+    assert kinds(f.check()) == ["in-place-race"]
+    assert "compute some elements more than once" in f.check().summary
+    assert "wrong-value" in kinds(f.check(force=True))
+    f.apply(f.check().problems[0].fixes[0])
+    assert f.check(backend="simulator").ok
+
+
+def test_any_thread_may_be_the_one_that_reads_a_tile_for_tma():
+    f = wb.Fusion()
+    x = f.input("x", (32,))
+    tile = wb.set(x, name="tile").set_memory("shared").set_op_type("CpAsyncBulkTensorTile")
+    f.alias_output(y := wb.neg(x, name="y"), x)
+    f.output(wb.add(tile.parallelize(0, "Bulk"), y)).parallelize(0, "TIDx")
+    assert kinds(f.check()) == ["in-place-race"]
+    assert "race" in kinds(f.check(force=True))
+
+
+def test_an_update_keeps_the_shape_of_its_input():
+    f = wb.Fusion()
+    x = f.input("x", (4, 4))
+    f.alias_output(y := x * 2, x)
+    with pytest.raises(wb.Error, match="it overwrites x"):
+        y.reorder([1, 0]).commit_leaf_to_logical()

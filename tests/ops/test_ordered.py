@@ -191,3 +191,42 @@ def test_an_update_is_saved_drawn_and_explained(tmp_path):
     assert wb.load(tmp_path / "f.fusion.json").kernel().loop_nest == f.kernel().loop_nest
     assert "in order" in f.dot()
     assert "i5 * 4 + i6 + 1" in repr(f.indices(y))
+
+
+ROWS = np.arange(8, dtype=np.float32).reshape(2, 4)
+
+
+def test_a_scan_keeps_its_axis_when_broadcasts_are_removed():
+    f = wb.Fusion()
+    f.output(-wb.cumsum(wb.broadcast(f.input("x", (2, 4)), [True, False, False]), 1))
+    f.remove_broadcasts()
+    np.testing.assert_array_equal(f.run(ROWS, backend="cpu")[0], -ROWS.cumsum(0)[None])
+
+
+def test_the_autoscheduler_does_not_take_a_scan_for_a_copy():
+    f = wb.Fusion()
+    x = f.input("x", (2, 4))
+    f.output(wb.cumsum(x, 1))
+    f.output(-x.cache_after())
+    f.auto_schedule("cpu")
+    np.testing.assert_array_equal(f.run(ROWS, backend="reference")[1], -ROWS)
+
+
+def test_the_loops_of_a_scatter_can_be_set_by_hand_but_not_committed():
+    f = wb.Fusion()
+    y = f.output(wb.scatter(f.input("x", (2, 4)), 1, f.input("index", (2, 2), "int64"), 9.0))
+    y.set_loop_domain([*y.split_id(0, 2), 1])
+    assert f.run(ROWS, [[0, 1], [3, 2]], backend="cpu")[0].tolist() == [[9, 9, 2, 3], [4, 5, 9, 9]]
+    assert "randint(0, 4," in f.export("cpp")
+    with pytest.raises(wb.Error, match="its scatter works along the axes that it has"):
+        y.commit_leaf_to_logical()
+
+
+def test_an_update_is_exported_as_its_call():
+    f = wb.Fusion()
+    x, scale = f.input("x", (2, "N")), f.scalar("scale", "float32")
+    r = wb.reduce_axis((1, x.shape[1]))
+    f.output(wb.update(x, lambda i, _: wb.store([i, r], wb.abs(x[i, r - 1]) * scale, over=r, where=r > i)))
+    assert "f.apply" not in f.export()
+    exec(f.export(), made := {})
+    assert made["f"].run(ROWS + 1, 2.0, backend="reference")[0].tolist() == [[1, 2, 4, 8], [5, 6, 12, 24]]

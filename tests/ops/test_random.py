@@ -110,3 +110,25 @@ def test_bad_arguments_are_refused(call, message):
     with pytest.raises(wb.Error, match=message):
         call(f, x)
     assert f.tensors == [x]
+
+
+def test_an_export_of_some_tensors_keeps_their_numbers():
+    f = wb.Fusion()
+    drawn = f.output(f.uniform((16,)))
+    masks = f.output(f.normal((16,))), f.output(wb.dropout(f.full((16,), 1.0), 0.5)[0])
+    exec(f.export(tensors=masks), made := {})
+    assert drawn.name not in [tensor.name for tensor in made["f"].tensors]
+    np.testing.assert_equal(made["f"].run(backend="reference"), f.run(backend="reference")[1:])
+
+
+@pytest.mark.parametrize("form", ["cpp", "nvfuser_direct"])
+def test_a_dropout_is_one_step_and_is_exported_as_several_ops(form):
+    f = wb.Fusion()
+    x, p = f.input("x", (4, 8), "float16"), f.scalar("p", "float64")
+    results = [*wb.dropout(x, 0.25, seed=3), *wb.dropout(x, p)]
+    assert f.step == 4
+    for result in results:
+        f.output(result)
+    inputs = f.example_inputs()[0], 0.5
+    found = wb.paste(f.export(form)).run(*inputs, backend="reference")
+    np.testing.assert_equal(found, f.run(*inputs, backend="reference"))

@@ -58,3 +58,12 @@ def test_lowering_refuses_stages_that_a_later_step_parts():
     z.fuse_loops(y, 0)
     with pytest.raises(wb.Error, match="z reads it outside those loops"):
         f.kernel()
+
+
+def test_clearing_the_schedule_takes_fused_loops_apart():
+    f = wb.Fusion()
+    x = f.input("x", (6,))
+    y, z = (f.output(each).split(0, 2) for each in (x * 2, x + 1))
+    z.fuse_loops(y, 2)
+    f.clear_schedule()
+    assert f.kernel().loop_nest.count("range(6)") == 2

@@ -214,3 +214,11 @@ def test_rewriting_the_broadcasts_keeps_the_values(seed):
     with unless_refused("nothing-to-bypass"):
         bypassed.f.bypass_squeezes()
     bypassed.assert_right()
+
+
+def test_the_ir_says_which_axes_an_operand_lacks():
+    f = wb.Fusion()
+    x = f.input("x", (2, 2))
+    f.output(x - wb.sum(x, [1], keep_dim=True))
+    f.remove_broadcasts()
+    assert wb.paste(f.ir()).run([[1, 2], [3, 5]], backend="reference")[0].tolist() == [[-2, -1], [-5, -3]]

@@ -292,7 +292,7 @@ def sdpa(
     """Scaled dot-product attention over the last two axes, and each row's log-sum-exp. It is a segment alone.
 
     `bias` is added to the scores, and a key counts where `mask` is true. By default `scale` is one over the
-    root of the query's last size. `seed` is that of the dropout.
+    root of the query's last size. `seed` is that of the dropout: give each layer its own.
     """
     options: dict[str, Any] = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "seed": seed}
     return define("sdpa", query, key, value, names=names, bias=bias, mask=mask, **options)
@@ -306,6 +306,8 @@ def sdpa_backward(
     output: Tensor,
     logsumexp: Tensor,
     *,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
     dropout_p: Operand | None = None,
     is_causal: bool | Scalar = False,
     scale: Operand | None = None,
@@ -314,7 +316,8 @@ def sdpa_backward(
 ) -> list[Tensor]:
     """The gradients of the query, the key and the value. Give it the results and the options of `sdpa`."""
     options: dict[str, Any] = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "seed": seed}
-    return define("sdpa_backward", gradient, query, key, value, output, logsumexp, names=names, **options)
+    tensors = gradient, query, key, value, output, logsumexp
+    return define("sdpa_backward", *tensors, names=names, bias=bias, mask=mask, **options)
 
 
 if not TYPE_CHECKING:  # type checkers cannot read a computed list

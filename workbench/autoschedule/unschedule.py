@@ -123,7 +123,7 @@ class _DropSchedule:
 
 def _is_copy(tensor: Tensor, source: Tensor) -> bool:
     op = tensor.op
-    is_same = op is not None and op.reducer is None and op.values == (aligned(source),)
+    is_same = op is not None and op.is_elementwise and op.values == (aligned(source),)
     return is_same and tensor.root == tensor.logical and tensor.shape == source.shape
 
 

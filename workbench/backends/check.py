@@ -127,10 +127,13 @@ def _check(report: Report, call: Call, backend: str, force: bool) -> None:
     if witness:
         return
     report._device = "the checker"
+    # The CPU's program updates no input in place, so only the checker's shows a read of a new value.
+    if call.state.aliases or not report.ok:
+        report.problems += wrong_values(call, report.outputs, report._device)
     if report.ok:
         runner = make_runner(call, backend)
         report.outputs, report._device = runner.run(), runner.device
-    report.problems += wrong_values(call, report.outputs, report._device)
+        report.problems += wrong_values(call, report.outputs, report._device)
 
 
 def _misaligned(call: Call) -> Iterator[Diagnostic]:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, get_args
 
 from workbench.analysis.collectives import example_collectives
+from workbench.analysis.ranges import data_sites
 from workbench.analysis.sharding import device_axes, is_distributed
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.dtypes import DType, parse_dtype
@@ -27,7 +28,6 @@ from workbench.export.retrace import Script, unused_name
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.mesh import DEVICE_TYPES
-from workbench.ir.op import Load
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition, parameters
@@ -39,6 +39,7 @@ from workbench.ir_text.spellings import TYPES
 from workbench.ops import OPERATORS
 from workbench.ops.formulas import op_of_primitive
 from workbench.ops.pointwise import differs_in_nvfuser
+from workbench.ops.random import DISTRIBUTIONS
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
 from workbench.schedule.primitives.define import (
     AddInput,
@@ -197,7 +198,10 @@ class Writer(ABC):
         # nvFuser wants these to be of the result's own kind: bool, integer or float.
         for name in {"pad": ["value"], "iota": ["start", "step"]}.get(step.operator, ()):
             given[name] = _of_kind(as_expr(given[name]), result.dtype)
-        if step.operator in ("uniform", "normal"):
+        if step.operator == "sdpa" and given["dropout_p"] and as_expr(given["seed"]) != ZERO:
+            reason = f"nvFuser's attention takes no seed, so {result.name} would have another dropout."
+            cannot_export(reason, result.id, advice="Leave the seed out, or export as Python.")
+        if step.operator in DISTRIBUTIONS:
             _complete_random(given, self.after[result.id])
         if step.operator == "scatter" and not isinstance(given["source"], TensorRef):
             given["source"] = _of_kind(as_expr(given["source"]), result.dtype)
@@ -338,9 +342,9 @@ class Writer(ABC):
 
     def _index_limit(self) -> int:
         """Example integers stay below this, so that any of them can serve as an index."""
-        loads = [load for tensor in self.final if tensor.op for load in tensor.op.loads]
-        reads = (pair for x in loads for pair in zip(x.indices, self.final[x.tensor].shape, strict=True))
-        return max(min((self.length(size) for index, size in reads if find(Load, index)), default=10), 1)
+        ops = (tensor.op for tensor in self.final if tensor.op)
+        sizes = (site.size for op in ops for site in data_sites(self.final, op, self._sizes))
+        return max(min(sizes, default=10), 1)
 
 
 def _is_only_sharded(script: Script) -> bool:

@@ -29,6 +29,7 @@ from workbench.schedule.primitives.domains import (
 )
 from workbench.schedule.primitives.load_store import CircularBuffer, SetOpType
 from workbench.schedule.primitives.loops import SetAllocationOrder
+from workbench.schedule.rewrites.cache import CacheAfter
 from workbench.schedule.rewrites.rfactor import RFactor
 
 _WORDS = """
@@ -168,6 +169,10 @@ class CppWriter(nvfuser.Writer):
             case RFactor() if len(outputs := self.before.op_outputs(step.tensor)) > 1:
                 given["siblings"] = list(map(self.tensor, outputs))
                 return "{tensor}->rFactor({axes}, {siblings})"
+            case CacheAfter(readers=readers) if readers:
+                given["readers"] = [f"{self.tensor(reader)}->definition()" for reader in readers]
+                given["cache_op"] = step.cache_op or "CacheOp::Unspecified"
+                return "{tensor}->cacheAfter({op_type}, {cache_op}, true, {readers})"
             case SetOpType(cache_op=cache_op) if cache_op:
                 copy = f"{self.tensor(step.tensor)}->definition()->as<LoadStoreOp>()"
                 given["cache_op"] = f";\n{copy}->setCacheOp({self.literal(cache_op)})"

@@ -10,7 +10,7 @@ import ast
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -131,6 +131,9 @@ def _op_call(step: Define, state: State, printer: _FormulaPrinter) -> str:
         sizes = syntax.format_argument(state, _map_leaves(printer.argument, shape))
         stage = printer.stage(len(shape), rewrite(as_expr(formula), _cast_folded))
         return f"wb.compute({sizes}, {stage}{'' if finds_fusion else ', fusion=f'})"
+    if step.operator == "update":
+        options = [f"{name}={bool(value)}" for name, value in step.options]
+        return f"wb.update({', '.join([*printer.update(*step.arguments), *options])})"
     if "original" in dict(step.options) or not (finds_fusion or step.operator in FACTORIES):
         raise _NoCallError
     arguments, options = _map_leaves(printer.argument, (step.arguments, step.options))
@@ -204,6 +207,15 @@ class _FormulaPrinter:
         self._variables.update(syntax.reduce_variables([formula], self._stem).items())
         indices = syntax.format_parameters(rank, formula, lambda x: format_expr(self.size(x)), self._stem)
         return _Code(f"lambda {indices}: {format_expr(self.argument(formula))}")
+
+    def update(self, starts: Sequence[syntax.TensorRef], over: tuple[Expr, ...], *parts: Any) -> list[str]:
+        """The tensors and the lambda that `wb.update` takes."""
+
+        def spell(formula: Any) -> str:
+            return format_expr(as_expr(self.argument(rewrite(as_expr(formula), _cast_folded))))
+
+        self._variables.update(syntax.reduce_variables(over, self._stem).items())
+        return syntax.format_update(self._state, starts, over, *parts, spell=spell, stem=self._stem)
 
     def _text(self, expr: Expr) -> str:
         return format_expr(self._printable(expr))

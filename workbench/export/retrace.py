@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from workbench.analysis.dataflow import in_use, upstream
-from workbench.arith.expr import Expr, Symbol, find
+from workbench.arith.expr import ZERO, Expr, Symbol, find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.export.substitutes import elementary_ops, plain_copies, public_steps
 from workbench.ids import AxisId, TensorId
@@ -17,6 +17,7 @@ from workbench.ir.history import History
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, Transition, parameters, working
 from workbench.ir.tensor import Tensor
+from workbench.ops.random import DISTRIBUTIONS, unused_offset
 from workbench.schedule.builder import ScheduleBuilder, flattened, in_turn
 from workbench.schedule.policies.allocation_order import ChooseOrder
 from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar, Define, Rename, SetSizes
@@ -187,6 +188,8 @@ class _Retrace:
             step = SetInlinePositions(tuple(pair for pair in step.positions if pair[0] in new.tensors))
         elif step.returns_tensors:
             step = with_result_names(step, [self._name(new, old, result) for result in old.results])
+        if isinstance(step, Define) and step.operator in (*DISTRIBUTIONS, "dropout"):
+            step = _with_same_numbers(step, old.after[old.made[0]], new.state)
         try:
             return new.carried(replace(old, step=step))
         except Error:
@@ -233,6 +236,15 @@ class _Retrace:
         new.tensors |= made
         new.append(*trial.transitions)
         return True
+
+
+def _with_same_numbers(step: Define, made: Tensor, state: State) -> Define:
+    """A random op takes the first unused offset, which is another one if an earlier op is left out."""
+    assert made.op
+    offset, is_given = made.op.attributes["offset"], len(step.arguments) > 5 or "offset" in dict(step.options)
+    if is_given or offset == unused_offset(state, made.op.attributes["seed"] or ZERO):
+        return step
+    return replace(step, options=(*step.options, ("offset", offset)))
 
 
 def _last_versions(final: State) -> list[Tensor]:

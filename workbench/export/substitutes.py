@@ -143,6 +143,8 @@ def _call(state: State, tensor: Tensor, op: Op, whole: Define) -> tuple[Any, Any
             return (*sources, tensor.shape), ()
         case "full" if whole.operator != "full":
             return (tensor.shape, 0, tensor.dtype.value), ()
+        case "uniform" if whole.operator == "dropout":
+            return (tensor.shape, 0.0, 1.0, tensor.dtype.value), whole.options
         case "slice":
             return (*sources, *zip(*_bounds(tensor), strict=True)), ()
     return (whole.arguments, whole.options) if op.name == whole.operator else ((), ())

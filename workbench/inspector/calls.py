@@ -9,18 +9,20 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import EnumType
 from functools import reduce
+from itertools import starmap
 from typing import Any, get_args
 
 from workbench.analysis.promotion.loop_promotion import POLICIES as PROMOTIONS
 from workbench.api import ops
 from workbench.api.fusion import Fusion
+from workbench.api.ordered import Store, store
 from workbench.api.tensor import Tensor
 from workbench.api.values import Scalar, cast_value, elementwise, expression
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ZERO, Call, Const, Expr, Symbol, call, find
+from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Symbol, call, find
 from workbench.arith.printer import format_expr
 from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, refusal
@@ -38,6 +40,8 @@ from workbench.schedule.primitives.segment import Cut
 # The choices that no step's field gives by its type, by parameter or by method and parameter.
 _CHOICES: dict[str, Any] = {
     "dtype": DType,
+    "combine": ("add", "mul", "max", "min"),
+    "circular_buffer.warp_specialized": ("TIDx", "TIDy", "TIDz"),
     "policy": POLICIES,
     "set_promotion.policy": PROMOTIONS,
     "replay_and_inline.mode": MODES,
@@ -100,7 +104,11 @@ def call_of(fusion: Fusion, step: int, fork: Fusion) -> tuple[str, list[Any], di
 
     if isinstance(taken, Define):
         names = {"name": next(iter(taken.names), None), "names": list(taken.names)}
-        return taken.operator, public(taken.arguments), dict(public(taken.options)) | names
+        operands = public(taken.arguments)
+        if taken.operator == "update":
+            starts, over, indices, values, condition = operands
+            operands = [starts, store(indices, values, over=over, where=condition)]
+        return taken.operator, operands, dict(public(taken.options)) | names
     if taken.is_internal:
         return "", [], {}
     by_name: dict[str, Any] = {"tensor": TensorRef, "axis": lambda x: axes[x].name if x in axes else f"iS{x}"}
@@ -134,28 +142,37 @@ def choices(method: str, parameter: str) -> list[str]:
     steps = (kind for kind in STEP_TYPES.values() if kind.method == method)
     types = [field.type for kind in steps for field in parameters(kind) if field.name == parameter]
     enums = [each for type_ in types for each in (type_, *get_args(type_)) if isinstance(each, EnumType)]
-    words: Any = enums[0] if enums else _CHOICES.get(f"{method}.{parameter}") or _CHOICES.get(parameter, ())
+    words: Any = _CHOICES.get(f"{method}.{parameter}") or (enums[0] if enums else _CHOICES.get(parameter, ()))
     return list(map(str, words))
 
 
 def parse_value(fusion: Fusion, text: str, *, rank: int | None = None, is_operand: bool = False) -> Any:
     """A number, a scalar, or a list of those. With a `rank` it is a formula, with indices from `i0` on.
 
-    An unknown name is a new symbolic size, except in a formula or an operand.
+    An unknown name is a new symbolic size, except in a formula or an operand. The formula of an update is
+    `store(indices, value) for r in range(…) if condition`.
 
     >>> f = wb.Fusion()
     >>> x = f.input("x", (9,))
     >>> format_value(parse_value(f, "4, N - 2")), format_value(parse_value(f, "x[i0 + 1] * 2", rank=1))
     ('4, N - 2', 'x[i0 + 1] * 2.0')
     """
+    is_store = rank is not None and text.strip().startswith("store(")
     try:
         if len(text) > _LONGEST:
             raise ValueError("it is too long")
-        value = _Reader(fusion, rank or 0).value(ast.parse(text.strip(), mode="eval").body)
+        tree = ast.parse(f"({text})" if is_store else text.strip(), mode="eval").body
+        reader = _Reader(fusion, rank or 0)
+        value = reader.store(tree) if is_store else reader.value(tree)
     except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
         example = "2 * x[i0 + 1], or sum(x[i0 + k] for k in range(3))" if rank else "4, or N - 2"
+        example = "store([r], x[r - 1] + x[r]) for r in range(1, 8)" if is_store else example
         message = f"Cannot read {text.strip()!r:.80}. Write something like {example}."
         raise refusal(Kind.BAD_ARGUMENT, message) from None
+    if isinstance(value, Store):
+        for item in (item for part in value.parts for item in part):
+            _require_known_symbols(fusion._state, expression(item))
+        return value
     if isinstance(value, Scalar) and (is_operand or rank is not None):
         _require_known_symbols(fusion._state, value._expr)
     return value if rank is None else Scalar(fusion, expression(value))
@@ -178,6 +195,8 @@ def format_value(value: Any) -> str:
         return ", ".join(map(format_value, value))
     if isinstance(value, dict):
         return ", ".join(f"{key}={'' if item is None else item}" for key, item in value.items())
+    if isinstance(value, Store):
+        return _format_store(value)
     if isinstance(value, Scalar) and value._fusion:
         return _format_formula(value._fusion._state, value._expr)
     return (
@@ -185,12 +204,30 @@ def format_value(value: Any) -> str:
     )
 
 
-def _format_formula(state: State, formula: Expr) -> str:
-    names = reduce_variables([formula])
+def _format_store(given: Store) -> str:
+    over, [condition] = list(map(expression, given.over)), given.condition
 
-    def span(index: ReduceIndex) -> str:
-        ends = [index.extent] if index.start == ZERO else [index.start, simplify(index.start + index.extent)]
-        return f" for {names[index]} in range({', '.join(map(format_expr, ends))})"
+    def text(*items: Any) -> str:
+        return ", ".join(
+            _format_formula(x._fusion._state, x._expr, over)
+            if isinstance(x, Scalar) and x._fusion
+            else format_value(x).lower()
+            for x in items
+        )
+
+    values = f"[{text(*given.values)}]" if given.values[1:] else text(*given.values)
+    test = "" if expression(condition) == TRUE else f" if {text(condition)}"
+    loops = "".join(starmap(_format_loop, reduce_variables(over).items())) or (test and " for _ in range(1)")
+    return f"store([{text(*given.indices)}], {values}){loops}{test}"
+
+
+def _format_loop(index: ReduceIndex, name: str) -> str:
+    ends = [index.extent] if index.start == ZERO else [index.start, simplify(index.start + index.extent)]
+    return f" for {name} in range({', '.join(map(format_expr, ends))})"
+
+
+def _format_formula(state: State, formula: Expr, over: Sequence[Expr] = ()) -> str:
+    names = reduce_variables([*over, formula])
 
     def leaf(expr: Expr) -> str | None:
         if isinstance(expr, Position):
@@ -202,7 +239,8 @@ def _format_formula(state: State, formula: Expr) -> str:
         if isinstance(expr, Call) and expr.function == "div" and expr.dtype.is_integer:  # `/` gives a float
             return f"truncdiv({', '.join(format_expr(operand, leaf) for operand in expr.args)})"
         if isinstance(expr, Reduce):
-            text = f"{expr.reducer}({format_expr(expr.term, leaf)}{''.join(map(span, expr.over))})"
+            loops = "".join(_format_loop(index, names[index]) for index in expr.over)
+            text = f"{expr.reducer}({format_expr(expr.term, leaf)}{loops})"
             return f"{expr.dtype}({text})" if expr.dtype.is_integer and expr.dtype != "int64" else text
         return str(expr.value).lower() if isinstance(expr, Const) else None
 
@@ -266,7 +304,23 @@ class _Reader:
 
     def _reduction(self, reducer: str, term: ast.expr, loops: list[ast.comprehension]) -> Any:
         """`sum(x[k] for k in range(8) if k <= i0)`."""
-        outer, axes = dict(self._reduce_axes), []
+        outer, (axes, where) = dict(self._reduce_axes), self._loops(loops)
+        total = getattr(ops, reducer)(self._number(term), axes, where=where)
+        self._reduce_axes = outer
+        return total
+
+    def store(self, node: ast.expr) -> Store:
+        """`store([i0, r], x[i0, r - 1]) for r in range(1, 8) if r < i0`."""
+        call, loops = (node.elt, node.generators) if isinstance(node, ast.GeneratorExp) else (node, [])
+        match call:
+            case ast.Call(ast.Name("store"), [indices, value], []):
+                axes, where = self._loops(loops)
+                return store(self.value(indices), self.value(value), over=axes, where=where)
+        raise ValueError("it is not a store")
+
+    def _loops(self, loops: list[ast.comprehension]) -> tuple[list[Scalar], Any]:
+        """Declare a reduce axis for each loop. The second result joins their tests, if they have any."""
+        axes = []
         for loop in loops:
             match loop.target, loop.iter:
                 case ast.Name(name), ast.Call(ast.Name("range"), ends, []) if len(ends) in (1, 2):
@@ -276,10 +330,7 @@ class _Reader:
                 case _:
                     raise ValueError("it is not a loop over a range")
         tests = [self._number(test) for loop in loops for test in loop.ifs]
-        where = reduce(operator.and_, tests) if tests else None
-        total = getattr(ops, reducer)(self._number(term), axes, where=where)
-        self._reduce_axes = outer
-        return total
+        return axes, reduce(operator.and_, tests) if tests else None
 
     def _number(self, node: ast.expr) -> Any:
         if not isinstance(value := self.value(node), int | float | Scalar):

@@ -108,6 +108,7 @@ class Provenance:
     is_named: bool = False  # by the user; an automatic name gives way to a chosen one
     order_choice: OrderChoice | None = None  # why the allocation order was inferred; None if it is the user's
     agreements: tuple[tuple[Expr, Expr, str], ...] = ()  # sizes that its former ops tied, and where
+    borders_attention: bool = False  # it is an operand or a result of attention, so it ends a kernel
     specialized_for: Expr | None = None  # the calls for which a Halide text gives it these loops
 
 

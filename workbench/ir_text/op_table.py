@@ -197,7 +197,7 @@ STEPS = (
     Row(cache.CacheBefore.kind, "{tensor}->cacheBefore({op_type:%})", "{tensor}.cache_before({op_type:%})"),
     Row(
         cache.CacheAfter.kind,
-        "{tensor}->cacheAfter({op_type:%}{cache_op:, %})",
+        "{tensor}->cacheAfter({op_type:%}{cache_op:, %}{readers:, true, %})",
         "{tensor}.cache_after({op_type:%}{cache_op:, %})",
     ),
     Row(load_store.SetOpType.kind, _COPY_OF + "->setOpType({op_type}){cache_op:%}"),

@@ -77,8 +77,11 @@ class Statement:
 
     def _source(self, value: Expr) -> str | None:
         """The tensor of which this is the element at the same place."""
-        is_whole = isinstance(value, Load) and value == aligned(self.state[value.tensor])
-        return self.view(value.tensor) if isinstance(value, Load) and is_whole else None
+        return self.view(value.tensor) if isinstance(value, Load) and self._is_whole(value) else None
+
+    def _is_whole(self, load: Load) -> bool:
+        """After `remove_broadcasts` an operand may lack axes, and only a formula says which."""
+        return load == aligned(self.state[load.tensor]) and len(load.indices) in (0, len(self.tensor.root))
 
     def _on_one_line(self) -> str | None:
         if self.op.kind in (OpKind.RESHAPE, OpKind.EXPAND) and (source := self._source(self.value)):
@@ -289,7 +292,7 @@ class Statement:
         if name == "cast" and isinstance(value, Call) and (source := self._source(value.args[0])):
             target = "__to_index" if type_name(self.state, self.tensor) == spellings.INDEX_TYPE else None
             return f"{target or spellings.cast_name(value.args[0].dtype, value.dtype)}({source});"
-        if name not in FORMULAS:
+        if name not in FORMULAS or not all(map(self._is_whole, self.op.loads)):
             return None
         name = "div" if name == "truediv" else name
         for prefix, meaning in (("", in_one_op), (spellings.OWN_MEANING, _own_meaning)):

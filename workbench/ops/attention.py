@@ -18,12 +18,12 @@ from functools import partial
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import FALSE, TRUE, Const, Expr, call, cast
+from workbench.arith.expr import FALSE, TRUE, Expr, call, cast, const
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.tensor import Root, Tensor
 from workbench.ops.arguments import mismatch, with_shape
 from workbench.ops.builder import OPERATORS, Builder, operator
-from workbench.ops.pointwise import pointwise
+from workbench.ops.random import dropout
 
 # Attention's dropout draws at an offset of its own, so that the backward op finds the forward one's mask.
 _DROPOUT_OFFSET = 1 << 32
@@ -45,17 +45,14 @@ def sdpa(
     """The result in the type of `query`, and the log of each row's sum of exponentials."""
     given, op = [query, key, value, *filter(None, (bias, mask))], partial(_apply, b)
     wide_query, wide_key, wide_value = _operands(b, query, key, value)
-    scores = _scores(b, wide_query, wide_key, is_causal, scale)
-    if bias is not None:
-        scores = op("add", scores, b.tensor(bias))
-    if mask is not None:
-        if b.tensor(mask).dtype is not DType.BOOL:
-            message = f"The mask of sdpa must be bool, and {mask.name} is {mask.dtype}. Pass it as the bias."
-            raise refusal(Kind.BAD_DTYPE, message, tensors=[mask.id])
-        scores = op("where", mask, scores, -math.inf)
+    scores = _masked(b, _scores(b, wide_query, wide_key, is_causal, scale), bias, mask)
     peak = op("max", scores, [-1])
+    if bias or mask:  # as in PyTorch, a query that sees no key gives zeros
+        peak = op("where", op("eq", peak, -math.inf), 0.0, peak)
     weights = op("exp", op("sub", scores, _along_rows(b, peak)))
     total = op("sum", weights, [-1])
+    if bias or mask:
+        total = op("where", op("eq", total, 0.0), 1.0, total)
     mixed = op("matmul", _dropped(b, weights, dropout_p, seed), wide_value)
     result = _rounded(b, op("div", mixed, _along_rows(b, total)), query)
     return _as_segment(b, given, [result, op("add", op("log", total), peak)])
@@ -74,14 +71,16 @@ def sdpa_backward(
     is_causal: Any = None,
     scale: Any = None,
     seed: Any = 0,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
 ) -> list[Tensor]:
     """The gradients of the query, the key and the value, from the two results of `sdpa`."""
-    given, op = [gradient, query, key, value, output, b.tensor(logsumexp)], partial(_apply, b)
+    given = [gradient, query, key, value, output, b.tensor(logsumexp), *filter(None, (bias, mask))]
+    op = partial(_apply, b)
     wide_query, wide_key, wide_value = _operands(b, query, key, value)
     incoming, result = _widened(b, gradient), _widened(b, output)
-    weights = op(
-        "exp", op("sub", _scores(b, wide_query, wide_key, is_causal, scale), _along_rows(b, logsumexp))
-    )
+    scores = _masked(b, _scores(b, wide_query, wide_key, is_causal, scale), bias, mask)
+    weights = op("exp", op("sub", scores, _along_rows(b, logsumexp)))
     of_weights = _dropped(b, op("matmul", incoming, op("transpose", wide_value)), dropout_p, seed)
     shift = _along_rows(b, op("sum", op("mul", incoming, result), [-1]))
     of_scores = op("mul", op("mul", weights, op("sub", of_weights, shift)), _scale(b, query, scale))
@@ -138,20 +137,25 @@ def _scores(b: Builder, query: Tensor, key: Tensor, is_causal: Any, scale: Any) 
     return op("where", is_later if causal == TRUE else op("logical_and", is_later, causal), -math.inf, scores)
 
 
+def _masked(b: Builder, scores: Tensor, bias: Tensor | None, mask: Tensor | None) -> Tensor:
+    if bias is not None:
+        scores = _apply(b, "add", scores, b.tensor(bias))
+    if mask is None:
+        return scores
+    if b.tensor(mask).dtype is not DType.BOOL:
+        message = f"The mask of {b.calling} must be bool, and {mask.name} is {mask.dtype}."
+        raise refusal(Kind.BAD_DTYPE, f"{message} Pass it as the bias.", tensors=[mask.id])
+    return _apply(b, "where", mask, scores, -math.inf)
+
+
 def _dropped(b: Builder, weights: Tensor, dropout_p: Any, seed: Any) -> Tensor:
     share = cast(b.scalar(dropout_p or 0.0), DType.FLOAT64)
-    if isinstance(share, Const) and not 0 <= share.value < 1:
-        message = f"The dropout_p of {b.calling} must be at least 0 and below 1, not {share.value}."
-        raise refusal(Kind.BAD_ARGUMENT, message)
-    if isinstance(share, Const) and not share.value:
-        return weights
-    drawn = _apply(b, "uniform", weights.shape, 0.0, 1.0, "float32", seed, _DROPOUT_OFFSET)
-    is_kept = pointwise("lt", b, drawn, 1 - share)
-    return pointwise("where", b, is_kept, pointwise("mul", b, weights, 1 / (1 - share)), 0.0)
+    return weights if share == const(0.0) else dropout(b, weights, share, seed, _DROPOUT_OFFSET)[0]
 
 
 def _as_segment(b: Builder, operands: Sequence[Tensor], results: Sequence[Tensor]) -> list[Tensor]:
     """End a kernel at each operand and at each result. One that a schedule has placed stays where it is."""
     ends = (b.state[x.id] for x in (*operands, *results) if not x.is_input and x.location == Root())
-    b.state = b.state.with_tensors(*(replace(x, location=Root(is_cut=True)) for x in ends))
+    cut = (replace(x, location=Root(is_cut=True)).with_provenance(borders_attention=True) for x in ends)
+    b.state = b.state.with_tensors(*cut)
     return [b.state[x.id] for x in results]

@@ -24,7 +24,10 @@ from workbench.ir.op import OpKind, Position
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.ops.builder import Builder, new_axis, operator
+from workbench.ops.pointwise import cast as cast_tensor
+from workbench.ops.pointwise import pointwise
 
+DISTRIBUTIONS = ("uniform", "normal")
 STANDARD = (Const(0.0, DType.FLOAT64), Const(1.0, DType.FLOAT64))  # the parameters of either distribution
 _TWO_PI = 2 * math.pi
 
@@ -53,6 +56,26 @@ def normal(
     offset: Any = None,
 ) -> Tensor:
     return _add(b, "normal", shape, (mean, std), dtype, seed, offset)
+
+
+@operator
+def dropout(b: Builder, x: Tensor, p: Any = 0.5, seed: Any = None, offset: Any = None) -> list[Tensor]:
+    """The result in the type of `x`, and the mask of the elements that are kept."""
+    share = cast(b.checked(b.scalar(p)), DType.FLOAT64)
+    if isinstance(share, Const) and not 0 <= share.value <= 1:
+        message = f"The share that {b.calling} drops must be from 0 to 1, not {share.value}."
+        raise refusal(Kind.BAD_ARGUMENT, message)
+    if not b.tensor(x).dtype.is_float:
+        message = f"dropout needs a tensor of floats, and {x.name} is {x.dtype}. Cast it."
+        raise refusal(Kind.BAD_DTYPE, message, tensors=[x.id])
+    drawn = _add(b, "uniform", x.shape, STANDARD, x.dtype.arithmetic.value, seed, offset)
+    if isinstance(share, Const):
+        kept, scale = const(1.0 - share.value), const(1.0 / (1.0 - share.value or 1.0))
+    else:
+        kept, scale = 1.0 - share, 1.0 / call("max", 1.0 - share, 1e-30)
+    mask = pointwise("lt", b, drawn, kept)
+    result = pointwise("mul", b, pointwise("mul", b, x, mask), scale)
+    return [result if result.dtype is x.dtype else cast_tensor(b, result, x.dtype), mask]
 
 
 def _add(

@@ -35,6 +35,18 @@ def bench():
         ("cat", {"tensors": ["x", "x"], "axis": "1"}, lambda x: np.hstack([x, x])),
         ("linear", {"weight": "x"}, lambda x: x @ x.T),
         ("iota", {"length": "5", "step": "2"}, lambda x: np.arange(5) * 2),
+        ("dropout", {"p": "0"}, lambda x: x),
+        ("scan", {"axis": "0", "combine": "max"}, np.maximum.accumulate),
+        (
+            "update",
+            {"start": ["x"], "formula": "store([i0, r], x[i0, r - 1] + x[i0, r]) for r in range(1, 6)"},
+            lambda x: x.cumsum(1),
+        ),
+        (
+            "update",
+            {"start": ["x"], "formula": "store([r, 0], 7) for r in range(4) if r > 1", "ordered": False},
+            lambda x: np.where((np.arange(4)[:, None] > 1) & (np.arange(6) == 0), 7, x),
+        ),
         (
             "compute",
             {"shape": "4, 6 - 1", "formula": "abs(x[i0, i1 + 1]) - 2 * x[i0, i1]"},

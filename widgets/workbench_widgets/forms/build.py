@@ -44,6 +44,8 @@ _PLACEHOLDERS = {
 _HELP = {
     "compute": "A stage, as in TVM and Halide. The formula gives the element at `i0`, `i1` and so on. "
     "Reduce as in `sum(a[i0, k] * b[k, i1] for k in range(64))`.",
+    "update": "A stage that begins as `start`, and is changed step by step. To sum along each row, write "
+    "`store([i0, r], x[i0, r - 1] + x[i0, r]) for r in range(1, 8)`. An `if` at the end skips steps.",
     "output": "Mark a tensor as the next output.",
     **dict.fromkeys(
         ("sum", "prod", "max", "min"), "Over some of its axes. To reduce a formula, use `compute`."
@@ -57,6 +59,12 @@ def _form(name: str) -> Form:
     operands = [Field(letter, "operand") for letter in "xyz"[: _OPS[name][1]]] if name in _OPS else []
     # A reduction's `x` may be a formula in Python, but here it is always a tensor.
     others = [replace(field, kind="tensor") if field.name == "x" else field for field in form.fields]
+    if name == "update":
+        others = [
+            Field("start", "tensors"),
+            Field("formula", "formula"),
+            *(x for x in others[2:] if x.name != "name"),
+        ]
     if name == "input":  # left blank, its name is the next free one
         others = [replace(field, default=None) if field.name == "name" else field for field in others]
     return replace(form, fields=(*operands, *others))
@@ -73,6 +81,8 @@ def offer(form: Form) -> dict[str, Any]:
         controls[field.name]["example"] = "all" if is_all else _PLACEHOLDERS.get(field.name, "")
     if form.name == "input":  # left blank, it would make a tensor with no axes
         controls["shape"]["value"] = "M, N"
+    if form.name == "update":
+        controls["formula"]["example"] = "store([r], x[r - 1] + x[r]) for r in range(1, 8)"
     help_ = _HELP.get(form.name) or " ".join(form.paragraphs).replace("a string is", "a name is")
     return {"name": form.name, "help": help_, "fields": list(controls.values())}
 
@@ -96,7 +106,9 @@ def send(fusion: Fusion, form: Form, entries: Mapping[str, Any], old: Mapping[st
     arguments["operands"] = [arguments[field.name] for field in form.fields if field.kind == "operand"]
     if form.name == "input":
         arguments["name"] = arguments["name"] or StateView(fusion).free_name()
-    if form.name == "compute":
+    if form.name == "update":
+        arguments.pop("name", None)  # `names` has it too
+    if form.name in ("compute", "update"):
         formula = arguments["formula"]
         arguments["formula"] = lambda *_: formula
     form.call(arguments)

@@ -194,7 +194,7 @@ class Form:
         shown, arguments = self.entries(old), dict(old)
         for field in self.fields:
             if field.name not in shown or shown[field.name] != entries[field.name]:
-                rank = len(arguments.get("shape", ()))
+                rank = _rank(arguments) if field.kind == "formula" else 0
                 arguments[field.name] = field.read(fusion, entries[field.name], rank)
         return arguments
 
@@ -205,3 +205,8 @@ class Form:
             {name: arguments[name] for name in bound.signature.parameters if name in arguments}
         )
         self.function(*bound.args, **bound.kwargs)
+
+
+def _rank(arguments: Mapping[str, Any]) -> int:
+    """How many indices a formula has: one for each size of a `compute`, or each axis that is updated."""
+    return len(arguments["start"][0].shape if "start" in arguments else arguments["shape"])

@@ -215,7 +215,7 @@ def _is_copy(tensor: Tensor) -> bool:
     """TVM's and Halide's stages are left out, since those vectorize only what they can."""
     op = tensor.op
     is_stage = tensor.is_stage or tensor.placement or (op and op.kind is OpKind.COMPUTE)
-    return op is not None and not is_stage and not op.reducer and op.values == op.loads
+    return op is not None and not is_stage and op.is_elementwise and op.values == op.loads
 
 
 def _misaligned(load: VectorAccess, reader: Tensor, reason: str) -> Diagnostic:

@@ -82,10 +82,12 @@ def _evidence(read: Read, syncs: Syncs) -> str | None:
         in_steps = any(load.tensor == old.id for load in find(Load, *update.expressions))
         return f"the steps of {new.name} read {old.name} as well" if in_steps else None
     unsynced = _unsynced_types(read, syncs)
-    if update or _repeats_elements(read) or (writer := read.any_writer()) is None:
+    repeats = _repeats_elements(read)
+    if update or repeats or (writer := read.any_writer()) is None:
         if not unsynced and _is_earlier(read, None) == TRUE:
             return None
-        return f"{reader.name} reads {old.name} while {new.name} may have stored the same element already"
+        why = f"the loops of {new.name} compute some elements more than once, and " * repeats
+        return f"{why}{reader.name} reads {old.name} while {new.name} may have stored that element already"
     threads = list(_threads(read, writer, unsynced))
     goals = [*(call("eq", own, theirs) for _, own, theirs in threads), _is_earlier(read, writer)]
     if counterexample(read.premise, goals) is None:
@@ -100,8 +102,14 @@ def _evidence(read: Read, syncs: Syncs) -> str | None:
 
 
 def _repeats_elements(read: Read) -> bool:
-    """Whether a last tile that is shifted inwards overlaps the one before it."""
-    tensor, size = read.tensor, read.plan.binding.evaluate
+    """Whether two iterations of the loops that choose an element choose the same one.
+
+    Inlining may merge in an axis that the output lacks, and a last tile may be shifted into the one before.
+    """
+    tensor, stage, size = read.tensor, read.producer, read.plan.binding.evaluate
+    lacked = (node for node in stage.index_map.redundant_axes if stage.extents[node.axis] > 1)
+    if any(stage.loops[position] in stage.used_loops for node in lacked for position in node.loops):
+        return True
     splits = (x for x in tensor.history(tensor.loop) if isinstance(x, Split) and x.tail is Tail.SHIFT_INWARDS)
     return any(size(tensor.axes[x.source].extent) % max(size(tensor.axes[x.inner].extent), 1) for x in splits)
 
@@ -117,7 +125,9 @@ def _unsynced_types(read: Read, syncs: Syncs) -> list[ParallelType]:
     """The launch indices along which nothing makes the write wait for other threads' reads."""
     nest, start, end = read.plan.nest, _position(read, read.reader), _position(read, read.producer)
     scopes = [
-        scope
+        max(scope, SyncScope.BLOCK)
+        if read.plan.state[tensor].op_type.is_tma or reader.tensor.op_type.is_tma
+        else scope
         for (tensor, reader), scope in syncs.items()
         if reader in nest.paths and start <= _position(read, nest.stage_of[tensor])
         if _position(read, reader) <= end
@@ -142,14 +152,16 @@ def _threads(
     plan, idle = read.plan, idle_types(read.plan, read.reader)
     reading = plan.thread_predicates[read.reader].compute
     writing = plan.thread_predicates[read.producer].write[Memory.GLOBAL]
+    is_tma = read.reader.tensor.op_type.is_tma or read.tensor.op_type.is_tma
     for parallel in types:
         own = ZERO if parallel in idle else reading.index(parallel)
-        if parallel in writing.loops:
+        another = call("where", call("eq", own, 0), ZERO + 1, ZERO)
+        if is_tma and parallel.is_thread:  # any thread may copy any element of a tile
+            yield parallel, own, another
+        elif parallel in writing.loops:
             yield parallel, own, writer[writing.loops[parallel].var]
-        elif parallel in writing.first_only:
-            yield parallel, own, ZERO
-        else:  # every thread writes it, so another one does too
-            yield parallel, own, call("where", call("eq", own, 0), ZERO + 1, ZERO)
+        else:  # either the first thread writes it, or all do
+            yield parallel, own, ZERO if parallel in writing.first_only else another
 
 
 def _is_earlier(read: Read, writer: Writer | None) -> Expr:

@@ -35,7 +35,7 @@ _COPIES = (OpKind.SET, OpKind.BROADCAST, OpKind.SQUEEZE)
 class RemoveBroadcasts(Step):
     """Take the broadcast axes out of the intermediates. An op then reads a producer that lacks the axis.
 
-    Inputs, outputs and views keep their shapes.
+    Inputs, outputs, views, scans, sorts and updates keep their shapes.
 
     >>> f = wb.Fusion()
     >>> t = wb.exp(wb.broadcast(f.input("x", (8,)), [False, True]), name="t")
@@ -265,7 +265,8 @@ def _read_whole(state: State, consumers: Iterable[TensorId], old: TensorId, new:
 
 def _is_plain(state: State, tensor: Tensor) -> bool:
     is_boundary = tensor.is_input or tensor.id in state.output_ids
-    return not is_boundary and not tensor.siblings and tensor.root == tensor.logical
+    is_ordered = tensor.op and tensor.op.ordered  # it names its axis by its place
+    return not (is_boundary or is_ordered or tensor.siblings) and tensor.root == tensor.logical
 
 
 def _is_copy(tensor: Tensor) -> bool:

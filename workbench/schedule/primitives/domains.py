@@ -254,7 +254,8 @@ class SetLoopDomain(Step):
     ids: tuple[AxisId, ...]
 
     def apply(self, state: State) -> State:
-        _require_domain(state[self.tensor], self.ids, "loop", Kind.BAD_LOOPS)
+        tensor = state[self.tensor]
+        _require_domain(tensor, (*self.ids, *tensor.domains.unlooped), "loop", Kind.BAD_LOOPS)
         return SetLoops(self.tensor, (), self.ids).apply(state)
 
 
@@ -375,6 +376,10 @@ class CommitLeafToLogical(Step):
             yield "it is an input, whose shape is its caller's. Reshape it"
         if tensor.consumers:
             yield f"{state[tensor.consumers[0]].name} reads it in its present shape. Reshape it instead"
+        if alias := state.alias_of(tensor.id):
+            yield f"it overwrites {state[alias.input].name}, so it must keep that shape"
+        if tensor.op and tensor.op.ordered:
+            yield f"its {tensor.op.name} works along the axes that it has. Commit a copy from wb.set instead"
         if tensor.siblings:
             yield "its siblings must keep the same shape as it. Reshape it instead"
         back, onward = tensor.domains.route(tensor.loop)

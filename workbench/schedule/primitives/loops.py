@@ -483,7 +483,8 @@ class SetAllocationOrder(Step):
 class ClearSchedule(Step):
     """Take back all that the schedule says about loops, memory and kernels.
 
-    The tensors that the schedule added, such as caches, stay. So do allocation orders.
+    The tensors that the schedule added, such as caches, stay. So do allocation domains, and the
+    segment of an attention op.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 16)), name="y"))
@@ -498,12 +499,14 @@ class ClearSchedule(Step):
 
     def apply(self, state: State) -> State:
         cleared = state.with_tensors(*map(_cleared, state))
-        return replace(cleared, promotion="classic", groups=(), reduction_groups=())
+        return replace(cleared, promotion="classic", groups=(), reduction_groups=(), fused={})
 
 
 def _cleared(tensor: Tensor) -> Tensor:
     domains, storage = tensor.domains.unscheduled(), Storage(given_layout=tensor.given_layout)
-    return replace(tensor, domains=domains, location=Root(), storage=storage)
+    return replace(
+        tensor, domains=domains, location=Root(tensor.provenance.borders_attention), storage=storage
+    )
 
 
 class Specialize(Step):

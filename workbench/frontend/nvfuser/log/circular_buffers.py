@@ -20,8 +20,12 @@ _OPTIONS = re.compile(
     r"(?:Pipelined|WarpSpecializedOn(TID[xyz])"
     r"RegisterSharing_(?:None|(\d{1,3})_(\d{1,3}))StageSlicePosition_(?:None|(\d{1,2})))"
 )
-# A wait for the mbarrier of a slot, a wait that leaves copies in flight, or a loop unrolled in part.
-_IN_CUDA = re.compile(r"waitParity\(toSmem\(\(&T\d+\[\D|cp\.async\.wait_group|#pragma unroll (?!1\b)\d")
+_IN_CUDA = re.compile(
+    r"waitParity\(toSmem\(\(&T\d+\[\D"  # a wait for the mbarrier of a slot
+    r"|cp\.async\.wait_group"  # a wait that leaves copies in flight
+    r"|#pragma unroll (?!1\b)\d"  # a main loop, which is unrolled by its prefetch distance
+    r"|\(1 \+ i\d+\) % \d"  # with a distance of 1, only the slot of the next iteration shows it
+)
 
 
 def add_circular_buffers(
@@ -44,7 +48,9 @@ def add_circular_buffers(
         except Error as error:
             draft.assume(state[id_].name, f"Its circular buffer is left out. {error.diagnostic.message}")
     if not chosen and segment.cuda and any(map(_IN_CUDA.search, segment.cuda.lines)):
-        reason = "The CUDA has one, which nvFuser's IR does not show, so it is left out. Use circular_buffer."
+        reason = (
+            "The CUDA seems to have one. The IR does not show it, so it is left out. Use circular_buffer."
+        )
         draft.assume("a circular buffer", reason)
 
 
