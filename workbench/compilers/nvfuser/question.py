@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from workbench.analysis.sharding import is_distributed
 from workbench.analysis.sizes import example_sizes
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, Symbol, const
@@ -167,6 +168,9 @@ def _program(history: History) -> list[Any]:
 
 def _as_exported(history: History, inputs: Sequence[Any]) -> Question:
     """The export is written as a script, and its calls are those that the reader finds in that."""
+    if is_distributed(history.state):
+        message = "nvFuser is asked as one GPU, and this fusion is on a mesh. Export it, or unshard it."
+        raise refusal(Kind.CANNOT_EXPORT, message)
     arguments, sizes = arguments_of(history.state, inputs)
     if inputs:  # the export writes some sizes as numbers
         history = history.copy()

@@ -261,6 +261,7 @@ def _role(state: State, tensor: Tensor) -> str:
         f"{buffer and buffer.stages} slots": buffer is not None,
         "grouped": bool(state.reduction_group(tensor.id)),
         plural(len(tensor.mesh.devices) if tensor.mesh else 0, "device"): tensor.mesh is not None,
+        **{each.type.value: True for each in example_collectives(state).get(tensor.id, ())},
         "cut": tensor.ends_kernel and tensor.is_cut,
         "at root": tensor.ends_kernel and not (tensor.is_cut or is_output),
         "input": tensor.is_input,
@@ -284,7 +285,7 @@ def _tensor_notes(state: State, tensor: Tensor) -> Iterator[Note]:
         yield Note(shortened(str(tensor.mesh), 48), "ink")
     for needed in example_collectives(state).get(tensor.id, ()):
         source = "" if needed.producer == tensor.id else f" of {shortened(state[needed.producer].name, 20)}"
-        yield Note(f"needs {needed.type}{source} along {needed.along}", "warning")
+        yield Note(f"needs {needed.type}{source} along {needed.along}", "ink")
     if tensor.op_type is not LoadStoreOpType.SET:
         yield Note(f"copied with {tensor.op_type}", "ink")
     if tensor.circular_buffer:

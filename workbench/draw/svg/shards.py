@@ -13,7 +13,7 @@ from workbench.ir.tensor import Tensor
 
 _MOST_DEVICES, _MOST_TENSORS, _MOST_RUNS = 8, 24, 16
 _LEFT, _ROW, _WIDTH, _HEIGHT = 150, 44, 48, 32
-_HELD, _REPLICA, _COLLECTIVE = "#5fb877", style.TINTS[0], style.TINTS[1]
+_HELD, _REPLICA, _COLLECTIVE = "#5fb877", style.TINTS[0], style.TINTS[2]
 
 
 def shards_svg(shardings: Shardings, collectives: Sequence[Collective], problems: Sequence[str]) -> str:

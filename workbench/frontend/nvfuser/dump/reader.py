@@ -127,7 +127,8 @@ def read_dump(dump: Dump, around: Surroundings | None = None) -> Reading:
 
 def _ways(dump: Dump, around: Surroundings) -> list[_Way]:
     """The likeliest first."""
-    if around.is_unscheduled or all(view.name in dump.domains for view in dump.views()):
+    is_sharded = any(axis.parallel.is_device for view in dump.views() for axis in view.loop)
+    if (around.is_unscheduled and not is_sharded) or all(view.name in dump.domains for view in dump.views()):
         return [_Way.PLAIN]
     if any(view.is_scheduled for view in dump.views()):
         return [_Way.TRANSFORMED, _Way.LITERAL]

@@ -11,6 +11,7 @@ from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.nvfuser.dump import Surroundings, read_dump
 from workbench.frontend.nvfuser.dump.draft import Draft
 from workbench.frontend.nvfuser.dump.printed import Domains, Dump, View
+from workbench.frontend.nvfuser.dump.reader import Reading
 from workbench.frontend.nvfuser.log.prints import meanings
 from workbench.ids import TensorId
 from workbench.ir.state import State
@@ -32,6 +33,7 @@ class WholeFusion:
         reading = read_dump(self.dump, replace(self.around, state=state, is_unscheduled=True))
         draft = reading.definition
         reading.add_outputs()
+        _shard(draft, reading)
         self.tensors, self.scalars = dict(reading.tensors), reading.scalars
         self.domains, draft.line = dict(reading.definer.domains), self.dump.line
         draft.set_sizes(reading.definer.sizes)
@@ -46,6 +48,7 @@ class WholeFusion:
         kept = {view.name: self.tensors[view.name] for view in dump.views() if view.name not in changed}
         tensors, domains = dict(kept), {name: self.domains[name] for name in kept}
         self.scalars |= self._lost_sizes(dump)
+        reading = None
         if changed:
             draft.free_names(changed)
             part = replace(_part(dump, changed), domains={**dump.domains, **domains})
@@ -62,6 +65,9 @@ class WholeFusion:
         pairs = ((self.tensors[old], tensors[new]) for old, new in sorted(successors.items()))
         replaced = tuple((old, new) for old, new in pairs if old != new)
         draft.take(Supersede(replaced, tuple(tensors[name] for name in outputs), cause))
+        if reading:
+            _shard(draft, reading)
+            tensors |= reading.tensors
         self.dump, self.tensors, self.domains = dump, tensors, domains
 
     def between(self, inputs: Collection[str], outputs: Collection[str]) -> list[str]:
@@ -98,6 +104,12 @@ class WholeFusion:
         views = zip(self.dump.input_views, dump.input_views, strict=True)
         sizes = ((a.size, b.size) for was, now in views for a, b in zip(was.loop, now.loop, strict=False))
         return {was.name: now for was, now in sizes if isinstance(was, Symbol) and was not in remaining}
+
+
+def _shard(draft: Draft, reading: Reading) -> None:
+    """Meshes, `DID` axes and each device's partial results are there before any scheduler runs."""
+    if any(view.mesh for view in reading.definer.dump.views()) and not draft.failure:
+        draft.absorb(reading.schedule(draft.state))
 
 
 def _changed(old: Dump, new: Dump) -> set[str]:
