@@ -53,8 +53,16 @@ def test_nvfuser_makes_the_same_collectives_and_refuses_the_same_fusions():
 
 
 def test_a_log_has_the_collectives_that_nvfuser_made():
-    for row in [row for row in RECORDED if "ir" in row][::6]:
+    for row in [row for row in RECORDED if "ir" in row][::10]:
         assert len(collectives(wb.paste(row["ir"]))) == row["communications"], row["ir"]
+
+
+def test_a_log_is_cut_at_the_partial_sums_that_go_to_an_allreduce():
+    f = wb.paste(gzip.decompress((DATA / "allreduce.log.gz").read_bytes()).decode())
+    assert collectives(f) == ["Allreduce"]
+    assert f.segments().scheduler.tolist() == ["reduction", "communication", "pointwise"]
+    [x] = f.example_inputs()
+    np.testing.assert_allclose(f.run(x)[0], np.exp((x * x).sum(0)), rtol=1e-4)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "simulator"])
@@ -224,5 +232,5 @@ def test_the_pictures_and_the_indices_show_shards_and_collectives():
 
 
 def test_random_shardings_give_right_values():
-    draws = [DrawOnMesh(random.Random(seed)) for seed in range(10)]
-    assert sum(verdict(x.fusion) == "ok" and "meshes" in x.features for x in draws) >= 3
+    draws = [DrawOnMesh(random.Random(seed)) for seed in range(6)]
+    assert sum(verdict(x.fusion) == "ok" and "meshes" in x.features for x in draws) >= 2

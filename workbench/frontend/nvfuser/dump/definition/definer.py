@@ -250,6 +250,9 @@ class Definer:
             later = [axis for place, axis in enumerate(domain.visible) if place in places]
             reduced = domain.ancestors([*later, *(axis for axis in domain.logical if axis.is_reduction)])
             places = [place for place, axis in enumerate(domain.root) if axis.id in reduced]
+        first, final = (self.domains[stage.outputs[0].name] for stage in (stages[0], last))
+        if len(first.root) - len(places) < len(final.visible) and last.outputs[0].mesh:
+            raise unmodelled("a kernel that computes only one device's part of a reduction", last.line)
         operator, operands = str(reducer_of(last)), list(map(self._tensor, stages[0].operands))
         if len(operands) != 1 + (operator == "fused_multiply_sum"):
             raise unmodelled("a reduction of partial results whose first stage is not shown")
