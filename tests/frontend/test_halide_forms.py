@@ -250,3 +250,55 @@ def test_the_check_allows_for_an_index_that_rounding_tips():
 )
 def test_a_function_that_is_not_halides_is_named(text, message):
     assert message in wb.paste(text).stopped.message
+
+
+_SCRIPT = """import halide as hl, numpy as np
+x, y, t, out = hl.Var("x"), hl.Var("y"), hl.Var("t"), hl.Func("out")
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "out[x] = hl.u8(x + 90)\nout[x] *= 3\nout[x] -= 7",
+        "b = hl.Buffer(hl.Float(32), [3, 5])\nb.transpose(0, 1)\nout[x] = b.width() + x",
+    ],
+)
+def test_a_script_has_the_values_that_halide_gives_it(body):
+    pytest.importorskip("halide")
+    exec(_SCRIPT + body, names := {})
+    [ours] = wb.paste(f"{_SCRIPT}{body}\nout.realize([4])").run()
+    assert ours.tolist() == np.array(names["out"].realize([4])).tolist()
+
+
+def test_the_keywords_of_fuse_name_the_inner_loop_first():
+    text = _SCRIPT + "out[x, y] = x + y\nout.fuse({})\nout.realize([4, 3])"
+    assert (
+        wb.paste(text.format("outer=y, inner=x, fused=t")).export()
+        == wb.paste(text.format("x, y, t")).export()
+    )
+
+
+def test_the_host_rounds_a_half_away_from_zero_and_halide_to_even():
+    f = wb.paste(
+        "Var x;\nFunc out;\nint n = std::round(2.5);\nout(x) = round(x + 0.5f) + n;\nout.realize({3});"
+    )
+    assert f.run()[0].tolist() == [3, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("asked", "inner"), [({}, 4), ({"specialization": 6}, 2), ({"specialization": 0}, 3)]
+)
+def test_any_specialization_can_be_read_and_runs_at_any_size(asked, inner):
+    text = """ImageParam data(Float(32), 1);
+Var x, tile;
+Func out;
+out(x) = data(x) * 2;
+out.specialize(data.width() % 4 == 0).vectorize(x, 4, TailStrategy::RoundUp);
+out.specialize(data.dim(0).stride() == 1).unroll(x, 2);
+out.split(x, tile, x, 3);
+"""
+    f, data = wb.paste(text, **asked), np.arange(7, dtype=np.float32)
+    assert f["out"].loop_domain[-1].extent == inner
+    assert f.run(data)[0].tolist() == (data * 2).tolist()
+    assert "Give one of 5, 6, or 0" in wb.paste(text, specialization=4).stopped.message

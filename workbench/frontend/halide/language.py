@@ -119,6 +119,7 @@ class Image(Buffered):
     """An ImageParam, a generator's input or a Buffer. What a Buffer holds is never known."""
 
     is_buffer: bool = False
+    is_array: bool = False  # one of NumPy's, which has other methods than a Buffer
     bound_to: Image | None = None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
@@ -52,6 +53,16 @@ class Reachability:
     def require_certain(self) -> None:
         if self.unknown_condition:
             raise blocked("Cannot tell whether this statement runs", self.unknown_condition)
+
+
+def does_more_than_look(name: str, *, is_result_used: bool = True) -> bool:
+    """For a call whose name starts as if it only looked, as `check…` and `get…` do.
+
+    >>> does_more_than_look("check_and_tile"), does_more_than_look("getTiled", is_result_used=False)
+    (True, True)
+    """
+    is_getter = re.search(r"(?:^|[:.])(?:get|find)[A-Z_]\w*$", name)
+    return bool(re.search(r"_(?:and|or)_|[a-z](?:And|Or)[A-Z]", name) or (is_getter and not is_result_used))
 
 
 def first_unknown(value: Any) -> Unknown | None:

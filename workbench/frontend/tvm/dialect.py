@@ -15,7 +15,7 @@ from workbench.frontend.interp.python import standard
 from workbench.frontend.interp.python.dialect import Dialect
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.statements import PROSE
-from workbench.frontend.interp.python.values import Member, contents, last_name, name_of
+from workbench.frontend.interp.python.values import Member, last_name, name_of
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 from workbench.frontend.tvm import settings
 from workbench.frontend.tvm.context import undefined_name
@@ -183,6 +183,8 @@ class TvmDialect(Dialect):
             return context.failed(Error(sch.stopped))
         sch.begin_call()
         try:
+            if sch.unread and not sch.unquoted:
+                raise Error(sch.unread)
             if name not in owner.METHODS:
                 raise _refusal(name)
             stage = [owner] if isinstance(owner, StageView) else []
@@ -234,13 +236,16 @@ class TvmDialect(Dialect):
             return None if name == "evaluate" and plain(arguments[0]) != 0 else lambda value: value
         return entry(FUNCTIONS) or INTRINSICS.get(name)
 
+    def is_of_program(self, value: Any) -> bool:
+        return isinstance(value, Scheduling)
+
     def foreign(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
-        name, items, error = path.rpartition(".")[2], list(contents((arguments, options))), _refusal(path)
+        name, items, error = path.rpartition(".")[2], self.py.within_reach(arguments, options), _refusal(path)
         if self.context.is_in_script:
             raise error
-        if not _INERT.fullmatch(name):
-            for sch in (x.sch for x in items if isinstance(x, Scheduling) and x.sch.built is None):
-                sch.stop(self.context.cause(error))
+        if not self.py.only_looks(name, _INERT):
+            for sch in (x.sch for x in items if isinstance(x, Scheduling)):
+                sch.pass_to_unknown(self.context.cause(error))
             if any(isinstance(x, Modelled) for x in items):
                 self.note("The reader does not know this call, and the program does not need it.")
                 return self.context.failed(error)

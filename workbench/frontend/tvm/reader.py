@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -14,6 +14,7 @@ from workbench.frontend.interp.python.calls import call_test
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement, titled
 from workbench.frontend.interp.python.parsing import parse
+from workbench.frontend.interp.python.statements import any_number_of_trips, cut_short
 from workbench.frontend.interp.python.values import Class, Function, Scope, last_name
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope, too_large
 from workbench.frontend.limits import LIMITS
@@ -46,10 +47,20 @@ class _Host(TvmDialect):
             self.note("It tests TVM's own objects or data.")
         elif isinstance(statement.node, ast.For) and self._works_on_data(statement):
             self.note("It works on data.")
-            self.assign(statement.node.target, why := self.py.unknown_here())
-            self.py.perhaps(why, statement.body)
+            any_number_of_trips(self.py, statement, self.py.unknown_here())
         else:
             super().statement(statement)
+
+    def trips(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
+        """One that makes a whole program and builds it is the last, as the others only make it again."""
+        context = self.context
+        builds, earlier = context.builds, {sch: len(sch.changes) for sch in context.schedules}
+        made = len(context.tensors), len(context.modules), len(earlier)
+        for item in items:
+            yield item
+            is_new = made != (len(context.tensors), len(context.modules), len(context.schedules))
+            if is_new and context.builds > builds and all(len(x.changes) == n for x, n in earlier.items()):
+                raise cut_short(self.py, loop)
 
     def _works_on_data(self, loop: Statement) -> bool:
         """As a reference in NumPy does. Such a loop is long, and need not be followed trip by trip."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from workbench.arith.expr import Expr, Symbol, rewrite, substitute
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.interp.binder import Library
 from workbench.frontend.interp.values import Reachability, not_understood
 from workbench.frontend.stage_schedule import Directive, Stage, StageSchedule
@@ -73,6 +73,7 @@ class TvmSchedule(StageSchedule[Block], Reachability):
     changes: list[tuple[int, int]] = field(default_factory=list)  # each one's line, and outermost statement
     built: int | None = None  # the passage of the last build
     unquoted: TvmSchedule | None = None  # as it was, before a later passage went on with it
+    unread: Diagnostic | None = None  # an unknown call that was given it after a build
     scheduled_at: tuple[int, ...] = ()  # the site of its `tir.Schedule`
     supersedes: TvmSchedule | None = None  # the one that it continues
     starts_at: int = 0  # how many changes it took over from that one
@@ -226,7 +227,15 @@ class TvmSchedule(StageSchedule[Block], Reachability):
             self.refused = trial.refused
             raise Error(replace(why, line=self.line))
 
+    def pass_to_unknown(self, why: Diagnostic) -> None:
+        """After a build such a call may only run the schedule. It stops the paste if the text builds on."""
+        if self.built is None:
+            self.stop(why)
+        self.unread = self.unread or why
+
     def mark_built(self) -> None:
+        if self.unread:
+            self.stop(self.unread)
         self.built, self.unquoted = self.context.passage, None
 
 

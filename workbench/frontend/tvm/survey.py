@@ -56,5 +56,6 @@ class Survey(Context):
     schedules: list[TvmSchedule] = field(default_factory=list)
     unscheduled: list[Candidate] = field(default_factory=list)  # the functions that no schedule has taken
     modules: list[Module] = field(default_factory=list)
+    builds: int = 0  # the calls of `build` and `lower` so far
     templates: dict[Any, Function] = field(default_factory=dict)  # AutoTVM's, by name
     argument_lists: list[list[Tensor | Value]] = field(default_factory=list)  # that no schedule has taken

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from workbench.arith.dtypes import DType
@@ -24,7 +25,7 @@ from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.interp.cpp.statements import LOOPS
 from workbench.frontend.interp.cpp.type_names import template_parts
 from workbench.frontend.interp.cpp.values import Braces, Enumerator, Function, Jump, OfFusion, Place, Record
-from workbench.frontend.interp.values import Unknown, first_unknown, not_understood
+from workbench.frontend.interp.values import Unknown, does_more_than_look, first_unknown, not_understood
 
 _ENUMERATOR = re.compile(r"(?:\w+::)*?([A-Z]\w*)::(?:\w+::)?([A-Za-z]\w*)")
 _ON_THE_COMPILER = re.compile(r"\w+\.add_custom_lowering_pass\(|(?:class|struct) \w+ : [\w :]*\bIR\w+or\b")
@@ -279,15 +280,15 @@ class Halide(Dialect):
             if any(is_symbolic(x) and operands.expression(self.m, x).dtype.is_float for x in arguments):
                 raise library.unknown_call(name)
             return Element(buffers.undeclared_image(self.m, name), tuple(arguments))
-        if is_mutable(arguments) and may_write:
+        if is_mutable(arguments) and (may_write or does_more_than_look(name)):
             raise library.unknown_call(name)
         for given in arguments:
-            if (
-                isinstance(given, Function)
-                and "benchmark" in name
-                and any(x.takes(0) for x in given.overloads)
-            ):
-                self.cpp.call(given, [])
+            if isinstance(given, Function) and any(x.takes(0) for x in given.overloads):
+                why = Unknown(f"the text does not say when {name} calls the function that it is given")
+                with nullcontext() if "benchmark" in name else self.cpp.maybe_run(why):
+                    self.cpp.call(given, [])
+            elif isinstance(given, Function) and skim.may_schedule(given):
+                raise library.unknown_call(name)
             elif isinstance(given, list) and may_write:
                 given[:] = [Unknown(f"{name} may have changed it")] * len(given)
         return None

@@ -21,6 +21,7 @@ _WRITTEN = re.compile(
     r"|\b(\w++)\.(?:push_back|emplace\w*|insert|resize|clear|pop_back|erase|data|begin)\b"
 )
 _LOCAL = re.compile(r"\b(?:int|float|double|size_t|u?int\d+_t)\s+(\w+)")
+_OWNER = re.compile(r"\b(\w++)(?:\[[^\]]{0,80}\])?\s*\.\s*(?!name\b|realize\b)\w+\(")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
@@ -57,6 +58,12 @@ def is_plain(cpp: Interpreter, m: Model, node: Syntax) -> bool:
     return not _OF_HALIDE.search(text) and not any(
         is_mutable(value) or (isinstance(value, Expr) and not is_host_number(value)) for value in values
     )
+
+
+def may_schedule(function: Function) -> bool:
+    """Whether it calls a method of a Func that it has captured."""
+    owners = ((each.scope, name) for each in function.overloads for name in _OWNER.findall(each.body.text))
+    return any(name in scope and is_mutable(scope[name].value) for scope, name in owners)
 
 
 def forget(cpp: Interpreter, node: Syntax, why: str) -> None:

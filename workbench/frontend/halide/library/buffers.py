@@ -140,6 +140,7 @@ def set_mins(m: Model, buffer: Image, *mins: Any) -> None:
 @method(Image, "copy")
 def copy(m: Model, buffer: Image) -> Image:
     made = m.image(buffer.name, buffer.dtype, buffer.rank, is_buffer=True)
+    made.is_array = buffer.is_array
     if buffer.rank is not None:
         for at, (first, extent) in enumerate(operands.region_of(m, buffer)):
             made.mins[at], made.extents[at] = first, extent

@@ -28,7 +28,9 @@ def dtype_of(value: Any) -> DType | None:
 
 def _array(m: Model, dtype: DType | None, shape: Any) -> Image:
     is_known = not isinstance(shape, Unknown | None) or operands.is_undeclared(shape)
-    return buffers.new_buffer(m, dtype, list(operands.flat([shape]))[::-1] if is_known else None)
+    array = buffers.new_buffer(m, dtype, list(operands.flat([shape]))[::-1] if is_known else None)
+    array.is_array = True
+    return array
 
 
 def shape_of(m: Model, array: Image) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.python.dialect import Dialect
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
+from workbench.frontend.interp.python.statements import any_number_of_trips, cut_short
 from workbench.frontend.interp.python.values import Class, Function, Instance, Member, name_of
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 from workbench.frontend.text.sentences import excerpt
@@ -32,6 +34,7 @@ _OPERATORS = "Add Sub Mult Div FloorDiv Mod Pow LShift RShift BitAnd BitOr BitXo
 _SPELLINGS = "+ - * / // % ** << >> & | ^ < <= > >= == !="
 _SYMBOLS = dict(zip(_OPERATORS.split(), _SPELLINGS.split(), strict=True), USub="-", UAdd="+", Invert="~")
 _ONLY_LOOKS = re.compile(r"print\w*|pprint|str|repr|type|id|len|format|isinstance|hasattr|assert\w*|imwrite")
+_LONG_LOOP = 1000  # operations, after which the other trips of a loop over data are not told apart
 _BUILT_IN = ("min", "max", "abs", "sum", "pow", "round", "print")
 _PYTHON_TYPES = {"bool": DType.BOOL, "int": DType.INT32, "float": DType.FLOAT32}
 # The keywords of Halide's functions, in the order in which any one function takes them.
@@ -59,6 +62,7 @@ class HalideDialect(Dialect):
         self.generators: list[Class] = []
         self.interface = Interface(m)
         self.generator = Instance()
+        self._data_touched = 0
 
     @property
     def is_building(self) -> bool:
@@ -78,9 +82,31 @@ class HalideDialect(Dialect):
                     return
         super().statement(statement)
         if isinstance(node, ast.Assert):
-            self.py.runs += bool(self.m.pipelines) and isinstance(self.py.truth(node.test), Unknown)
+            self._data_touched += bool(self.m.pipelines) and isinstance(self.py.truth(node.test), Unknown)
         elif isinstance(node, ast.ImportFrom) and node.module != "halide":
             self.py.scope.names.pop("*", None)
+
+    def trips(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
+        """A long loop over data is not followed trip by trip, nor is one that only runs a pipeline again."""
+        m, py, start = self.m, self.py, self.py.work
+        first_func = len(m.funcs)
+        for item in items:
+            changes, runs, touched = m.changes, m.runs, self._data_touched
+            yield item
+            if m.runs > runs and (
+                m.changes == changes
+                or any(x.outputs[0] in m.funcs[first_func:] for x in m.pipelines.values())
+            ):
+                raise cut_short(py, loop)
+            is_long = py.unknown_condition or py.work > start + _LONG_LOOP
+            if is_long and m.changes == changes and self._data_touched > touched:
+                any_number_of_trips(
+                    py, loop, Unknown(f"the loop over data on line {loop.line} is too long to follow")
+                )
+                raise cut_short(py, loop)
+
+    def is_of_program(self, value: Any) -> bool:
+        return operands.is_mutable(value)
 
     def decorated(self, statement: Statement, made: Function | Class) -> Any:
         if isinstance(made, Class) and any(isinstance(x, Declaration) for x in made.members.values()):
@@ -114,7 +140,7 @@ class HalideDialect(Dialect):
         if isinstance(owner, Image) and name in ("shape", "dtype", "ndim"):
             known = {"shape": arrays.shape_of(self.m, owner), "dtype": owner.dtype, "ndim": owner.rank}[name]
             return self.py.unknown_here() if known is None else known
-        if isinstance(owner, Image) and owner.is_buffer and name == "T":
+        if isinstance(owner, Image) and owner.is_array and name == "T":
             return arrays.called(self.m, owner, "transpose", [])
         if isinstance(owner, targets.Target) and not library.has_method(targets.Target, name):
             return targets.field_of(name)
@@ -144,14 +170,14 @@ class HalideDialect(Dialect):
         if not isinstance(owner, Func | Image):
             return super().item(owner, key)
         found = buffers.element(owner, key if isinstance(key, tuple) else (key,))
-        self.py.runs += isinstance(found, Datum) and len(self.py.loops) > 0 and not self.is_building
+        self._data_touched += isinstance(found, Datum)
         return found
 
     def set_item(self, held: Any, key: Any, value: Any) -> None:
         if isinstance(held, Func | Element):
             defining.assign(self.m, self.item(held, key), value)
         elif isinstance(held, Image) and held.is_buffer:
-            self.py.runs += 1
+            self._data_touched += 1
             self.note(buffers.ON_DATA)
         elif isinstance(held, Image | Unknown) and is_symbolic(value):
             raise operands.unfit(held, "a Func")
@@ -165,6 +191,10 @@ class HalideDialect(Dialect):
         if any(isinstance(x, Image) for x in given):
             array = next(x for x in given if isinstance(x, Image))
             is_kept = array.dtype and array.dtype.is_float and symbol in ("+", "-", "*", "/")
+            others = (x for x in given if not isinstance(x, int | float))
+            is_kept = is_kept and all(
+                isinstance(x, Image) and (x.dtype, x.extents) == (array.dtype, array.extents) for x in others
+            )
             return array if is_kept else Unknown("it depends on the data")
         if len(given) == 1 or not symbol or not library.makes_expression(symbol.replace("//", "/"), *given):
             return super().operate(op, *given)
@@ -181,12 +211,9 @@ class HalideDialect(Dialect):
         owner, name = callee.owner, callee.name
         if owner is self.generator:
             return self._on_generator(name, _in_order(arguments, options))
-        if isinstance(owner, Image) and owner.is_buffer and name in arrays.METHODS:
+        if isinstance(owner, Image) and owner.is_array and name in arrays.METHODS:
             return arrays.called(self.m, owner, name, arguments)
-        runs = self.m.runs
-        result = library.call(self.m, name, _in_order(arguments, options), owner)
-        self.py.runs += self.m.runs > runs and len(self.py.loops) > 0 and not self.is_building
-        return result
+        return library.call(self.m, name, _in_order(arguments, options), owner)
 
     def _on_generator(self, name: str, arguments: list[Any]) -> Any:
         if name in ("add_input", "add_output") and len(arguments) == 2:
@@ -253,9 +280,9 @@ class HalideDialect(Dialect):
         is_of_arrays = path.startswith(("np.", "numpy.", "imageio.", "hl.imageio.", "…."))
         if is_of_arrays and (array := arrays.made(self.m, name, arguments, options)):
             return array
-        if operands.is_mutable(
-            list(self.py.looked_through(arguments, options))
-        ) and not _ONLY_LOOKS.fullmatch(name):
+        if operands.is_mutable(self.py.within_reach(arguments, options)) and not self.py.only_looks(
+            name, _ONLY_LOOKS
+        ):
             raise library.unknown_call(path.removeprefix("…."))
         return super().foreign(path, arguments, options)
 
@@ -275,4 +302,9 @@ def _in_order(arguments: list[Any], options: dict[str, Any]) -> list[Any]:
         raise not_understood(
             f"The reader does not know the keyword {strange[0]}. Give the arguments in order."
         )
-    return [*arguments, *(options[key] for key in sorted(options, key=_KEYWORDS.index))]
+    order = (
+        ["inner", "outer", "fused"]
+        if "fused" in options and options.keys() <= {"inner", "outer", "fused"}
+        else _KEYWORDS
+    )
+    return [*arguments, *(options[key] for key in sorted(options, key=order.index))]

@@ -168,7 +168,8 @@ def _multiple(m: Model, measure: Measure, tails: Sequence[str] | None = None) ->
     own = [
         d
         for d in splits
-        if d.loops[0] == func.args[measure.dimension].name and (not tails or d.tail in tails)
+        if d.loops[0] == func.args[measure.dimension].name
+        and (not tails or (d.tail in tails and not d.branch))
     ]
     return min(math.lcm(*(max(as_int(split.factor) or 1, 1) for split in own)), 2**20)
 

@@ -1,4 +1,8 @@
-"""Which specialization of each stage is read: the one that Halide would run at the example values."""
+"""Which specialization of each stage is read: the one that Halide would run at the example values.
+
+`paste(text, specialization=LINE)` reads the one on that line instead, and `specialization=0` reads none. All
+the schedules of a stage give the same values, so any of them can be run at any sizes.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from workbench.analysis.dataflow import reachable
 from workbench.arith.expr import Call, Const, Expr, Symbol, all_of, call, find, rewrite
 from workbench.arith.primitives import PRIMITIVES
-from workbench.diagnostics import Error
+from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.halide.arithmetic import cast, constant
 from workbench.frontend.halide.language import Definition, Directive, Param, Specialization, is_static
 from workbench.frontend.halide.steps import defaults
@@ -23,9 +28,14 @@ class Branches:
     def __init__(self, emission: Emission) -> None:
         self.m, self.sizes = emission.m, emission.sizes
         self.conditions: dict[Definition, Expr] = {}
-        self._chosen: dict[
-            tuple[Definition, Specialization | None], Specialization
-        ] = {}  # inside each branch
+        # The one that is chosen inside each branch of a stage.
+        self._chosen: dict[tuple[Definition, Specialization | None], Specialization] = {}
+        lines = sorted({x.origin.line for stage in emission.stages for x in stage.specializations})
+        self._asked = self.m.recording.given("specialization") if lines else None
+        if self._asked and self._asked not in lines:
+            choices = ", ".join(map(str, lines))
+            message = f"There is no specialize on line {self._asked}. Give one of {choices}, or 0 for none."
+            raise refusal(Kind.BAD_ARGUMENT, message, line=lines[0])
         for stage in emission.stages:
             self._choose(stage)
 
@@ -40,24 +50,26 @@ class Branches:
 
     def _choose(self, stage: Definition) -> None:
         branch, tests = None, list[Expr]()
+        named = [each for each in stage.specializations if each.origin.line == self._asked]
+        asked = reachable(named, lambda each: filter(None, [each.parent]))
+        is_asked = bool(named) or self._asked == 0
         for each in stage.specializations:  # one that is nested comes after its parent
-            condition = self._in_symbols(each)
-            holds = self._at_examples(condition) if condition and each.parent is branch else None
+            condition, holds = self._in_symbols(each), None
+            if each.parent is branch:
+                holds = each in asked if is_asked else condition and self._at_examples(condition)
             if condition and holds is not None:
                 tests.append(condition if holds else call("not", condition))
             if holds:
                 self._chosen[stage, branch], branch = each, each
                 self.conditions[stage] = all_of(test for test in tests if find(Symbol, test))
-                reason = "This specialization holds at the example values, so its schedule is the one read."
-                self.m.assume(reason, each.origin)
+                why = "was asked for" if is_asked else "holds at the example values"
+                reason = f"This specialization {why}, so its schedule is used at all sizes and values."
+                self.m.assume(f"{reason} Paste with specialization=0 for the general one.", each.origin)
             else:
-                self.m.skip(self._why_not(each, each.parent is branch and holds is None), each.origin)
-
-    def _why_not(self, each: Specialization, is_open: bool) -> str:
-        names = [self.sizes.names.of(x, x.name) for x in find(Param, *filter(None, [each.condition]))]
-        advice = f" Paste with {names[0]}=… for one that does." if names else ""
-        why = "is not known to hold" if is_open else "does not apply"
-        return f"This specialization {why} at the example values, so its schedule is not read.{advice}"
+                why = "is not known to hold" if each.parent is branch and holds is None else "does not apply"
+                why = "was not asked for" if is_asked else f"{why} at the example values"
+                advice = f"Paste with specialization={each.origin.line} to see it."
+                self.m.skip(f"This specialization {why}, so its schedule is not read. {advice}", each.origin)
 
     def _in_symbols(self, each: Specialization) -> Expr | None:
         """A Param that only chooses a schedule is no input, so its value is written in."""

@@ -55,6 +55,9 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "max": max,
     "gcd": math.gcd,
     "lcm": math.lcm,
+    # Unlike Python's and Halide's, these take a half away from zero.
+    **dict.fromkeys(("round", "roundf"), lambda x: math.copysign(math.floor(abs(x) + 0.5), x)),
+    "lround": lambda x: int(_ON_NUMBERS["round"](x)),
     "bit_ceil": lambda n: 1 << max(n - 1, 0).bit_length(),
 }
 MATH = {*_ON_NUMBERS, *_ON_FLOATS, *(f"{name}f" for name in _ON_FLOATS)}

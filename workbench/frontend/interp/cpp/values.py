@@ -48,7 +48,7 @@ class Vector(list[Any]):
 
 
 class Set(list[Any]):
-    """A set, in the order of insertion, but for numbers: a `std::set` sorts those."""
+    """A set, in the order of insertion, but for numbers and strings: a `std::set` sorts those."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, list) and len(self) == len(other) and all(each in other for each in self)
@@ -57,7 +57,7 @@ class Set(list[Any]):
         return not self == other
 
     def settled(self) -> Set:
-        if all(isinstance(item, int | float) for item in self):
+        if all(isinstance(item, int | float) for item in self) or all(type(x) is str for x in self):
             self.sort()
         return self
 

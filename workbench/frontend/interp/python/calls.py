@@ -56,6 +56,8 @@ def apply(py: Interpreter, callee: Any, arguments: list[Any], options: dict[str,
             return invoke(py, callee, arguments, options)
         case Bound():
             return apply(py, callee.function, [*callee.arguments, *arguments], callee.options | options)
+        case Instance() if "__call__" in callee.members:
+            return apply(py, member_of(py, callee, "__call__"), arguments, options)
         case Class():
             return instantiate(py, callee, arguments, options)
         case Member(owner=list() | tuple() | dict() | str()):
@@ -63,6 +65,20 @@ def apply(py: Interpreter, callee: Any, arguments: list[Any], options: dict[str,
         case Unknown() if last_name(callee) in standard.WRITERS:
             py.spoil_aliases(callee)
     return py.dialect.call_named(getattr(callee, "name", None) or "….a call", arguments, options)
+
+
+def hand_over(py: Interpreter, path: str, given: list[Any]) -> None:
+    """A function that the text does not define may call those that it is given, any number of times.
+
+    So one that can get at the program is read as code that may not run, in which a step stops the paste.
+    """
+    if "raises" in path.lower():  # what must fail is expected to change nothing
+        return
+    why = Unknown(f"the text does not say when {path.removeprefix('….')} calls the function that it is given")
+    for callback in (x for x in py.within_reach(given) if isinstance(x, Function | Bound)):
+        if any(map(py.dialect.is_of_program, py.within_reach(callback, through_functions=True))):
+            with py.maybe_run(why):
+                py.dialect.apply(callback, [], {"**": why})
 
 
 def invoke(py: Interpreter, function: Function, arguments: list[Any], options: dict[str, Any]) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -37,6 +38,10 @@ class Dialect:
     def statement(self, statement: Statement) -> None:
         """For a dialect in which `for`, `with`, `if` or `assert` mean something else."""
         statements.follow(self.py, statement)
+
+    def trips(self, loop: Statement, items: Iterable[Any]) -> Iterable[Any]:
+        """The trips of a loop that are worth taking. To leave out the rest, raise `statements.cut_short`."""
+        return items
 
     def evaluate(self, node: ast.expr) -> Any:
         return expressions.evaluate(self.py, node)
@@ -137,7 +142,12 @@ class Dialect:
         if _CHANGES_ARGUMENT.fullmatch(path):
             for held in arguments[:1]:
                 spoil(held, self.py.unknown_here())
+        calls.hand_over(self.py, path, [arguments, options])
         return self.py.passed_over(path)
+
+    def is_of_program(self, value: Any) -> bool:
+        """Whether code that holds this value could change the program."""
+        return False
 
     def new_instance(self, made: Class) -> Instance:
         return Instance(members=made.members)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -13,16 +14,20 @@ from workbench.diagnostics import Error
 from workbench.frontend.interp.python import standard
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.values import (
+    Bound,
     Class,
     Function,
+    Instance,
     Jump,
+    Member,
     Overlong,
     Scope,
     contents,
+    name_of,
     spoil,
     spoiled,
 )
-from workbench.frontend.interp.values import Reachability, Unknown, too_large
+from workbench.frontend.interp.values import Reachability, Unknown, does_more_than_look, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.sentences import excerpt
@@ -54,7 +59,6 @@ class Interpreter(Reachability):
         self.tries = 0  # how many `try` blocks with an `except` the present statement is in
         self.declared: list[Function | Class] = []
         self.undefined: set[str] = set()
-        self.runs = 0  # of what the text builds; a loop's trip that adds one is its last
         self.work = 0
         self.overrun: tuple[Statement, Error] | None = None  # where an earlier reading went over a limit
         self._aliases: list[Any] = []  # the containers that some unknown may be
@@ -155,6 +159,13 @@ class Interpreter(Reachability):
     def unknown_here(self) -> Unknown:
         return Unknown(f"the reader cannot work out `{excerpt(self.here.text, 60)}` on line {self.here.line}")
 
+    def only_looks(self, name: str, names: re.Pattern[str]) -> bool:
+        """Whether a call that the text does not define has one of these names, and is used as it says."""
+        node = self.here.node
+        call = node.value if isinstance(node, ast.Expr) else None
+        is_dropped = isinstance(call, ast.Call) and name_of(call.func) == name
+        return bool(names.fullmatch(name)) and not does_more_than_look(name, is_result_used=not is_dropped)
+
     def passed_over(self, path: str) -> Unknown:
         """The result of a call that is skipped."""
         self.dialect.note("It does not bear on the fusion.")
@@ -171,6 +182,20 @@ class Interpreter(Reachability):
             return next((x.derived() for x in unknowns), None) or self.unknown_here()
         self.spend(len(result) // 8 if isinstance(result, list | tuple | dict) else 0)
         return result
+
+    def within_reach(self, *values: Any, through_functions: bool = False) -> list[Any]:
+        """What a call can get at through these arguments: their items, and the attributes of objects."""
+        found: dict[int, Any] = {}
+        pending = self.looked_through(values)
+        for value in pending:  # which grows
+            if id(value) in found:
+                continue
+            found[id(value)] = value
+            if type(value) is Instance or isinstance(value, Member):
+                pending += self.looked_through(value.owner if isinstance(value, Member) else value.attributes)
+            elif through_functions and isinstance(value, Function | Bound):
+                pending += self.looked_through(value.captured)
+        return list(found.values())
 
     def looked_through(self, *values: Any) -> list[Any]:
         """All that is in these values. The work of comparing or hashing them is counted."""

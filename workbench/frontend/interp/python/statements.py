@@ -12,7 +12,17 @@ from workbench.diagnostics import plural
 from workbench.frontend.interp.python.calls import define_function
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.values import Class, Distinct, Function, Jump, Scope, name_of, spoiled
+from workbench.frontend.interp.python.values import (
+    Class,
+    Distinct,
+    Function,
+    Instance,
+    Jump,
+    Scope,
+    name_of,
+    spoiled,
+    variables,
+)
 from workbench.frontend.interp.values import Unknown, not_understood, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.text.sentences import excerpt
@@ -41,11 +51,7 @@ def follow(py: Interpreter, statement: Statement) -> None:
         case ast.For() | ast.While():
             _loop(py, statement, node)
         case ast.With():
-            for item in node.items:
-                value = py.evaluate(item.context_expr)
-                if item.optional_vars:
-                    dialect.assign(item.optional_vars, value)
-            py.follow(statement.body)
+            _with(py, statement, node)
         case ast.Try():
             _try(py, statement)
         case ast.FunctionDef():
@@ -72,12 +78,8 @@ def follow(py: Interpreter, statement: Statement) -> None:
         case ast.Assert():
             record_assertion(py, py.truth(node.test))
         case ast.Delete():
-            for target in (target for target in node.targets if isinstance(target, ast.Subscript)):
-                held, key = py.evaluate(target.value), py.evaluate(target.slice)
-                if isinstance(key, slice):
-                    dialect.set_item(held, key, [])
-                else:
-                    _call_method(py, held, "pop", key)
+            for target in node.targets:
+                _delete(py, target)
         case _ if statement.body:
             py.perhaps(py.unknown_here(), statement.body)
 
@@ -88,8 +90,44 @@ def record_assertion(py: Interpreter, holds: bool | Unknown) -> None:
         py.recording.assertion(excerpt(py.here.text), outcome)
 
 
-def _call_method(py: Interpreter, owner: Any, name: str, argument: Any) -> None:
-    py.dialect.apply(py.dialect.attribute(owner, name), [argument], {})
+def _call_method(py: Interpreter, owner: Any, name: str, *arguments: Any) -> Any:
+    return py.dialect.apply(py.dialect.attribute(owner, name), list(arguments), {})
+
+
+def _with(py: Interpreter, statement: Statement, node: ast.With) -> None:
+    """Only the text's own classes do anything as they are entered and left."""
+    entered = []
+    for item in node.items:
+        if "__enter__" in getattr(value := py.evaluate(item.context_expr), "members", ()):
+            entered.append(value)
+            value = _call_method(py, value, "__enter__")
+        if item.optional_vars:
+            py.dialect.assign(item.optional_vars, value)
+    jump = None
+    try:
+        py.follow(statement.body)
+    except Jump as left:
+        jump = left
+    for manager in reversed(entered):
+        _call_method(py, manager, "__exit__", None, None, None)
+    if jump:
+        raise jump
+
+
+def _delete(py: Interpreter, target: ast.expr) -> None:
+    match target:
+        case ast.Tuple(parts) | ast.List(parts):
+            for part in parts:
+                _delete(py, part)
+        case ast.Subscript(value, ast.Slice()):
+            py.dialect.set_item(py.evaluate(value), py.evaluate(target.slice), [])
+        case ast.Subscript(value, key):
+            _call_method(py, py.evaluate(value), "pop", py.evaluate(key))
+        case ast.Attribute(value, name):
+            owner = py.evaluate(value)
+            py.dialect.set_attribute(owner, name, py.unknown_here())
+            if isinstance(owner, Instance) and not py.unknown_condition:
+                del owner.attributes[name]  # which uncovers that of its class
 
 
 def _augment(py: Interpreter, node: ast.AugAssign) -> None:
@@ -185,8 +223,11 @@ def _try(py: Interpreter, statement: Statement) -> None:
     _follow_clause(py, statement, "finally")
 
 
-def _any_number_of_trips(py: Interpreter, statement: Statement, why: Unknown) -> None:
+def any_number_of_trips(py: Interpreter, statement: Statement, why: Unknown) -> None:
     """A trip sees what earlier ones have changed, so the body is followed until no more becomes unknown."""
+    before = py.unknown_condition
+    if isinstance(statement.node, ast.For):
+        py.dialect.assign(statement.node.target, why)
     while True:
         known = py.scope.known()
         py.spend(len(known) // 8)
@@ -195,6 +236,25 @@ def _any_number_of_trips(py: Interpreter, statement: Statement, why: Unknown) ->
             break
     for clause in statement.clauses:
         py.perhaps(why, clause.body)
+    _rejoin(py, statement, before)
+
+
+def _rejoin(py: Interpreter, loop: Statement, before: Unknown | None) -> None:
+    """What follows a loop runs whether or not a `break` or a `continue` in it is taken."""
+    if py.unknown_condition is not before and not any(isinstance(x.node, ast.Return) for x in loop.parts()):
+        is_left_by_else = any(
+            isinstance(x.node, ast.Break | ast.Continue) for y in loop.clauses for x in y.parts()
+        )
+        py.unknown_condition = py.unknown_condition if is_left_by_else else before
+
+
+def cut_short(py: Interpreter, loop: Statement) -> Jump:
+    """To raise where a loop's other trips are left out. The numbers that they would change become unknown."""
+    why = Unknown(f"the loop on line {loop.line} is not followed to its end")
+    for name in variables([loop], ast.Store):
+        if (scope := py.scope.holder(name)) and isinstance(scope.names[name], int | float):
+            scope.names[name] = why
+    return Jump(ast.Break)
 
 
 def _loop(py: Interpreter, statement: Statement, node: ast.For | ast.While) -> None:
@@ -202,15 +262,14 @@ def _loop(py: Interpreter, statement: Statement, node: ast.For | ast.While) -> N
     items = py.evaluate(node.iter) if isinstance(node, ast.For) else range(most + 1)
     is_endless = isinstance(items, range) and len(items[: most + 1]) > most
     trips = items[: most + 1] if is_endless else py.listed(items)
-    depth = len(py.loops)
+    depth, before = len(py.loops), py.unknown_condition
     py.loops.append(statement)
     try:
         if isinstance(trips, Unknown) and isinstance(node, ast.For):
-            py.dialect.assign(node.target, trips)
-            _any_number_of_trips(py, statement, trips)
+            any_number_of_trips(py, statement, trips)
         elif _take_trips(py, statement, node, items if isinstance(items, list) else trips):  # it may grow
             if lost := spoiled(items):
-                _any_number_of_trips(py, statement, lost)
+                any_number_of_trips(py, statement, lost)
             if is_endless:
                 raise too_large(f"This loop takes over {most:,} trips. Shorten it.")
             _follow_clause(py, statement, "else")
@@ -218,34 +277,37 @@ def _loop(py: Interpreter, statement: Statement, node: ast.For | ast.While) -> N
         del py.loops[depth:]
         raise
     del py.loops[depth:]  # but after an error they stay, to show which loop went over a limit
+    _rejoin(py, statement, before)
 
 
 def _take_trips(
     py: Interpreter, statement: Statement, node: ast.For | ast.While, trips: Iterable[Any]
 ) -> bool:
-    """Whether all were taken. One that runs a fusion is the last, as the others only run it again."""
-    runs = py.runs
-    for trip in trips:
-        py.at(statement)
-        py.spend()
-        if isinstance(node, ast.For):
-            py.dialect.assign(node.target, trip)
-        elif (holds := py.truth(node.test)) is not True:
-            if isinstance(holds, Unknown):
-                _any_number_of_trips(py, statement, holds)
-            else:
-                _follow_clause(py, statement, "else")
+    """Whether all were taken."""
+    try:
+        for trip in py.dialect.trips(statement, trips):
+            py.at(statement)
+            py.spend()
+            if isinstance(node, ast.For):
+                py.dialect.assign(node.target, trip)
+            elif (holds := py.truth(node.test)) is not True:
+                break
+            try:
+                py.follow(statement.body)
+            except Jump as jump:
+                if jump.kind is not ast.Continue:
+                    raise
+        else:
+            return True
+    except Jump as jump:
+        if jump.kind is ast.Break:
             return False
-        try:
-            py.follow(statement.body)
-        except Jump as jump:
-            if jump.kind is ast.Break:
-                return False
-            if jump.kind is not ast.Continue:
-                raise
-        if py.runs > runs:
-            return False
-    return True
+        raise
+    if isinstance(holds, Unknown):
+        any_number_of_trips(py, statement, holds)
+    else:
+        _follow_clause(py, statement, "else")
+    return False
 
 
 def _class(py: Interpreter, statement: Statement, node: ast.ClassDef) -> Class:

@@ -57,8 +57,21 @@ class Function:
     def is_generator(self) -> bool:
         return _yields(self.body)
 
+    @property
+    def captured(self) -> list[Any]:
+        """The values of the outer variables that it uses, and its defaults."""
+        used = variables(self.body, ast.Load) - variables(self.body, ast.Store)
+        used -= {node.arg for node in ast.walk(self.parameters) if isinstance(node, ast.arg)}
+        return [self.defaults, *(scope.names[name] for name in used if (scope := self.scope.holder(name)))]
+
     def is_marked(self, *decorators: str) -> bool:
         return any(name_of(decorator) in decorators for decorator in self.source.decorators)
+
+
+def variables(block: list[Statement], use: type[ast.expr_context]) -> set[str]:
+    """The names that these statements read, with `ast.Load`, or assign, with `ast.Store`."""
+    nodes = (node for each in block for part in each.parts() if part.node for node in ast.walk(part.node))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
 
 
 def _yields(block: list[Statement]) -> bool:
@@ -106,6 +119,10 @@ class Bound:
     function: Function
     arguments: tuple[Any, ...]
     options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def captured(self) -> list[Any]:
+        return [self.function, self.arguments, self.options]
 
 
 class Jump(Exception):

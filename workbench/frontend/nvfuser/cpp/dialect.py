@@ -235,7 +235,9 @@ class NvFuser(Dialect):
             self.cpp.passed_over = "It works on data, not on the fusion."
             return Array()
         unknown = first_unknown(arguments)
-        if is_apart or only_looks(name, arguments, is_method=is_method):
+        statement = self.cpp.statement.text if self.cpp.statement else ""
+        is_used = canonical(statement.partition("(")[0])[0] != name
+        if is_apart or only_looks(name, arguments, is_method=is_method, is_result_used=is_used):
             functions.hand_over(arguments, Unknown(f"{name} may call a lambda that changes it"))
             self.cpp.passed_over = "By its name, it does not change the fusion."
             return (unknown or Unknown(f"the reader does not evaluate {name}")).derived(of_fusion(arguments))

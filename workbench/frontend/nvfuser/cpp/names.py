@@ -8,7 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 from workbench.frontend.interp.cpp.type_names import split_template
-from workbench.frontend.interp.values import Unknown
+from workbench.frontend.interp.cpp.types import split_template
+from workbench.frontend.interp.cpp.values import of_fusion
+from workbench.frontend.interp.values import Unknown, does_more_than_look
 
 _NOISE = re.compile(
     r"^(?:::)?(?:torch::jit::)?(?:fuser::)?(?:cuda::)?(?:nvfuser::)?(?:ops::|testing::|scheduler_tools::)?"
@@ -34,22 +36,23 @@ _LOOKING_METHODS = re.compile(
 _LOOKING_FUNCTIONS = re.compile(
     r"(?:\w+::)*(?:is|has|get|find|print|check|validate|compare)(?:[A-Z_]\w*)?|\w+::compute\w+Groups"
     r"|(?:ir_utils|DependencyCheck|StmtSort|TransformReplay)::(?:\w+Of|filterByType)"
-    r"|(?:IdModel|ValGraph|IterDomainGraph|ExpressionEvaluator|SchedulerRuntimeInfo|\w+DomainMap)\w*"
+    r"|IdModel(?:Options|Validator|Tester)?|ValGraph(?:StmtSort|\w*BFS|Visitor|DotPrinter)?|IterDomainGraph"
+    r"|ExpressionEvaluator|SchedulerRuntimeInfo|\w+DomainMap\w*"
     r"|BestEffortReplay(?:::\w+)?|ir_utils::flattenScopedExprs|ConcretizedBroadcastDomains|ParallelTypeBitmap"
-    r"|(?:cuda|device)\w+|f?printf|debug|dynamic_cast|dataTypeSize\w*|data_type_to_aten|aten_to_data_type"
+    r"|cuda[A-Z]\w+|device(?:Major|SM|Available|Id)\w*|f?printf|debug|dynamic_cast|dataTypeSize\w*|data_type_to_aten|aten_to_data_type"
     r"|ceilDiv|arange|enumerate|zip|CompileParams|maybeClearAllocator|representativeId|srand|loweredTv"
     r"|\w+(?:Options|Pass)Guard(?:::\w+)?|SCOPED_TRACE|NVFUSER_TEST_CUDA_ARCH\w+|FUSER_PERF_SCOPE|REQUIRE_DEVICE_\w+"
     r"|toDelimitedString|toString|(?:internal::)?(?:[cC]apture|GetCaptured)Std\w+|scheduler_utils::persistentBuffers"
 )
-_SCHEDULES = re.compile(r"[a-z](?:And|Or)[A-Z]|Schedule")  # as in `findAndCache`
 # Methods of an object that the reader does not know, which change at most that object.
 _ON_CONTAINERS = re.compile(r"(?:push|pop|emplace)_\w+|insert|erase|emplace|reserve|bind|set")
 
 
-def only_looks(name: str, arguments: Sequence[Any], *, is_method: bool) -> bool:
+def only_looks(name: str, arguments: Sequence[Any], *, is_method: bool, is_result_used: bool) -> bool:
     """Whether a call that the reader does not follow leaves the fusion as it is."""
     if not is_method:
-        return bool(_LOOKING_FUNCTIONS.fullmatch(name)) and not _SCHEDULES.search(name)
+        does_more = does_more_than_look(name, is_result_used=is_result_used or not of_fusion(arguments))
+        return bool(_LOOKING_FUNCTIONS.fullmatch(name)) and not does_more and "Schedule" not in name
     is_unknown = isinstance(arguments[0], Unknown) or (name == "set" and not arguments[1:])
     return bool(_LOOKING_METHODS.fullmatch(name) or (is_unknown and _ON_CONTAINERS.fullmatch(name)))
 

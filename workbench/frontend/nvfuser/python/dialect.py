@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from workbench.arith.expr import Expr
 from workbench.frontend.interp.python import standard
 from workbench.frontend.interp.python.dialect import Dialect
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.statements import record_assertion
+from workbench.frontend.interp.python.statements import cut_short, record_assertion
 from workbench.frontend.interp.python.values import (
     Bound,
     Class,
@@ -83,7 +84,7 @@ class Script(Dialect):
         self.input_lists: list[tuple[int, list[Any]]] = []  # each list of arrays in a variable, with its line
         self._latest: Definition | None = None  # the one last built on
         self._array_maker: Statement | None = None  # of the last of `made_arrays`
-        self._calls = 0
+        self._calls = self._runs = 0
         self._built_by: dict[str, int] = {}  # the statements that have built the fusion, with their regions
 
     @property
@@ -129,6 +130,17 @@ class Script(Dialect):
             case ast.Assign([target, *_]) | ast.AnnAssign(target) | ast.AugAssign(target) if self.building:
                 self.building.variable = name_of(target)
         super().statement(statement)
+
+    def trips(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
+        """One that runs a fusion is the last, as the others only run it again."""
+        runs = self._runs
+        for item in items:
+            yield item
+            if self._runs > runs:
+                raise cut_short(self.py, loop)
+
+    def is_of_program(self, value: Any) -> bool:
+        return isinstance(value, Definition) or is_of_fusion(value)
 
     def named(self, path: str) -> Any:
         key = ".".join(path.split(".")[-2:])
@@ -281,7 +293,7 @@ class Script(Dialect):
         return answer
 
     def foreign(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
-        name, items = path.rpartition(".")[2], list(contents((arguments, options)))
+        name, items = path.rpartition(".")[2], self.py.within_reach(arguments, options)
         if any(map(is_of_fusion, items)):
             if standard.builtin_name(path) == "abs" and self.target:
                 return self._build(self.target, "ops.abs", arguments, options)
@@ -292,9 +304,11 @@ class Script(Dialect):
                     self.made_arrays.append(made)
                     self._array_maker = self.py.here
                 return made
-        return self.py.passed_over(path) if _INERT.fullmatch(name) else self._helper(path, arguments, items)
+        if self.py.only_looks(name, _INERT):
+            return self.py.passed_over(path)
+        return self._helper(path, arguments, options, items)
 
-    def _helper(self, path: str, arguments: list[Any], items: list[Any]) -> Any:
+    def _helper(self, path: str, arguments: list[Any], options: dict[str, Any], items: list[Any]) -> Any:
         """A call that the reader cannot see into. It may define the fusion or run it, but not change it."""
         inputs = next((x for x in arguments if isinstance(x, list | tuple)), None)
         for given in arguments:
@@ -302,27 +316,26 @@ class Script(Dialect):
             if isinstance(function, Function) and takes_definition(function) and not function.was_called:
                 self.apply(given, [definition := Definition()], {})
                 return self._run(definition, inputs)
-        owners = [x.owner if isinstance(x, Member) else x for x in items]
-        for fresh in (x for x in owners if isinstance(x, Definition) and x.site is None):
+        for fresh in (x for x in items if isinstance(x, Definition) and x.site is None):
             if "definition" in fresh.members:
                 return self._run(fresh, inputs)
             self._build_on(fresh)  # the call may define its first inputs
         is_change = _CHANGES.fullmatch(path.rpartition(".")[2]) and not path.startswith(_OTHER_MODULES)
         is_on_text = any(isinstance(x, str) for x in arguments)  # as in text.split(",")
-        is_reached = any(is_of_fusion(x) or x is self.target for x in owners)
+        is_reached = any(is_of_fusion(x) or x is self.target for x in items)
         self.is_over &= not is_reached
-        # One that is given a complete fusion and arrays, but none of its tensors, can only run it.
-        is_complete = self.building and self.building.state.outputs
-        is_run = (
-            is_complete and any(isinstance(x, Array) for x in items) and not any(map(is_of_fusion, items))
-        )
+        # One that is given a complete fusion and arrays, but none of its tensors, is taken to run it.
+        name, is_complete = path.removeprefix("…."), self.building and self.building.state.outputs
+        is_run = is_complete and any(isinstance(x, Array) for x in items) and "sched" not in name.lower()
+        is_run = is_run and not any(map(is_of_fusion, items))
         if self.is_building and ((is_change and not is_on_text) or (is_reached and not is_run)):
-            name = path.removeprefix("….")
             message = (
                 f"The reader does not know {name}, which could change the fusion. Write out what it does."
             )
             raise library.not_modelled(name) or not_understood(message)
-        return super().foreign(path, arguments, {})
+        if self.building and self.is_building and is_reached:
+            self.building.assume(f"The text does not define {name}. It is taken to run the fusion as it is.")
+        return super().foreign(path, arguments, options)
 
     def _on_definition(
         self, owner: Definition, name: str, arguments: list[Any], options: dict[str, Any]
@@ -352,7 +365,7 @@ class Script(Dialect):
 
     def _run(self, definition: Definition, arguments: Any) -> Unknown:
         self.define(definition)
-        self.py.runs += 1
+        self._runs += 1
         if definition.arguments is None:
             definition.arguments = list(arguments) if isinstance(arguments, list | tuple) else []
         return Unknown("it comes from running the fusion")

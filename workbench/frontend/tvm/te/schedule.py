@@ -101,7 +101,7 @@ def arguments_of(given: Any) -> list[Tensor | Value] | None:
 
 @FUNCTIONS.entry("build", "lower", "compile")
 def build(context: Survey, inputs: Any = None, args: Any = None, *others: Any, **options: Any) -> Any:
-    context.py.runs += 1
+    context.builds += 1
     inputs = options.get("sch", options.get("inp", options.get("mod", inputs)))
     if isinstance(inputs, Schedule):
         (sch := inputs.sch).mark_built()

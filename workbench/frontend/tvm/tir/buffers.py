@@ -194,7 +194,10 @@ def transform_layout(
         shape = lay_out(sch, stage, indices)
     if tensor.is_input or tensor.id in sch.state.outputs:
         sizes = ", ".join(map(format_extent, shape))
-        sch.assume(f"TVM's function now takes {tensor.name} with shape [{sizes}]. Here it keeps its shape.")
+        sch.assume(
+            f"TVM's function now takes {tensor.name} in the new layout, with shape [{sizes}]. Here only its "
+            "allocation domain changes, so its array keeps the shape and the indices that it had before."
+        )
     if pad_value is not None and fold_all("mul", shape) != fold_all("mul", tensor.shape):
         sch.assume(f"The padding of {tensor.name} is not filled, as nothing here reads it.")
         stage.lost_loops = "TVM also runs them over the padding"
