@@ -1,4 +1,4 @@
-"""Code that a reader does not follow must not change a program unnoticed: unknown calls, and skimmed loops."""
+"""Code that a reader does not follow must not change a program unnoticed: unknown calls, skimmed loops."""
 
 from __future__ import annotations
 

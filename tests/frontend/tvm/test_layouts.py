@@ -34,7 +34,7 @@ def test_index_maps_compose_into_the_allocation_domain():
 
 def test_an_argument_keeps_its_shape_and_says_so():
     f = read(FILTER, TIR, "sch.transform_layout('B', ('read', 0), lambda i, j: (j, i))")
-    assert "takes A with shape [10, 6]" in reasons(f.assumptions)
+    assert "takes A in the new layout, with shape [10, 6]" in reasons(f.assumptions)
     computes(f, filtered)
 
 

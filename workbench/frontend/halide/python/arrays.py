@@ -39,6 +39,10 @@ def shape_of(m: Model, array: Image) -> Any:
     return tuple(operands.plain(extent) for _, extent in reversed(operands.region_of(m, array)))
 
 
+def are_alike(value: Any, array: Image) -> bool:
+    return isinstance(value, Image) and (value.dtype, value.extents) == (array.dtype, array.extents)
+
+
 def made(m: Model, name: str, arguments: list[Any], options: dict[str, Any]) -> Image | None:
     """What NumPy's function of this name gives, if it is an array."""
     dtype = next(filter(None, map(dtype_of, [options.get("dtype"), *arguments[1:]])), None)

@@ -45,6 +45,7 @@ _KEYWORDS = re.findall(
     "bounds ranges factor task_size xfactor yfactor x_size y_size z_size idx memory_type tail device_api "
     "name target reverse_axes",
 )
+_OF_FUSE = ["inner", "outer", "fused"]  # the exception: `split` has the outer loop first
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +79,11 @@ class HalideDialect(Dialect):
             case ast.AugAssign(ast.Subscript(owner, key), ast.Add() | ast.Sub() | ast.Mult() | ast.Div()):
                 if isinstance(func := self.evaluate(owner), Func | Element):
                     left, symbol = self.item(func, self.evaluate(key)), _SYMBOLS[type(node.op).__name__]
-                    defining.assign(self.m, left, self.evaluate(node.value), symbol)
+                    if isinstance(value := self.evaluate(node.value), int) and left.source.definitions:
+                        _, value = arithmetic.matched(
+                            operands.expression(self.m, left), value
+                        )  # unlike in C++
+                    defining.assign(self.m, left, value, symbol)
                     return
         super().statement(statement)
         if isinstance(node, ast.Assert):
@@ -88,21 +93,17 @@ class HalideDialect(Dialect):
 
     def trips(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
         """A long loop over data is not followed trip by trip, nor is one that only runs a pipeline again."""
-        m, py, start = self.m, self.py, self.py.work
-        first_func = len(m.funcs)
+        m, py, start, earlier = self.m, self.py, self.py.work, set(self.m.funcs)
         for item in items:
             changes, runs, touched = m.changes, m.runs, self._data_touched
             yield item
-            if m.runs > runs and (
-                m.changes == changes
-                or any(x.outputs[0] in m.funcs[first_func:] for x in m.pipelines.values())
-            ):
+            has_own_pipeline = m.runs > runs and any(earlier.isdisjoint(outputs) for outputs in m.pipelines)
+            if has_own_pipeline or (m.runs > runs and m.changes == changes):
                 raise cut_short(py, loop)
             is_long = py.unknown_condition or py.work > start + _LONG_LOOP
             if is_long and m.changes == changes and self._data_touched > touched:
-                any_number_of_trips(
-                    py, loop, Unknown(f"the loop over data on line {loop.line} is too long to follow")
-                )
+                why = Unknown(f"the loop over data on line {loop.line} is too long to follow")
+                any_number_of_trips(py, loop, why)
                 raise cut_short(py, loop)
 
     def is_of_program(self, value: Any) -> bool:
@@ -190,11 +191,8 @@ class HalideDialect(Dialect):
             return arithmetic.unary(symbol, operands.expression(self.m, given[0]))
         if any(isinstance(x, Image) for x in given):
             array = next(x for x in given if isinstance(x, Image))
-            is_kept = array.dtype and array.dtype.is_float and symbol in ("+", "-", "*", "/")
-            others = (x for x in given if not isinstance(x, int | float))
-            is_kept = is_kept and all(
-                isinstance(x, Image) and (x.dtype, x.extents) == (array.dtype, array.extents) for x in others
-            )
+            is_alike = all(isinstance(x, int | float) or arrays.are_alike(x, array) for x in given)
+            is_kept = is_alike and array.dtype and array.dtype.is_float and symbol in ("+", "-", "*", "/")
             return array if is_kept else Unknown("it depends on the data")
         if len(given) == 1 or not symbol or not library.makes_expression(symbol.replace("//", "/"), *given):
             return super().operate(op, *given)
@@ -302,9 +300,5 @@ def _in_order(arguments: list[Any], options: dict[str, Any]) -> list[Any]:
         raise not_understood(
             f"The reader does not know the keyword {strange[0]}. Give the arguments in order."
         )
-    order = (
-        ["inner", "outer", "fused"]
-        if "fused" in options and options.keys() <= {"inner", "outer", "fused"}
-        else _KEYWORDS
-    )
+    order = _OF_FUSE if "fused" in options and options.keys() <= {*_OF_FUSE} else _KEYWORDS
     return [*arguments, *(options[key] for key in sorted(options, key=order.index))]

@@ -241,11 +241,11 @@ def any_number_of_trips(py: Interpreter, statement: Statement, why: Unknown) -> 
 
 def _rejoin(py: Interpreter, loop: Statement, before: Unknown | None) -> None:
     """What follows a loop runs whether or not a `break` or a `continue` in it is taken."""
-    if py.unknown_condition is not before and not any(isinstance(x.node, ast.Return) for x in loop.parts()):
-        is_left_by_else = any(
-            isinstance(x.node, ast.Break | ast.Continue) for y in loop.clauses for x in y.parts()
-        )
-        py.unknown_condition = py.unknown_condition if is_left_by_else else before
+    if py.unknown_condition is before:
+        return
+    may_return = any(isinstance(part.node, ast.Return) for part in loop.parts())
+    if not may_return and not loop.clauses:  # a `break` in an `else` is that of an outer loop
+        py.unknown_condition = before
 
 
 def cut_short(py: Interpreter, loop: Statement) -> Jump:

@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 from workbench.frontend.interp.cpp.type_names import split_template
-from workbench.frontend.interp.cpp.types import split_template
 from workbench.frontend.interp.cpp.values import of_fusion
 from workbench.frontend.interp.values import Unknown, does_more_than_look
 
