@@ -2,11 +2,13 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import workbench as wb
 from support.random_definitions import Definition
 from support.random_fusions import Draw
+from support.random_norms import random_norm
 
 
 def assert_scheduled(f, report, inputs):
@@ -35,6 +37,16 @@ def test_a_random_schedule_legal_or_not_is_replaced_by_one_with_the_same_outputs
     assert_scheduled(f, f.auto_schedule(["cuda", "cpu"][seed % 2]), inputs)
     after = f.run(*inputs, backend="reference")
     assert [(x.shape, x.dtype) for x in after] == [(x.shape, x.dtype) for x in before]
+
+
+@pytest.mark.parametrize("seed", [0, 43])
+def test_a_random_normalisation_keeps_its_values_among_views_and_column_sums(seed):
+    f = random_norm(random.Random(seed))
+    inputs = f.example_inputs()
+    before = f.run(*inputs, backend="reference")
+    assert_scheduled(f, f.auto_schedule("cuda"), inputs)
+    for old, new in zip(before, f.run(*inputs, backend="reference"), strict=True):
+        np.testing.assert_allclose(new, old, rtol=1e-5)
 
 
 @pytest.mark.parametrize("target", ["cuda", "cpu"])

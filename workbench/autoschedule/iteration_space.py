@@ -222,7 +222,7 @@ class Partition:
             if view.resolved == own.resolved and not space.repeats(load, reader):
                 continue
             # Such a tensor shares only loops that it has whole, so it may lack none but the reduced ones.
-            if self._may_lack(tensor, space, lacking):
+            if self.may_lack(tensor, space, lacking):
                 view.missing_dims.append(lacking)
             elif view.resolved != own.resolved:
                 raise BroadcastInTwoWaysError("is broadcast in two ways in one kernel")
@@ -230,7 +230,8 @@ class Partition:
                 raise CannotJoinError(f"has fewer axes than its reader {reader.name}")
         return views
 
-    def _may_lack(self, tensor: Tensor, space: IterationSpace, lacking: Iterable[Dim]) -> bool:
+    def may_lack(self, tensor: Tensor, space: IterationSpace, lacking: Iterable[Dim]) -> bool:
+        """Whether a member can do without these dimensions, as the result of a reduction over them does."""
         if space.reduced:
             return set(lacking) == set(space.reduced)
         return tensor.id in self._follows_reduction  # which may yet join, and reduce just those
@@ -247,7 +248,7 @@ class Partition:
         theirs = [dim for dim in space.dims if dim not in renaming]
         ours = [dim for dim in widest.dims if dim not in renaming.values()]
         if (
-            (ours and not self._may_lack(tensor, widest, ours))
+            (ours and not self.may_lack(tensor, widest, ours))
             or (theirs and not self._are_alike(theirs, ours))
             or (space.reduced and len(space.dims) < len(widest.dims))
         ):

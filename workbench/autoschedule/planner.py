@@ -18,7 +18,7 @@ from workbench.autoschedule.epilogues import after_reductions, column_reductions
 from workbench.autoschedule.hoist_views import hoist_views
 from workbench.autoschedule.insert_transposes import uncoalesced_accesses
 from workbench.autoschedule.iteration_space import is_reduction, only_load, real
-from workbench.autoschedule.kernel import Kernel, Layouts
+from workbench.autoschedule.kernel import EpilogueKind, Kernel, Layouts
 from workbench.autoschedule.layouts import keep_orders
 from workbench.autoschedule.nest import Nest, finish_scalars, plain
 from workbench.autoschedule.passes import separate_passes
@@ -221,10 +221,10 @@ class Planner:
         Returns False when none is left.
         """
         ids = [tensor.id for tensor in kernel.tensors]
-        handovers = [id_ for epilogue in kernel.epilogues for id_ in epilogue.sources]
-        if kernel.attached or handovers:
+        if kernel.attached:
             self._constraints.untiled.update(kernel.attached)
-            self._withdraw(handovers)
+            return True
+        if self._weaken_epilogues(kernel):
             return True
         read = filter(kernel.is_read_inside, kernel.tensors)
         if views := {t.id for t in read if t.history(t.logical)} - self._constraints.apart.keys():
@@ -242,6 +242,19 @@ class Planner:
         fresh = sources - self._constraints.stored.keys()
         self._constraints.stored |= dict.fromkeys(fresh, "could not be scheduled together with its readers")
         return bool(fresh)
+
+    def _weaken_epilogues(self, kernel: Kernel) -> bool:
+        """Substitute the broadcast operands behind a reshape, or else give up one kind of epilogue."""
+        behind = [epilogue.kernel for epilogue in kernel.epilogues_of(EpilogueKind.RESHAPED)]
+        operands = {id_ for x in behind for id_, dims in x.dims_of.items() if len(real(dims)) < len(x.order)}
+        if fresh := operands - self._constraints.apart.keys():
+            self._constraints.apart |= dict.fromkeys(fresh, "cannot follow the loops from before a reshape")
+            return True
+        for kind in EpilogueKind:
+            if handovers := [id_ for epilogue in kernel.epilogues_of(kind) for id_ in epilogue.sources]:
+                self._withdraw(handovers)
+                return True
+        return False
 
 
 def _before_broadcasting(kernel: Kernel) -> list[TensorId]:

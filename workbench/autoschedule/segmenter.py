@@ -231,7 +231,7 @@ class Segmenter:
         if len(views) > 1:
             return False
         if lacking := set(space.dims) - set(views.pop()):
-            return lacking == set(space.reduced) and len(lacking) < len(space.dims)
+            return self._partition.may_lack(outputs[0], space, lacking) and len(lacking) < len(space.dims)
         if iteration_space.is_reduction(outputs[0]):
             return not space.reduced
         return not must_be_stored(self._builder.state, outputs[0])

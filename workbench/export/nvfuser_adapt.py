@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from workbench.analysis.dataflow import downstream, upstream
 from workbench.analysis.sizes import example_sizes
+from workbench.arith.dtypes import DType
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Const, Expr
+from workbench.arith.expr import Const, Expr, Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
 from workbench.export.retrace import Script
@@ -19,9 +20,10 @@ from workbench.ir.op import OpKind
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import Resize
 from workbench.schedule.policies.inline import InlineAt, InlineMost
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
-from workbench.schedule.primitives.define import AddInput, contiguity_field
+from workbench.schedule.primitives.define import AddInput, Define, contiguity_field
 from workbench.schedule.primitives.loops import Parallelize, SplitAxis
 from workbench.schedule.rewrites.rfactor import RFactor
 
@@ -48,6 +50,20 @@ class _Adapter:
     def __init__(self, script: Script) -> None:
         self._final, self.new = script.state, Script(notes=list(script.notes))
         self._note, self._sizes = self.new.notes.append, example_sizes(script.state)
+        transforms = (each for tensor in script.state.live for each in tensor.history(tensor.logical))
+        widths = (
+            width for each in transforms if isinstance(each, Resize) for width in (each.left, each.right)
+        )
+        self._has_symbolic_resize = bool(find(Symbol, *widths))
+        if self._has_symbolic_resize:
+            self.new.has_fixed_sizes = True
+            self._note("The inputs have their example sizes, as a scheduled slice or pad needs fixed widths.")
+
+    def _with_example_sizes(self, expr: Expr) -> Expr:
+        """An integer that depends on sizes alone, as a number."""
+        is_size = expr.dtype is DType.INT64 and set(find(Symbol, expr)).isdisjoint(self._final.inputs)
+        value = evaluate(expr, self._sizes) if is_size else None
+        return expr if value is None else Const(value)
 
     def take_all(self, steps: list[Step]) -> None:
         for step in steps:
@@ -55,6 +71,11 @@ class _Adapter:
             match step:
                 case AddInput():
                     self.new.do(self._vectorizable(step))
+                case Define() if self._has_symbolic_resize:
+                    self.new.do(step.map_ids(expr=self._with_example_sizes))
+                case Parallelize(id_, _, parallel) if _is_predicated(state, state[id_], parallel):
+                    name = state[id_].name
+                    self._note(f"{name!a} does not use {parallel}, over which its operand has been reduced.")
                 case SplitAxis(factor=factor) if not isinstance(factor, Const):
                     self.new.do(replace(step, factor=Const(self._value(factor))))
                     self._note(f"The split factor {format_extent(factor)!a} has its example value.")
@@ -119,6 +140,13 @@ class _Adapter:
 
 def _parallel_types(tensor: Tensor) -> set[ParallelType]:
     return {axis.parallel for axis in tensor.domain(tensor.loop)}
+
+
+def _is_predicated(state: State, tensor: Tensor, parallel: ParallelType) -> bool:
+    """nvFuser lets only the first thread read a reduction over threads, even from global memory."""
+    stored = (state[id_] for id_ in tensor.producers if state.memory(state[id_]) is Memory.GLOBAL)
+    reduced = {axis.parallel for t in stored for axis in t.domain(t.loop) if axis.is_reduction}
+    return parallel.is_thread and parallel in reduced
 
 
 def _is_reshape(tensor: Tensor) -> bool:

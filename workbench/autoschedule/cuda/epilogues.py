@@ -1,7 +1,7 @@
 """How each kind of epilogue runs on the blocks and threads of its reduction's kernel."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from workbench.arith.expr import Expr, as_int
 from workbench.autoschedule.cuda import vectors
@@ -13,9 +13,10 @@ from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower.device import H100
+from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.policies.loop_domains import Direction, ScheduleLoopDomainsBy
 from workbench.schedule.policies.propagate import ParallelizeLike, Propagate, ScheduleLoopDomainsLike
-from workbench.schedule.primitives.loops import SetMemory
+from workbench.schedule.primitives.loops import Parallelize, SetMemory
 from workbench.schedule.rewrites.rfactor import RFactor
 
 
@@ -45,26 +46,37 @@ def _is_dense_along(kernel: Kernel, access: Access, dims: Run) -> bool:
     return is_whole and dims[-len(access.order) :] == access.order
 
 
-def follow_reshapes(nest: Nest, wide: Iterable[Access], factor: Expr) -> list[TensorId]:
+def follow_reshapes(nest: Nest, wide: Sequence[Access], factor: Expr) -> list[TensorId]:
     """Undo each reshape in the loops of all that follows it. Returns the copies to vectorize."""
-    copies = []
+    builder, copies = nest.builder, []
     for epilogue in nest.kernel.epilogues_of(EpilogueKind.RESHAPED):
-        part, source = Nest(nest.builder, epilogue.kernel, {}), epilogue.sources[0]
+        part, source = Nest(builder, epilogue.kernel, {}), epilogue.sources[0]
         own = tuple(x for x in epilogue.kernel.accesses if any(x is access for access in wide))
         copies += vectors.add_copies(part, vectors.Vectors(accesses=own), factor)[0]
         tensors = tuple(sorted(part.dims_of))
+        whole = tuple(id_ for id_ in tensors if len(real(part.dims_of[id_])) == len(part.kernel.order))
         reason = f"A reshape moves no element, so what follows it keeps the loops of {nest.name(source)}."
-        before = nest.builder.state
-        for view in (before[id_] for id_ in tensors if source in before[id_].producers):
-            made = tuple(transform.outputs[0] for transform in reversed(view.history(view.logical)))
-            whole = tuple(id_ for id_ in tensors if len(real(part.dims_of[id_])) == len(part.kernel.order))
-            nest.builder.do(ScheduleLoopDomainsBy(whole, made, Direction.BACKWARD), reason)
-            nest.builder.do(ScheduleLoopDomainsLike(whole, source, update_only=True), reason)
-        nest.builder.do(ScheduleLoopDomainsLike(tensors, source), reason)
-        reason = "Each element stays in the thread that computed it."
-        nest.builder.do(ParallelizeLike(source, selected=tensors), reason)
+        for view in [builder.state[id_] for id_ in tensors if source in builder.state[id_].producers]:
+            for transform in reversed(view.history(view.logical)):
+                builder.do(ScheduleLoopDomainsBy(whole, transform.outputs[:1], Direction.BACKWARD), reason)
+        builder.do(ScheduleLoopDomainsLike(whole, source, update_only=True), reason)
+        builder.do(ScheduleLoopDomainsLike(tensors, source), reason)
+        _bind_alike(builder, source, tensors, whole)
         nest.followers += tensors
     return copies
+
+
+def _bind_alike(
+    builder: ScheduleBuilder, source: TensorId, tensors: tuple[TensorId, ...], whole: Iterable[TensorId]
+) -> None:
+    """`ParallelizeLike` misses a loop that a split has cut back into an axis that the reshape merged."""
+    reason, model = "Each element stays in the thread that computed it.", builder.state[source]
+    builder.do(ParallelizeLike(source, selected=tensors), reason)
+    for tensor in (builder.state[id_] for id_ in whole):
+        pairs = zip(model.domain(model.loop), tensor.domain(tensor.loop), strict=False)
+        for place, (ours, theirs) in enumerate(pairs if len(tensor.loop) == len(model.loop) else ()):
+            if ours.parallel is not theirs.parallel:
+                builder.do(Parallelize(tensor.id, place, ours.parallel), reason)
 
 
 def add_partial_results(nest: Nest, row_loops: int) -> None:

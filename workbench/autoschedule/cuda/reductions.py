@@ -62,6 +62,7 @@ def reduction(nest: Nest) -> None:
     launch = _tune_launch(nest, serial)
     factor = vectors.vector_factor(kernel, found, width)
     copies, staged = vectors.add_copies(nest, found, factor)
+    _fork_results(nest)
     _shape(nest, launch, dims, found.run, factor, width)
     copies += epilogues.follow_reshapes(nest, wide, factor)
     epilogues.add_partial_results(nest, nest.shaped[0].depth("blocks", "results", "y"))
@@ -70,6 +71,14 @@ def reduction(nest: Nest) -> None:
     vectors.vectorize_and_inline(nest, copies, staged, reason if is_kept else None)
     _finish_rows(nest, launch, width)
     epilogues.finish_columns(nest, launch.threads_x, launch.threads_y)
+
+
+def _fork_results(nest: Nest) -> None:
+    """An output that all the threads of a result need, such as a mean, stays in their registers too."""
+    for access in (access for access in nest.kernel.writes if not nest.kernel.has_terms(access.tensor)):
+        tensor = nest.builder.state[access.tensor]
+        if tensor.id in nest.builder.state.output_ids and nest.kernel.is_read_inside(tensor):
+            nest.cache_write(access, f"One thread stores {tensor.name}, and the others need not wait for it.")
 
 
 def _shape(nest: Nest, launch: _Launch, dims: dict[str, Run], run: Run, factor: Expr, width: int) -> None:
