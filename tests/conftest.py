@@ -28,6 +28,13 @@ def browser():
         yield running
 
 
+@pytest.fixture(params=["runtime called", "runtime inlined"])
+def either_checker(request, monkeypatch):
+    """Check as a short run does, and then as a long one does."""
+    if request.param == "runtime inlined":
+        monkeypatch.setattr("workbench.backends.checker.checked_run._STATEMENTS_PER_INLINED_SITE", 0)
+
+
 def pytest_addoption(parser):
     about = "run the real nvFuser: these interpreters, apart by spaces, or if empty each installed release"
     parser.addoption("--nvfuser", metavar="PYTHONS", help=about)

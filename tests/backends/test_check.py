@@ -57,7 +57,7 @@ def test_the_tolerance_of_a_sum_allows_its_rounding_but_stops_growing_with_its_l
     assert problem.kind == "wrong-value"
 
 
-def test_counts_show_recomputation_and_uncoalesced_access():
+def test_counts_show_recomputation_and_uncoalesced_access(either_checker):
     f = wb.Fusion()
     row = wb.exp(f.input("bias", [64]), name="row")
     out = f.output(wb.add(f.input("x", (32, 64)), row, name="out"))

@@ -70,7 +70,9 @@ def test_random_copies_are_right_or_refused(draw):
         (2, 2, 1, "overwritten too soon", "overwritten too soon"),
     ],
 )
-def test_the_timeline_and_the_checker_find_the_same_races(stages, prefetch, pending, race, words):
+def test_the_timeline_and_the_checker_find_the_same_races(
+    stages, prefetch, pending, race, words, either_checker
+):
     f = rows(stages=stages, prefetch=prefetch, pending=pending, force=True)
     report, timeline = f.check(force=True), f.timeline("t")
     assert (timeline.loads.race[0], report.ok) == (race, race is None)

@@ -11,7 +11,7 @@ from workbench.backends.reference import evaluate, sampling
 @pytest.fixture
 def tiny_samples(monkeypatch):
     monkeypatch.setattr(sampling, "_FEWEST", 2)
-    monkeypatch.setattr(evaluate, "_SLAB", 16)
+    monkeypatch.setattr(evaluate, "SLAB", 16)
 
 
 def is_sampled_and_agrees(f):

@@ -91,7 +91,7 @@ def test_symbolic_sizes_must_agree_in_a_call():
         f.run(numbers(3), numbers(4))
 
 
-def test_a_permuted_read_races_and_the_checker_sees_it_happen():
+def test_a_permuted_read_races_and_the_checker_sees_it_happen(either_checker):
     f = transposed()
     f["y"].parallelize(0, "BIDx").parallelize(1, "TIDx")
     f.inline_most()

@@ -298,7 +298,7 @@ class Check(Run):
 
     def _phases(self, fusion: Fusion) -> Iterator[str]:
         inputs, is_forced = fusion.example_inputs(), self.details["forced"]
-        self.report = report = fusion.check(*inputs, force=is_forced)
+        self.report = report = fusion.check(*inputs, force=is_forced, progress=False)
         found = (problem for problem in report.problems if problem not in report.quoted)
         self.problems += [problem for problem in found if problem.kind != Kind.PASTE_STOPPED]
         arrays = _described("input", fusion.inputs, inputs)

@@ -702,6 +702,7 @@ class Fusion:
         kernel: str = "ours",
         grid: Dim3 = None,
         block: Dim3 = None,
+        progress: bool = True,
     ) -> Report:
         """Look for faults in the schedule, run it under the checker, and compare its values with NumPy's.
 
@@ -709,6 +710,7 @@ class Fusion:
         A paste that stopped is checked as far as it was read, and is never ok.
         An error of nvFuser's in the pasted text is a problem too, and a log that ends in one is never ok.
         `kernel="nvfuser"` checks the CUDA in the pasted text instead, and each problem has its `.line` there.
+        A check of our own kernels that takes over two seconds shows a bar, unless `progress` is false.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -717,6 +719,7 @@ class Fusion:
         ['repeated-parallel-type']
         """
         from workbench.backends.check import Report, check
+        from workbench.backends.runtime.progress import progress_bar
 
         is_cut_off = self.stopped and not self._state.outputs and reports_error(self._history)
         if _is_nvfusers(kernel, backend, grid, block):
@@ -724,7 +727,8 @@ class Fusion:
 
             report = check_pasted(self._history, self._arguments(inputs), grid, block)
         else:
-            report = Report() if is_cut_off else check(self._call(inputs), backend, force)
+            with progress_bar(is_shown=progress) as show:
+                report = Report() if is_cut_off else check(self._call(inputs), backend, force, show)
         report.outputs = in_place.visible(self._state, report.outputs)
         add_failures(report, self._history)
         if stop := stop_problem(self._history):

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from workbench.backends.reference.compare import Expected
-from workbench.backends.reference.evaluate import evaluate
+from workbench.backends.reference.compare import compare
+from workbench.backends.reference.streaming import expected_parts
 from workbench.backends.runners import make_runner
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.call import Call, lower_call
+from workbench.backends.runtime.progress import Progress, no_progress
 from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
 from workbench.ir.limits import refusing_deep_recursion
 from workbench.lower.derivation.vector import misaligned_loads
@@ -92,11 +93,11 @@ class Report:
         return "\n".join([*lines, *(f"note: {note}" for note in notes)])
 
 
-def check(call: Call, backend: str, force: bool) -> Report:
+def check(call: Call, backend: str, force: bool, progress: Progress = no_progress) -> Report:
     """With `force`, a schedule that lowering finds faulty is run under the checker all the same."""
     report = Report()
     try:
-        _check(report, call, backend, force)
+        _check(report, call, backend, force, progress)
         if report.ok:
             report.problems += _misaligned(call)
         if report.ok:
@@ -109,7 +110,7 @@ def check(call: Call, backend: str, force: bool) -> Report:
 
 
 @refusing_deep_recursion()
-def _check(report: Report, call: Call, backend: str, force: bool) -> None:
+def _check(report: Report, call: Call, backend: str, force: bool, progress: Progress) -> None:
     from workbench.backends.checker import check_program
 
     call, lowered = lower_call(call)
@@ -119,7 +120,7 @@ def _check(report: Report, call: Call, backend: str, force: bool) -> None:
         return
     program, scalars = lowered.program, [call.scalars[symbol] for symbol in lowered.scalars]
     arrays = call.host_buffers(program)
-    findings = report._findings = check_program(program, arrays, scalars)
+    findings = report._findings = check_program(program, arrays, scalars, progress)
     if witness := findings.failure:  # first, since a broken promise causes the other faults
         report.problems.append(program.failures[witness.failure].at(witness.index, witness.element))
     report.problems += findings.problems
@@ -129,11 +130,11 @@ def _check(report: Report, call: Call, backend: str, force: bool) -> None:
     report._device = "the checker"
     # The CPU's program updates no input in place, so only the checker's shows a read of a new value.
     if call.state.aliases or not report.ok:
-        report.problems += wrong_values(call, report.outputs, report._device)
+        report.problems += wrong_values(call, report.outputs, report._device, progress)
     if report.ok:
         runner = make_runner(call, backend)
         report.outputs, report._device = runner.run(), runner.device
-        report.problems += wrong_values(call, report.outputs, report._device)
+        report.problems += wrong_values(call, report.outputs, report._device, progress)
 
 
 def _misaligned(call: Call) -> Iterator[Diagnostic]:
@@ -154,6 +155,8 @@ def _not_read_in_place(call: Call) -> Iterator[str]:
             yield f"Where an array starts is a fault only if its `offset` is declared: {problem.message}"
 
 
-def wrong_values(call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:
+def wrong_values(
+    call: Call, outputs: Sequence[Array], device: str, progress: Progress = no_progress
+) -> list[Diagnostic]:
     """A problem for each output that is further from the reference than rounding explains."""
-    return Expected(evaluate(call, with_bounds=True)).problems(call, outputs, device)
+    return compare(call, outputs, expected_parts(call, progress), device)

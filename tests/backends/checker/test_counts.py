@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import workbench as wb
 from support import gpu_schedules
 from support.random_kernels import store
 from workbench.arith.dtypes import DType
@@ -87,14 +86,3 @@ def test_a_reduction_is_not_recomputed_by_its_updates_or_its_threads():
 def test_threads_past_the_end_are_idle():
     f = gpu_schedules.pointwise_flat(128)
     assert counts_of(f, M=8, N=20)[f.outputs[0].name].idle_threads == 1 - 160 / 256
-
-
-def test_a_check_that_will_take_long_says_so_first(monkeypatch, caplog):
-    f = wb.Fusion()
-    f.output(wb.sum(f.input("x", (20, 30))))
-    f.auto_schedule("cpu")
-    assert f.check().ok
-    assert not caplog.text
-    monkeypatch.setattr("workbench.backends.checker._A_MINUTE", 500)
-    assert f.check().ok
-    assert "may take minutes" in caplog.text

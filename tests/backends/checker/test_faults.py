@@ -87,6 +87,16 @@ FAULTS = {
         "uninitialised-read",
         "No thread wrote y[1, 5], nor 2 other elements of that output.",
     ),
+    "a transposed output with a hole": (
+        [k.If(MINE < 15, (put(k.Cell(Y, TX * 2 + BX, MINE)),))],
+        "uninitialised-read",
+        "No thread wrote y[1, 7].",
+    ),
+    "another element in global memory": (
+        [put(k.Cell(G, MINE, 15 - MINE)), out(k.Cell(G, MINE, MINE))],
+        "wrong-element",
+        "Thread 0 of block 0 read g[0, 0], but that cell holds g[1, 7].",
+    ),
     "read after write": (
         [*FILL, out(shared(TX // 2))],
         "race",
@@ -139,7 +149,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_fault_is_named_with_a_witness(name):
+def test_a_fault_is_named_with_a_witness(name, either_checker):
     body, kind, witness = FAULTS[name]
     [problem] = check(body).problems
     assert problem.kind == kind
@@ -150,7 +160,7 @@ def test_a_problem_points_at_its_tensor():
     assert check(FAULTS["read after write"][0]).problems[0].tensors == (S.tensor,)
 
 
-def test_a_read_by_an_earlier_block_is_remembered_through_later_ones():
+def test_a_read_by_an_earlier_block_is_remembered_through_later_ones(either_checker):
     first = [put(k.Cell(G, MINE, MINE))]
     overwrite = k.If(call("eq", MINE, 15), (put(k.Cell(G, ZERO, ONE)),))
     [problem] = check(first, [out(k.Cell(G, ZERO, ZERO)), k.Barrier(), overwrite]).problems
@@ -182,7 +192,7 @@ SOUND = {
 
 
 @pytest.mark.parametrize("name", SOUND)
-def test_what_is_sound_passes(name):
+def test_what_is_sound_passes(name, either_checker):
     assert check(*SOUND[name]).problems == ()
 
 

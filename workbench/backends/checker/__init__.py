@@ -1,11 +1,11 @@
 """The checker: it runs a program with shadow memory, so it is safe however wrong the program is.
 
 As with a sanitizer, every access goes through a runtime, which finds races, reads of the wrong element or
-of nothing, and accesses out of bounds. `codegen.py` compiles the instrumented kernels, `checked_run.py`
-runs them and words what they found, and `counts.py` counts each tensor's traffic.
+of nothing, and accesses out of bounds. `codegen.py` writes the instrumented kernels, and `inlined.py`
+those of long runs. `checked_run.py` runs them and words what they found, and `counts.py` counts each tensor's
+traffic.
 """
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -14,12 +14,11 @@ from workbench.arith.expr import Number
 from workbench.backends.checker.checked_run import CheckedRun, problems
 from workbench.backends.checker.counts import Counts, count_program
 from workbench.backends.runtime.arrays import Array
+from workbench.backends.runtime.progress import Progress, no_progress
 from workbench.diagnostics import Diagnostic
 from workbench.lower.kernel_ir import Program, Witness
-from workbench.lower.queries import most_statements
 
 __all__ = ["Counts", "Findings", "check_program", "count_program"]
-_A_MINUTE = 10**9  # statements
 
 
 @dataclass(frozen=True)
@@ -36,13 +35,13 @@ class Findings:
         return self._count()
 
 
-def check_program(program: Program, arrays: Sequence[Array], scalars: Sequence[Number] = ()) -> Findings:
+def check_program(
+    program: Program,
+    arrays: Sequence[Array],
+    scalars: Sequence[Number] = (),
+    progress: Progress = no_progress,
+) -> Findings:
     """Run the program as the CPU back end would, on one flat array for each of its buffers."""
-    if (count := most_statements(program)) > _A_MINUTE:
-        logging.getLogger("workbench").warning(
-            f"The checker follows up to {count:,} statements here, which may take minutes. "
-            "It can be interrupted, and smaller inputs find most faults as well."
-        )
     run = CheckedRun(program, arrays, scalars)
-    failure = run.run()
+    failure = run.run(progress)
     return Findings(problems(run), failure, partial(count_program, program, tuple(arrays), tuple(scalars)))

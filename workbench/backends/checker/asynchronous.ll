@@ -11,7 +11,7 @@ define internal ptr @queue(ptr %site, i64 %thread, i64 %place) alwaysinline {
   ret ptr %address
 }
 
-define void @commit(ptr %site) {
+define $linkage void @commit(ptr %site) alwaysinline {
   %thread = call i64 @thread(ptr %site)
   %committed.at = call ptr @queue(ptr %site, i64 %thread, i64 $committed)
   %committed = load i64, ptr %committed.at
@@ -32,7 +32,7 @@ define internal i64 @published(ptr %site, i64 %thread) alwaysinline {
   ret i64 %count
 }
 
-define void @wait(ptr %site, i64 %pending) {
+define $linkage void @wait(ptr %site, i64 %pending) alwaysinline {
   %thread = call i64 @thread(ptr %site)
   %published = call i64 @published(ptr %site, i64 %thread)
   %published.at = call ptr @queue(ptr %site, i64 %thread, i64 $published)
@@ -51,7 +51,7 @@ define void @wait(ptr %site, i64 %pending) {
 }
 
 ; Report an access to a cell whose copy, made by this block, is not sure to have landed for this thread.
-define void @check_landed(ptr %site, i64 %index, i64 %element) {
+define $linkage void @check_landed(ptr %site, i64 %index, i64 %element) alwaysinline {
   %size = call i64 @get(ptr %site, i64 $size)
   %is_inside = icmp ult i64 %index, %size
   br i1 %is_inside, label %inside, label %done
@@ -71,8 +71,7 @@ ours:
   %is_in_flight = icmp sgt i64 %group, %landed
   br i1 %is_in_flight, label %in_flight, label %awaited
 in_flight:
-  %held.at = call ptr @item(ptr %site, i64 $elements, i64 %index)
-  %held = load i64, ptr %held.at
+  %held = call i64 @held(ptr %site, i64 %index)
   call void @report(ptr %site, i64 $in_flight, i64 %index, i64 %element, i64 %held)
   br label %done
 awaited:
@@ -91,13 +90,12 @@ done:
 }
 
 ; Before any write to a buffer that asynchronous copies fill. Copying the same element again does no harm.
-define void @issue(ptr %site, i64 %index, i64 %element, i64 %is_copy) {
+define $linkage void @issue(ptr %site, i64 %index, i64 %element, i64 %is_copy) alwaysinline {
   %size = call i64 @get(ptr %site, i64 $size)
   %is_inside = icmp ult i64 %index, %size
   br i1 %is_inside, label %inside, label %done
 inside:
-  %held.at = call ptr @item(ptr %site, i64 $elements, i64 %index)
-  %held = load i64, ptr %held.at
+  %held = call i64 @held(ptr %site, i64 %index)
   %differs = icmp ne i64 %held, %element
   br i1 %differs, label %check, label %mark
 check:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from llvmlite import ir
 
 from workbench.arith.expr import Number
+from workbench.arith.prover import volume
 from workbench.backends.checker.codegen import (
     ECHO,
     NO_ELEMENT,
@@ -22,24 +23,26 @@ from workbench.backends.checker.codegen import (
     Queue,
     Site,
     Word,
+    block_work,
+    dimensions,
+    runtime_source,
+    shadows,
 )
+from workbench.backends.checker.inlined import InlinedCode
 from workbench.backends.cpu.jit import MachineCode, host
 from workbench.backends.cpu.launch import Launcher, Task, control_words, validate
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.memory import require_memory
+from workbench.backends.runtime.progress import Progress, no_progress
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.ir.tensor import Memory
 from workbench.lower.binding import unravel
 from workbench.lower.kernel_ir import AllReduce, Barrier, Buffer, Kernel, Program, Role, Witness
-from workbench.lower.queries import executions, work
+from workbench.lower.queries import accesses, executions, most_statements
 
 _SLOWDOWN = 8  # of a checked statement against the slowest plain one
+_STATEMENTS_PER_INLINED_SITE = 300_000  # inlining a site takes about as long as it saves on so many
 _Arrays = dict[Buffer, dict[Word, Array]]
-_SHADOWS = {
-    Memory.LOCAL: (Word.ELEMENTS, Word.LIVES),
-    Memory.SHARED: (Word.ELEMENTS, Word.LIVES, Word.WRITERS, Word.READERS, Word.RIVALS, Word.GROUPS),
-    Memory.GLOBAL: (Word.ELEMENTS, Word.WRITERS, Word.READERS, Word.RIVALS),
-}
 # Causes come before their likely effects.
 _KINDS = {
     Fault.DIVERGENT: Kind.DIVERGENT_BARRIER,
@@ -57,14 +60,22 @@ _MEMORIES = {Memory.LOCAL: "registers", Memory.SHARED: "shared memory", Memory.G
 
 
 @lru_cache(32)
-def _compile(program: Program) -> tuple[MachineCode, list[Site], list[int]]:
-    """The code, its sites, and the number of staging arrays that each kernel takes."""
-    module, sites = ir.Module(), list[Site]()
-    staging = [
-        CheckedCode(module, f"kernel{number}", program, kernel, host(), sites).staging if _runs(kernel) else 0
-        for number, kernel in enumerate(program.kernels)
-    ]
-    return MachineCode(str(module), host(), optimise=False), sites, staging
+def _compile(
+    program: Program, is_inlined: bool, counts: bool
+) -> tuple[MachineCode, list[Site], dict[int, list[tuple[Buffer, Word] | None]]]:
+    """The code, its sites, and the arrays that each kernel takes, by its number."""
+    module, sites, arrays = ir.Module(), list[Site](), {}
+    for number, kernel in enumerate(program.kernels):
+        if _runs(kernel):
+            kind = partial(InlinedCode, counts=counts) if is_inlined else CheckedCode
+            arrays[number] = kind(module, f"kernel{number}", program, kernel, host(), sites).write()
+    source = f"{module}\n{runtime_source('internal')}" if is_inlined else str(module)
+    return MachineCode(source, host(), optimise=is_inlined), sites, arrays
+
+
+def _is_worth_inlining(program: Program) -> bool:
+    sites = sum(1 for kernel in program.kernels for _ in accesses(kernel.body))
+    return most_statements(program) > sites * _STATEMENTS_PER_INLINED_SITE
 
 
 def _runs(kernel: Kernel) -> bool:
@@ -77,8 +88,10 @@ class CheckedRun:
     After `run`, the records hold a witness of each fault.
     """
 
-    def __init__(self, program: Program, arrays: Sequence[Array], scalars: Sequence[Number]) -> None:
-        self.program = program
+    def __init__(
+        self, program: Program, arrays: Sequence[Array], scalars: Sequence[Number], counts: bool = False
+    ) -> None:
+        self.program, self._counts = program, counts
         validate(program, arrays, scalars)
         self._launcher = Launcher(program, control_words(program, scalars))
         threads = max((kernel.launch.threads for kernel in program.kernels if _runs(kernel)), default=1)
@@ -86,7 +99,8 @@ class CheckedRun:
             raise refusal(Kind.TOO_MANY_THREADS, f"A block of {threads:,} threads cannot be checked.")
         syncs = max((executions(kernel.body, Barrier, AllReduce) for kernel in program.kernels), default=0)
         self._block_ticks = TICK * (1 + syncs)
-        self._code, self.sites, self._staging = _compile(program)
+        is_inlined = _is_worth_inlining(program)
+        self._code, self.sites, self._arrays = _compile(program, is_inlined, counts and is_inlined)
         self._clock = np.zeros(len(Clock), np.int64)
         self._queues = np.zeros((threads, len(Queue)), np.int64)
         self._clock[Clock.QUEUES] = self._queues.ctypes.data
@@ -95,13 +109,20 @@ class CheckedRun:
         self.records = np.zeros((len(self.sites), SITE_WORDS), np.int64)
         rows = {buffer: _record(buffer, own) for buffer, own in self.shadow.items()}
         for record, site in zip(self.records, self.sites, strict=True):
-            # A write to an input finds a buffer of size 0, so it is reported and changes nothing.
-            if site.buffer and not (site.writes and site.buffer.is_read_only):
-                record[: len(Word)] = rows[site.buffer]
+            if site.accessible:
+                record[: len(Word)] = rows[site.accessible]
+            record[Word.RECORD] = record.ctypes.data
         self.records[:, Word.CLOCK] = self._clock.ctypes.data
 
-    def run(self, counters: object = None) -> Witness | None:
-        """Run every launch. With `counters`, which holds the arrays to count in, it counts as well."""
+    def run(self, progress: Progress = no_progress, counters: object = None) -> Witness | None:
+        """Run every launch. In a run that counts, `counters` holds the arrays that it counts in."""
+        efforts = {id(kernel): kernel.launch.blocks * block_work(kernel) for kernel in self.program.kernels}
+        total = sum(efforts[id(kernel)] * volume(kernel.counters) for kernel in self.program.kernels)
+        finished, work_done = 0, np.zeros(1, np.int64)  # by earlier launches, and by the present one
+
+        def show_progress() -> None:
+            progress("Checking accesses", (finished + int(work_done[0])) / total)
+
         numbers = {id(kernel): number for number, kernel in enumerate(self.program.kernels)}
         clock, start = self._clock, self._block_ticks  # so that 0 is no stamp
         for kernel, iteration in self.program.launches():
@@ -112,14 +133,20 @@ class CheckedRun:
             if end >= 1 << 62:
                 raise refusal(Kind.TOO_LARGE, "This would take days to check. Check it on smaller inputs.")
             clock[Clock.KERNEL_START], clock[Clock.BLOCK_TICKS] = start, self._block_ticks
-            clock[Clock.THREADS] = 0 if counters is None else launch.threads
-            staging = [np.zeros(launch.threads, np.int64) for _ in range(self._staging[number])]
+            clock[Clock.THREADS] = launch.threads * self._counts
+            arrays = [clock, self.records, work_done]
+            for wanted in self._arrays[number]:
+                arrays.append(
+                    self.shadow[wanted[0]][wanted[1]] if wanted else np.zeros(launch.threads, np.int64)
+                )
             entry = self._code.entry(f"kernel{number}")
-            table = [array.ctypes.data for array in (clock, self.records, *staging)]
-            task = Task(entry, self._launcher.control, table, keep=(self, counters, staging))
-            effort = launch.blocks * launch.threads * max(work(kernel.body), 1) * _SLOWDOWN
-            self._launcher.launch([task], iteration, 1, effort)
-            start = end
+            table = [array.ctypes.data for array in arrays]
+            task = Task(entry, self._launcher.control, table, keep=(self, counters, arrays))
+            show_progress()
+            self._launcher.launch(
+                [task], iteration, 1, efforts[id(kernel)] * _SLOWDOWN, waiting=show_progress
+            )
+            start, finished, work_done[0] = end, finished + efforts[id(kernel)], 0
         return self._launcher.failure
 
     def whose(self, stamp: int) -> tuple[int, int]:
@@ -136,7 +163,7 @@ class CheckedRun:
 def _shadow_memory(buffers: Iterable[Buffer], passed: Mapping[Buffer, Array], threads: int) -> _Arrays:
     """For each buffer, its data and the shadow arrays that have a word for each of its cells."""
     cells = {b: max(b.size, 0) * (threads if b.memory is Memory.LOCAL else 1) for b in buffers}
-    shadowed = {b: _SHADOWS[b.memory] for b in cells if not b.is_read_only}
+    shadowed = {b: shadows(b) for b in cells if not b.is_read_only}
     nbytes = sum(cells[b] * (b.dtype.itemsize + 8 * len(words)) for b, words in shadowed.items())
     require_memory(nbytes, "Checking this")
     arrays: _Arrays = {}
@@ -145,15 +172,14 @@ def _shadow_memory(buffers: Iterable[Buffer], passed: Mapping[Buffer, Array], th
         own[Word.DATA] = passed[buffer] if buffer in passed else np.zeros(count, buffer.dtype.numpy)
         if buffer.updated_by is not None:
             own[Word.WRITERS][:] = 1  # a stamp from before the first kernel, when the caller wrote it
+            own[Word.ELEMENTS][:] = np.arange(count) ^ NO_ELEMENT
         own[Word.THREAD_LIVES] = np.zeros(threads, np.int64)
     return arrays
 
 
 def _record(buffer: Buffer, arrays: Mapping[Word, Array]) -> list[int]:
     """The words that a site of this buffer starts with."""
-    words = {word: array.ctypes.data for word, array in arrays.items()}
-    words[Word.SIZE], words[Word.ITEMSIZE] = max(buffer.size, 0), buffer.dtype.itemsize
-    words[Word.THREAD_STRIDE] = words[Word.SIZE] if buffer.memory is Memory.LOCAL else 0
+    words = {word: array.ctypes.data for word, array in arrays.items()} | dimensions(buffer)
     return [words.get(word, 0) for word in Word]
 
 
@@ -197,12 +223,12 @@ def _never_written(run: CheckedRun) -> Iterator[Diagnostic]:
         if buffer.role is not Role.OUTPUT:
             continue
         arrays = run.shadow[buffer]
-        is_written = arrays[Word.WRITERS] != 0
         # An output with gaps in its layout has more cells than elements.
         wanted = min(buffer.size, math.prod(buffer.shape)) if buffer.shape else buffer.size
-        if (missing := wanted - int(np.count_nonzero(is_written))) > 0:
+        if (missing := wanted - int(np.count_nonzero(arrays[Word.WRITERS]))) > 0:
+            is_written = arrays[Word.WRITERS] != 0
             is_made = np.zeros(max(buffer.size, math.prod(buffer.shape)), bool)
-            made = arrays[Word.ELEMENTS][is_written]
+            made = arrays[Word.ELEMENTS][is_written] ^ np.flatnonzero(is_written)
             is_made[made[(made >= 0) & (made < is_made.size)]] = True
             is_named = bool(buffer.shape) and NO_ELEMENT not in made
             first = _name(buffer, int(is_written.argmin()), int(is_made.argmin()) if is_named else NO_ELEMENT)

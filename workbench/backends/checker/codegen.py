@@ -22,12 +22,13 @@ from llvmlite import binding, ir
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Expr, Symbol, cast
-from workbench.backends.cpu.codegen.builder import I8, I64, MEMORY_TYPES, POINTER, REGISTER_TYPES, Value
+from workbench.backends.cpu.codegen.builder import I8, I64, MEMORY_TYPES, POINTER, REGISTER_TYPES, Type, Value
 from workbench.backends.cpu.codegen.scalar_code import ScalarCode
 from workbench.backends.cpu.jit import MachineCode, Target, host
+from workbench.backends.cpu.launch import BRIEF
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
-from workbench.lower.queries import cells_in, synchronises
+from workbench.lower.queries import cells_in, synchronises, work
 
 THREAD_MASK = (1 << 20) - 1
 ECHO = 1 << 20  # in a stamp: a write of what the cell already held
@@ -43,6 +44,7 @@ class Clock(IntEnum):
     """The words of the clock, which all sites share."""
 
     NOW = 0
+    THREAD = auto()  # the one that is running, which is also in the low bits of NOW
     KERNEL_START = auto()
     BLOCK_START = auto()
     BARRIER = auto()
@@ -67,12 +69,13 @@ class Word(IntEnum):
     """The words of a site's record. An array is given by its address, or by 0 if the site has none."""
 
     CLOCK = 0
+    RECORD = auto()  # the record's own address, for a copy of these words to count and report faults in
     DATA = auto()
     SIZE = auto()
     ITEMSIZE = auto()
     THREAD_STRIDE = auto()
     # The shadow: arrays with a word for each cell.
-    ELEMENTS = auto()
+    ELEMENTS = auto()  # in global memory, xor the cell's own index
     LIVES = auto()
     WRITERS = auto()
     READERS = auto()
@@ -104,6 +107,23 @@ class Fault(IntEnum):
 
 
 SITE_WORDS = max(Fault) + WITNESS_WORDS
+_SHADOWS = {
+    Memory.LOCAL: (Word.ELEMENTS, Word.LIVES),
+    Memory.SHARED: (Word.ELEMENTS, Word.LIVES, Word.WRITERS, Word.READERS, Word.RIVALS, Word.GROUPS),
+    Memory.GLOBAL: (Word.ELEMENTS, Word.WRITERS, Word.READERS, Word.RIVALS),
+}
+
+
+def shadows(buffer: kir.Buffer) -> tuple[Word, ...]:
+    """The buffer's arrays that have a word for each cell."""
+    return () if buffer.is_read_only else _SHADOWS[buffer.memory]
+
+
+def dimensions(buffer: kir.Buffer) -> dict[Word, int]:
+    """The words of a buffer's sites that are known before the run."""
+    size = max(buffer.size, 0)
+    stride = size if buffer.memory is Memory.LOCAL else 0
+    return {Word.SIZE: size, Word.ITEMSIZE: buffer.dtype.itemsize, Word.THREAD_STRIDE: stride}
 
 
 @cache
@@ -117,13 +137,22 @@ def linked(function: str) -> str:
 
 @cache
 def _runtime() -> MachineCode:
+    return MachineCode(runtime_source("external"), host(), optimise=True)
+
+
+def runtime_source(linkage: str) -> str:
+    """The runtime's LLVM IR. The functions that kernels call get this linkage."""
     words = {word.name.lower(): int(word) for words in (Clock, Queue, Word, Fault) for word in words}
     words |= {"thread_mask": THREAD_MASK, "echo": ECHO, "no_element": NO_ELEMENT}
     words |= {"thread_bits": THREAD_MASK.bit_length(), "queue_words": len(Queue)}
     words |= {"sampled_blocks": SAMPLED_BLOCKS, "sampled_iterations": SAMPLED_ITERATIONS}
     texts = (files(__package__).joinpath(name).read_text() for name in ("runtime.ll", "asynchronous.ll"))
-    source = Template("".join(texts)).substitute(words)
-    return MachineCode(source, host(), optimise=True)
+    return Template("".join(texts)).substitute(words, linkage=linkage)
+
+
+def block_work(kernel: kir.Kernel) -> int:
+    """About how many statements a block runs, which is the unit of a run's progress."""
+    return kernel.launch.threads * max(work(kernel.body), 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,11 +166,16 @@ class Site:
     updates: bool = False  # it adds to what the cell holds, rather than starting an element
     names_element: bool = False
 
+    @property
+    def accessible(self) -> kir.Buffer | None:
+        """A write to an input finds no buffer, so it is reported as out of bounds and changes nothing."""
+        return None if self.buffer and self.writes and self.buffer.is_read_only else self.buffer
+
 
 class CheckedCode(ScalarCode):
     """Generates one instrumented kernel, and appends a site to `sites` for each access.
 
-    The kernel takes the clock, the sites' records, and `staging` arrays with a word for each thread.
+    The kernel takes the clock, the sites' records, a word for its progress, and what `write` lists.
     """
 
     def __init__(
@@ -155,16 +189,23 @@ class CheckedCode(ScalarCode):
     ) -> None:
         super().__init__(module, name, program, kernel, target)
         self.thread_work = kernel.launch.threads
-        self.staging = 0
+        self._arrays: list[tuple[kir.Buffer, Word] | None] = []
         self._sites = sites
-        self._clock, self._records = self.parameter(), self.parameter()
+        self._clock, self._records, self._work_done = self.parameter(), self.parameter(), self.parameter()
         self._active: Value = None  # a byte for each thread, inside a branch that holds a sync
         self._in_thread = False
         self._iteration = I64(0)  # the number of this iteration of all the loops around it
         self._width, self._is_asynchronous = 1, False
         copies = kir.find_statements(kir.VectorCopy, kernel.body)
         self._awaited = {copy.target.buffer for copy in copies if copy.is_asynchronous}
+
+    def write(self) -> list[tuple[kir.Buffer, Word] | None]:
+        """Write the kernel, and give the arrays that it takes after the first three.
+
+        Each is an array of a buffer, or None for a staging array with a word for each thread.
+        """
         self.write_kernel(self._block)
+        return self._arrays
 
     def _block(self, number: Value) -> None:
         b, launch = self.b, self.kernel.launch
@@ -175,6 +216,8 @@ class CheckedCode(ScalarCode):
         is_sampled = b.compare("==", b.urem(number, every), 0)
         self._set_time(b.select(is_sampled, b.udiv(number, every), I64(-1)), Clock.SAMPLE)
         self.body(self.kernel.body)
+        done = b.mul(b.add(number, 1), I64(block_work(self.kernel)))
+        b.atomic_rmw("xchg", self._work_done, done, "monotonic")
 
     def _time(self, word: Clock) -> Value:
         return self.b.read(self.b.at(self._clock, I64, int(word)), DType.INT64)
@@ -186,11 +229,15 @@ class CheckedCode(ScalarCode):
     def _runtime(self, name: str, site: Site, *args: Value) -> Value:
         record = self.b.at(self._records, I64, len(self._sites) * SITE_WORDS)
         self._sites.append(site)
-        result, parameters = I64 if name == "read" else ir.VoidType(), [POINTER] + [I64] * len(args)
-        return self.b.call(self.b.declared(linked(name), result, parameters), [record, *args])
+        return self._call(name, I64 if name == "read" else ir.VoidType(), site, record, *args)
+
+    def _call(self, name: str, result: Type, site: Site, record: Value, *args: Value) -> Value:
+        return self.b.call(
+            self.b.declared(linked(name), result, [POINTER, *[I64] * len(args)]), [record, *args]
+        )
 
     def _staging_array(self) -> Value:
-        self.staging += 1
+        self._arrays.append(None)
         return self.parameter()
 
     @contextmanager
@@ -198,6 +245,7 @@ class CheckedCode(ScalarCode):
         b, launch, start = self.b, self.kernel.launch, self._time(Clock.REGION_START)
         with b.loop(launch.threads) as thread, self.scope(self.unravel(thread, launch.thread_vars)):
             self._set_time(b.add(start, thread), Clock.NOW)
+            self._set_time(thread, Clock.THREAD)
             self._in_thread, self.loaded = True, {}
             is_active = self._active and b.read(b.at(self._active, I8, thread), DType.BOOL)
             with b.if_then(is_active) if is_active else nullcontext():
@@ -311,6 +359,10 @@ class CheckedCode(ScalarCode):
         def iteration() -> None:
             with self.setting(_iteration=self.b.add(first, self.value(loop.var))):
                 self.body(loop.body)
+            if work(loop.body) * self.thread_work <= BRIEF < work((loop,)) * self.thread_work:
+                # The innermost long loop tells of progress, since a kernel may have only one block.
+                done = work(loop.body) * (1 if self._in_thread else self.thread_work)
+                self.b.atomic_rmw("add", self._work_done, I64(done), "monotonic")
 
         self.repeat(loop, iteration)
 

@@ -42,7 +42,7 @@ def count_program(
     """A row for each tensor. Only the inputs among `arrays` are used, and none is changed."""
     pairs = zip(program.buffers, arrays, strict=True)
     own = [array if b.is_read_only else array.copy() for b, array in pairs]
-    run = CheckedRun(program, own, scalars)
+    run = CheckedRun(program, own, scalars, counts=True)
     accesses = {b.label or b.name: list[_Access]() for b in program.buffers if b.role is kir.Role.INPUT}
     for site, record in zip(run.sites, run.records, strict=True):
         if buffer := site.buffer:
@@ -51,7 +51,7 @@ def count_program(
     require_memory(sum(tally.nbytes for tally in tallies), "Counting this")
     for tally in tallies:
         tally.attach()
-    run.run(tallies)
+    run.run(counters=tallies)
     return tuple(tally.counts() for tally in tallies)
 
 

@@ -1,4 +1,5 @@
-; What a checked kernel calls for each access. It is compiled once, so that kernels compile quickly.
+; What a checked kernel calls for each access. For short runs it is compiled once, so that kernels compile quickly.
+; For a long run it is inlined into the kernel, so %site must never be passed to a function that is not inlined.
 ; A name after a dollar sign is a constant of codegen.py: mostly the place of a word in a site or the clock.
 
 define internal ptr @word(ptr %words, i64 %place) alwaysinline {
@@ -26,8 +27,8 @@ define internal ptr @item(ptr %site, i64 %place, i64 %index) alwaysinline {
 }
 
 define internal i1 @has(ptr %site, i64 %place) alwaysinline {
-  %value = call i64 @get(ptr %site, i64 %place)
-  %has = icmp ne i64 %value, 0
+  %array = call ptr @array(ptr %site, i64 %place)
+  %has = icmp ne ptr %array, null
   ret i1 %has
 }
 
@@ -38,8 +39,7 @@ define internal i64 @clock(ptr %site, i64 %place) alwaysinline {
 }
 
 define internal i64 @thread(ptr %site) alwaysinline {
-  %now = call i64 @clock(ptr %site, i64 $now)
-  %thread = and i64 %now, $thread_mask
+  %thread = call i64 @clock(ptr %site, i64 $thread)
   ret i64 %thread
 }
 
@@ -98,16 +98,46 @@ eight:
   ret void
 }
 
+; In global memory, the shadow of a cell is its element's number xor its own. That is 0 all over a row-major
+; tensor, and pages of zeros that are never written take no memory.
+define internal i64 @element_key(ptr %site, i64 %cell) alwaysinline {
+  %is_allocated = call i1 @has(ptr %site, i64 $lives)
+  %key = select i1 %is_allocated, i64 0, i64 %cell
+  ret i64 %key
+}
+
+; The element that a cell holds.
+define internal i64 @held(ptr %site, i64 %cell) alwaysinline {
+  %shadow.at = call ptr @item(ptr %site, i64 $elements, i64 %cell)
+  %shadow = load i64, ptr %shadow.at
+  %key = call i64 @element_key(ptr %site, i64 %cell)
+  %held = xor i64 %shadow, %key
+  ret i64 %held
+}
+
+define internal void @hold(ptr %site, i64 %cell, i64 %element) alwaysinline {
+  %shadow.at = call ptr @item(ptr %site, i64 $elements, i64 %cell)
+  %key = call i64 @element_key(ptr %site, i64 %cell)
+  %shadow = xor i64 %element, %key
+  store i64 %shadow, ptr %shadow.at
+  ret void
+}
+
+define $linkage void @report(ptr %site, i64 %fault, i64 %index, i64 %element, i64 %other) alwaysinline {
+  %witness = call ptr @item(ptr %site, i64 $record, i64 %fault)
+  %now = call i64 @clock(ptr %site, i64 $now)
+  call void @note_fault(ptr %witness, i64 %now, i64 %index, i64 %element, i64 %other)
+  ret void
+}
+
 ; Count a fault, and keep the first witness of each at each site.
-define void @report(ptr %site, i64 %fault, i64 %index, i64 %element, i64 %other) noinline cold {
-  %witness = call ptr @word(ptr %site, i64 %fault)
+define internal void @note_fault(ptr %witness, i64 %now, i64 %index, i64 %element, i64 %other) noinline cold {
   %times = load i64, ptr %witness
   %more = add i64 %times, 1
   store i64 %more, ptr %witness
   %is_first = icmp eq i64 %times, 0
   br i1 %is_first, label %keep, label %done
 keep:
-  %now = call i64 @clock(ptr %site, i64 $now)
   %stamp.at = call ptr @word(ptr %witness, i64 1)
   store i64 %now, ptr %stamp.at
   %index.at = call ptr @word(ptr %witness, i64 2)
@@ -179,7 +209,7 @@ define internal i64 @life(ptr %site) alwaysinline {
   ret i64 %life
 }
 
-define void @allocate(ptr %site) {
+define $linkage void @allocate(ptr %site) alwaysinline {
   %life = call i64 @life(ptr %site)
   %next = add i64 %life, 1
   %thread = call i64 @thread(ptr %site)
@@ -205,31 +235,32 @@ global:
 }
 
 ; Only in a counting run: which elements were made, by which threads, and a sample of the addresses.
-define internal void @count(ptr %site, i64 %index, i64 %element, i64 %iteration) noinline {
-  %executed.at = call ptr @word(ptr %site, i64 $executed)
+define internal void @count(ptr %site, i64 %index, i64 %element, i64 %iteration) alwaysinline {
+  %record = call ptr @array(ptr %site, i64 $record)
+  %executed.at = call ptr @word(ptr %record, i64 $executed)
   %executed = load i64, ptr %executed.at
   %more = add i64 %executed, 1
   store i64 %more, ptr %executed.at
   %thread = call i64 @thread(ptr %site)
-  %is_store = call i1 @has(ptr %site, i64 $busy)
+  %is_store = call i1 @has(ptr %record, i64 $busy)
   br i1 %is_store, label %work, label %sample
 work:
   %first = call i64 @clock(ptr %site, i64 $first_thread)
   %worker = add i64 %first, %thread
-  %busy = call ptr @array(ptr %site, i64 $busy)
+  %busy = call ptr @array(ptr %record, i64 $busy)
   %busy.at = getelementptr i8, ptr %busy, i64 %worker
   store i8 1, ptr %busy.at
-  %elements = call i64 @get(ptr %site, i64 $made_size)
+  %elements = call i64 @get(ptr %record, i64 $made_size)
   %is_element = icmp ult i64 %element, %elements
   br i1 %is_element, label %lead, label %sample
 lead:
-  %leads.at = call ptr @item(ptr %site, i64 $leads, i64 %thread)
+  %leads.at = call ptr @item(ptr %record, i64 $leads, i64 %thread)
   %leads = load i64, ptr %leads.at
-  %computed.at = call ptr @word(ptr %site, i64 $computed)
+  %computed.at = call ptr @word(ptr %record, i64 $computed)
   %computed = load i64, ptr %computed.at
   %computed.more = add i64 %computed, %leads
   store i64 %computed.more, ptr %computed.at
-  %made = call ptr @array(ptr %site, i64 $made)
+  %made = call ptr @array(ptr %record, i64 $made)
   %made.at = getelementptr i8, ptr %made, i64 %element
   store i8 1, ptr %made.at
   br label %sample
@@ -237,7 +268,7 @@ sample:
   %slot = call i64 @clock(ptr %site, i64 $sample)
   %is_sampled = icmp ult i64 %slot, $sampled_blocks
   %is_early = icmp ult i64 %iteration, $sampled_iterations
-  %is_traced = call i1 @has(ptr %site, i64 $trace)
+  %is_traced = call i1 @has(ptr %record, i64 $trace)
   %is_wanted = and i1 %is_sampled, %is_early
   %traces = and i1 %is_wanted, %is_traced
   br i1 %traces, label %trace, label %done
@@ -247,7 +278,7 @@ trace:
   %request = add i64 %first_request, %iteration
   %row = mul i64 %request, %threads
   %place = add i64 %row, %thread
-  %trace.at = call ptr @item(ptr %site, i64 $trace, i64 %place)
+  %trace.at = call ptr @item(ptr %record, i64 $trace, i64 %place)
   %earlier = load i64, ptr %trace.at
   %is_new = icmp eq i64 %earlier, 0
   %mark = add i64 %index, 1
@@ -277,7 +308,7 @@ done:
 }
 
 ; What is out of bounds or was never written reads as 0.
-define i64 @read(ptr %site, i64 %index, i64 %element, i64 %iteration) {
+define $linkage i64 @read(ptr %site, i64 %index, i64 %element, i64 %iteration) alwaysinline {
   %is_admitted = call i1 @admit(ptr %site, i64 %index, i64 %element, i64 %iteration)
   br i1 %is_admitted, label %inside, label %nothing
 inside:
@@ -315,13 +346,14 @@ unwritten:
   call void @report(ptr %site, i64 $uninitialised, i64 %index, i64 %element, i64 0)
   br label %nothing
 written:
-  %held.at = call ptr @item(ptr %site, i64 $elements, i64 %cell)
-  %held = load i64, ptr %held.at
+  %held = call i64 @held(ptr %site, i64 %cell)
   %differs = icmp ne i64 %held, %element
+  %is_doubtful = call i1 @llvm.expect.i1(i1 %differs, i1 false)
+  br i1 %is_doubtful, label %doubtful, label %load
+doubtful:
   %lower = call i64 @llvm.smin.i64(i64 %held, i64 %element)
   %are_known = icmp ne i64 %lower, $no_element
-  %is_wrong = and i1 %differs, %are_known
-  br i1 %is_wrong, label %wrong, label %load
+  br i1 %are_known, label %wrong, label %load
 wrong:
   call void @report(ptr %site, i64 $wrong_element, i64 %index, i64 %element, i64 %held)
   br label %load
@@ -341,8 +373,7 @@ define internal void @check_write(ptr %site, i64 %cell, i64 %element, i64 %bits)
   %is_written = call i1 @is_written(ptr %site, i64 %cell)
   br i1 %is_written, label %compare, label %change
 compare:
-  %held.at = call ptr @item(ptr %site, i64 $elements, i64 %cell)
-  %held = load i64, ptr %held.at
+  %held = call i64 @held(ptr %site, i64 %cell)
   %old = call i64 @load_bits(ptr %site, i64 %cell)
   %same_element = icmp eq i64 %held, %element
   %same_bits = icmp eq i64 %old, %bits
@@ -377,7 +408,7 @@ done:
   ret void
 }
 
-define void @write(ptr %site, i64 %index, i64 %element, i64 %iteration, i64 %bits) {
+define $linkage void @write(ptr %site, i64 %index, i64 %element, i64 %iteration, i64 %bits) alwaysinline {
   %is_admitted = call i1 @admit(ptr %site, i64 %index, i64 %element, i64 %iteration)
   br i1 %is_admitted, label %inside, label %done
 inside:
@@ -389,18 +420,20 @@ common:
   br label %store
 store:
   call void @store_bits(ptr %site, i64 %cell, i64 %bits)
-  %held.at = call ptr @item(ptr %site, i64 $elements, i64 %cell)
-  store i64 %element, ptr %held.at
   %has_lives = call i1 @has(ptr %site, i64 $lives)
-  br i1 %has_lives, label %allocated, label %done
+  br i1 %has_lives, label %allocated, label %global
+global:
+  %held = call i64 @held(ptr %site, i64 %cell)
+  %differs = icmp ne i64 %held, %element
+  br i1 %differs, label %hold, label %done
 allocated:
   %life = call i64 @life(ptr %site)
   %born.at = call ptr @item(ptr %site, i64 $lives, i64 %cell)
   store i64 %life, ptr %born.at
+  br label %hold
+hold:
+  call void @hold(ptr %site, i64 %cell, i64 %element)
   br label %done
 done:
   ret void
 }
-
-declare i64 @llvm.smax.i64(i64, i64)
-declare i64 @llvm.smin.i64(i64, i64)

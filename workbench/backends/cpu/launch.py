@@ -84,12 +84,19 @@ class Launcher:
         return witness_in(self.control[Control.FAILURE : Control.SCALARS])
 
     def launch(
-        self, tasks: Sequence[Task], counters: Sequence[int], claim: int, work: int, blocks: int = 0
+        self,
+        tasks: Sequence[Task],
+        counters: Sequence[int],
+        claim: int,
+        work: int,
+        blocks: int = 0,
+        waiting: Callable[[], None] | None = None,
     ) -> None:
         """Run one kernel, with a task for each worker, and wait for it.
 
         Given the number of `blocks`, this thread runs the first task itself while the others wake.
         On an interrupt or a cancellation, the workers are stopped first.
+        `waiting` is called every so often while this thread waits for them.
         """
         raise_if_cancelled()
         control = self.control
@@ -109,7 +116,7 @@ class Launcher:
                 for job in jobs:  # no block is left, and on a busy machine a thread can take long to wake
                     job.withdraw()
             for job in jobs:
-                job.wait()
+                job.wait(waiting)
         except BaseException:
             control[Control.STOP] = 1
             for job in jobs:
@@ -196,10 +203,12 @@ class Job:
             self._is_over = True
             self._ended.release()
 
-    def wait(self) -> None:
+    def wait(self, waiting: Callable[[], None] | None = None) -> None:
         """Wait until it is over, or this thread is interrupted or cancelled."""
         while not self._is_over and not self._ended.acquire(True, _POLL_SECONDS):
             raise_if_cancelled()
+            if waiting:
+                waiting()
 
     def wind_down(self) -> None:
         """Wait for a job that was told to stop, but not for long, since it keeps its own memory alive."""

@@ -1,7 +1,8 @@
 """The primitives in float64, each result with a bound on how far a kernel's rounding could take it.
 
 The bound is found by moving each operand to the ends of its own. That also covers a comparison or a `floor`
-that rounding could tip either way, which no fixed tolerance does.
+that rounding could tip either way, which no fixed tolerance does. Where all numbers are finite, the commonest
+primitives and sums of products get the same bound from a formula, which takes far fewer passes over the data.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from workbench.ir.op import Reducer
 
 # In units of half the last place. CUDA's pow and erfc need the most.
 _BASIC_ROUNDINGS, _LIBRARY_ROUNDINGS = 1.5, 16
+_UNDERFLOWS = 4  # how many of the smallest subnormal number any result may be off by
 _LONGEST_CHAIN = 4096  # a kernel adds no more numbers than this one after another, however long a sum is
 
 
@@ -75,6 +77,8 @@ _LIBRARY: Mapping[str, Callable[..., Any]] = {
     "pow": np.float_power,  # np.pow takes a square root for an exponent of 0.5, which differs at -inf
     **{name: np.vectorize(getattr(math, name), otypes=[np.float64]) for name in ("erf", "erfc")},
 }
+# For each of these, the largest error of an operand for which its slope says how far the result moves.
+_LINEAR_UP_TO = {"add": math.inf, "sub": math.inf, "mul": math.inf, "exp": 1e-4}
 COMBINERS: Mapping[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -104,6 +108,11 @@ class Arithmetic:
         if function == "cast":
             return self.cast(operands[0], dtype)
         compute = _EXACT.get(function) or _BASIC.get(function) or _LIBRARY[function]
+        roundings = _BASIC_ROUNDINGS if function in _BASIC else _LIBRARY_ROUNDINGS
+        if function in _LINEAR_UP_TO and dtype.is_float:
+            value = np.asarray(compute(*(operand.value for operand in operands)))
+            if found := self._by_slopes(function, operands, value, dtype, roundings):
+                return found
         result = _moved(compute, operands)
         if function == "where" and (doubt := operands[0].error) is not None:
             # If the other side may be picked, its error counts too.
@@ -111,8 +120,29 @@ class Arithmetic:
             result = Estimate(result.value, result.error + np.where(doubt > 0, either, 0))
         if function in _EXACT or not dtype.is_float:
             return result
-        roundings = _BASIC_ROUNDINGS if function in _BASIC else _LIBRARY_ROUNDINGS
         return self._rounded(result, dtype, np.abs(result.value) * roundings)
+
+    def _by_slopes(
+        self, function: str, operands: Sequence[Estimate], value: Array, dtype: DType, roundings: float
+    ) -> Estimate | None:
+        """The value with its error, or None if it overflows or an operand's error is too large for this."""
+        limits, error = np.finfo(dtype.numpy), np.asarray(np.abs(value))
+        if not error.max(initial=0) <= limits.max:
+            return None
+        if not self.with_bounds:
+            return Estimate(value)
+        error *= roundings * float(limits.eps) / 2
+        error += _UNDERFLOWS * float(limits.smallest_subnormal)
+        for operand, other in zip(operands, reversed(operands), strict=True):
+            if operand.error is None:
+                continue
+            if not operand.error.max(initial=0) < _LINEAR_UP_TO[function]:
+                return None
+            if function == "mul":
+                error += np.abs(other.value) * operand.error
+            else:
+                error += value * operand.error if function == "exp" else operand.error
+        return Estimate(value, error)
 
     def cast(self, operand: Estimate, dtype: DType) -> Estimate:
         """Every back end rounds a cast alike, so the cast of an exact value is exact."""
@@ -147,6 +177,29 @@ class Arithmetic:
         total = term.map(lambda part: _pairwise_sum(part, axes))
         chain = min(math.prod(term.value.shape[axis] for axis in axes), _LONGEST_CHAIN)
         return self.added_up(total, np.abs(term.value).sum(axes), chain, dtype)
+
+    def sum_of_products(
+        self, a: Estimate, b: Estimate, axes: tuple[int, ...], dtype: DType
+    ) -> Estimate | None:
+        """The sum of `a * b` along the axes, by matrix products, so that the terms are never held.
+
+        It is None if a term may not be finite, or if a float64 sum is so long that NumPy's would drift.
+        """
+        shape, limits = np.broadcast_shapes(a.value.shape, b.value.shape), np.finfo(dtype.numpy)
+        count, size_a, size_b = math.prod(shape[axis] for axis in axes), np.abs(a.value), np.abs(b.value)
+        errors = [(x.error, size) for x, size in ((a, size_b), (b, size_a)) if x.error is not None]
+        is_finite = size_a.max() * size_b.max() <= limits.max and all(x.max() < math.inf for x, _ in errors)
+        if not is_finite or (dtype is DType.FLOAT64 and count > _LONGEST_CHAIN):
+            return None
+        total = _contract(a.value, b.value, axes)
+        if not self.with_bounds:
+            return self._rounded(Estimate(total), dtype, 0)
+        magnitude = _contract(size_a, size_b, axes)
+        error = magnitude * (_BASIC_ROUNDINGS * float(limits.eps) / 2)
+        error += count * _UNDERFLOWS * float(limits.smallest_subnormal)
+        for own, size_of_other in errors:
+            error += _contract(own, size_of_other, axes)
+        return self.added_up(Estimate(total, error), magnitude, min(count, _LONGEST_CHAIN), dtype)
 
     def added_up(self, total: Estimate, magnitude: Array, chain: Array | int, dtype: DType) -> Estimate:
         """A total of `chain` terms that were added one after another, whose magnitudes sum to `magnitude`."""
@@ -189,9 +242,21 @@ class Arithmetic:
             value = np.where(overflows, value * np.inf, value)
         if not self.with_bounds:
             return Estimate(value)
-        own = roundings * (float(limits.eps) / 2) + 4 * float(limits.smallest_subnormal)
+        own = roundings * (float(limits.eps) / 2) + _UNDERFLOWS * float(limits.smallest_subnormal)
         error = np.where(np.isfinite(value), own, 0)
         return Estimate(value, error if result.error is None else error + result.error)
+
+
+def _contract(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
+    """`(a * b).sum(axes)`, for arrays of one rank."""
+    shape = np.broadcast_shapes(a.shape, b.shape)
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    of_a, of_b, of_total = (
+        [axis for axis in among if sizes[axis] > 1]
+        for among, sizes in ((range(a.ndim), a.shape), (range(b.ndim), b.shape), (kept, shape))
+    )
+    total = np.einsum(a.squeeze(), of_a, b.squeeze(), of_b, of_total, optimize=True)
+    return np.asarray(total).reshape([shape[axis] for axis in kept])
 
 
 def _pairwise_sum(terms: Array, axes: tuple[int, ...]) -> Array:

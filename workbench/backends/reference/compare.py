@@ -1,12 +1,15 @@
 """Holding a kernel's outputs against the reference."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from workbench.arith.dtypes import DType
 from workbench.backends.reference.arithmetic import Estimate, distance, working
+from workbench.backends.reference.evaluate import picked
+from workbench.backends.reference.streaming import Part
 from workbench.backends.runtime.arrays import Array, corner
 from workbench.backends.runtime.call import Call
 from workbench.diagnostics import Diagnostic, Kind
@@ -25,21 +28,37 @@ class Expected:
 
     def problems(self, call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:
         """One for each output that is further from its estimate than rounding explains."""
-        problems = []
-        for place, (output, reference) in enumerate(zip(outputs, self.estimates, strict=True)):
-            tensor, picks = call.state[call.state.outputs[place]], self.picks and self.picks[place]
-            found = np.asarray(output[np.ix_(*picks)]) if picks else output
-            count, first = wrong_elements(found, reference, tensor.dtype) if found.size else (0, 0)
-            if count:
-                at = np.unravel_index(first, reference.value.shape)
-                where = [pick[i] for pick, i in zip(picks, at, strict=True)] if picks else at
-                message = (
-                    f"{tensor.name}[{', '.join(map(str, where))}] is {found[at]} on {device}, but the "
-                    f"reference gives {reference.value[at]}. {count:,} of {reference.value.size:,} "
-                    f"{'sampled ' if picks else ''}elements are off."
-                )
-                problems.append(Diagnostic(Kind.WRONG_VALUE, message, (tensor.id,)))
-        return problems
+        parts = [Part(place, x, self.picks and self.picks[place]) for place, x in enumerate(self.estimates)]
+        return compare(call, outputs, parts, device, is_sample=bool(self.picks))
+
+
+def compare(
+    call: Call, outputs: Sequence[Array], parts: Iterable[Part], device: str, is_sample: bool = False
+) -> list[Diagnostic]:
+    """A problem for each output that is wrong in any of its parts. It names the first wrong element."""
+    tensors = [call.state[id_] for id_ in call.state.outputs]
+    compared, wrong = Counter[int](), Counter[int]()
+    firsts: list[list[tuple[list[int], str, str]]] = [[] for _ in tensors]
+    for place, reference, picks in parts:
+        found = picked(outputs[place], picks) if picks else outputs[place]
+        count, first = wrong_elements(found, reference, tensors[place].dtype) if found.size else (0, 0)
+        compared[place] += reference.value.size
+        wrong[place] += count
+        if count:
+            at = np.unravel_index(first, reference.value.shape)
+            where = [pick[i] for pick, i in zip(picks, at, strict=True)] if picks else at
+            firsts[place].append((list(map(int, where)), f"{found[at]}", f"{reference.value[at]}"))
+    problems = []
+    for place, tensor in enumerate(tensors):
+        if wrong[place]:
+            element, value, wanted = min(firsts[place])
+            sampled = "sampled " if is_sample and element else ""
+            message = (
+                f"{tensor.name}{element} is {value} on {device}, but the reference gives {wanted}. "
+                f"{wrong[place]:,} of {compared[place]:,} {sampled}elements are off."
+            )
+            problems.append(Diagnostic(Kind.WRONG_VALUE, message, (tensor.id,)))
+    return problems
 
 
 def wrong_elements(output: Array, reference: Estimate, dtype: DType) -> tuple[int, int]:
@@ -51,6 +70,6 @@ def wrong_elements(output: Array, reference: Estimate, dtype: DType) -> tuple[in
     with np.errstate(all="ignore"):
         for found, wanted, bound in runs:
             wrong = distance(working(found, dtype), wanted) > _MARGIN * bound
-            first = first if count else runs.iterindex + int(np.argmax(wrong))
-            count += int(np.count_nonzero(wrong))
+            if more := int(np.count_nonzero(wrong)):
+                first, count = first if count else runs.iterindex + int(np.argmax(wrong)), count + more
     return count, first

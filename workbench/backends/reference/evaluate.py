@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import assert_never, cast
@@ -37,14 +37,15 @@ from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle
 
 Indices = range | Array  # sorted, along one axis
-Sample = Mapping[TensorId, Sequence[Array]]  # the indices that are wanted along each axis of each tensor
+Sample = Mapping[TensorId, Sequence[Indices]]  # those that are wanted along each axis of each tensor
 
-_SLAB = 1 << 18  # points
+SLAB = 1 << 18  # points
+_LARGEST_FACTOR = 1 << 22  # of a sum of products, in elements, that is held at once
 _ESTIMATE_BYTES = 16  # a value and its error, in float64
 _EVERYWHERE = np.asarray(True)
+NOWHERE = np.asarray(False)  # no point is active, so none is held to the bounds
 
 
-@refusing_deep_recursion()
 def evaluate(arguments: Arguments, with_bounds: bool, sample: Sample | None = None) -> list[Estimate]:
     """Each output, with one element along each expanded axis. A `sample` must have all that it reads.
 
@@ -55,19 +56,8 @@ def evaluate(arguments: Arguments, with_bounds: bool, sample: Sample | None = No
     (7.0, True)
     """
     state, evaluation = arguments.state, Evaluation(arguments, Arithmetic(with_bounds), sample)
-    tensors = [tensor for tensor in state.live if sample is None or tensor.id in sample]
-    readers, done = Counter(producer for tensor in tensors for producer in tensor.producers), evaluation.done
-    with np.errstate(all="ignore"):
-        for tensor in tensors:
-            if tensor.op is None:
-                done[tensor.id] = evaluation.of_input(tensor)
-            elif tensor.id not in done:
-                done.update(zip(tensor.op.outputs, evaluation.of_op(tensor), strict=True))
-            readers.subtract(tensor.producers)
-            for producer in tensor.producers:
-                if not readers[producer] and producer not in state.output_ids:
-                    del done[producer]
-    return [done[id_] for id_ in state.outputs]
+    evaluation.run([x for x in state.live if sample is None or x.id in sample], state.output_ids)
+    return [evaluation.done[id_] for id_ in state.outputs]
 
 
 @dataclass(frozen=True)
@@ -79,6 +69,21 @@ class Evaluation:
     sample: Sample | None = None
     done: dict[TensorId, Estimate] = field(default_factory=dict)
 
+    @refusing_deep_recursion()
+    @np.errstate(all="ignore")
+    def run(self, tensors: Sequence[Tensor], wanted: Collection[TensorId]) -> None:
+        """Evaluate the tensors in turn. Each one but the `wanted` is dropped after its last reader."""
+        readers, done = Counter(producer for tensor in tensors for producer in tensor.producers), self.done
+        for tensor in tensors:
+            if tensor.op is None:
+                done[tensor.id] = self.of_input(tensor)
+            elif tensor.id not in done:
+                done.update(zip(tensor.op.outputs, self.of_op(tensor), strict=True))
+            readers.subtract(tensor.producers)
+            for producer in tensor.producers:
+                if not readers[producer] and producer not in wanted:
+                    del done[producer]
+
     def domain(self, tensor: Tensor) -> list[Indices]:
         """The indices to evaluate along each logical axis. A reduction takes all of its own."""
         chosen = dict(zip(tensor.visible, self.sample[tensor.id], strict=True)) if self.sample else {}
@@ -89,27 +94,67 @@ class Evaluation:
         shape = tuple(map(len, self.domain(tensor)))
         require_memory(math.prod(shape) * _ESTIMATE_BYTES, f"The reference's value of {tensor.name}")
         array = on_host(self.arguments.arrays[tensor.id])
-        cells = array[np.ix_(*self.sample[tensor.id])] if self.sample else corner(array, shape)
+        cells = picked(array, self.sample[tensor.id]) if self.sample else corner(array, shape)
         return Estimate(working(cells if array.size else np.zeros(shape), tensor.dtype))
 
     def of_op(self, tensor: Tensor) -> list[Estimate]:
-        """The tensor and its siblings. A large domain is cut into slabs along an axis that is not reduced."""
+        """The tensor and its siblings."""
         domain = self.domain(tensor)
         if tensor.op and tensor.op.ordered:
             return self._of_ordered(tensor, tensor.op, domain)
+        if tensor.op and _is_sum_of_products(tensor.op) and math.prod(map(len, domain)) > SLAB:
+            return self._of_products(tensor, domain)
+        return self._in_slabs(tensor, domain)
+
+    def _in_slabs(self, tensor: Tensor, domain: Sequence[Indices]) -> list[Estimate]:
+        """A large domain is cut into slabs along an axis that is not reduced."""
         lengths = list(map(len, domain))
-        points, kept = math.prod(lengths), list(map(tensor.logical.index, tensor.visible))
-        if not kept or points <= _SLAB:
+        points, kept = math.prod(lengths), _kept_axes(tensor)
+        if not kept or points <= SLAB:
             return self._of_slab(tensor, domain)
-        cut = next((k for k in kept if points // lengths[k] <= _SLAB), max(kept, key=lengths.__getitem__))
-        step, shape = max(_SLAB * lengths[cut] // points, 1), [lengths[k] for k in kept]
+        cut = next((k for k in kept if points // lengths[k] <= SLAB), max(kept, key=lengths.__getitem__))
+        return self._in_pieces(tensor, domain, cut, SLAB * lengths[cut] // points, self._of_slab)
+
+    def _of_products(self, tensor: Tensor, domain: Sequence[Indices]) -> list[Estimate]:
+        """A matmul or the like, whose two factors have far fewer elements than it has terms."""
+        lengths, kept = list(map(len, domain)), _kept_axes(tensor)
+        # Two indices along each axis show which axes a factor varies along.
+        factors = Slab(self, tensor, [indices[:2] for indices in domain]).factors(NOWHERE)
+        left, right = ([k for k, size in enumerate(x.value.shape) if size > 1] for x in factors)
+        size, axes = max((math.prod(lengths[k] for k in axes), axes) for axes in (left, right, kept))
+        spans_domain = all(k in left or k in right for k, length in enumerate(lengths) if length > 1)
+        if spans_domain and size < math.prod(lengths):
+            if size <= _LARGEST_FACTOR:
+                require_memory(
+                    3 * size * _bytes_per_point(tensor.op), f"The reference's terms of {tensor.name}"
+                )
+                return Slab(self, tensor, domain).sum_of_products() or self._in_slabs(tensor, domain)
+            if cuts := [k for k in axes if k in kept]:
+                cut = max(cuts, key=lengths.__getitem__)
+                step = _LARGEST_FACTOR * lengths[cut] // size
+                return self._in_pieces(tensor, domain, cut, step, self._of_products)
+        return self._in_slabs(tensor, domain)
+
+    def _in_pieces(
+        self,
+        tensor: Tensor,
+        domain: Sequence[Indices],
+        cut: int,
+        step: int,
+        of_piece: Callable[[Tensor, Sequence[Indices]], list[Estimate]],
+    ) -> list[Estimate]:
+        """Evaluate `step` indices of the axis `cut` at a time, or one at least."""
+        lengths, kept, step = list(map(len, domain)), _kept_axes(tensor), max(step, 1)
+        shape = [lengths[k] for k in kept]
         results = math.prod(shape) * (1 + len(tensor.siblings)) * _ESTIMATE_BYTES
-        require_memory(results + _SLAB * _bytes_per_point(tensor), f"The reference's value of {tensor.name}")
+        require_memory(
+            results + SLAB * _bytes_per_point(tensor.op), f"The reference's value of {tensor.name}"
+        )
         wholes: list[Estimate] = []
         for start in range(0, lengths[cut], step):
             raise_if_cancelled()
             part = slice(start, start + step)
-            pieces = self._of_slab(tensor, [*domain[:cut], domain[cut][part], *domain[cut + 1 :]])
+            pieces = of_piece(tensor, [*domain[:cut], domain[cut][part], *domain[cut + 1 :]])
             wholes = wholes or [Estimate(np.empty(shape, piece.value.dtype)) for piece in pieces]
             box = (*[slice(None)] * kept.index(cut), part)
             wholes = [_placed(piece, whole, box) for piece, whole in zip(pieces, wholes, strict=True)]
@@ -148,9 +193,26 @@ class Evaluation:
         return self._slab(tensor, domain).results()
 
     def _slab(self, tensor: Tensor, domain: Sequence[Indices]) -> "Slab":
-        needed = math.prod(map(len, domain)) * _bytes_per_point(tensor) + 8 * sum(map(len, domain))
+        needed = math.prod(map(len, domain)) * _bytes_per_point(tensor.op) + 8 * sum(map(len, domain))
         require_memory(needed, f"The reference's terms of {tensor.name}")
         return Slab(self, tensor, domain)
+
+
+def picked(array: Array, picks: Sequence[Indices]) -> Array:
+    """The elements at every combination of these indices. If they are all ranges, it is a view."""
+    box = tuple(slice(indices.start, indices.stop) for indices in picks if isinstance(indices, range))
+    return np.asarray(array[box if len(box) == len(picks) else np.ix_(*picks)])
+
+
+def _kept_axes(tensor: Tensor) -> list[int]:
+    """The places in the logical domain of the axes that are not reduced."""
+    return list(map(tensor.logical.index, tensor.visible))
+
+
+def _is_sum_of_products(op: Op) -> bool:
+    term = op.values[0]
+    is_product = isinstance(term, Call) and term.function == "mul" and term.dtype.is_float
+    return op.reducer is Reducer.SUM and is_product
 
 
 def _placed(piece: Estimate, whole: Estimate, box: tuple[slice, ...]) -> Estimate:
@@ -163,22 +225,23 @@ def _placed(piece: Estimate, whole: Estimate, box: tuple[slice, ...]) -> Estimat
     return Estimate(whole.value, error)
 
 
-def _bytes_per_point(tensor: Tensor) -> int:
+@lru_cache(256)
+def _bytes_per_point(op: Op | None) -> int:
     """An upper limit on what a slab holds at once: the operands in hand, and the work of one operation."""
-    assert tensor.op
+    assert op
 
     @cache
     def in_hand(expr: Expr) -> int:
         operands = [child for child in expr.children if not isinstance(child, Const | Symbol | Mapped)]
         return max((place + in_hand(child) for place, child in enumerate(operands)), default=1)
 
-    expressions = tensor.op.expressions
+    expressions = op.expressions
     is_computed = any(isinstance(x, Call | BoundsCheck) for x in walk(*expressions))
     held = max(map(in_hand, expressions)) + len(repeated_parts(expressions, 0)) + 3 * is_computed
-    return _ESTIMATE_BYTES * (held + (8 if tensor.op.reducer is Reducer.WELFORD else 2))
+    return _ESTIMATE_BYTES * (held + (8 if op.reducer is Reducer.WELFORD else 2))
 
 
-@lru_cache(16)
+@lru_cache(256)
 def _shared_parts(formulas: tuple[Expr, ...]) -> Mapping[Expr, int]:
     return repeated_parts(formulas, 0)
 
@@ -221,7 +284,7 @@ class Slab:
                     assert_never(step)
 
     def results(self) -> list[Estimate]:
-        op, tensor = self._op, self._tensor
+        op = self._op
         values = [self.value(value, self._exists) for value in op.values]
         if op.reducer is None:
             return list(map(self._stretched, values))
@@ -230,8 +293,31 @@ class Slab:
             blanks = [self.value(blank, _EVERYWHERE) for blank in op.reducer.identity(dtypes)]
             exists, choices = Estimate(self._exists), zip(values, blanks, dtypes, strict=True)
             values = [self._arithmetic.apply("where", [exists, x, blank], t) for x, blank, t in choices]
-        axes = tuple(k for k, axis in enumerate(tensor.logical) if axis not in tensor.visible)
-        totals = self._arithmetic.reduce(op.reducer, list(map(self._stretched, values)), axes, dtypes[0])
+        terms = list(map(self._stretched, values))
+        return self._finished(self._arithmetic.reduce(op.reducer, terms, self._reduced_axes, dtypes[0]))
+
+    def factors(self, active: Array) -> list[Estimate]:
+        """The two factors of a sum of products. Each has one element along an axis that it does not use."""
+        factors = [self.value(factor, active) for factor in self._op.values[0].children]
+        if self._exists is not _EVERYWHERE:
+            factors = [factor.map(lambda part: np.where(self._exists, part, 0)) for factor in factors]
+        return [
+            factor.map(lambda part: np.array(part, ndmin=len(self._domain), copy=None)) for factor in factors
+        ]
+
+    def sum_of_products(self) -> list[Estimate] | None:
+        """The same as `results`, or None if the terms have to be added one by one."""
+        a, b = self.factors(self._exists)
+        total = self._arithmetic.sum_of_products(a, b, self._reduced_axes, self._op.values[0].dtype)
+        return total and self._finished([total])
+
+    @property
+    def _reduced_axes(self) -> tuple[int, ...]:
+        return tuple(k for k, axis in enumerate(self._tensor.logical) if axis not in self._tensor.visible)
+
+    def _finished(self, totals: list[Estimate]) -> list[Estimate]:
+        """A reduction's results, after its epilogue."""
+        op, tensor, axes = self._op, self._tensor, self._reduced_axes
         if op.epilogue is None:
             return totals
         domain = [range(1) if k in axes else indices for k, indices in enumerate(self._domain)]
@@ -256,7 +342,8 @@ class Slab:
         return indices
 
     def _stretched(self, estimate: Estimate) -> Estimate:
-        return estimate.map(lambda part: np.broadcast_to(part, tuple(map(len, self._domain))))
+        shape = tuple(map(len, self._domain))
+        return estimate.map(lambda part: part if part.shape == shape else np.broadcast_to(part, shape))
 
     def value(self, expr: Expr, active: Array) -> Estimate:
         """`active` marks the points at which a kernel would evaluate it. Only those must be in bounds."""
@@ -344,14 +431,30 @@ class Slab:
         shape = source.value.shape
         if 0 in shape:
             return Estimate(working(0, load.dtype))
-        if sample:
-            indices = list(map(np.searchsorted, sample[load.tensor], indices))
-        elif is_inside and list(map(id, indices)) == list(map(id, self._mesh)):  # a view will do
-            ranges = zip(cast(Sequence[range], self._domain), shape, strict=True)
-            box = tuple(slice(1) if size == 1 else slice(x.start, x.stop) for x, size in ranges)
-            return source.map(lambda part: np.asarray(part[box]))
-        clipped = tuple(np.clip(at, 0, size - 1) for at, size in zip(indices, shape, strict=True))
-        return source.map(lambda part: np.asarray(part[clipped]))
+        held = sample[load.tensor] if sample else list(map(range, shape))
+        is_in_step = is_inside and list(map(id, indices)) == list(map(id, self._mesh))
+        if is_in_step and all(isinstance(x, range) for x in (*held, *self._domain)):  # a view will do
+            box = list(map(_range_among, cast(Sequence[range], held), cast(Sequence[range], self._domain)))
+            return source.map(lambda part: picked(part, box))
+        places = tuple(map(_places_among, held, indices))
+        return source.map(lambda part: np.asarray(part[places]))
+
+
+def _range_among(held: range, wanted: range) -> range:
+    """Where the wanted indices are among those that are held. The one element of a broadcast serves all."""
+    return range(1) if len(held) == 1 else range(wanted.start - held.start, wanted.stop - held.start)
+
+
+def _places_among(held: Indices, wanted: Array) -> Array:
+    """Where the wanted indices are among those that are held, or the nearest place for one that is not."""
+    if len(held) == 1:
+        return np.zeros((1,) * wanted.ndim, np.int64)
+    places = (
+        wanted.astype(np.int64, copy=False) - held.start
+        if isinstance(held, range)
+        else np.searchsorted(held, wanted)
+    )
+    return np.asarray(np.clip(places, 0, len(held) - 1))
 
 
 def _doubted(found: Estimate, indices: Sequence[Estimate]) -> Estimate:

@@ -13,7 +13,7 @@ import numpy as np
 from workbench.arith.expr import walk
 from workbench.backends.reference.arithmetic import Arithmetic
 from workbench.backends.reference.compare import Expected
-from workbench.backends.reference.evaluate import Evaluation, Sample, Slab, evaluate
+from workbench.backends.reference.evaluate import NOWHERE, Evaluation, Sample, Slab, evaluate
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.call import Call
 from workbench.backends.runtime.cancel import raise_if_cancelled
@@ -25,7 +25,6 @@ Picks = tuple[Array, ...]  # sorted indices, for each axis of an array
 
 BUDGET = 1 << 25  # scalar operations, which take the reference a few tenths of a second
 _FEWEST, _MOST = 1 << 6, 1 << 17  # elements of one output
-_UNCHECKED = np.asarray(False)  # no point is active, so none is held to the bounds
 
 
 def expected_outputs(call: Call, budget: int = BUDGET) -> Expected:
@@ -106,6 +105,6 @@ def _reach(slab: Slab, load: Load, shape: Sequence[int]) -> Picks:
     return tuple(
         np.arange(size)
         if any(isinstance(part, Load | Reduced) for part in walk(index))
-        else _distinct(np.clip(slab.value(index, _UNCHECKED).value, 0, size - 1))
+        else _distinct(np.clip(slab.value(index, NOWHERE).value, 0, size - 1))
         for index, size in zip(load.indices, shape, strict=True)
     )
