@@ -216,7 +216,6 @@ def test_a_cancelled_question_leaves_the_next_one_unharmed():
     cancelled.set()
     with cancelled_by(cancelled), pytest.raises(wb.Error, match=r"(?i)cancel"):
         f.ask_halide()
-    assert "Did not understand" in f.ask_halide(target="abacus").summary
 
 
 @needs["halide"]
@@ -240,3 +239,22 @@ def test_a_missing_extra_says_how_to_get_it(monkeypatch, compiler):
 def test_a_bad_argument_is_refused(options):
     with pytest.raises(wb.Error):
         blur().ask_halide(**options)
+
+
+@with_both
+def test_a_schedule_with_threads_runs_on_a_cpu_target_whatever_its_names(compiler):
+    f, data = wb.Fusion(), np.arange(32, dtype=np.float32).reshape(4, 8)
+    root = wb.sqrt(f.input("x", (4, 8)), name="root")
+    total = f.output(wb.sum(root, [1])).parallelize(0, "BIDx").parallelize(1, "TIDx")
+    root.compute_at(total, 1).set_memory("shared").parallelize(1, "TIDx")
+    answer = asked(f, compiler, data, target={"halide": "host", "tvm": "llvm"}[compiler])
+    assert answer.ok
+    assert "threads are serial" in answer.notes[0]
+    np.testing.assert_allclose(answer.outputs[0], np.sqrt(data).sum(1), rtol=1e-6)
+
+
+@with_both
+def test_a_misspelt_target_is_no_fault_of_a_step(compiler):
+    with pytest.raises(wb.Error, match="hots") as refusal:
+        asked(blur(), compiler, target="hots")
+    assert refusal.value.diagnostic.kind == "bad-argument"

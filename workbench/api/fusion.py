@@ -882,11 +882,13 @@ class Fusion:
             answer.notes += [f"Its schedule was not read to the end. {stop.message}"] if stop else []
         return answer
 
-    def ask_tvm(self, *inputs: Any, step: int | None = None, seconds: float = 120) -> Answer:
+    def ask_tvm(
+        self, *inputs: Any, step: int | None = None, seconds: float = 120, target: str | None = None
+    ) -> Answer:
         """Have the real TVM compile and run this fusion. The arguments and the answer are as for Halide."""
         from workbench.compilers.staged.ask import settings_for
 
-        return self._ask(inputs, step, settings_for("tvm", seconds))
+        return self._ask(inputs, step, settings_for("tvm", seconds, target=target))
 
     # Pictures and exports
 

@@ -32,6 +32,8 @@ _ABOUT_THE_MACHINE = (Kind.CANCELLED, Kind.OUT_OF_MEMORY, Kind.NO_HALIDE, Kind.N
 def settings_for(
     compiler: str, seconds: object = SECONDS, autoscheduler: object = None, target: object = None
 ) -> Settings:
+    if compiler == "tvm" and target is not None:
+        target = one_of(target, ("llvm", "cuda"), "target for TVM", Kind.BAD_ARGUMENT)
     if not (target is None or (isinstance(target, str) and re.fullmatch(r"[\w-]{1,500}", target))):
         message = f'A target is one of Halide\'s strings, such as "host-strict_float", not {shown(target)}.'
         raise refusal(Kind.BAD_ARGUMENT, message)

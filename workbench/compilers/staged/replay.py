@@ -27,6 +27,7 @@ from workbench.ir.history import History, Node
 from workbench.schedule.builder import flattened
 
 _LONGEST_MESSAGE = 1500
+_TARGETS = '. Give one such as "host" or "host-strict_float".'
 _PLACE = re.compile(rf"^{STATEMENT}(.*)\n", re.MULTILINE)
 _CPP_FRAMES = re.compile(r"^(Stack trace:|\s+File .*, line \d+.*|\s+\d+: .*)\n?", re.MULTILINE)
 
@@ -58,7 +59,8 @@ class Replay(Runner):
         ]
         self._nodes, self._key, self._compile_seconds = [node for node, _ in steps], uuid.uuid4().hex, 0.0
         sizes = {symbol.name: value for symbol, value in call.scalars.items()} | dict(call.binding.sizes)
-        self.writer = writer = WRITERS[self.session.name]([taken for _, taken in steps], sizes)
+        is_for_cpu = bool(settings.target) and set(str(settings.target).split("-")).isdisjoint(_GPU_FEATURES)
+        self.writer = writer = WRITERS[self.session.name]([taken for _, taken in steps], sizes, is_for_cpu)
         if settings.autoscheduler and isinstance(writer, HalideWriter):
             self.lines, is_for_gpu = (
                 writer.algorithm + writer.estimates,
@@ -147,6 +149,8 @@ class Replay(Runner):
         if not outcome.fault and "error" not in outcome.answer:
             return outcome
         place = ["none", *_PLACE.findall(outcome.log)][-1]
+        if place == "target" and not outcome.fault:
+            raise refusal(Kind.BAD_ARGUMENT, _tidy(outcome.answer["message"]).partition("\n")[0] + _TARGETS)
         step = self.lines[int(place)].step if place.isdecimal() else None
         if outcome.fault:
             message = f"{outcome.fault} {_tidy(_PLACE.split(outcome.log)[-1])}".strip()

@@ -36,7 +36,9 @@ class Halide:
     def __init__(self, names: dict[str, Any], request: Request) -> None:
         self._hl, self._names, self._pipeline = names["hl"], names, names["pipeline"]
         self._arguments = [names[name] for name in request["arguments"]]
+        print(f"{STATEMENT}target", flush=True)  # a fault here is the user's, and no step's
         self._target = self._hl.Target(request["target"])
+        print(f"{STATEMENT}none", flush=True)
 
     def lower(self, request: Request) -> dict[str, Any]:
         found = (

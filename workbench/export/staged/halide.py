@@ -153,11 +153,13 @@ class HalideFormulas(Formulas):
 class HalideWriter(Writer):
     TITLE, IMPORTS, HAS_UPDATES = "Halide", ("import halide as hl", "import numpy as np"), True
 
-    def __init__(self, transitions: Sequence[Transition], sizes: Mapping[str, Number]) -> None:
+    def __init__(
+        self, transitions: Sequence[Transition], sizes: Mapping[str, Number], is_for_cpu: bool = False
+    ) -> None:
         self._boundaries: dict[tuple[TensorId, str | None], str] = {}
         self._pending: list[str] = []  # declarations that the stage being written needs
         self._domains: dict[Stage, dict[str, str]] = {}  # the RVar of each reduction loop
-        super().__init__(transitions, sizes)
+        super().__init__(transitions, sizes, is_for_cpu)
 
     def type_of(self, dtype: DType, step: int) -> str:
         if dtype is DType.BFLOAT16 or dtype.is_float8:

@@ -88,9 +88,13 @@ class Nest:
 
 
 class Schedule:
-    """Raises the refusal of the first step that it finds and that neither compiler can express."""
+    """Raises the refusal of the first step that it finds and that neither compiler can express.
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    If it `is_for_cpu`, loops over threads are serial, and shared memory is local.
+    """
+
+    def __init__(self, pipeline: Pipeline, is_for_cpu: bool) -> None:
+        self._is_for_cpu = is_for_cpu
         self.pipeline, self.state, self.origins = pipeline, pipeline.state, pipeline.origins
         self.stages = [stage for stage in pipeline.stages if stage.inlined_by is None]
         self.with_loops = {
@@ -112,6 +116,7 @@ class Schedule:
         if tensor is None or tensor.id in self.state.output_ids:
             return None
         memory = tensor.storage.memory or self.state.memory(tensor)
+        memory = Memory.LOCAL if self._is_for_cpu and memory is Memory.SHARED else memory
         if tensor.is_memory_chosen or (self.has_threads and stage in self.computed):
             return self.origins.of(tensor.id, lambda each: each.storage.memory), memory
         return None
@@ -192,9 +197,11 @@ class Schedule:
     def _marks(self, nest: Nest, tensor: Tensor) -> Iterator[Mark]:
         for axis in tensor.loop[tensor.inline_position :]:
             owner = self._marked_owner(axis)
-            if (parallel := owner[0].axes[owner[1]].parallel) is ParallelType.SERIAL:
-                continue
-            yield self._mark(nest.names[axis], parallel, *owner)
+            parallel = owner[0].axes[owner[1]].parallel
+            if parallel.is_thread and self._is_for_cpu:
+                self.pipeline.notes.append("The target is a CPU, so the loops over threads are serial.")
+            elif parallel is not ParallelType.SERIAL:
+                yield self._mark(nest.names[axis], parallel, *owner)
 
     def _mark(self, loop: str, parallel: ParallelType, tensor: Tensor, axis: AxisId) -> Mark:
         step = self.origins.of(tensor.id, lambda each: axis in each.axes and each.axes[axis].parallel)

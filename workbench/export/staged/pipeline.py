@@ -34,7 +34,8 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir.op import BoundsCheck, Load, Mapped, Op, Position, Reduced, Reducer, Update
 from workbench.ir.tensor import Tensor
 
-_RESERVED = "hl np te tirx tvm sch pipeline arguments run float print product target rng"
+# The script's own variables, and the name of TVM's outermost block.
+_RESERVED = "hl np te tirx tvm sch pipeline arguments run float print product target rng root"
 _LOOP_NAME = re.compile(r"[ir]\d+(_|$)")
 
 

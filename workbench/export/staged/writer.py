@@ -32,7 +32,10 @@ class Writer(ABC):
     HAS_UPDATES: ClassVar[bool]
 
     @refusing_deep_recursion()
-    def __init__(self, transitions: Sequence[Transition], sizes: Mapping[str, Number]) -> None:
+    def __init__(
+        self, transitions: Sequence[Transition], sizes: Mapping[str, Number], is_for_cpu: bool = False
+    ) -> None:
+        self._is_for_cpu = is_for_cpu
         self.origins = Origins(transitions, self.TITLE)
         self.pipeline = Pipeline(self.origins, sizes, self.HAS_UPDATES)
         self.state, self.names, self.notes = self.pipeline.state, self.pipeline.names, self.pipeline.notes
@@ -40,7 +43,7 @@ class Writer(ABC):
 
     @cached_property
     def schedule(self) -> Schedule:
-        return Schedule(self.pipeline)
+        return Schedule(self.pipeline, self._is_for_cpu)
 
     @cached_property
     def directives(self) -> list[Line]:
