@@ -93,6 +93,49 @@ def test_each_branch_of_a_file_of_format_1_with_stages_still_runs(last_step, ker
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
 
 
+FIRST_DRAWS = [0.399046, 0.88052, 0.735713]  # the published words of Philox for seed 0, over 2**32
+
+
+def rotation(x):
+    return [np.concatenate([-x[:, 4:], x[:, :4]], axis=1).reshape(2, 16)]
+
+
+def ordered(x, index):
+    scattered = x.copy()
+    np.put_along_axis(scattered, index, 0, axis=1)
+    return [x.cumsum(1), x.argsort(1), -np.sort(-x)[:, :2], scattered, x.cumsum(0)]
+
+
+def attention(x):
+    weights = np.tril(np.exp(x @ x.T / 8**0.5))
+    return [weights / weights.sum(1, keepdims=True) @ x]
+
+
+@pytest.mark.parametrize(
+    ("last_step", "expected"),
+    [
+        (13, lambda x: [x.T.ravel()]),
+        (28, lambda x: [-x[:, 2:6], np.exp(x)]),
+        (42, rotation),
+        (58, lambda x, w: [x + w]),
+        (63, lambda x: [x.T]),
+        (76, lambda x: [x.sum(0), x.max(0)]),
+        (88, ordered),
+        (91, attention),
+        (100, lambda x: [FIRST_DRAWS, np.where(np.less(FIRST_DRAWS, 0.5), x * 2, 0), [448]]),
+    ],
+)
+def test_each_branch_of_a_file_with_layouts_copies_and_devices_still_runs(last_step, expected):
+    """This sample is never rewritten either."""
+    f = wb.load(SAMPLES / "format-1-layouts.fusion.json")
+    f.goto(last_step)
+    inputs = f.example_inputs()
+    wanted, report = expected(*inputs), f.check(*inputs)
+    assert report.ok
+    for found, each in zip(report.outputs, wanted, strict=True):
+        np.testing.assert_allclose(found, each, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("stage", [0, 1, 2])
 def test_each_stage_of_a_log_in_a_file_of_format_1_still_runs(stage, tmp_path):
     """This sample is never rewritten either."""

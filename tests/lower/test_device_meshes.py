@@ -234,3 +234,11 @@ def test_the_pictures_and_the_indices_show_shards_and_collectives():
 def test_random_shardings_give_right_values():
     draws = [DrawOnMesh(random.Random(seed)) for seed in range(6)]
     assert sum(verdict(x.fusion) == "ok" and "meshes" in x.features for x in draws) >= 2
+
+
+def test_a_sharded_axis_is_found_by_its_printed_name():
+    f = wb.Fusion()
+    y = f.output(wb.neg(f.input("x", (2, 4)), name="y")).set_device_mesh([0, 1]).parallelize(0, "DIDx")
+    y.set_allocation_domain([1, 0])
+    exec(f.export(), made := {})
+    assert [axis.name for axis in made["y"].allocation_domain] == ["iS3", "ideviceIdx.x2"]

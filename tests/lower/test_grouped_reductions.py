@@ -115,3 +115,15 @@ def test_the_fix_of_a_broken_rule_works(name):
 def test_random_groups_give_right_values():
     draws = [DrawWithGroups(random.Random(seed)) for seed in range(12)]
     assert sum(verdict(x.fusion) == "ok" and "grouped reductions" in x.features for x in draws) >= 2
+
+
+def test_a_group_axis_that_is_now_refused_still_opens_from_a_saved_file(tmp_path):
+    f = wb.Fusion()
+    total = f.output(wb.sum(f.input("x", ("M", 8)), 1))
+    for axis, reason in enumerate(["extent M is not a constant", "it is a reduction"]):
+        with pytest.raises(wb.Error, match=reason):
+            total.parallelize(axis, "Group")
+    total.parallelize(1, "Unswitch")
+    f.save(path := tmp_path / "old.fusion.json")
+    path.write_text(path.read_text().replace("Unswitch", "Group"))
+    assert wb.load(path).check().ok

@@ -250,3 +250,15 @@ def test_a_function_is_asked_at_smaller_sizes_about_a_step_that_does_not_fit_in_
         return not np.array_equal(g.run(x, backend="cpu")[0], x)
 
     assert f.bisect(is_wrong) is None
+
+
+def test_updates_sorts_and_random_tensors_shrink_with_their_operands():
+    f = wb.Fusion()
+    x, r = f.input("x", (256, 256)), wb.reduce_axis((1, 256))
+    f.output(wb.update(x, lambda i, _: wb.store([i, r], x[i, r - 1] + x[i, r], over=r)))
+    f.output(wb.topk(x + f.uniform((256, 256)), 128)[0])
+    small = f.shrink(elements=1024)
+    [array] = small.example_inputs()
+    totals, top = small.run(array, backend="reference")
+    np.testing.assert_allclose(totals, array.cumsum(1), atol=1e-4)
+    assert top.shape == (32, 16)

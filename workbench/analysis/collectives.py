@@ -153,14 +153,9 @@ def _move(
     held, needed = theirs.axes.get(parallel), work and shardings.to_producer(work, producer, consumer)
     is_same_mesh = theirs.mesh == mesh
     if held and needed:
-        held = needed if held.count == needed.count == 1 else held
-        return (
-            CollectiveType.ALL_TO_ALL
-            if held != needed
-            else None
-            if is_same_mesh
-            else CollectiveType.SEND_RECV
-        )
+        if held != needed and not held.count == needed.count == 1:
+            return CollectiveType.ALL_TO_ALL
+        return None if is_same_mesh else CollectiveType.SEND_RECV
     if held:
         return CollectiveType.ALLGATHER if is_same_mesh else CollectiveType.GATHER
     if needed:

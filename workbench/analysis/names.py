@@ -27,7 +27,7 @@ from workbench.ir.tensor import Tensor
 T = TypeVar("T")
 
 _AXIS = re.compile(
-    r"(?P<name>(?P<kind>[irbn])(?:(?:block|thread)Idx\.[xyz]|[A-Z]{1,2})?(?P<number>[0-9]{1,9}))"
+    r"(?P<name>(?P<kind>[irbn])(?:(?:block|thread|device)Idx\.[xyz]|[A-Z]{1,3})?(?P<number>[0-9]{1,9}))"
     r"(?:\{(?P<extent>[^{}]*)\})?(?:rf)?(?:_p)?(?:_c)?(?: of (?P<tensor>.+))?",
     re.ASCII | re.DOTALL,
 )

@@ -8,8 +8,7 @@ from typing import Self
 from workbench.api.tensor import Axis, Tensor, axis_ids
 from workbench.diagnostics import Kind, refusal, shown
 from workbench.ir.domain import parse_parallel_type
-from workbench.ir.transforms import parse_swizzle
-from workbench.ops.arguments import extent, flag, integer, integers, sequence
+from workbench.ops.arguments import extent, flag, integer, integers, parse_swizzle, sequence
 from workbench.schedule.abstract_tensor import Dimensions, unzipped, zipped
 from workbench.schedule.builder import ScheduleBuilder
 

@@ -12,7 +12,7 @@ from workbench.analysis.names import find_axis, find_tensor
 from workbench.api.slicing import is_element, slicing_steps
 from workbench.api.values import Owner, Scalar, Value, as_argument, define, expression, fusion_if_any, plain
 from workbench.arith.dtypes import DType
-from workbench.diagnostics import Error, Kind, one_of, refusal, shown
+from workbench.diagnostics import Error, Kind, refusal, shown
 from workbench.ids import AxisId, TensorId
 from workbench.ir import tensor as ir
 from workbench.ir.domain import IterDomain, parse_parallel_type
@@ -22,8 +22,17 @@ from workbench.ir.mesh import MOST_DEVICES
 from workbench.ir.op import Load, parse_policy, with_policy
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
-from workbench.ir.transforms import parse_swizzle, parse_tail
-from workbench.ops.arguments import extent, flag, integer, integers, member, parse_memory, sequence
+from workbench.ir.transforms import parse_tail
+from workbench.ops.arguments import (
+    extent,
+    flag,
+    integer,
+    integers,
+    member,
+    parse_memory,
+    parse_swizzle,
+    sequence,
+)
 from workbench.ops.compute import element, shallow
 from workbench.schedule.policies.allocation_order import BuildAllocationFromLoops
 from workbench.schedule.policies.inline import ComputeWith, InlineAt, ReplayAndInline
@@ -330,7 +339,7 @@ class Tensor(Value):
         >>> y.swizzle(0, 1)
         y[iS4{8}, iS5{8}]
         """
-        how = domains.SwizzleMode(one_of(mode, list(domains.SwizzleMode), "swizzle mode", Kind.BAD_ARGUMENT))
+        how = member(domains.SwizzleMode, mode, "swizzle mode")
         step = domains.SwizzleAxes(self._id, self._axis(x), self._axis(y), parse_swizzle(swizzle), how)
         return self._take(step)
 

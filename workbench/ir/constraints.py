@@ -12,6 +12,8 @@ workbench.diagnostics.Error: Axis 0 of y cannot be TIDx: it runs over the steps 
 
 from collections.abc import Sequence
 
+from workbench.arith.expr import as_int
+from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, listed, refusal
 from workbench.ids import AxisId
 from workbench.ir.domain import ParallelType
@@ -59,6 +61,26 @@ def check_collective_loops(tensor: Tensor, types: Sequence[ParallelType]) -> Non
         merged = (x for made in tensor.history([axis], since=tensor.logical) for x in made.inputs)
         if any(x in tensor.logical and x not in tensor.constrained for x in merged):
             raise _refusal(tensor, place, f"{along}, and along another too. Do not merge the two.")
+
+
+def check_group_axes(tensor: Tensor) -> None:
+    """Refuse a `Group` loop that is not an iteration of a constant extent."""
+    for place, axis in enumerate(tensor.domain(tensor.loop)):
+        opening = f"Cannot group axis {place} of {tensor.name}"
+        if axis.parallel is not ParallelType.GROUP:
+            continue
+        if axis.is_reduction or axis.is_broadcast:
+            message = (
+                f"{opening}: it is a {axis.kind}. Group takes an iteration axis of a reduction's result, "
+                "whose elements are then reduced together."
+            )
+            raise refusal(Kind.CANNOT_GROUP, message, tensors=[tensor.id], axes=[axis.id])
+        if as_int(axis.extent) is None:
+            message = (
+                f"{opening}: its extent {format_extent(axis.extent)} is not a constant. "
+                "Split it, and use the inner half."
+            )
+            raise refusal(Kind.EXTENT_NOT_CONSTANT, message, tensors=[tensor.id], axes=[axis.id])
 
 
 def check_reduction_groups(state: State) -> None:

@@ -18,7 +18,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 from workbench.arith.expr import Expr, rewrite
 from workbench.diagnostics import Error
 from workbench.ids import AxisId, TensorId
-from workbench.ir.constraints import check_reduction_groups, check_update_loops
+from workbench.ir.constraints import check_group_axes, check_reduction_groups, check_update_loops
 from workbench.ir.limits import check_extents, refusing_deep_recursion
 from workbench.ir.op import Load
 from workbench.ir.python_syntax import format_argument, variable
@@ -314,6 +314,7 @@ def take_step(
             for tensor in taken.after.tensors.changed_since(state.tensors):
                 check_extents(tensor)
                 check_update_loops(tensor)
+                check_group_axes(tensor)
             check_reduction_groups(taken.after)
     return taken
 

@@ -15,7 +15,7 @@ from typing import ClassVar, Protocol, Self
 
 from workbench.arith.evaluate import fold
 from workbench.arith.expr import ONE, ZERO, Expr, all_of, as_int, call
-from workbench.diagnostics import Kind, as_text, one_of
+from workbench.diagnostics import Kind, one_of
 from workbench.ids import AxisId
 from workbench.ir.domain import AxisKind, IterDomain
 
@@ -290,13 +290,6 @@ class SwizzleType(StrEnum):
         if self is SwizzleType.XOR and (rows < 2 or rows.bit_count() > 1):
             return f"XOR needs a power of two from 2 on, not {rows}. Split both axes, or use CyclicShift"
         return None
-
-
-def parse_swizzle(spelling: object) -> SwizzleType:
-    """In any case, and with or without underscores."""
-    letters = as_text(spelling).replace("_", "").lower()
-    named = next((kind for kind in SwizzleType if kind.lower() == letters), spelling)
-    return SwizzleType(one_of(named, list(SwizzleType), "swizzle", Kind.BAD_ARGUMENT))
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from workbench.arith.expr import Const, Expr, Symbol, as_int
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Error, Kind, as_text, one_of, plural, refusal, shown
 from workbench.ir.tensor import Memory, Tensor
+from workbench.ir.transforms import SwizzleType
 
 _LARGEST = 2**62
 _LONGEST = 100_000  # items of one list
@@ -82,6 +83,10 @@ def member(kind: type[Choice], spelling: Any, noun: str) -> Choice:
     wanted = as_text(spelling).lower().replace("_", "")
     found = (each for each in kind if each.lower() == wanted)
     return next(found, None) or kind(one_of(spelling, list(kind), noun, Kind.BAD_ARGUMENT))
+
+
+def parse_swizzle(spelling: Any) -> SwizzleType:
+    return member(SwizzleType, spelling, "swizzle")
 
 
 def parse_memory(spelling: Any) -> Memory:

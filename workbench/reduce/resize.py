@@ -23,11 +23,11 @@ from workbench.ir.state import State
 from workbench.ir.step import Step, Transition
 from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Split
-from workbench.schedule.primitives.define import AddInput, Define, SetSizes
+from workbench.schedule.primitives.define import FACTORIES, AddInput, Define, SetSizes
 from workbench.schedule.replay import Replay, replay
 
 HALO = 8  # an offset up to this is a border, which keeps its width; a larger one is a share of the axis
-_SHAPE_ARGUMENT = {"expand": 1, "broadcast_in_dim": 1, "full": 0, "iota": 0, "compute": 0}
+_SHAPE_ARGUMENT = {"expand": 1, "broadcast_in_dim": 1} | dict.fromkeys((*FACTORIES, "compute"), 0)
 
 
 def free_sizes(history: History) -> list[int]:
@@ -142,6 +142,11 @@ class _Resizer:
                 arguments[1] = tuple(_scaled(w, *sizes[-1 - k // 2]) for k, w in enumerate(widths))
             case "select", [axis, index]:
                 arguments[2] = _moved(index, *sizes[_number(axis)])
+            case "topk", [k, *rest]:
+                arguments[1] = _scaled(k, *sizes[_number(rest[0] if rest else options.get("axis", -1))])
+            case "update", [*lists, condition]:
+                arguments[1:4] = [tuple(self._formula(as_expr(x), result) for x in part) for part in lists]
+                arguments[4] = self._formula(as_expr(condition), result)
             case operator, _ if operator in _SHAPE_ARGUMENT:
                 at = _SHAPE_ARGUMENT[operator]
                 shape = arguments[at] if isinstance(arguments[at], tuple) else (arguments[at],)
@@ -269,7 +274,12 @@ def _resized_formula(formula: Expr, change: Mapping[int, int]) -> Expr:
     def rule(part: Expr) -> Expr:
         if isinstance(part, Call) and part.function in COMPARISONS and all(map(is_arithmetic, part.args)):
             return part.with_children(tuple(map(moved, part.args)))
-        return replace(part, extent=_changed(part.extent, change)) if isinstance(part, ReduceIndex) else part
+        if not isinstance(part, ReduceIndex):
+            return part
+        first, stop = _number(part.start), _number(part.start) + _number(part.extent)
+        if as_int(part.extent) not in change and stop in change:  # as a scan's, which skips the first element
+            return replace(part, extent=Const(max(change[stop] - first, 0)))
+        return replace(part, extent=_changed(part.extent, change))
 
     return rewrite(formula, rule)
 

@@ -96,7 +96,7 @@ def _smaller(history: History, least: int) -> Iterator[History]:
 
 
 def _has_stages(state: State) -> bool:
-    return any(tensor.op and tensor.op.name == "compute" for tensor in state)
+    return any(tensor.op and tensor.op.name in ("compute", "update") for tensor in state)
 
 
 def _is_out_of_bounds(state: State) -> bool:
@@ -145,8 +145,10 @@ def _extents(state: State, is_array: bool = False) -> Iterator[list[int]]:
     """Those of each tensor's logical axes, or of its array's, which lacks the axes that it reduces."""
     sizes = example_sizes(state)
     for tensor in state.live:
-        axes = tensor.domain(tensor.visible if is_array else tensor.logical)
-        yield [evaluate(axis.extent, sizes) or 0 for axis in axes]
+        domains = [tensor.visible] if is_array else [tensor.domains.looped(tensor.logical)]
+        if tensor.domains.unlooped and not is_array:  # an update copies its array, and then takes its steps
+            domains.append(tensor.visible)
+        yield from ([evaluate(axis.extent, sizes) or 0 for axis in tensor.domain(ids)] for ids in domains)
 
 
 def _total(state: State) -> int:

@@ -167,7 +167,8 @@ class CardMaker:
     def _brief_cell(self, tensor: Tensor, axis: IterDomain, is_run: bool) -> Cell:
         """A long name gives way to the parallel type, and so does one that is not the whole run's."""
         cell = self.cells.of(tensor, axis)
-        if is_run or (axis.parallel.is_launch and tensor.id not in self.culprits):
+        has_long_name = axis.parallel.is_launch or axis.parallel.is_device
+        if is_run or (has_long_name and tensor.id not in self.culprits):
             name = "" if axis.parallel is ParallelType.SERIAL else axis.parallel.value
             cell = cell._replace(name=name, suffix="")
         if self.promotion and axis.id in self.promoted and not cell.mark:

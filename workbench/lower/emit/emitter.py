@@ -39,8 +39,11 @@ class Emitter:
         self._work = {stage: self._stage(stage) for stage in stages}
         self._place_syncs()
         ahead = self._place_pipelines()
-        # The children with a stage that was not moved ahead, and those with such a one that is synchronous.
-        self._in_place = {child for stage in stages if stage not in ahead for child in (stage, *paths[stage])}
+        # The children that hold a stage which no circular buffer moved ahead. Those among them that hold more
+        # than asynchronous loads are `_synchronous`: pending copies are waited for before each of them.
+        self._not_ahead = {
+            child for stage in stages if stage not in ahead for child in (stage, *paths[stage])
+        }
         waited = (
             x for x in stages if x not in ahead and not copies.is_asynchronous_load(plan.state, x.tensor)
         )
@@ -130,7 +133,7 @@ class Emitter:
         body: list[kir.Statement] = []
         seen_from: dict[Child, SyncScope] = {}  # how far the writes of each child so far can be seen
         is_still_read = is_in_flight = False
-        for child in filter(self._in_place.__contains__, children):
+        for child in filter(self._not_ahead.__contains__, children):
             needed = [scope for writer, scope in self._waits[child] if seen_from[writer] < scope]
             body += _DRAIN if is_in_flight and (needed or child in self._synchronous) else ()
             is_in_flight = child not in self._synchronous

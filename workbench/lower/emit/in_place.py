@@ -22,7 +22,7 @@ from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import Load
 from workbench.ir.state import State
-from workbench.ir.tensor import Memory
+from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Split, Tail
 from workbench.lower.emit.dependence import Read, SyncScope, Writer
 from workbench.lower.emit.sync_analysis import thread_name
@@ -114,6 +114,11 @@ def _repeats_elements(read: Read) -> bool:
     return any(size(tensor.axes[x.source].extent) % max(size(tensor.axes[x.inner].extent), 1) for x in splits)
 
 
+def _has_tma(*tensors: Tensor) -> bool:
+    """Any thread of a block may copy any element of a TMA tile, so a barrier stands next to the copy."""
+    return any(tensor.op_type.is_tma for tensor in tensors)
+
+
 def _position(read: Read, stage: Stage) -> tuple[int, ...]:
     """Where a stage stands in the loop tree. Positions compare in the order of the kernel's text."""
     nest, path = read.plan.nest, read.plan.nest.paths[stage]
@@ -125,9 +130,7 @@ def _unsynced_types(read: Read, syncs: Syncs) -> list[ParallelType]:
     """The launch indices along which nothing makes the write wait for other threads' reads."""
     nest, start, end = read.plan.nest, _position(read, read.reader), _position(read, read.producer)
     scopes = [
-        max(scope, SyncScope.BLOCK)
-        if read.plan.state[tensor].op_type.is_tma or reader.tensor.op_type.is_tma
-        else scope
+        max(scope, SyncScope.BLOCK) if _has_tma(read.plan.state[tensor], reader.tensor) else scope
         for (tensor, reader), scope in syncs.items()
         if reader in nest.paths and start <= _position(read, nest.stage_of[tensor])
         if _position(read, reader) <= end
@@ -152,11 +155,10 @@ def _threads(
     plan, idle = read.plan, idle_types(read.plan, read.reader)
     reading = plan.thread_predicates[read.reader].compute
     writing = plan.thread_predicates[read.producer].write[Memory.GLOBAL]
-    is_tma = read.reader.tensor.op_type.is_tma or read.tensor.op_type.is_tma
     for parallel in types:
         own = ZERO if parallel in idle else reading.index(parallel)
         another = call("where", call("eq", own, 0), ZERO + 1, ZERO)
-        if is_tma and parallel.is_thread:  # any thread may copy any element of a tile
+        if parallel.is_thread and _has_tma(read.reader.tensor, read.tensor):
             yield parallel, own, another
         elif parallel in writing.loops:
             yield parallel, own, writer[writing.loops[parallel].var]

@@ -378,7 +378,7 @@ class Parallelize(Step):
 
 def parallelized(tensor: Tensor, axis: IterDomain, parallel: ParallelType, name: str) -> Tensor:
     """The tensor with this parallel type on one of its axes, which a refusal calls `name`."""
-    is_spelled_out = parallel in (ParallelType.UNROLL, ParallelType.VECTORIZE, ParallelType.GROUP)
+    is_spelled_out = parallel in (ParallelType.UNROLL, ParallelType.VECTORIZE)
     is_unbounded = find(Symbol, axis.extent) and bounds(axis.extent)[1] == math.inf
     if is_spelled_out and parallel is not axis.parallel and is_unbounded and not _has_region(tensor):
         message = (
@@ -386,12 +386,6 @@ def parallelized(tensor: Tensor, axis: IterDomain, parallel: ParallelType, name:
             f"{format_extent(axis.extent)} is not a constant. Split it, and use the inner half."
         )
         raise refusal(Kind.EXTENT_NOT_CONSTANT, message, tensors=[tensor.id], axes=[axis.id])
-    if parallel is ParallelType.GROUP and (axis.is_reduction or axis.is_broadcast):
-        message = (
-            f"Cannot group {name} of {tensor.name}: it is a {axis.kind}. Group takes an iteration axis of a "
-            "reduction's result, whose elements are then reduced together."
-        )
-        raise refusal(Kind.CANNOT_GROUP, message, tensors=[tensor.id], axes=[axis.id])
     return replace(tensor, domains=tensor.domains.with_axes(replace(axis, parallel=parallel)))
 
 

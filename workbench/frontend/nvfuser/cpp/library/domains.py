@@ -19,7 +19,8 @@ from workbench.frontend.nvfuser.cpp.values import AxisClone, AxisRef, TheFusion,
 from workbench.ids import AxisId, TensorId
 from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import Step
-from workbench.ir.transforms import Merge, Split, SwizzleType, parse_swizzle
+from workbench.ir.transforms import Merge, Split, SwizzleType
+from workbench.ops.arguments import parse_swizzle
 from workbench.schedule.policies.loop_domains import (
     Direction,
     PropagateResizeToInputs,
