@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.dataflow import reachable
 from workbench.arith.evaluate import evaluate
-from workbench.arith.expr import Call, Expr, Symbol, find, rewrite, walk
+from workbench.arith.expr import Call, Expr, Number, Symbol, find, rewrite, walk
 from workbench.arith.interval import Interval, Intervals
 from workbench.ids import TensorId
 from workbench.ir.op import BoundsCheck, Current, Load, Mapped, Op, OpKind, OutOfBoundsMode, Position, Sort
@@ -138,7 +138,7 @@ class Site:
     policy: OutOfBoundsMode = OutOfBoundsMode.ERROR
 
 
-def data_sites(state: State, op: Op, sizes: Mapping[str, int]) -> Iterator[Site]:
+def data_sites(state: State, op: Op, sizes: Mapping[str, Number]) -> Iterator[Site]:
     """Each index in the op that is computed from a tensor's values."""
     for read in walk(*op.expressions):
         if isinstance(read, BoundsCheck) and find(Load, read.index):

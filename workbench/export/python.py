@@ -215,7 +215,8 @@ class _FormulaPrinter:
             return format_expr(as_expr(self.argument(rewrite(as_expr(formula), _cast_folded))))
 
         self._variables.update(syntax.reduce_variables(over, self._stem).items())
-        return syntax.format_update(self._state, starts, over, *parts, spell=spell, stem=self._stem)
+        indices, values, condition = parts
+        return syntax.format_update(self._state, starts, over, indices, values, condition, spell, self._stem)
 
     def _text(self, expr: Expr) -> str:
         return format_expr(self._printable(expr))

@@ -69,10 +69,8 @@ def dropout(b: Builder, x: Tensor, p: Any = 0.5, seed: Any = None, offset: Any =
         message = f"dropout needs a tensor of floats, and {x.name} is {x.dtype}. Cast it."
         raise refusal(Kind.BAD_DTYPE, message, tensors=[x.id])
     drawn = _add(b, "uniform", x.shape, STANDARD, x.dtype.arithmetic.value, seed, offset)
-    if isinstance(share, Const):
-        kept, scale = const(1.0 - share.value), const(1.0 / (1.0 - share.value or 1.0))
-    else:
-        kept, scale = 1.0 - share, 1.0 / call("max", 1.0 - share, 1e-30)
+    kept = 1.0 - share.value if isinstance(share, Const) else 1.0 - share
+    scale = 1.0 / (call("max", kept, 1e-30) if isinstance(kept, Expr) else kept or 1.0)
     mask = pointwise("lt", b, drawn, kept)
     result = pointwise("mul", b, pointwise("mul", b, x, mask), scale)
     return [result if result.dtype is x.dtype else cast_tensor(b, result, x.dtype), mask]
