@@ -56,14 +56,18 @@ define $linkage void @check_landed(ptr %site, i64 %index, i64 %element) alwaysin
   %is_inside = icmp ult i64 %index, %size
   br i1 %is_inside, label %inside, label %done
 inside:
+  %copy.at = call ptr @item(ptr %site, i64 $groups, i64 %index)
+  %copy = load i64, ptr %copy.at
+  %is_copied = icmp ne i64 %copy, 0
+  %is_open = call i1 @llvm.expect.i1(i1 %is_copied, i1 false)
+  br i1 %is_open, label %copied, label %done
+copied:
   %writer.at = call ptr @item(ptr %site, i64 $writers, i64 %index)
   %writer = load i64, ptr %writer.at
   %block = call i64 @clock(ptr %site, i64 $block_start)
   %is_ours = icmp sge i64 %writer, %block
   br i1 %is_ours, label %ours, label %done
 ours:
-  %copy.at = call ptr @item(ptr %site, i64 $groups, i64 %index)
-  %copy = load i64, ptr %copy.at
   %group = lshr i64 %copy, $thread_bits
   %copier = and i64 %copy, $thread_mask
   %landed.at = call ptr @queue(ptr %site, i64 %copier, i64 $landed)
@@ -79,8 +83,12 @@ awaited:
   %is_other = icmp ne i64 %thread, %copier
   %published = call i64 @published(ptr %site, i64 %copier)
   %is_late = icmp sgt i64 %group, %published
-  %races = and i1 %is_other, %is_late
-  br i1 %races, label %race, label %done
+  br i1 %is_late, label %late, label %settled
+settled:
+  store i64 0, ptr %copy.at  ; every thread sees it from now on, so later accesses have nothing to check
+  br label %done
+late:
+  br i1 %is_other, label %race, label %done
 race:
   %stamp = add i64 %block, %copier
   call void @report(ptr %site, i64 $unpublished, i64 %index, i64 %element, i64 %stamp)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 from llvmlite import ir
@@ -65,11 +65,11 @@ def _compile(
 ) -> tuple[MachineCode, list[Site], dict[int, list[tuple[Buffer, Word] | None]]]:
     """The code, its sites, and the arrays that each kernel takes, by its number."""
     module, sites, arrays = ir.Module(), list[Site](), {}
+    kind = InlinedCode if is_inlined else CheckedCode
     for number, kernel in enumerate(program.kernels):
         if _runs(kernel):
-            kind = partial(InlinedCode, counts=counts) if is_inlined else CheckedCode
             arrays[number] = kind(module, f"kernel{number}", program, kernel, host(), sites).write()
-    source = f"{module}\n{runtime_source('internal')}" if is_inlined else str(module)
+    source = f"{module}\n{runtime_source('internal', counts)}" if is_inlined else str(module)
     return MachineCode(source, host(), optimise=is_inlined), sites, arrays
 
 

@@ -137,17 +137,17 @@ def linked(function: str) -> str:
 
 @cache
 def _runtime() -> MachineCode:
-    return MachineCode(runtime_source("external"), host(), optimise=True)
+    return MachineCode(runtime_source("external", can_count=True), host(), optimise=True)
 
 
-def runtime_source(linkage: str) -> str:
+def runtime_source(linkage: str, can_count: bool) -> str:
     """The runtime's LLVM IR. The functions that kernels call get this linkage."""
     words = {word.name.lower(): int(word) for words in (Clock, Queue, Word, Fault) for word in words}
     words |= {"thread_mask": THREAD_MASK, "echo": ECHO, "no_element": NO_ELEMENT}
     words |= {"thread_bits": THREAD_MASK.bit_length(), "queue_words": len(Queue)}
     words |= {"sampled_blocks": SAMPLED_BLOCKS, "sampled_iterations": SAMPLED_ITERATIONS}
     texts = (files(__package__).joinpath(name).read_text() for name in ("runtime.ll", "asynchronous.ll"))
-    return Template("".join(texts)).substitute(words, linkage=linkage)
+    return Template("".join(texts)).substitute(words, linkage=linkage, can_count=int(can_count))
 
 
 def block_work(kernel: kir.Kernel) -> int:

@@ -2,7 +2,7 @@
 
 A site's words are copied to the stack, with constants for its sizes and `noalias` parameters for its arrays.
 LLVM then keeps them and the clock in registers, drops the cases that are for other kinds of memory, and
-hoists what does not change out of loops. That runs about ten times faster, and takes longer to compile.
+hoists what does not change out of loops. That runs five to ten times faster, and takes longer to compile.
 """
 
 from typing import Any
@@ -15,18 +15,15 @@ from workbench.lower.kernel_ir import Buffer
 
 
 class InlinedCode(CheckedCode):
-    """Its module must be compiled together with `runtime_source("internal")`."""
+    """Its module must be compiled together with `runtime_source`, with internal linkage."""
 
-    def __init__(self, *args: Any, counts: bool) -> None:
-        """Without `counts`, the code that a counting run needs is left out."""
+    def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         b, passed = self.b, self._clock
         self._words: dict[Buffer | None, Value] = {}
         self._clock = b.stack(I64, len(Clock))
         for word in map(int, Clock):
             b.store(b.load(b.at(passed, I64, word), typ=I64), b.at(self._clock, I64, word))
-        if not counts:
-            self._set_time(I64(0), Clock.THREADS)
 
     def _call(self, name: str, result: Type, site: Site, record: Value, *args: Value) -> Value:
         if site.accessible not in self._words:

@@ -298,7 +298,8 @@ outside:
   ret i1 false
 inside:
   %threads = call i64 @clock(ptr %site, i64 $threads)
-  %is_counting = icmp ne i64 %threads, 0
+  %is_asked = icmp ne i64 %threads, 0
+  %is_counting = and i1 %is_asked, $can_count
   br i1 %is_counting, label %count, label %done
 count:
   call void @count(ptr %site, i64 %index, i64 %element, i64 %iteration)
@@ -369,6 +370,15 @@ define internal void @check_write(ptr %site, i64 %cell, i64 %element, i64 %bits)
   %now = call i64 @clock(ptr %site, i64 $now)
   %writer.at = call ptr @item(ptr %site, i64 $writers, i64 %cell)
   %writer = load i64, ptr %writer.at
+  %reader.at = call ptr @item(ptr %site, i64 $readers, i64 %cell)
+  %reader = load i64, ptr %reader.at
+  %stamps = or i64 %writer, %reader
+  %is_first = icmp eq i64 %stamps, 0  ; as for most cells of an output. With no reader, there is no rival either
+  br i1 %is_first, label %first, label %later
+first:
+  store i64 %now, ptr %writer.at
+  ret void
+later:
   %after_write = call i1 @is_unordered(ptr %site, i64 %writer)
   %is_written = call i1 @is_written(ptr %site, i64 %cell)
   br i1 %is_written, label %compare, label %change
@@ -389,9 +399,7 @@ echo:
   ret void
 change:
   store i64 %now, ptr %writer.at
-  %reader.at = call ptr @item(ptr %site, i64 $readers, i64 %cell)
   %rival.at = call ptr @item(ptr %site, i64 $rivals, i64 %cell)
-  %reader = load i64, ptr %reader.at
   %rival = load i64, ptr %rival.at
   %after_reader = call i1 @is_unordered(ptr %site, i64 %reader)
   %after_rival = call i1 @is_unordered(ptr %site, i64 %rival)

@@ -92,9 +92,9 @@ def distance(a: Array, b: Array) -> Array:
     """0 between equal infinities or two NaNs, and infinite between a NaN and anything else."""
     if a.dtype.kind != "f":
         return np.asarray(np.where(a == b, 0, np.maximum(np.abs(a.astype(np.float64) - b), 1)))
-    gap = np.asarray(np.abs(a - b))
-    if (unclear := np.isnan(gap)).any():
-        gap = np.where(unclear, np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.inf), gap)
+    gap = np.asarray(a - b)
+    if np.isnan(np.abs(gap, out=gap).max(initial=0)):
+        gap = np.where(np.isnan(gap), np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.inf), gap)
     return gap
 
 

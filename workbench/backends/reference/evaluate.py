@@ -88,7 +88,9 @@ class Evaluation:
         """The indices to evaluate along each logical axis. A reduction takes all of its own."""
         chosen = dict(zip(tensor.visible, self.sample[tensor.id], strict=True)) if self.sample else {}
         size, axes = self.arguments.binding.evaluate, tensor.domain(tensor.logical)
-        return [chosen.get(axis.id, range(1 if axis.is_broadcast else size(axis.extent))) for axis in axes]
+        return [
+            chosen[x.id] if x.id in chosen else range(1 if x.is_broadcast else size(x.extent)) for x in axes
+        ]
 
     def of_input(self, tensor: Tensor) -> Estimate:
         shape = tuple(map(len, self.domain(tensor)))
@@ -389,8 +391,9 @@ class Slab:
     def _load(self, load: Load, active: Array) -> Estimate:
         producer, valid = self._state[load.tensor], _EVERYWHERE
         indices = [self.value(index, active) for index in load.indices]
-        for axis, size in enumerate(self._binding.shape(producer)):
+        for axis, extent in enumerate(producer.shape):
             if not load.is_in_step(axis, producer.axes[producer.visible[axis]].is_broadcast):
+                size = self._binding.evaluate(extent)
                 valid = valid & self._inside(load, axis, indices[axis].value, size, active)
         found = _filled(load, valid, self._nearest(load, [x.value for x in indices], bool(valid.all())))
         return _doubted(found, indices)
