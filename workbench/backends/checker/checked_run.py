@@ -41,7 +41,7 @@ from workbench.lower.kernel_ir import AllReduce, Barrier, Buffer, Kernel, Progra
 from workbench.lower.queries import accesses, executions, most_statements
 
 _SLOWDOWN = 8  # of a checked statement against the slowest plain one
-_STATEMENTS_PER_INLINED_SITE = 300_000  # inlining a site takes about as long as it saves on so many
+_STATEMENTS_PER_INLINED_SITE = 400_000  # inlining a site takes about as long as it saves on so many
 _Arrays = dict[Buffer, dict[Word, Array]]
 # Causes come before their likely effects.
 _KINDS = {

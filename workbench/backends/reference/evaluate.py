@@ -311,7 +311,7 @@ class Slab:
         """The same as `results`, or None if the terms have to be added one by one."""
         a, b = self.factors(self._exists)
         total = self._arithmetic.sum_of_products(a, b, self._reduced_axes, self._op.values[0].dtype)
-        return total and self._finished([total])
+        return None if total is None else self._finished([total])
 
     @property
     def _reduced_axes(self) -> tuple[int, ...]:
