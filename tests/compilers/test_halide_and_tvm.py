@@ -216,6 +216,7 @@ def test_a_cancelled_question_leaves_the_next_one_unharmed():
     cancelled.set()
     with cancelled_by(cancelled), pytest.raises(wb.Error, match=r"(?i)cancel"):
         f.ask_halide()
+    assert f.ask_halide().ok
 
 
 @needs["halide"]

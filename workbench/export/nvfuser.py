@@ -24,8 +24,8 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ZERO, Call, Const, Expr, Symbol, as_expr, cast, const, find
 from workbench.diagnostics import Kind, refusal
 from workbench.export.python import size_sources
-from workbench.export.retrace import Script, unused_name
-from workbench.ids import AxisId, TensorId
+from workbench.export.retrace import Script
+from workbench.ids import AxisId, TensorId, unused_name
 from workbench.ir.domain import ParallelType
 from workbench.ir.mesh import DEVICE_TYPES
 from workbench.ir.python_syntax import TensorRef

@@ -3,8 +3,7 @@
 Each tensor has its last name from the step that makes it on, so that code can hold it in one variable.
 """
 
-import itertools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -12,7 +11,7 @@ from workbench.analysis.dataflow import in_use, upstream
 from workbench.arith.expr import ZERO, Expr, Symbol, find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.export.substitutes import elementary_ops, plain_copies, public_steps
-from workbench.ids import AxisId, TensorId
+from workbench.ids import AxisId, TensorId, unused_name
 from workbench.ir.history import History
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step, Transition, parameters, working
@@ -254,12 +253,6 @@ def _last_versions(final: State) -> list[Tensor]:
         taken.add(name := unused_name(gone.name, taken))
         tensors[id_] = replace(tensors[id_], name=name)
     return tensors
-
-
-def unused_name(stem: str, taken: Container[str]) -> str:
-    """The first of `x`, `x_1`, `x_2` and so on that is free."""
-    choices = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
-    return next(name for name in choices if name not in taken)
 
 
 def _agree(old: State, new: State, ids: dict[TensorId, TensorId]) -> bool:

@@ -22,6 +22,8 @@ from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.define import AddInput, contiguity_field, with_name
 from workbench.schedule.replay import Edit, Replay, replay, with_result_names
 
+STANDS_APART = "This code stands apart from the program. Move it there if it belongs."
+
 
 @dataclass(eq=False)
 class Branch:

@@ -71,6 +71,7 @@ POINTWISE = (
     _pointwise("bitwise_right_shift", printed="bitwise_right_shift|rshift", sign=">>"),
 )
 
+_ATTENTION_OPTIONS = "dropout_p={dropout_p}, is_causal={is_causal}, scale={scale})"
 OPS = (
     _op("set", "set({x})", "set({x})"),
     _op("cast", "castOp({dtype}, {x})", "cast({x}, dtype={dtype})"),
@@ -153,6 +154,12 @@ OPS = (
         "sdpa",
         "sdpfa_fwd({query}, {key}, {value}, {bias}, {mask}, {dropout_p!v}, {is_causal!v}, {scale!v})",
         "sdpfa_fwd({query}, {key}, {value}, {bias}, {mask}, {dropout_p!v}, {is_causal!v}, {scale!v})[:2]",
+        "sdpa({query}, {key}, {value}, bias={bias}, mask={mask}, " + _ATTENTION_OPTIONS,
+    ),
+    Row(
+        "sdpa_backward",
+        printed="sdpa_bwd({gradient}, {query}, {key}, {value}, {output}, logsum_exp={logsumexp}, "
+        + _ATTENTION_OPTIONS,
     ),
 )
 

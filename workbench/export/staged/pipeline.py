@@ -28,9 +28,8 @@ from workbench.arith.expr import (
     substitute,
 )
 from workbench.arith.simplify import bounds, simplify
-from workbench.export.retrace import unused_name
 from workbench.export.staged.origins import Origins
-from workbench.ids import AxisId, TensorId
+from workbench.ids import AxisId, TensorId, unused_name
 from workbench.ir.op import BoundsCheck, Load, Mapped, Op, Position, Reduced, Reducer, Update
 from workbench.ir.tensor import Tensor
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import ONE, Const, Expr, Number, find, walk
-from workbench.diagnostics import Diagnostic, Error, Kind, refusal
+from workbench.diagnostics import Error, Kind, refusal
 from workbench.frontend.interp.cpp.values import OfFusion
 from workbench.frontend.interp.values import Unknown
 from workbench.frontend.limits import LIMITS
@@ -371,13 +371,6 @@ def checked_rank(rank: int | None) -> int | None:
     if rank is not None and not 0 <= rank <= LIMITS.halide_dimensions:
         raise invalid(f"A Func or a buffer has 0 to {LIMITS.halide_dimensions} dimensions, not {rank}.")
     return rank
-
-
-def located(error: Error | RecursionError, line: int) -> Diagnostic:
-    """What went wrong, at this line unless it has one."""
-    if isinstance(error, RecursionError):
-        return Diagnostic(Kind.TOO_LARGE, "This statement nests too deeply. Split it up.", line=line)
-    return replace(error.diagnostic, line=error.diagnostic.line or line)
 
 
 def invalid(message: str) -> Error:

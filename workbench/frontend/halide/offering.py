@@ -9,10 +9,11 @@ from functools import partial
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import find
 from workbench.diagnostics import Diagnostic, Error, Kind
-from workbench.frontend.halide.language import Access, Pipeline, located
+from workbench.frontend.halide.language import Access, Pipeline
 from workbench.frontend.halide.model import Enough, Model, Settings
 from workbench.frontend.halide.steps.schedule import Scheduler
 from workbench.frontend.halide.steps.tensors import Emission
+from workbench.frontend.interp.values import located
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program

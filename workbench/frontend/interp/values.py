@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 from workbench.arith.expr import Expr
@@ -107,6 +107,19 @@ def blocked(problem: str, unknown: Unknown) -> Blocked:
 
 def too_large(message: str) -> Error:
     return refusal(Kind.TOO_LARGE, message)
+
+
+def located(error: Error | RecursionError, line: int | None = None) -> Diagnostic:
+    """What went wrong, at this line unless it has one."""
+    if isinstance(error, RecursionError):
+        error = too_large("This statement nests too deeply. Split it into several.")
+    return replace(error.diagnostic, line=error.diagnostic.line or line)
+
+
+def unknown_call(name: str, lacked: str | None) -> Error:
+    """For a call that cannot be skipped. `lacked` is the feature that it belongs to, if that is known."""
+    message = f"The reader does not know {name}, which may change the program. Write out what it does."
+    return out_of_scope(f"{lacked} ({name})") if lacked else not_understood(message)
 
 
 def out_of_scope(feature: str) -> Error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
@@ -22,6 +22,7 @@ from workbench.frontend.interp.values import (
     blocked,
     check_size,
     first_unknown,
+    located,
     not_understood,
     out_of_scope,
     too_large,
@@ -110,7 +111,7 @@ class Context:
     def cause(self, error: Error) -> Diagnostic:
         """The first thing that went wrong, at its own line."""
         known = self.failures.get(error.unknown.why) if isinstance(error, Blocked) else None
-        return known or replace(error.diagnostic, line=error.diagnostic.line or self.line)
+        return known or located(error, self.line)
 
     def failed(self, error: Error) -> Unknown:
         if self.is_in_script or self.py.work > LIMITS.python_work:

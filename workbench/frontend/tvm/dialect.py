@@ -16,7 +16,7 @@ from workbench.frontend.interp.python.dialect import Dialect
 from workbench.frontend.interp.python.nesting import Statement
 from workbench.frontend.interp.python.statements import PROSE
 from workbench.frontend.interp.python.values import Member, last_name, name_of
-from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
+from workbench.frontend.interp.values import Unknown, unknown_call
 from workbench.frontend.tvm import settings
 from workbench.frontend.tvm.context import undefined_name
 from workbench.frontend.tvm.intrinsics import ELEMENTWISE, INTRINSICS, typed
@@ -34,8 +34,8 @@ _TOPI_MODULES = ("topi", "nn", "transform", "math", "broadcast", "reduction")
 _OPERATORS = {"//": "floordiv", "mod": "floormod", "+": None}
 _IS_THERE = re.compile(r"(?:device_)?enabled|exist|have_\w+")
 _INERT = re.compile(
-    r"print\w*|pprint|str|repr|type|show|script|assert\w*|verify\w*|check\w*|viz_\w+|InferBound|ScheduleOps"
-    r"|save_json|dumps|structural_\w+|append|debug|info|trace|as_\w+|get_sref|state|fork_seed|remove_rv"
+    r"show|script|verify\w*|check\w*|viz_\w+|InferBound|ScheduleOps"
+    r"|save_json|dumps|structural_\w+|append|trace|as_\w+|get_sref|state|fork_seed|remove_rv"
 )
 _NOT_MODELLED = {
     "scans": ("scan", "cumsum"),
@@ -174,7 +174,7 @@ class TvmDialect(Dialect):
         self, owner: Scheduling, name: str, arguments: list[Any], options: dict[str, Any]
     ) -> Any:
         context = self.context
-        if name not in owner.METHODS and _INERT.fullmatch(name):
+        if name not in owner.METHODS and self.py.only_looks(name, _INERT):
             return self.py.passed_over(name)
         if isinstance(owner, TirSchedule) and name in ("get_block", "get_sblock"):
             for function in filter(None, [*arguments[1:2], options.get("func_name")]):
@@ -263,6 +263,5 @@ def is_of_tvm(modules: list[str]) -> bool:
 
 def _refusal(path: str) -> Error:
     path = path.removeprefix("….")
-    for feature in (x for x, names in _NOT_MODELLED.items() if path.rpartition(".")[2] in names):
-        return out_of_scope(f"{feature} ({path})")
-    return not_understood(f"The reader does not know {path}. Write out what it does, or remove it.")
+    features = (feature for feature, names in _NOT_MODELLED.items() if path.rpartition(".")[2] in names)
+    return unknown_call(path, next(features, None))

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import count
 
 from workbench.arith.expr import Expr, Symbol, const, find
 from workbench.arith.simplify import linear
 from workbench.diagnostics import Error
 from workbench.frontend.interp.values import not_understood
-from workbench.frontend.recording import Recording
+from workbench.frontend.recording import STANDS_APART, Recording
 from workbench.frontend.stage_schedule import Inlined, StageSchedule
 from workbench.frontend.tvm.schedule import Block, TvmSchedule
 from workbench.frontend.tvm.tensors import Tensor
 from workbench.frontend.tvm.values import Value
-from workbench.ids import TensorId
+from workbench.ids import TensorId, unused_name
 from workbench.ir.tensor import Memory
 from workbench.ops.arguments import extent
 from workbench.schedule.builder import ScheduleBuilder
@@ -22,15 +21,13 @@ from workbench.schedule.primitives.define import AddInput, AddOutput, AddScalar,
 from workbench.schedule.replay import with_result_names
 from workbench.schedule.rewrites.cache import CacheRead, CacheWrite
 
-_QUOTED = "This code stands apart from the program. Move it there if it belongs."
-
 
 def emit(sch: TvmSchedule, recording: Recording) -> None:
     """Lines that a later part of a thread quotes are no part of a schedule that has been built."""
     if built := sch.unquoted:
         lines = [line for line, _ in sch.changes[len(built.changes) :]]
         lines += [sch.stopped.line or 0] if sch.stopped and not built.stopped else []
-        sch, built.skipped = built, [*built.skipped, *((line, _QUOTED) for line in lines)]
+        sch, built.skipped = built, [*built.skipped, *((line, STANDS_APART) for line in lines)]
     final = StageSchedule[Block](assumptions=[*sch.assumptions], skipped=[*sch.skipped])
     listed = [x for x in sch.arguments or () if isinstance(x, Tensor)]
     spare = [x for x in dict.fromkeys(listed) if x.formula is None and x not in sch.numbers]
@@ -66,10 +63,8 @@ def _take_again(sch: TvmSchedule, final: StageSchedule[Block]) -> None:
     inside = {t.id for t in sch.placed().state if t.placement or t.inline_position} if caches else set()
     for step, taken in zip(steps, sch.builder.transitions, strict=True):
         for made in taken.results:
-            name = sch.made[made].label
-            names = (f"{name}_{at}" if at else name for at in count())
             step = replace(step, memory=Memory.LOCAL) if step in caches and made in inside else step
-            step = with_result_names(step, [next(x for x in names if not final.state.named(x))])
+            step = with_result_names(step, [unused_name(sch.made[made].label, final.state.names)])
         final.line = taken.line or 0
         final.do(step)
     for stage in sch.stages:

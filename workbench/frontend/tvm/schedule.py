@@ -14,7 +14,7 @@ from workbench.frontend.stage_schedule import Directive, Stage, StageSchedule
 from workbench.frontend.tvm.context import Context
 from workbench.frontend.tvm.tensors import Loop, Stepwise, Tensor, needed, new_loop
 from workbench.frontend.tvm.values import Modelled, Read, Value, mistaken
-from workbench.ids import TensorId
+from workbench.ids import TensorId, unused_name
 from workbench.ir import tensor as ir
 from workbench.ir.op import Load
 from workbench.ir.python_syntax import TensorRef
@@ -107,9 +107,8 @@ class TvmSchedule(StageSchedule[Block], Reachability):
             if not isinstance(part, Symbol) or part in self.symbols.values():
                 return part
             if part not in self.symbols:
-                stem, taken = part.name.partition("#")[0], {x.name for x in self.symbols.values()}
-                names = (f"{stem}_{count}" if count else stem for count in range(len(taken) + 1))
-                self.symbols[part] = Symbol(next(name for name in names if name not in taken), part.dtype)
+                name = unused_name(part.name.partition("#")[0], {x.name for x in self.symbols.values()})
+                self.symbols[part] = Symbol(name, part.dtype)
             return self.symbols[part]
 
         return rewrite(expr, clean)

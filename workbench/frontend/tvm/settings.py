@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.arith.dtypes import DType
+from workbench.frontend.interp.python.numpy_arrays import shape_and_type
 from workbench.frontend.interp.python.values import Function, Instance, last_name
 from workbench.frontend.interp.values import Unknown, not_understood
 from workbench.frontend.tvm.context import Context
@@ -23,13 +24,6 @@ _DEFINITIONS = ("define_knob", "define_split", "define_reorder", "define_annotat
 _TARGETS: dict[str, dict[str, Any]] = {
     "cuda": {"max_num_threads": 1024, "thread_warp_size": 32, "keys": ("cuda", "gpu")},
     "llvm": {"keys": ("cpu",)},
-}
-# Where each of NumPy's functions has its shape, and its type, among its arguments.
-_MAKERS: dict[str, tuple[int, int | None]] = {
-    **dict.fromkeys(("zeros", "ones", "empty"), (0, 1)),
-    **dict.fromkeys(("random.random", "random.random_sample", "random.standard_normal"), (0, None)),
-    **dict.fromkeys(("random.uniform", "random.normal"), (2, None)),
-    "random.randint": (2, 3),
 }
 
 
@@ -197,14 +191,12 @@ def _type_name(dtype: Any) -> Any:
 
 def array(path: str, arguments: list[Any], options: dict[str, Any], why: Unknown) -> Unknown:
     """What a call of NumPy's gives: an array of a known shape, or else `why`."""
-    module, _, name = path.partition(".")
-    given: dict[Any, Any] = {**dict(enumerate(arguments)), **options}
-    shape, dtype = (arguments if name in ("random.rand", "random.randn") else None), None
-    if name in _MAKERS:
-        shape = given.get("size", given.get("shape", given.get(_MAKERS[name][0])))
-        dtype = given.get("dtype", given.get(_MAKERS[name][1]))
+    shape, dtype = shape_and_type(path.rpartition(".")[2], arguments, options) or ((), None)
     sizes = tuple(map(plain, listed(shape)))
-    if module not in ("np", "numpy") or not sizes or not all(isinstance(size, int) for size in sizes):
+    if (
+        not path.startswith(("np.", "numpy."))
+        or not sizes
+        or not all(isinstance(size, int) for size in sizes)
+    ):
         return why
-    default = "int64" if name.endswith("randint") else "float64"
-    return Data(why.why, wanted=why.wanted, shape=sizes, dtype=_type_name(dtype) or default)
+    return Data(why.why, wanted=why.wanted, shape=sizes, dtype=_type_name(dtype))

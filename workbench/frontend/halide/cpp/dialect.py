@@ -15,7 +15,7 @@ from workbench.frontend.halide.cpp import externs, generators, skim, types
 from workbench.frontend.halide.cpp.types import NoExpr, TypedFloat, typed
 from workbench.frontend.halide.generating import Interface
 from workbench.frontend.halide.intrinsics import INTRINSICS
-from workbench.frontend.halide.language import Datum, Element, Func, Image, Origin, RDom, Var, located
+from workbench.frontend.halide.language import Datum, Element, Func, Image, Origin, RDom, Var
 from workbench.frontend.halide.library import buffers, expressions, pipelines, targets
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import flat, is_mutable, is_symbolic, is_undeclared
@@ -25,7 +25,13 @@ from workbench.frontend.interp.cpp.source.syntax import Syntax
 from workbench.frontend.interp.cpp.statements import LOOPS
 from workbench.frontend.interp.cpp.type_names import template_parts
 from workbench.frontend.interp.cpp.values import Braces, Enumerator, Function, Jump, OfFusion, Place, Record
-from workbench.frontend.interp.values import Unknown, does_more_than_look, first_unknown, not_understood
+from workbench.frontend.interp.values import (
+    Unknown,
+    does_more_than_look,
+    first_unknown,
+    located,
+    not_understood,
+)
 
 _ENUMERATOR = re.compile(r"(?:\w+::)*?([A-Z]\w*)::(?:\w+::)?([A-Za-z]\w*)")
 _ON_THE_COMPILER = re.compile(r"\w+\.add_custom_lowering_pass\(|(?:class|struct) \w+ : [\w :]*\bIR\w+or\b")
@@ -139,12 +145,10 @@ class Halide(Dialect):
         return Place([owner.derived()]) if isinstance(owner, Unknown) else super().member(owner, name)
 
     def item(self, owner: Any, key: Any) -> Place:
-        if isinstance(owner, RDom):
-            return Place([expressions.rvar(self.m, owner, operands.integer(key, "a dimension"))])
+        if isinstance(owner, RDom | Element):
+            return Place([expressions.part(self.m, owner, key)])
         if isinstance(owner, Image) and key == 0:  # of a Realization
             return Place([owner])
-        if isinstance(owner, Element):
-            return Place([operands.component(self.m, owner, key)])
         self.data_touched += isinstance(owner, Unknown) or (
             isinstance(owner, list) and len(owner) > _PLAIN_TRIPS
         )
@@ -268,8 +272,8 @@ class Halide(Dialect):
         return Unknown(f"the reader does not know {name}")
 
     def _unknown_function(self, name: str, arguments: Sequence[Any]) -> Any:
-        if refused := library.not_modelled(name):
-            raise refused
+        if name in library.LACKED:
+            raise library.unknown_call(name)
         if name in self.externs and any(map(is_symbolic, arguments)):
             return externs.call(self.cpp, self.m, name, arguments)
         is_coordinates = not is_mutable([x for x in arguments if not isinstance(x, RDom)]) and any(

@@ -11,7 +11,7 @@ from workbench.diagnostics import Diagnostic, Kind
 from workbench.frontend.halide.cpp.generators import GENERATOR
 from workbench.frontend.halide.cpp.running import follow
 from workbench.frontend.halide.offering import offers, settings_of
-from workbench.frontend.interp.cpp.program import CLASS, Source
+from workbench.frontend.interp.cpp.program import CLASS, sources
 from workbench.frontend.interp.cpp.source.damage import damage
 from workbench.frontend.interp.cpp.source.outline import Passage, is_test, top_level
 from workbench.frontend.interp.cpp.source.prose import (
@@ -19,15 +19,14 @@ from workbench.frontend.interp.cpp.source.prose import (
     Piece,
     is_adjacent,
     is_quotation,
-    listing_of,
     pieces,
 )
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
 from workbench.frontend.text.sentences import excerpt
+from workbench.frontend.text.signs import DECLARES_HALIDE, DEFINES_FUNC
 
 _MOST_ENTRIES, _DEEPEST_HELPER = 20, 4
-_DECLARES = re.compile(r"\b(?:Func|RDom|ImageParam)\b[ &>]++\w++\s*+[;,({=\[)]|\bGenerator\s*<")
 _SCHEDULES = re.compile(
     r"\.\s*(?:compute_(?:at|root)|store_(?:at|root)|vectorize|parallel|unroll|split|tile|reorder|gpu_\w+)\("
 )
@@ -35,7 +34,6 @@ _RUNS = re.compile(r"\.(?:realize|compile_\w+|print_loop_nest)\(|\bBoundaryCondi
 _DEFINES = re.compile(
     r"\b(\w++)(?:\[[^\]\n]{0,40}\])?\s*+\([^;=]{0,200}\)\s*+[-+*]?=(?!=)[^;]{0,5000};|\blambda\("
 )
-_DEFINES_PURELY = re.compile(r"^[ \t]*\w++\([xyzc](?:, ?[xyzc])*\) ?=(?!=)", re.MULTILINE)
 _FUNC = re.compile(r"\bFunc\s++(\w++)\s*+[;,({=]")
 _RECEIVER = re.compile(r"^[ \t]*(\w++)\s*+\.", re.MULTILINE)
 _UPDATES = re.compile(
@@ -50,28 +48,22 @@ _PYTHON = re.compile(r"\bhl\.\w")
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
     is_named = any("halide" in region.text.lower() for region in regions)
-    if not is_named and not any(
-        sign.search(r.text) for r in regions for sign in (_DECLARES, _SCHEDULES, _RUNS)
-    ):
-        return
-    listings = [listing_of(group) for group in _grouped(regions)]
-    found = [
-        (each, entry) for each in listings if _is_halide(each.code, is_named) for entry in _entries(each.code)
-    ]
-    taken = {id(listing) for listing, _ in found}
-    loose = [listing.code for listing in listings if id(listing) not in taken]
-    strays = [code for code in loose if _SCHEDULES.search(code.bare) and not _PYTHON.search(code.bare)]
+    found = sources(
+        _grouped(regions),
+        lambda code: _entries(code) if _is_halide(code, is_named) else (),
+        lambda bare: _SCHEDULES.search(bare) and not _PYTHON.search(bare),
+    )
     settings = settings_of(regions)
-    for listing, entry in found[:_MOST_ENTRIES]:
+    for source in found[:_MOST_ENTRIES]:
+        entry, code = source.entry, source.listing.code
         generator = GENERATOR.match(entry.bare) if entry else None
         title = f"the Halide generator {generator['name']}" if generator else None
-        interpret = partial(follow, Source(listing, entry.line if entry else None, loose, strays))
-        line, is_excerpt = (entry or listing.code).line, not _DECLARES.search(listing.code.bare)
-        for program in offers("halide", title, line, interpret, settings, is_excerpt):
+        interpret, is_excerpt = partial(follow, source), not DECLARES_HALIDE.search(code.bare)
+        for program in offers("halide", title, source.line, interpret, settings, is_excerpt):
             if entry and (header := entry.header) and header["name"] != "main":
                 name = excerpt(header[0][:-1]) if is_test(header["name"]) else header["name"]
                 program = replace(program, title=f"{name}, {program.title}")
-            yield replace(program, damage=damage(listing.code, entry) or _lost_class(listing.code, entry))
+            yield replace(program, damage=damage(code, entry) or _lost_class(code, entry))
 
 
 def _lost_class(code: Passage, entry: Passage | None) -> Diagnostic | None:
@@ -86,10 +78,10 @@ def _lost_class(code: Passage, entry: Passage | None) -> Diagnostic | None:
 def _is_halide(code: Passage, is_named: bool) -> bool:
     if _PYTHON.search(code.bare):
         return False
-    if _DECLARES.search(code.bare):
+    if DECLARES_HALIDE.search(code.bare):
         return bool(_DEFINES.search(code.bare) or "Generator" in code.bare)
     is_used = is_named or _SCHEDULES.search(code.bare) or _RUNS.search(code.bare)
-    return bool(is_used and _DEFINES_PURELY.search(code.bare))
+    return bool(is_used and DEFINES_FUNC.search(code.bare))
 
 
 def _grouped(regions: Sequence[Region]) -> Iterator[list[Piece]]:
@@ -112,7 +104,9 @@ def _continues(earlier: str, code: Passage, is_adjacent: bool) -> bool:
         return False
     if re.search(r"\.get_(?:func|schedule)\(", code.bare):  # as an autoscheduler prints its result
         return False
-    if not (_DECLARES.search(earlier) or _DEFINES_PURELY.search(earlier) or re.search(r"\bVar \w", earlier)):
+    if not (
+        DECLARES_HALIDE.search(earlier) or DEFINES_FUNC.search(earlier) or re.search(r"\bVar \w", earlier)
+    ):
         constants = re.findall(r"\b(?:int|float|double|auto) (\w+) ?=", earlier)
         return "{" not in earlier + code.bare[:200] and any(name in code.bare for name in constants)
     if _defined(earlier) & _defined(code.bare) or set(_FUNC.findall(earlier)) & set(_FUNC.findall(code.bare)):
@@ -131,7 +125,7 @@ def _continues(earlier: str, code: Passage, is_adjacent: bool) -> bool:
         return not RUNS.search(earlier) and (not again or bool(RUNS.search(code.bare)))
     if _DEFINES.search(code.bare):
         return ".realize(" not in earlier
-    return any(sign.search(code.bare) for sign in (_SCHEDULES, _RUNS, _DECLARES, _OTHER_STATEMENT))
+    return any(sign.search(code.bare) for sign in (_SCHEDULES, _RUNS, DECLARES_HALIDE, _OTHER_STATEMENT))
 
 
 def _defined(bare: str) -> set[str]:

@@ -31,7 +31,7 @@ _NEEDS_ARGUMENTS = re.compile(r"\bargc\s*[<>=!][^;{]{0,80}\)\s*(?:\{[^}]{0,500})
 def follow(source: program.Source, m: Model) -> None:
     d, code = Halide(m), source.listing.code
     d.is_fragment, d.externs = source.entry is None, set(_EXTERN.findall(code.bare))
-    m.recording.line = source.entry or code.line
+    m.recording.line = source.line
     m.origin = Origin(m.recording.line, "")
     try:
         program.run(

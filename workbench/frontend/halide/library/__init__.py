@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,16 +11,17 @@ from workbench.frontend.halide.library import buffers, expressions, funcs, pipel
 from workbench.frontend.halide.library.table import LIBRARY
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.operands import is_host_number, is_symbolic, is_undeclared
+from workbench.frontend.interp import values
 from workbench.frontend.interp.binder import Mismatch
-from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
+from workbench.frontend.interp.values import Unknown, not_understood
 
 __all__ = ["buffers", "expressions", "funcs", "pipelines", "targets"]
 
-_OUT_OF_SCOPE = {
-    r"scatter|gather": "stores at several places in one step",
-    r"define_extern": "extern stages",
-    r"fast_integer_divide_round_to_zero": "this arithmetic",
-    r"propagate_adjoints": "derivatives",
+LACKED = {
+    **dict.fromkeys(("scatter", "gather"), "stores at several places in one step"),
+    "define_extern": "extern stages",
+    "fast_integer_divide_round_to_zero": "this arithmetic",
+    "propagate_adjoints": "derivatives",
 }
 
 
@@ -59,11 +59,5 @@ def call(m: Model, name: str, arguments: Sequence[Any], *owner: Any) -> Any:
         raise not_understood(f"The reader does not know {name} with {count}. Check the call.") from None
 
 
-def not_modelled(name: str) -> Error | None:
-    features = (feature for pattern, feature in _OUT_OF_SCOPE.items() if re.fullmatch(pattern, name))
-    return next((out_of_scope(f"{feature} ({name})") for feature in features), None)
-
-
 def unknown_call(name: str) -> Error:
-    message = f"The reader does not know {name}, which may change the pipeline. Write out what it does."
-    return not_modelled(name) or not_understood(message)
+    return values.unknown_call(name, LACKED.get(name))

@@ -149,10 +149,13 @@ def where(m: Model, domain: RDom, condition: Any) -> None:
     domain.conditions += conjuncts(test)
 
 
-def rvar(m: Model, domain: RDom, dimension: int) -> RVar:
-    if not 0 <= dimension < len(domain.ranges):
-        raise invalid(f"{m.label(domain.name)} has no dimension {dimension}.")
-    return domain.vars[dimension]
+def part(m: Model, whole: RDom | Element, key: Any) -> RVar | Element:
+    """`r[1]` is an RVar of an RDom, and `f(x)[1]` a value of a tuple."""
+    if isinstance(whole, Element):
+        return operands.component(m, whole, key)
+    if not 0 <= (at := integer(key, "a dimension")) < len(whole.ranges):
+        raise invalid(f"{m.label(whole.name)} has no dimension {at}.")
+    return whole.vars[at]
 
 
 @method(RVar, "min", "extent")

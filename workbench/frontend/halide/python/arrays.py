@@ -11,11 +11,9 @@ from workbench.frontend.halide import operands
 from workbench.frontend.halide.language import Image
 from workbench.frontend.halide.library import buffers
 from workbench.frontend.halide.model import Model
+from workbench.frontend.interp.python.numpy_arrays import shape_and_type
 from workbench.frontend.interp.values import Unknown
 
-_SHAPED = ("zeros", "ones", "empty", "full", "ndarray", "random", "standard_normal", "random_sample")
-_SPREAD = ("rand", "randn")
-_SIZED = ("randint", "integers", "uniform", "normal")
 _SAME = ("array", "asarray", "ascontiguousarray", "copy", "zeros_like", "ones_like", "empty_like")
 METHODS = ("astype", "reshape", "transpose", "flatten", "ravel", "sum", "max", "mean", "all", "any", "tolist")
 _PYTHON_TYPES = {"float": DType.FLOAT64, "int": DType.INT64, "bool": DType.BOOL, "bool_": DType.BOOL}
@@ -46,16 +44,11 @@ def are_alike(value: Any, array: Image) -> bool:
 def made(m: Model, name: str, arguments: list[Any], options: dict[str, Any]) -> Image | None:
     """What NumPy's function of this name gives, if it is an array."""
     dtype = next(filter(None, map(dtype_of, [options.get("dtype"), *arguments[1:]])), None)
-    first = arguments[0] if arguments else options.get("shape", options.get("size"))
+    first = arguments[0] if arguments else None
     if options.get("order", "C") != "C" or name == "asfortranarray":
         return _array(m, dtype, None)  # Halide's dimensions then go the other way
-    if name in _SHAPED:
-        is_integer = name == "full" and isinstance(arguments[-1], int)
-        return _array(m, dtype or (DType.INT64 if is_integer else DType.FLOAT64), first)
-    if name in _SPREAD:
-        return _array(m, DType.FLOAT64, arguments)
-    if name in _SIZED and (shape := options.get("size", arguments[2] if arguments[2:] else None)) is not None:
-        return _array(m, dtype or (DType.INT64 if "int" in name else DType.FLOAT64), shape)
+    if found := shape_and_type(name, arguments, options):
+        return _array(m, dtype_of(found[1]), found[0])
     if name == "arange":
         is_counted = len(arguments) == 1 and isinstance(first, int)
         return _array(m, dtype or DType.INT64, [first]) if is_counted else _array(m, dtype, [Unknown("")])

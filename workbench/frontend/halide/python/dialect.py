@@ -33,7 +33,7 @@ _OF_IMAGES = ("width", "height", "channels", "dim")
 _OPERATORS = "Add Sub Mult Div FloorDiv Mod Pow LShift RShift BitAnd BitOr BitXor Lt LtE Gt GtE Eq NotEq"
 _SPELLINGS = "+ - * / // % ** << >> & | ^ < <= > >= == !="
 _SYMBOLS = dict(zip(_OPERATORS.split(), _SPELLINGS.split(), strict=True), USub="-", UAdd="+", Invert="~")
-_ONLY_LOOKS = re.compile(r"print\w*|pprint|str|repr|type|id|len|format|isinstance|hasattr|assert\w*|imwrite")
+_ONLY_LOOKS = re.compile("imwrite")
 _LONG_LOOP = 1000  # operations, after which the other trips of a loop over data are not told apart
 _BUILT_IN = ("min", "max", "abs", "sum", "pow", "round", "print")
 _PYTHON_TYPES = {"bool": DType.BOOL, "int": DType.INT32, "float": DType.FLOAT32}
@@ -137,7 +137,7 @@ class HalideDialect(Dialect):
         if operands.is_undeclared(owner) and (owner.name in self.m.undeclared or name in _OF_IMAGES):
             owner = buffers.undeclared_image(self.m, owner.name)
         if isinstance(owner, RDom) and name in ("x", "y", "z", "w"):
-            return expressions.rvar(self.m, owner, "xyzw".index(name))
+            return expressions.part(self.m, owner, "xyzw".index(name))
         if isinstance(owner, Image) and name in ("shape", "dtype", "ndim"):
             known = {"shape": arrays.shape_of(self.m, owner), "dtype": owner.dtype, "ndim": owner.rank}[name]
             return self.py.unknown_here() if known is None else known
@@ -164,10 +164,8 @@ class HalideDialect(Dialect):
     def item(self, owner: Any, key: Any) -> Any:
         if operands.is_undeclared(owner) and any(map(is_symbolic, operands.flat([key]))):
             owner = buffers.undeclared_image(self.m, owner.name)
-        if isinstance(owner, RDom):
-            return expressions.rvar(self.m, owner, operands.integer(key, "a dimension"))
-        if isinstance(owner, Element):
-            return operands.component(self.m, owner, key)
+        if isinstance(owner, RDom | Element):
+            return expressions.part(self.m, owner, key)
         if not isinstance(owner, Func | Image):
             return super().item(owner, key)
         found = buffers.element(owner, key if isinstance(key, tuple) else (key,))
@@ -264,7 +262,7 @@ class HalideDialect(Dialect):
             return [library.call(self.m, name[:-1].title(), [each]) for each in arguments[0].split()]
         if name == "Buffer" or name.startswith("Buffer::make"):
             return arrays.buffer(self.m, name, _in_order(arguments, options))
-        if not library.has_function(name) and not library.not_modelled(name):
+        if not library.has_function(name) and name not in library.LACKED:
             return self.foreign(f"hl.{name.replace('::', '.')}", arguments, options)
         given = _in_order(arguments, options)
         if name == "f64" and len(given) == 1 and isinstance(given[0], float):

@@ -19,6 +19,7 @@ from workbench.frontend.interp.python.calls import call_test
 from workbench.frontend.interp.python.nesting import Statement, titled
 from workbench.frontend.interp.python.parsing import parse
 from workbench.frontend.interp.python.values import Bound, Function, Instance, Jump
+from workbench.frontend.recording import STANDS_APART
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
 from workbench.frontend.text.sentences import excerpt
@@ -128,8 +129,7 @@ def _follow_script(script: _Script, m: Model) -> None:
     """A function that builds a pipeline, and that nothing calls, is called."""
     py = HalideDialect(m).py
     for statement in script.apart:
-        reason = "This code stands apart from the program. Move it there if it belongs."
-        m.skip(reason, Origin(statement.line, excerpt(statement.text)))
+        m.skip(STANDS_APART, Origin(statement.line, excerpt(statement.text)))
     with py.reading(script.statements[0]):
         with suppress(Jump):
             py.follow(script.statements)

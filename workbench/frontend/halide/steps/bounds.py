@@ -6,7 +6,6 @@ import keyword
 import re
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
-from itertools import count
 
 from workbench.analysis.dataflow import reachable
 from workbench.arith.dtypes import DType
@@ -45,12 +44,12 @@ from workbench.frontend.halide.language import (
     invalid,
     is_small,
     is_static,
-    located,
     steps_of,
 )
 from workbench.frontend.halide.model import Model
 from workbench.frontend.halide.steps.intervals import FuncIntervals, Held, Widener, require_small
-from workbench.frontend.interp.values import out_of_scope
+from workbench.frontend.interp.values import located, out_of_scope
+from workbench.ids import unused_name
 from workbench.ir.op import OutOfBoundsMode
 from workbench.ops.arguments import extent as checked_extent
 
@@ -105,8 +104,7 @@ class Names:
         if thing not in self._given:
             stem = re.sub(r"\W|^(?=\d)|^$", "_", name[:_LONGEST_NAME], flags=re.ASCII)
             stem += "_" * (keyword.iskeyword(stem) and isinstance(thing, Param))
-            choices = (f"{stem}_{number}" if number else stem for number in count())
-            self._given[thing] = next(choice for choice in choices if choice not in self._taken)
+            self._given[thing] = unused_name(stem, self._taken)
             self._taken.add(self._given[thing])
         return self._given[thing]
 

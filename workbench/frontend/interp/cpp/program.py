@@ -15,11 +15,12 @@ from workbench.frontend.interp.cpp import declarations, functions
 from workbench.frontend.interp.cpp.interpreter import Interpreter
 from workbench.frontend.interp.cpp.source.outline import Passage, is_test, statements, top_level
 from workbench.frontend.interp.cpp.source.preprocessing import Preprocessor
-from workbench.frontend.interp.cpp.source.prose import Listing
+from workbench.frontend.interp.cpp.source.prose import Listing, Piece, listing_of
 from workbench.frontend.interp.cpp.source.syntax import Syntax, parse, syntax_error
 from workbench.frontend.interp.cpp.values import Function, Jump, Place
 from workbench.frontend.interp.values import Unknown, blocked
 from workbench.frontend.limits import LIMITS
+from workbench.frontend.recording import STANDS_APART
 from workbench.frontend.text.sentences import excerpt
 
 CLASS = re.compile(r"(?:template\s*<[^;{}]*>\s*)?(?:class|struct)\s+(\w+)\s*\{")  # one with no base
@@ -31,22 +32,37 @@ _NOT_STATEMENT = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A program and its surroundings. `entry` is the line of the function or the class to read, if any."""
+    """A program and its surroundings. `entry` is the function or the class to read, if any."""
 
     listing: Listing
-    entry: int | None
+    entry: Passage | None
     others: Sequence[Passage]  # other code of the text, which may define what the program uses
     strays: Sequence[Passage]  # those of the others that look like a part of a program
+
+    @property
+    def line(self) -> int:
+        return (self.entry or self.listing.code).line
+
+
+def sources(
+    groups: Iterable[Sequence[Piece]],
+    entries: Callable[[Passage], Iterable[Passage | None]],
+    is_stray: Callable[[str], object],
+) -> list[Source]:
+    """One for each of the `entries` of each listing. The listings that have none are the others of all."""
+    found = [(listing, list(entries(listing.code))) for listing in map(listing_of, groups)]
+    others = [listing.code for listing, own in found if not own]
+    strays = [code for code in others if is_stray(code.bare)]
+    return [Source(listing, entry, others, strays) for listing, own in found for entry in own]
 
 
 def run(cpp: Interpreter, source: Source, enter: Callable[[Passage, Sequence[Passage]], object]) -> None:
     """`enter` reads the entry, given all that stands outside functions. Bare statements need no such help."""
-    recording, entry = cpp.recording, source.entry
+    recording, entry = cpp.recording, source.entry and source.entry.line
     for line, text in source.listing.prose:
         recording.skip(excerpt(text), "It is not code.", line)
     for stray in source.strays:
-        reason = "This code stands apart from the program. Move it there if it belongs."
-        recording.skip(excerpt(stray.text), reason, stray.line)
+        recording.skip(excerpt(stray.text), STANDS_APART, stray.line)
     preprocessor = Preprocessor(recording, partial(_holds, cpp))
     items = list(top_level(preprocessor(source.listing.code)))
     for batch in [*map(top_level, source.others), items]:

@@ -27,13 +27,17 @@ from workbench.frontend.interp.python.values import (
     spoil,
     spoiled,
 )
-from workbench.frontend.interp.values import Reachability, Unknown, does_more_than_look, too_large
+from workbench.frontend.interp.values import Reachability, Unknown, does_more_than_look, located, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.sentences import excerpt
 
 if TYPE_CHECKING:
     from workbench.frontend.interp.python.dialect import Dialect
+
+_ONLY_LOOKS = re.compile(
+    r"p?print\w*|str|repr|type|id|hash|len|format|isinstance|hasattr|debug|info|warn\w*|assert\w*"
+)
 
 
 class Interpreter(Reachability):
@@ -83,8 +87,8 @@ class Interpreter(Reachability):
         self.stack.append(first)
         try:
             yield
-        except RecursionError:
-            raise too_large("This statement nests too deeply. Split it into several.") from None
+        except RecursionError as error:
+            raise Error(located(error)) from None
         except Overlong:
             raise too_large("A list here holds too many items, with those of the lists in it.") from None
 
@@ -160,15 +164,16 @@ class Interpreter(Reachability):
         return Unknown(f"the reader cannot work out `{excerpt(self.here.text, 60)}` on line {self.here.line}")
 
     def only_looks(self, name: str, names: re.Pattern[str]) -> bool:
-        """Whether a call that the text does not define has one of these names, and is used as it says."""
+        """Whether a call that the text does not define is named as one that only looks, and used as one."""
         node = self.here.node
         call = node.value if isinstance(node, ast.Expr) else None
         is_dropped = isinstance(call, ast.Call) and name_of(call.func) == name
-        return bool(names.fullmatch(name)) and not does_more_than_look(name, is_result_used=not is_dropped)
+        is_listed = _ONLY_LOOKS.fullmatch(name) or names.fullmatch(name)
+        return bool(is_listed) and not does_more_than_look(name, is_result_used=not is_dropped)
 
     def passed_over(self, path: str) -> Unknown:
         """The result of a call that is skipped."""
-        self.dialect.note("It does not bear on the fusion.")
+        self.dialect.note("It is taken not to change the fusion.")
         return Unknown(f"the reader does not know {path.removeprefix('….')}", origin=path)
 
     def attempt(self, operation: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

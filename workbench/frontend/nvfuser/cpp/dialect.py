@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.diagnostics import Diagnostic, Error, Kind
+from workbench.diagnostics import Error, Kind
 from workbench.frontend.interp.binder import Library
 from workbench.frontend.interp.cpp import functions, program, standard
 from workbench.frontend.interp.cpp.algorithms import Adaptor
@@ -26,7 +26,14 @@ from workbench.frontend.interp.cpp.values import (
     of_fusion,
     weight,
 )
-from workbench.frontend.interp.values import Unknown, blocked, first_unknown, not_understood, out_of_scope
+from workbench.frontend.interp.values import (
+    Unknown,
+    blocked,
+    first_unknown,
+    located,
+    not_understood,
+    unknown_call,
+)
 from workbench.frontend.nvfuser.context import Context
 from workbench.frontend.nvfuser.cpp import fusions
 from workbench.frontend.nvfuser.cpp.library import FUNCTIONS, METHODS
@@ -57,10 +64,8 @@ def read(source: program.Source, recording: Recording) -> None:
     dialect, stop = NvFuser(recording), None
     try:
         program.run(dialect.cpp, source, dialect.enter)
-    except RecursionError:
-        stop = Diagnostic(Kind.TOO_LARGE, "This statement nests too deeply. Split it into several.")
-    except Error as error:
-        stop = error.diagnostic
+    except (Error, RecursionError) as error:
+        stop = located(error)
     if stop and stop.kind is Kind.SYNTAX_ERROR and dialect.is_compiled:
         code = source.listing.code
         rest = "\n".join(code.text.split("\n")[(stop.line or recording.line) - code.line :])
@@ -241,15 +246,11 @@ class NvFuser(Dialect):
             functions.hand_over(arguments, Unknown(f"{name} may call a lambda that changes it"))
             self.cpp.passed_over = "By its name, it does not change the fusion."
             return (unknown or Unknown(f"the reader does not evaluate {name}")).derived(of_fusion(arguments))
-        if feature := unsupported(name, "cpp"):
-            raise out_of_scope(f"{feature} ({name})")
         tables = (
             (METHODS, standard.METHODS) if is_method else (FUNCTIONS, standard.FUNCTIONS, fusions.FUNCTIONS)
         )
-        if not any(name in table for table in tables):
-            raise not_understood(
-                f"The reader does not know {name}, which may change the fusion. Write out what it does."
-            )
+        if (lacked := unsupported(name, "cpp")) or not any(name in table for table in tables):
+            raise unknown_call(name, lacked)
         if unknown:
             raise blocked(f"Cannot call {name}", unknown)
         raise not_understood(

@@ -6,25 +6,22 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from workbench.frontend.interp.cpp.program import Source
+from workbench.frontend.interp.cpp.program import sources
 from workbench.frontend.interp.cpp.source.damage import damage
 from workbench.frontend.interp.cpp.source.outline import Passage, is_test, top_level
 from workbench.frontend.interp.cpp.source.prose import (
     RUNS,
-    SCHEDULES,
-    STARTS_FUSION,
     Piece,
     is_adjacent,
     is_quotation,
-    listing_of,
     pieces,
 )
 from workbench.frontend.nvfuser.cpp import dialect
 from workbench.frontend.text.markup import Region
 from workbench.frontend.text.program import Program
 from workbench.frontend.text.sentences import excerpt
+from workbench.frontend.text.signs import CHANGES_CPP_FUSION, STARTS_CPP_FUSION
 
-_TOUCHES_FUSION = re.compile(SCHEDULES.pattern + r"|\badd(?:In|Out)put\(")
 _FINISHES = re.compile(r"\baddOutput\(")
 _DECLARED = re.compile(r"\w[ *&>]++(\w++) ?[={]")
 _TENSOR = re.compile(r"\badd(?:In|Out)put\((\w++)\)")
@@ -33,18 +30,16 @@ _MOST_REMEMBERED = 20_000  # characters of a program, with which a later stretch
 
 
 def programs(regions: Sequence[Region]) -> Iterator[Program]:
-    listings = [listing_of(group) for group in _grouped(regions)]
-    found = [(listing, entry) for listing in listings for entry in _entries(listing.code, STARTS_FUSION)]
-    if not found:  # a schedule alone stops at its first tensor, which says what is missing
-        found += [(listing, None) for listing in listings if _TOUCHES_FUSION.search(listing.code.bare)][:1]
-    taken = {id(listing) for listing, _ in found}
-    loose = [listing.code for listing in listings if id(listing) not in taken]
-    strays = [code for code in loose if _TOUCHES_FUSION.search(code.bare)]
-    for listing, entry in found:
-        title = "nvFuser C++" if entry is None else excerpt(entry.bare.partition("{")[0])
-        line = (entry or listing.code).line
-        read = partial(dialect.read, Source(listing, entry.line if entry else None, loose, strays))
-        yield Program("cpp", title, line, read, damage=damage(listing.code, entry))
+    groups, is_part = list(_grouped(regions)), CHANGES_CPP_FUSION.search
+    # A schedule alone stops at its first tensor, which says what is missing.
+    found = (
+        sources(groups, _entries, is_part)
+        or sources(groups, lambda code: [None] * bool(is_part(code.bare)), is_part)[:1]
+    )
+    for source in found:
+        title = excerpt(source.entry.bare.partition("{")[0]) if source.entry else "nvFuser C++"
+        fault = damage(source.listing.code, source.entry)
+        yield Program("cpp", title, source.line, partial(dialect.read, source), damage=fault)
 
 
 def _grouped(regions: Sequence[Region]) -> Iterator[list[Piece]]:
@@ -53,7 +48,7 @@ def _grouped(regions: Sequence[Region]) -> Iterator[list[Piece]]:
     so_far, is_finished, has_function = "", False, False
     for piece, is_inside in pieces(regions):
         region, code = piece
-        is_another = is_finished and STARTS_FUSION.search(code.bare) and not _builds_on(so_far, code)
+        is_another = is_finished and STARTS_CPP_FUSION.search(code.bare) and not _builds_on(so_far, code)
         if not group or is_inside:
             continues = True
         elif group[-1][0] is region or (is_adjacent(group[-1], piece) and not has_function):
@@ -87,19 +82,21 @@ def _continues(earlier: str, code: Passage) -> bool:
     declared = set(_DECLARED.findall(earlier))
     if RUNS.search(earlier) or is_quotation(code, earlier) or declared & set(_DECLARED.findall(code.bare)):
         return False
-    is_started = STARTS_FUSION.search(earlier) or _TOUCHES_FUSION.search(earlier)
+    is_started = STARTS_CPP_FUSION.search(earlier) or CHANGES_CPP_FUSION.search(earlier)
     if is_started and any(item.header for item in top_level(code)):
         return False
     # Two schedules of one tensor are alternatives, unless only the second is followed by a run.
     if set(_RECEIVER.findall(earlier)) & set(_RECEIVER.findall(code.bare)) and not RUNS.search(code.bare):
         return False
-    has_sign = STARTS_FUSION.search(earlier) and (_TOUCHES_FUSION.search(code.bare) or RUNS.search(code.bare))
+    has_sign = STARTS_CPP_FUSION.search(earlier) and (
+        CHANGES_CPP_FUSION.search(code.bare) or RUNS.search(code.bare)
+    )
     return bool(has_sign) or not declared.isdisjoint(re.findall(r"\w+", code.bare))
 
 
-def _entries(code: Passage, sign: re.Pattern[str]) -> Iterator[Passage | None]:
+def _entries(code: Passage) -> Iterator[Passage | None]:
     """Each function that builds a fusion and is not a helper of another; None for the bare statements."""
-    items = [(item, item.header) for item in top_level(code)]
+    items, sign = [(item, item.header) for item in top_level(code)], STARTS_CPP_FUSION
     builders = {h["name"] for item, h in items if h and not is_test(h["name"]) and sign.search(item.bare)}
     calls = [set(re.findall(r"\b(\w++)\s*+[(<]", item.body.bare if h else item.bare)) for item, h in items]
     called = set[str]().union(*calls)

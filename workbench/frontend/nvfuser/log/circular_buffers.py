@@ -7,16 +7,15 @@ from collections.abc import Iterable
 
 from workbench.diagnostics import Error
 from workbench.frontend.nvfuser.dump.draft import Draft
+from workbench.frontend.nvfuser.dump.syntax.terms import circular_buffer_of
 from workbench.frontend.nvfuser.log.segmenter import Segment
 from workbench.ids import TensorId
-from workbench.ir.domain import ParallelType
-from workbench.ir.load_store import CircularBufferOptions, safe_pending
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.schedule.primitives.load_store import CircularBuffer
 
 _OPTIONS = re.compile(
-    r"CircularBufferOptions\{ stage=(\d{1,4}), prefetch=(\d{1,4}), type="
+    r"CircularBufferOptions\{ stage=(\d{1,4}), prefetch=(\d{1,4}), ()type="  # with no `pending`
     r"(?:Pipelined|WarpSpecializedOn(TID[xyz])"
     r"RegisterSharing_(?:None|(\d{1,3})_(\d{1,3}))StageSlicePosition_(?:None|(\d{1,2})))"
 )
@@ -32,7 +31,8 @@ def add_circular_buffers(
     draft: Draft, segment: Segment, own: Iterable[TensorId], script: State | None
 ) -> None:
     """Give them to the kernel's `own` tensors, which are scheduled, or say that they are left out."""
-    state, listed = draft.state, _listed_options(segment)
+    state, parameters = draft.state, segment.parameters
+    listed = circular_buffer_of(_OPTIONS.search(parameters.text)) if parameters else None
     tensors = [state[id_] for id_ in dict.fromkeys(own) if id_ in state and not state[id_].is_input]
     if listed:  # nvFuser's normalization scheduler gives them to each TMA load that it has inlined
         loads = (
@@ -52,20 +52,6 @@ def add_circular_buffers(
             "The CUDA seems to have one. The IR does not show it, so it is left out. Use circular_buffer."
         )
         draft.assume("a circular buffer", reason)
-
-
-def _listed_options(segment: Segment) -> CircularBufferOptions | None:
-    if not (found := segment.parameters and _OPTIONS.search(segment.parameters.text)):
-        return None
-    stages, prefetch, warps, loading, computing, position = found.groups()
-    return CircularBufferOptions(
-        int(stages),
-        int(prefetch),
-        safe_pending(int(prefetch)),
-        ParallelType(warps) if warps else None,
-        (int(loading), int(computing)) if loading else None,
-        int(position) if position else None,
-    )
 
 
 def _path(state: State, tensor: Tensor) -> tuple[object, ...]:

@@ -23,7 +23,7 @@ from workbench.frontend.interp.python.values import (
     last_name,
     name_of,
 )
-from workbench.frontend.interp.values import Unknown, not_understood, too_large
+from workbench.frontend.interp.values import Unknown, too_large, unknown_call
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.cpp.library.multidevice import (
     DEVICE_COUNT,
@@ -47,6 +47,7 @@ from workbench.frontend.nvfuser.python.values import (
     takes_definition,
 )
 from workbench.frontend.nvfuser.views import IN_PLACE
+from workbench.frontend.recording import STANDS_APART
 from workbench.frontend.text.sentences import excerpt
 from workbench.ir.mesh import DeviceMesh
 from workbench.ir.python_syntax import TensorRef
@@ -259,7 +260,7 @@ class Script(Dialect):
                     return self.py.passed_over(method)
                 return self._on_definition(self.target, method, [owner, *arguments], options)
             case OfAnotherFusion() if not any(map(is_of_fusion, contents((arguments, options)))):
-                self.note("It does not bear on the fusion.")
+                self.note("It is taken not to change the fusion.")
                 return replace(callee, name=None)
         return super().apply(callee, arguments, options)
 
@@ -329,10 +330,7 @@ class Script(Dialect):
         is_run = is_complete and any(isinstance(x, Array) for x in items) and "sched" not in name.lower()
         is_run = is_run and not any(map(is_of_fusion, items))
         if self.is_building and ((is_change and not is_on_text) or (is_reached and not is_run)):
-            message = (
-                f"The reader does not know {name}, which could change the fusion. Write out what it does."
-            )
-            raise library.not_modelled(name) or not_understood(message)
+            raise unknown_call(name, library.lacked(name))
         if self.building and self.is_building and is_reached:
             self.building.assume(f"The text does not define {name}. It is taken to run the fusion as it is.")
         return super().foreign(path, arguments, options)
@@ -390,7 +388,7 @@ class Script(Dialect):
         if definition is not self.target or self.building is None:
             return OfAnotherFusion(f"`{excerpt(self.py.here.text, 60)}` belongs to another fusion")
         if self._is_apart():
-            self.building.note("This code stands apart from the program. Move it there if it belongs.")
+            self.building.note(STANDS_APART)
             return Unknown("it stands apart from the program")
         self.is_over = False
         self.building.unknown_condition = self.py.unknown_condition

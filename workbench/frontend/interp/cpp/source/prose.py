@@ -10,15 +10,8 @@ from typing import NamedTuple
 from workbench.frontend.interp.cpp.source.outline import Passage, passage
 from workbench.frontend.text import sentences
 from workbench.frontend.text.markup import Region
+from workbench.frontend.text.signs import SCHEDULES_CPP_FUSION, STARTS_CPP_FUSION
 
-STARTS_FUSION = re.compile(
-    r"\bmake(?:Symbolic|Contig|Concrete|ContigConcrete|Dummy)Tensor\s*\(|\bTensorViewBuilder\s*\("
-    r"|\bFusion\s++\w++\s*;|\bFusionGuard\s+\w+\(|make_unique<Fusion>"
-)
-SCHEDULES = re.compile(
-    r"->(?:split|merge|reorder|parallelize|computeAt|inlineAt|rFactor|cache\w+|setMemoryType)\("
-    r"|\binline(?:Most|AllAt)\(|\bTransformPropagator\w* \w+\("
-)
 RUNS = re.compile(r"\b(?:Kernel|Fusion)Executor|\.(?:realize|compile_\w+|print_loop_nest)\(")
 _ENDS_AS_CODE = re.compile(r"[;{}]\s*$|^\s*#\s*(?:if|el|endif|define|undef|include|pragma)|^\s*TEST\w*\(")
 _ENDS_OPEN = re.compile(r"[(,=+*/&|?<-]$|^(?:if|for|while) ?\(.*\)$|^else$")
@@ -121,7 +114,7 @@ def _stretches(region: Region, is_unfinished: bool) -> Iterator[Passage]:
 def _is_code(line: str) -> bool:
     line = sentences.shortened(line)
     is_statement = _ENDS_AS_CODE.search(line) or _MARKED.match(line) or sentences.is_marked_code(line)
-    return bool(is_statement or STARTS_FUSION.search(line) or SCHEDULES.search(line))
+    return bool(is_statement or STARTS_CPP_FUSION.search(line) or SCHEDULES_CPP_FUSION.search(line))
 
 
 class _Sorter:
@@ -198,7 +191,7 @@ class _Sorter:
         if sentences.OUTPUT.match(line):
             self._is_output = True
         elif self._is_output and (
-            STARTS_FUSION.search(line) or SCHEDULES.search(line) or _RESUMES.match(line)
+            STARTS_CPP_FUSION.search(line) or SCHEDULES_CPP_FUSION.search(line) or _RESUMES.match(line)
         ):
             self._is_output = False
             for row in reversed(range(at)):

@@ -10,7 +10,6 @@ from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import ONE, ZERO, Call, Const, Expr, Symbol, find
 from workbench.arith.printer import format_extent
 from workbench.diagnostics import Kind, refusal
-from workbench.frontend.nvfuser.dump.definition.attention import attention
 from workbench.frontend.nvfuser.dump.definition.calls import Translation, define, reducer_of
 from workbench.frontend.nvfuser.dump.draft import (
     Draft,
@@ -263,11 +262,14 @@ class Definer:
         self._take(last, define(operator, *operands, places, **options))
 
     def _attention(self, statement: Statement) -> None:
-        views = list(statement.outputs)
-        for step in attention(self._translation(statement)):
-            named = with_result_names(step, [self.around.rename(view.name) for view in views])
-            for id_ in self.draft.take(named)[: len(views)]:
-                self._keep(views.pop(0), id_)
+        """The seed and the offset of its dropout, which are its last two results, are zeros."""
+        step, views = self._translation(statement).step(), statement.outputs
+        made = list(self.draft.take(self._named(statement, step)))
+        for view in views[len(made) :]:
+            zeros = define("full", self.domains[view.name].shape, 0, dtype_of(view.dtype or "int64_t").value)
+            made += self.draft.take(with_result_names(zeros, [self.around.rename(view.name)]))
+        for view, id_ in zip(views, made, strict=False):
+            self._keep(view, id_)
 
     def _translation(self, statement: Statement) -> Translation:
         name = statement.outputs[0].name

@@ -41,6 +41,21 @@ def size_symbol(tensor: str, axis: int | str) -> Symbol:
     return Symbol(f"{tensor}_size{axis}")
 
 
+def circular_buffer_of(found: re.Match[str] | None) -> CircularBufferOptions | None:
+    """A dump and a scheduler's parameters print the options in the same order."""
+    if found is None:
+        return None
+    stages, prefetch, pending, warps, loading, computing, position = found.groups()
+    return CircularBufferOptions(
+        int(stages),
+        int(prefetch),
+        int(pending) if pending else safe_pending(int(prefetch)),
+        ParallelType(warps) if warps else None,
+        (int(loading), int(computing)) if loading else None,
+        int(position) if position else None,
+    )
+
+
 class Terms:
     """Scalars that a statement defines are replaced by their values as they are read."""
 
@@ -83,7 +98,7 @@ class Terms:
         is_at_root, points = bool(scan.take(r"placed_at\(root\)")), {}
         while found := scan.take(r"(placed_at|stored_at)\((T\d{1,9}),(\d{1,4})\)"):
             points[found[1]] = found[2], int(found[3])
-        buffer, mesh = self._circular_buffer(), self._mesh()
+        buffer, mesh = circular_buffer_of(scan.take(_CIRCULAR_BUFFER)), self._mesh()
         if memory == "sym":
             self._unmodelled = "symmetric memory"
         inlined = positions.get("ca_pos", positions.get("compute_at", 0))
@@ -103,19 +118,6 @@ class Terms:
         totals = [*counts, len(devices)]
         shape = tuple(inner // max(outer, 1) for outer, inner in pairwise(totals))
         return DeviceMesh(devices, shape) if devices else None
-
-    def _circular_buffer(self) -> CircularBufferOptions | None:
-        if not (found := self.scan.take(_CIRCULAR_BUFFER)):
-            return None
-        stages, prefetch, pending, warps, loading, computing, position = found.groups()
-        return CircularBufferOptions(
-            int(stages),
-            int(prefetch),
-            int(pending) if pending else safe_pending(int(prefetch)),
-            ParallelType(warps) if warps else None,
-            (int(loading), int(computing)) if loading else None,
-            int(position) if position else None,
-        )
 
     def axes(self, closing: str) -> Axes:
         found = []

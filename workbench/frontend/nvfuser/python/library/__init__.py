@@ -9,7 +9,7 @@ from workbench.frontend.nvfuser.python.library import (
     special_ops,
     views,
 )
-from workbench.frontend.nvfuser.python.library.overloads import LIBRARY, call, entry, not_modelled
+from workbench.frontend.nvfuser.python.library.overloads import LIBRARY, call, entry, lacked
 from workbench.frontend.nvfuser.table_entries import table_entries
 
 __all__ = [
@@ -17,7 +17,7 @@ __all__ = [
     "bindings",
     "call",
     "inputs",
-    "not_modelled",
+    "lacked",
     "ops",
     "queries",
     "scheduling",

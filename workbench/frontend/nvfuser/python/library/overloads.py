@@ -18,6 +18,7 @@ from workbench.frontend.interp.values import (
     not_understood,
     out_of_scope,
     too_large,
+    unknown_call,
 )
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.python.building import Building
@@ -41,9 +42,7 @@ def call(c: Building, name: str, arguments: list[Any], options: dict[str, Any]) 
     if c.unread:
         raise c.unread
     if name not in LIBRARY:
-        raise not_modelled(name) or not_understood(
-            f"The reader does not know {name}. Write out what it does."
-        )
+        raise unknown_call(name, lacked(name))
     try:
         made = LIBRARY.resolve(c, name, arguments, options)
     except Mismatch:
@@ -51,16 +50,16 @@ def call(c: Building, name: str, arguments: list[Any], options: dict[str, Any]) 
     return c.transcript.record(c, name, *made) if c.transcript else made.result
 
 
-def not_modelled(name: str) -> Error | None:
-    feature = unsupported(name.rpartition(".")[2], "python")
-    return out_of_scope(f"{feature} ({name})") if feature else None
+def lacked(name: str) -> str | None:
+    return unsupported(name.rpartition(".")[2], "python")
 
 
 def _misfit(name: str, given: list[Any]) -> Error:
     for item in contents(given):
         if isinstance(item := item.dtype if isinstance(item, Array) else item, Unknown):
-            lacking = not_modelled(item.name or "") if "." in (item.name or "") else None
-            return lacking or blocked(f"Cannot work out an argument of {name}", item)
+            if item.name and "." in item.name and (feature := lacked(item.name)):
+                return unknown_call(item.name, feature)
+            return blocked(f"Cannot work out an argument of {name}", item)
         if isinstance(item, complex):
             return out_of_scope(f"complex numbers ({item})")
     return not_understood(f"These arguments do not fit {name}, which takes {LIBRARY.forms(name)}.")
