@@ -58,7 +58,7 @@ def sources(
 
 def run(cpp: Interpreter, source: Source, enter: Callable[[Passage, Sequence[Passage]], object]) -> None:
     """`enter` reads the entry, given all that stands outside functions. Bare statements need no such help."""
-    recording, entry = cpp.recording, source.entry and source.entry.line
+    recording, entry = cpp.recording, source.entry.line if source.entry else None
     for line, text in source.listing.prose:
         recording.skip(excerpt(text), "It is not code.", line)
     for stray in source.strays:
