@@ -125,7 +125,7 @@ def test_views_are_read_in_vectors_at_the_sizes_that_allow_it(define, expected):
     f, _ = fused(define, random(6, 128))
     for x in random(6, 128), random(5, 131), random(6, 256)[:, ::2], random(2, 4):
         np.testing.assert_array_equal(f.run(x)[0], expected(x))
-    source = f.kernel(random(6, 128)).source.split("@jit")[-1]
+    source = f.kernel(random(6, 128)).source.split("def launch")[0]
     assert "load_vector" in source
     assert "ldg(" not in source
     assert sectors(f, random(5, 131)).max() < 6

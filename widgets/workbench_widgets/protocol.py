@@ -307,6 +307,7 @@ class Code(Remarks):
     loops: NotRequired[list[list[int]]]  # each as the axes that it stands for
     origins: NotRequired[list[tuple[list[int], list[int]]]]  # for each line, its loops and its tensors
     buffers: NotRequired[dict[str, int]]  # the tensor that each name in the code stands for
+    folded: NotRequired[int | None]  # the line at which the helpers start
 
 
 class CudaRemark(TypedDict):

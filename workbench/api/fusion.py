@@ -750,7 +750,7 @@ class Fusion:
         from workbench.backends.runtime.call import lower_binding
 
         warn_if_stopped(self._history)
-        return Listing(lower_binding(self._state, self._binding(inputs))[1])
+        return Listing(lower_binding(self._state, self._binding(inputs))[1], self._history.source)
 
     def indices(
         self,

@@ -2,34 +2,58 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from workbench.backends.cuda.compiled import cuda_module
-from workbench.backends.cuda.source import kernels_lines
+from workbench.backends.cuda.compiled import CudaModule, cuda_module
+from workbench.backends.cuda.prelude import HELPERS_HEADING
 from workbench.diagnostics import Diagnostic, Error
+from workbench.ir.history import Source
 from workbench.lower.kernel_ir import Program
 from workbench.lower.pipeline import Lowered
-from workbench.lower.printer import Line, format_body
+from workbench.lower.printer import format_body
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+class CudaSource(str):
+    """The text of a whole module. A notebook shows its kernels, and folds the helpers that follow them."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        kernels, heading, helpers = map(html.escape, self.partition(HELPERS_HEADING))
+        folded = f"<details><summary>Helpers</summary><pre>{heading}{helpers}</pre></details>"
+        return f"<pre>{kernels.rstrip()}</pre>{folded if heading else ''}"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
 class Listing:
     """A schedule with `problems` has a loop nest to look at, but no source to run."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self._lowered = lowered
+    def __init__(self, lowered: Lowered, pasted: Source | None = None) -> None:
+        self._lowered, self._loop_names = lowered, pasted.loop_names if pasted else ()
         self.problems: list[Diagnostic] = list(lowered.problems)
         self.notes: list[str] = list(lowered.notes)
 
     @property
     def program(self) -> Program:
         """The kernel IR. It is internal, and may change in any release."""
+        return self._sound.program
+
+    @property
+    def _sound(self) -> Lowered:
         if self.problems:
             raise Error(self.problems[0])
-        return self._lowered.program
+        return self._lowered
+
+    @property
+    def _module(self) -> CudaModule:
+        return cuda_module(self._sound, self._loop_names)
 
     @property
     def loop_nest(self) -> str:
@@ -43,23 +67,19 @@ class Listing:
     @property
     def source(self) -> str:
         """A numba.cuda module that runs on its own, through its function `launch`."""
-        return cuda_module(self.program).source
+        return CudaSource(self._module.source)
 
     @property
     def ptx(self) -> str:
-        return "\n".join(cuda_module(self.program).ptx)
+        """The PTX of each kernel, linked as a launch would link it."""
+        return "\n".join(self._module.ptx)
 
     @property
     def resources(self) -> pd.DataFrame:
         """For each kernel: its launch, registers, spills, shared memory and occupancy. It needs no GPU."""
         import pandas as pd
 
-        return pd.DataFrame(cuda_module(self.program).resources)
-
-    def _source_lines(self) -> list[Line]:
-        """`source`, with each line's origin."""
-        kernels = list(kernels_lines(cuda_module(self.program).program))
-        return [*map(Line, self.source.split("\n")[: -len(kernels)]), *kernels]
+        return pd.DataFrame(self._module.resources)
 
     def __repr__(self) -> str:
         return "\n".join([*(f"# {problem.message}" for problem in self.problems), self.loop_nest])

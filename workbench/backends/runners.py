@@ -15,6 +15,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import Number, Symbol
 from workbench.backends.cuda import toolkit
 from workbench.backends.cuda.compiled import cuda_module
+from workbench.backends.cuda.naming import labels_of
 from workbench.backends.cuda.passes import cuda_program
 from workbench.backends.reference.evaluate import evaluate
 from workbench.backends.runtime.arrays import Array, GpuArray
@@ -178,7 +179,8 @@ class SimulatorRunner(_KernelRunner):
         program, failure = cuda_program(self._lowered.program), np.zeros(RECORD_WORDS, np.int64)
         # The simulator writes every argument back, so it gets copies of the inputs.
         arrays = [array.copy() for array in self._call.host_buffers(program)]
-        simulate(program, [*map(_as_bits, arrays), *[failure] * program.can_fail, *self._typed_scalars()])
+        arguments = [*map(_as_bits, arrays), *[failure] * program.can_fail, *self._typed_scalars()]
+        simulate(program, labels_of(self._lowered.state), arguments)
         program.raise_if_failed(witness_in(failure.tolist()))
         return self._call.outputs(program, arrays)
 
@@ -189,11 +191,13 @@ class GpuRunner(_KernelRunner):
         super().__init__(call)
         for kernel in self._lowered.program.kernels:
             check_shared_memory(kernel, toolkit.most_shared_bytes(), self.device)
-        self._module = module = cuda_module(self._lowered.program)
+        self._module = module = cuda_module(self._lowered)
         module.require_capability()
         self._program, self._launch = module.program, module.namespace["launch"]
         buffers = self._program.buffers
-        needed = sum(buffer.nbytes for buffer in buffers if not self._resident(buffer))
+        needed = sum(
+            buffer.nbytes for buffer in buffers if not (buffer.is_read_only and self._resident(buffer))
+        )
         require_memory(needed, "Running this on the GPU", toolkit.free_bytes())
         self._arrays = [self._device_array(buffer) for buffer in buffers]
         self._flags = [toolkit.upload(np.zeros(RECORD_WORDS, np.int64))] if self._program.can_fail else []
@@ -225,7 +229,7 @@ class GpuRunner(_KernelRunner):
     def _device_array(self, buffer: Buffer) -> Any:
         dtype = f"uint{8 * buffer.dtype.itemsize}" if buffer.dtype.is_narrow_float else buffer.dtype.value
         if resident := self._resident(buffer):
-            borrowed = toolkit.borrow(resident.address, buffer.size, dtype, resident.owner)
+            borrowed = toolkit.borrow(resident.address, buffer.size, dtype, resident.owner, resident.device)
             return borrowed if buffer.updated_by is None else toolkit.duplicate(borrowed)
         if buffer.role is Role.INPUT and buffer.size:
             return toolkit.upload(_as_bits(self._call.flat_input(buffer)))
@@ -238,8 +242,8 @@ class GpuRunner(_KernelRunner):
 
     def run_on_gpu(self) -> Sequence[Array | GpuArray]:
         outputs = list(self._call.output_buffers(self._program))
-        if any(is_shared or layout.strides is None for _, layout, is_shared in outputs):
-            return self.run()  # which makes the copies and the empty arrays
+        if any(is_shared or layout.strides is None or layout.packing for _, layout, is_shared in outputs):
+            return self.run()  # which makes the copies and the empty arrays, and unpacks allocation domains
         self._finished()
         flat = [(self._arrays[place], layout) for place, layout, _ in outputs]
         return [GpuArray(toolkit.address(x), at.shape, at.strides or (), at.dtype, x) for x, at in flat]

@@ -12,6 +12,7 @@ import numpy as np
 from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.inlining.best_effort_replay import ancestry
 from workbench.api.fusion import Fusion
+from workbench.backends.cuda.prelude import HELPERS_HEADING
 from workbench.backends.listing import Listing
 from workbench.backends.runtime.call import lower_binding
 from workbench.draw.thread_map import (
@@ -50,7 +51,7 @@ class KernelView:
     def __init__(self, fusion: Fusion) -> None:
         self._state = fusion._state
         self._binding, self._lowered = lower_binding(self._state, fusion._binding(()))
-        self.listing = Listing(self._lowered)
+        self.listing = Listing(self._lowered, fusion._history.source)
         self.sizes = dict(self._binding.sizes)
         # Separate loops of one block or thread type have one variable, so the tensors tell them apart.
         self._loops: dict[tuple[str, tuple[AxisId, ...]], set[TensorId]] = defaultdict(set)
@@ -70,8 +71,10 @@ class KernelView:
         return {name: self._traced(body_lines(body)) for name, body in self._lowered.passes.items()}
 
     def source(self) -> dict[str, Any]:
-        """The numba.cuda module, traced."""
-        return self._traced(self.listing._source_lines())
+        """The numba.cuda module, traced. Its helpers start at the line `folded`, if it has any."""
+        module = self.listing._module
+        folded = next((at for at, line in enumerate(module.lines) if line.text == HELPERS_HEADING), None)
+        return self._traced(module.lines) | {"buffers": module.kernels.tensors, "folded": folded}
 
     def thread_map(self, tensor: int, writes: int, top: int | None = None, left: int = 0) -> dict[str, Any]:
         """The reads or writes of a window of a tensor, as lists of `cell`, `moment`, `block` and `thread`.

@@ -57,6 +57,7 @@ class _SegmentNest:
 class Lowered:
     """The result of lowering. If it has `problems`, its program is wrong, and only the checker may run it."""
 
+    state: State
     program: Program  # for a GPU, which is also what the checker runs
     passes: Mapping[str, Body]  # the whole nest after each pass, the first with its block and thread loops
     scalars: tuple[Symbol, ...]  # the inputs that `program.scalars` stand for
@@ -141,7 +142,7 @@ def lower(state: State, binding: Binding) -> Lowered:
         )
     )
     found = tuple(findings.scalars), tuple(problems), tuple(notes)
-    return Lowered(program, passes, *found, interface, nests, time.perf_counter() - start)
+    return Lowered(state, program, passes, *found, interface, nests, time.perf_counter() - start)
 
 
 def _link(program: Program, nests: Sequence[_SegmentNest]) -> tuple[Program, list[str]]:

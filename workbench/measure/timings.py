@@ -124,12 +124,12 @@ class Candidate:
 
 def _resources(call: Call, assemble: bool) -> Row:
     """The shared memory, and the registers if `assemble`, of the kernel that needs the most."""
-    program = lower_call(call)[1].program
-    found = {"shared_bytes": max(map(shared_bytes, program.kernels), default=0)}
+    lowered = lower_call(call)[1]
+    found = {"shared_bytes": max(map(shared_bytes, lowered.program.kernels), default=0)}
     if assemble:
         from workbench.backends.cuda.compiled import cuda_module
 
-        found["registers"] = max((used["registers"] for used in cuda_module(program).resources), default=0)
+        found["registers"] = max((used["registers"] for used in cuda_module(lowered).resources), default=0)
     return found
 
 

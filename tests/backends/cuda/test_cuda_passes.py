@@ -4,8 +4,9 @@ import textwrap
 
 from support.nests import parse_kernel, parse_nest
 from workbench.arith.expr import find
+from workbench.backends.cuda.naming import Labels
 from workbench.backends.cuda.passes import Shuffle, expand_collectives, limit_stack_frames, split_addresses
-from workbench.backends.cuda.source import kernels_text
+from workbench.backends.cuda.source import write_kernels
 from workbench.lower.kernel_ir import Program
 from workbench.lower.printer import format_body
 
@@ -41,8 +42,8 @@ def test_a_reduction_over_part_of_a_warp_is_halved_in_shared_memory():
           exchange_float32_0[tx] = exchange_float32_0[tx] + exchange_float32_0[tx + 8]
         sync block
         t[0] = exchange_float32_0[0]
-        for k0 in range(7):
-          t[0] = t[0] + exchange_float32_0[k0 + 1]
+        for other in range(7):
+          t[0] = t[0] + exchange_float32_0[other + 1]
         sync block"""
     assert_reads(expand_collectives(kernel).body, expected)
 
@@ -81,8 +82,8 @@ def test_the_source_names_a_repeated_value_and_keeps_a_sum_from_fusing():
             tx = below(cuda.threadIdx.x, 32)
             i = 0
             while i < 100:
-                v1 = ldg(x, tx)
-                y[i] = sub_rn(v1 * v1, float32(1.0))
+                x_value = ldg(x, tx)
+                y[i] = sub_rn(x_value * x_value, float32(1.0))
                 i += 1
         """
-    assert textwrap.dedent(expected) in kernels_text(Program((kernel,), buffers))
+    assert textwrap.dedent(expected) in write_kernels(Program((kernel,), buffers), Labels()).text

@@ -108,9 +108,7 @@ def test_occupancy_is_what_the_driver_says(threads, unroll):
     staged = wb.set(f.input("x", (4, unroll, threads)))
     spread(f, f.output(staged - wb.max(staged, 1, keep_dim=True)), "BIDx", "Unroll", "TIDx")
     f.run(backend="cuda")
-    from workbench.backends.cuda.compiled import cuda_module
-
-    [compiled] = cuda_module(f.kernel().program).namespace["kernel"].overloads.values()
+    [compiled] = f.kernel()._module.namespace["kernel"].overloads.values()
     cuda = toolkit.numba_cuda()
     blocks = cuda.current_context().get_active_blocks_per_multiprocessor(
         compiled._codelibrary.get_cufunc(), threads, 0

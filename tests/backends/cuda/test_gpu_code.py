@@ -99,7 +99,7 @@ def test_no_shuffle_stands_in_a_branch_that_an_infinity_would_split_a_warp_on(ba
     f = wb.Fusion()
     f.output(wb.welford(f.input("x", (2, 16)), [1])[0])
     f.auto_schedule("cuda", knobs={"vector": 1})
-    lines = [line for line in f.kernel().source.split("@jit")[-1].splitlines() if "shuffle_xor" in line]
+    lines = [line for line in f.kernel().source.split("def launch")[0].splitlines() if "shuffle_xor" in line]
     assert lines
     assert not any(" if " in line for line in lines)
     x = np.arange(32, dtype=np.float32).reshape(2, 16)

@@ -190,4 +190,4 @@ def test_a_long_chain_of_lookups_is_right_or_refused_in_words():
 @pytest.mark.numba_cuda
 def test_a_failure_of_the_tool_chain_is_reported_in_words():
     with pytest.raises(wb.Error, match="CUDA could not assemble this kernel"):
-        toolkit.assemble("This is no PTX.")
+        toolkit.assemble(b"This is no LTO IR.", (9, 0))

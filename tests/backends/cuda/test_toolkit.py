@@ -33,3 +33,12 @@ def test_a_launch_that_fails_is_a_refusal(log):
 
     with pytest.raises(wb.Error, match=r"could not launch this kernel.*out of resources"):
         toolkit.timed(launch, [])
+
+
+def test_a_fault_inside_a_kernel_is_a_refusal(log):
+    def query():
+        raise RuntimeError("an illegal address")
+
+    toolkit.require_gpu().event().query = query
+    with pytest.raises(wb.Error, match=r"could not run this kernel.*an illegal address"):
+        toolkit.timed(log.append, ["launch"])

@@ -1,6 +1,6 @@
 """The CUDA back end's passes, which follow `GPU_PASSES` in `lower/pipeline.py`.
 
-`cuda_program` runs the two that change a program's buffers. The printer then runs `split_addresses` on each
+`cuda_program` runs those that change a program's buffers. The printer then runs `split_addresses` on each
 kernel, and asks `fusable_sums` where it must forbid a fused multiply-add.
 """
 
@@ -15,6 +15,7 @@ from workbench.arith.dtypes import DType
 from workbench.arith.expr import ZERO, Call, Expr, Var, call, walk
 from workbench.arith.prover import is_static, variables_of
 from workbench.arith.simplify import Linear, bounds, linear, simplify
+from workbench.backends.cuda.pairs import pair_halves
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
@@ -30,7 +31,11 @@ _FEW = 8  # partial results, which are quicker to read than to halve again
 
 def cuda_program(program: kir.Program) -> kir.Program:
     """The program as a GPU or the simulator runs it."""
-    return limit_stack_frames(program.without_promises()).map_kernels(expand_collectives)
+    return (
+        limit_stack_frames(program.without_promises())
+        .map_kernels(expand_collectives)
+        .map_kernels(pair_halves)
+    )
 
 
 def limit_stack_frames(program: kir.Program) -> kir.Program:
@@ -103,8 +108,8 @@ def expand_collectives(kernel: kir.Kernel) -> kir.Kernel:
     exchange_float32_0[tx] = t[0]
     sync block
     t[0] = exchange_float32_0[0]
-    for k0 in range(2):
-      t[0] = t[0] + exchange_float32_0[k0 + 1]
+    for other in range(2):
+      t[0] = t[0] + exchange_float32_0[other + 1]
     sync block
     """
     # Each reduction gets slots of its own if there is room, so that none need wait until they have been read.
@@ -167,7 +172,7 @@ class _Expansion:
         if warps <= 1:
             return self._butterfly(self._width)
         first = self._group * warps + (number or 0) * (self._launch.threads // kir.WARP)
-        other, done = Var("k0", warps - 1), (kir.Barrier(),) if number is None else ()
+        other, done = Var("other", warps - 1), (kir.Barrier(),) if number is None else ()
         gather: kir.Body
         if warps.bit_count() == 1:
             gather = (self._store(cells, self._slots(first + self._rank % warps)), *self._butterfly(warps))
@@ -187,7 +192,7 @@ class _Expansion:
             has_partner = simplify(self._rank + half < left)
             body += [kir.If(has_partner, (self._add(mine, self._of_rank(self._rank + half)),)), kir.Barrier()]
             left = half
-        other = Var("k0", left - 1)
+        other = Var("other", left - 1)
         rest = kir.For(other, (self._add(cells, self._of_rank(other + 1)),))
         return (*body, self._store(cells, self._of_rank(ZERO)), rest, kir.Barrier())
 
@@ -230,7 +235,7 @@ def split_addresses(body: kir.Body) -> tuple[kir.Body, set[Expr]]:
             base = base + term if k > 0 else base - term
         if whole.constant:
             base = base + whole.constant if whole.constant > 0 else base - -whole.constant
-        return kir.Cell(expr.buffer, base)
+        return replace(expr, index=base, element=None)
 
     return kir.rewrite_expressions(body, regroup), bases
 

@@ -51,39 +51,37 @@ def ldg(typing_context, array, at):
         return context.data_model_manager[array.dtype].from_data(builder, value)
     return array.dtype(array, int64), generate
 
+def _address(context, builder, signature, args, place, kind):
+    """A pointer to `kind` at array[index], where those two are the arguments from `place` on."""
+    data = context.make_array(signature.args[place])(context, builder, args[place]).data
+    at = context.cast(builder, args[place + 1], signature.args[place + 1], int64)
+    return builder.bitcast(builder.gep(data, [at], inbounds=True), kind.as_pointer())
+
 def _wide_access(loads_whole, stores_whole, read_only=False):
     """Move adjacent elements in one access. Registers go one by one, which keeps them off the stack."""
     def typed(typing_context, target, target_at, source, source_at, count):
         if not isinstance(count, types.IntegerLiteral):
             return None
         def generate(context, builder, signature, args):
-            item = ir.IntType(8 * context.get_abi_sizeof(context.get_data_type(source.dtype)))
-            word, bits = ir.IntType(32), item.width * count.literal_value
-            items = ir.VectorType(item, count.literal_value)
-            words = ir.VectorType(word, bits // 32) if bits > 32 else ir.IntType(bits)
-            def address(place, kind, step=0):
-                data = context.make_array(signature.args[place])(context, builder, args[place]).data
-                at = context.cast(builder, args[place + 1], signature.args[place + 1], int64)
-                cell = builder.gep(data, [builder.add(at, at.type(step))], inbounds=True)
-                return builder.bitcast(cell, kind.as_pointer())
-            def opaque(value):  # or the optimiser takes an access to narrow elements apart again
-                for k in map(word, range(bits // 32 if bits > 32 and item.width < 32 else 0)):
-                    copy, part = ir.FunctionType(word, [word]), builder.extract_element(value, k)
-                    part = builder.asm(copy, "mov.b32 $0, $1;", "=r,r", [part], False)
-                    value = builder.insert_element(value, part, k)
-                return value
+            itemsize = context.get_abi_sizeof(context.get_data_type(source.dtype))
+            size = itemsize * count.literal_value
+            register = ir.IntType(8 * min(max(itemsize, 4), size))  # narrow elements share one
+            vector = ir.VectorType(register, 8 * size // register.width)
+            to, start = (_address(context, builder, signature, args, place, register) for place in (0, 2))
+            places = [ir.IntType(32)(k) for k in range(vector.count)]
             if loads_whole:
-                value = builder.load(address(2, words), align=bits // 8)
-                value = builder.bitcast(opaque(_invariant(builder, value) if read_only else value), items)
+                value = builder.load(builder.bitcast(start, vector.as_pointer()), align=size)
+                value = _invariant(builder, value) if read_only else value
             else:
-                value = items(ir.Undefined)
-                for k in range(items.count):
-                    value = builder.insert_element(value, builder.load(address(2, item, k)), word(k))
+                value = vector(ir.Undefined)
+                for k in places:
+                    part = builder.load(builder.gep(start, [k]), align=itemsize)
+                    value = builder.insert_element(value, part, k)
             if stores_whole:
-                builder.store(opaque(builder.bitcast(value, words)), address(0, words), align=bits // 8)
+                builder.store(value, builder.bitcast(to, vector.as_pointer()), align=size)
             else:
-                for k in range(items.count):
-                    builder.store(builder.extract_element(value, word(k)), address(0, item, k))
+                for k in places:
+                    builder.store(builder.extract_element(value, k), builder.gep(to, [k]), align=itemsize)
             return context.get_dummy_value()
         return types.void(target, target_at, source, source_at, count), generate
     return intrinsic(typed)
@@ -100,15 +98,13 @@ def _cp_async(cache):
         if not isinstance(count, types.IntegerLiteral):
             return None
         def generate(context, builder, signature, args):
-            def address(place):
-                data = context.make_array(signature.args[place])(context, builder, args[place]).data
-                at = context.cast(builder, args[place + 1], signature.args[place + 1], int64)
-                return builder.ptrtoint(builder.gep(data, [at], inbounds=True), ir.IntType(64))
+            pointers = (_address(context, builder, signature, args, place, ir.IntType(8)) for place in (0, 2))
+            addresses = [builder.ptrtoint(pointer, ir.IntType(64)) for pointer in pointers]
             size = count.literal_value * context.get_abi_sizeof(context.get_data_type(source.dtype))
             text = "{ .reg .u64 s, g; cvta.to.shared.u64 s, $0; cvta.to.global.u64 g, $1; "
             text += f"cp.async.{cache}.shared.global [s], [g], {size}; }}"
             function = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 2)
-            builder.asm(function, text, "l,l,~{memory}", [address(0), address(2)], True)
+            builder.asm(function, text, "l,l,~{memory}", addresses, True)
             return context.get_dummy_value()
         return types.void(target, target_at, source, source_at, count), generate
     return intrinsic(typed)
@@ -158,29 +154,124 @@ def _rounded_alone(operation):
 add_rn = _rounded_alone("add")
 sub_rn = _rounded_alone("sub")
 
-def _instruction(text, constraints, result, operand):
-    """One PTX instruction as a function."""
-    def typed(typing_context, value):
-        def generate(context, builder, signature, args):
-            function = ir.FunctionType(context.get_value_type(result), [args[0].type])
-            return builder.asm(function, text, constraints, args, side_effect=False)
-        return result(operand), generate
-    return intrinsic(typed)
+def compute_capability():
+    return cuda.get_current_device().compute_capability
 
-from_float16 = _instruction("cvt.f32.f16 $0, $1;", "=f,h", float32, uint16)
-to_float16 = _instruction("cvt.rn.f16.f32 $0, $1;", "=h,f", uint16, float32)
-from_bfloat16 = _instruction("mov.b32 $0, {0, $1};", "=f,h", float32, uint16)
-to_bits = _instruction("mov.b32 $0, $1;", "=r,f", uint32, float32)
-from_bits = _instruction("mov.b32 $0, $1;", "=f,r", float32, uint32)
+def _instruction(text, signature, since=(0, 0), otherwise=None):
+    """A PTX instruction as a function. A GPU that is older than `since` calls `otherwise` instead."""
+    registers = {uint16: "h", uint32: "r", float32: "f", float64: "d"}
+    constraints = "=" + ",".join(registers[kind] for kind in (signature.return_type, *signature.args))
+    def generate(context, builder, signature, args):
+        if otherwise and compute_capability() < since:
+            compiled = context.compile_subroutine(builder, otherwise, signature, caching=False)
+            return context.call_internal(builder, compiled.fndesc, signature, args)
+        function = ir.FunctionType(context.get_value_type(signature.return_type), [arg.type for arg in args])
+        return builder.asm(function, text, constraints, args, side_effect=False)
+    def unary(typing_context, a):
+        return signature, generate
+    def binary(typing_context, a, b):
+        return signature, generate
+    def ternary(typing_context, a, b, c):
+        return signature, generate
+    return intrinsic((unary, binary, ternary)[len(signature.args) - 1])
+
+@intrinsic
+def to_bits(typing_context, value):
+    def generate(context, builder, signature, args):
+        return builder.bitcast(args[0], ir.IntType(32))
+    return uint32(float32), generate
+
+@intrinsic
+def from_bits(typing_context, bits):
+    def generate(context, builder, signature, args):
+        return builder.bitcast(args[0], ir.FloatType())
+    return float32(uint32), generate
+
+@intrinsic
+def select(typing_context, test, a, b):
+    """a if test else b, with both computed. The optimiser would branch around inline PTX."""
+    def generate(context, builder, signature, args):
+        return builder.select(*args)
+    return a(boolean, a, a), generate
+
+def _round_to_bfloat16(x):
+    """To the nearest, ties to even."""
+    bits = int64(to_bits(x))
+    return uint16(0x7FFF if x != x else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+
+from_bfloat16 = _instruction("mov.b32 $0, {0, $1};", float32(uint16))
+from_float16 = _instruction("cvt.f32.f16 $0, $1;", float32(uint16))
+to_float16 = _instruction("cvt.rn.f16.f32 $0, $1;", uint16(float32))
+to_bfloat16 = _instruction("cvt.rn.bf16.f32 $0, $1;", uint16(float32), (8, 0), _round_to_bfloat16)
+rint_float32 = _instruction("cvt.rni.f32.f32 $0, $1;", float32(float32))
+rint_float64 = _instruction("cvt.rni.f64.f64 $0, $1;", float64(float64))
+
+@intrinsic
+def load_pair(typing_context, array, at):
+    """array[at] and array[at + 1] in one register, the first in its low half."""
+    def generate(context, builder, signature, args):
+        return builder.load(_address(context, builder, signature, args, 0, ir.IntType(32)), align=2)
+    return uint32(array, int64), generate
+
+@intrinsic
+def store_pair(typing_context, array, at, value):
+    def generate(context, builder, signature, args):
+        builder.store(args[2], _address(context, builder, signature, args, 0, ir.IntType(32)), align=2)
+        return context.get_dummy_value()
+    return types.void(array, int64, uint32), generate
+
+pair = _instruction("mov.b32 $0, {$1, $2};", uint32(uint16, uint16))
+
+_permute_bytes = _instruction("prmt.b32 $0, $1, 0, $2;", float32(uint32, uint32))
 
 @register_jitable
-def to_bfloat16(x):
-    """To the nearest, ties to even. Only newer GPUs have an instruction for it."""
-    bits = int64(to_bits(x))
-    return uint16(0x7FC0 if x != x else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+def from_bfloat16x2(value, half):
+    """The low half or the high half of a pair: its two bytes, above two bytes of zero."""
+    return _permute_bytes(value, uint32(0x3244 if half else 0x1044))
 
-rint_float32 = _instruction("cvt.rni.f32.f32 $0, $1;", "=f,f", float32, float32)
-rint_float64 = _instruction("cvt.rni.f64.f64 $0, $1;", "=d,d", float64, float64)
+def _sign_bits(operation, mask):
+    """Change the signs of both halves of a pair."""
+    def typed(typing_context, value):
+        def generate(context, builder, signature, args):
+            return getattr(builder, operation)(args[0], ir.IntType(32)(mask))
+        return uint32(uint32), generate
+    return intrinsic(typed)
+
+neg_pair = _sign_bits("xor", 0x80008000)
+abs_pair = _sign_bits("and_", 0x7FFF7FFF)
+
+to_float16x2 = _instruction(
+    "cvt.rn.f16x2.f32 $0, $2, $1;",  # its first operand goes to the high half
+    uint32(float32, float32), (8, 0), lambda low, high: pair(to_float16(low), to_float16(high)))
+
+to_bfloat16x2 = _instruction(
+    "cvt.rn.bf16x2.f32 $0, $2, $1;",  # its first operand goes to the high half
+    uint32(float32, float32), (8, 0), lambda low, high: pair(to_bfloat16(low), to_bfloat16(high)))
+
+add_float16x2 = _instruction("add.rn.f16x2 $0, $1, $2;", uint32(uint32, uint32))
+sub_float16x2 = _instruction("sub.rn.f16x2 $0, $1, $2;", uint32(uint32, uint32))
+mul_float16x2 = _instruction("mul.rn.f16x2 $0, $1, $2;", uint32(uint32, uint32))
+
+def _fma_in_float32(a, b, c):
+    """It is only right where b is 1 or -1, or c is -0, so that there is just one operation to round."""
+    low = from_bfloat16(uint16(a)) * from_bfloat16(uint16(b)) + from_bfloat16(uint16(c))
+    high = from_bfloat16(uint16(a >> 16)) * from_bfloat16(uint16(b >> 16)) + from_bfloat16(uint16(c >> 16))
+    return to_bfloat16x2(low, high)
+
+_fma_bfloat16x2 = _instruction(
+    "fma.rn.bf16x2 $0, $1, $2, $3;", uint32(uint32, uint32, uint32), (8, 0), _fma_in_float32)
+
+add_bfloat16x2 = _instruction(
+    "add.rn.bf16x2 $0, $1, $2;", uint32(uint32, uint32), (9, 0),
+    lambda a, b: _fma_bfloat16x2(a, uint32(0x3F803F80), b))  # a * 1 + b
+
+sub_bfloat16x2 = _instruction(
+    "sub.rn.bf16x2 $0, $1, $2;", uint32(uint32, uint32), (9, 0),
+    lambda a, b: _fma_bfloat16x2(b, uint32(0xBF80BF80), a))  # b * -1 + a
+
+mul_bfloat16x2 = _instruction(
+    "mul.rn.bf16x2 $0, $1, $2;", uint32(uint32, uint32), (9, 0),
+    lambda a, b: _fma_bfloat16x2(a, b, uint32(0x80008000)))  # a * b + -0, which keeps the sign of a zero
 
 def allow_shared_memory(kernel, size, *arguments):
     """A GPU gives a block more than 48 KiB only on request, for which numba has no call of its own."""
@@ -338,15 +429,17 @@ def _definitions(text: str, decorator: str = "") -> dict[str, str]:
 
 
 _HELPERS = _definitions(_INTRINSICS) | _definitions(PORTABLE, "@register_jitable\n")
+MODULE_NAMES = frozenset([*_IMPORTS, *_HELPERS])  # a kernel must not hide these
+HELPERS_HEADING = "# Helpers. numba compiles a kernel at its first launch, so they may come after it."
 
 
 def _words(text: str) -> set[str]:
-    code = re.sub(r'""".*?"""', "", text, flags=re.DOTALL)
+    code = re.sub(r'""".*?"""|#[^\n]*', "", text, flags=re.DOTALL)
     return set(re.findall(r"(?<![\w.])\w+", code))
 
 
-def with_prelude(kernels: str) -> str:
-    """Put before the kernels the helpers and imports that they need, so that the module runs on its own."""
+def imports_and_helpers(kernels: str) -> tuple[str, str]:
+    """What must stand before the kernels and after them, so that the module runs on its own."""
     needed, helpers = _words(kernels), list[str]()
     for name, block in reversed(_HELPERS.items()):
         if name in needed:
@@ -356,4 +449,4 @@ def with_prelude(kernels: str) -> str:
     for name in (name for name in _IMPORTS if name in needed):
         lines.setdefault(_IMPORTS[name], []).append(name)
     imports = "\n".join(line.format(", ".join(names)) for line, names in lines.items())
-    return "\n\n\n".join(filter(None, [imports, *helpers, kernels]))
+    return imports, "\n\n\n".join([HELPERS_HEADING, *helpers]) if helpers else ""

@@ -8,15 +8,18 @@ lose a NaN or assume that nothing overflows.
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from workbench.arith.dtypes import DType, converted
-from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Const, Expr, Var, as_int
+from workbench.arith.expr import FLOAT_FUNCTIONS, Call, Const, Expr, Symbol, Var, as_int, walk
 from workbench.arith.primitives import PRIMITIVES
 from workbench.arith.printer import format_expr
 from workbench.arith.prover import is_static
 from workbench.arith.simplify import bounds
+from workbench.backends.cuda.naming import Identifiers
+from workbench.backends.cuda.pairs import Packed, PairCell, is_in_local_array
 from workbench.backends.cuda.passes import Shuffle, fits_32_bits
 from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import Buffer, Cell
@@ -68,10 +71,35 @@ def _cannot_wrap(expr: Expr) -> bool:
     return False
 
 
+def _is_selected(where: Call) -> bool:
+    """Whether its sides only convert narrow floats from registers, so that computing both beats a branch."""
+    parts = list(walk(*where.args[1:]))
+    converts = (x for x in parts if isinstance(x, Packed) or (isinstance(x, Call) and x.function == "cast"))
+    is_narrow = any(
+        isinstance(x, Packed) or any(y.dtype.is_narrow_float for y in (x, *x.args)) for x in converts
+    )
+    return where.dtype.is_float and is_narrow and all(map(_is_harmless, parts))
+
+
+def _is_harmless(expr: Expr) -> bool:
+    if isinstance(expr, Cell):
+        return is_in_local_array(expr)
+    if isinstance(expr, Call) and expr.function in ("cast", "neg", "abs"):
+        return expr.args[0].dtype.is_float
+    return isinstance(expr, Const | Packed) or is_static(expr)
+
+
+def _bare(text: str) -> str:
+    """Without a pair of brackets around the whole of it."""
+    depths = list(accumulate((letter == "(") - (letter == ")") for letter in text))
+    return text[1:-1] if text.startswith("(") and all(depths[:-1]) else text
+
+
 @dataclass(frozen=True, slots=True)
 class Printer:
     """Prints expressions in one scope of a kernel, and knows the variables that hold some of them."""
 
+    identifiers: Identifiers
     read_only: Container[Buffer]
     unfused: Container[Expr]  # the sums that the compiler must not fuse with a product
     named: ChainMap[Expr, str] = field(default_factory=ChainMap)
@@ -83,18 +111,33 @@ class Printer:
     def text(self, expr: Expr, above: int = 0) -> str:
         return format_expr(expr, self._format, above)
 
+    def whole(self, expr: Expr) -> str:
+        """The text where no operator stands beside it."""
+        return _bare(self.text(expr))
+
     def joined(self, exprs: Iterable[Expr]) -> str:
-        return ", ".join(map(self.text, exprs))
+        return ", ".join(map(self.whole, exprs))
 
     def assign(self, name: str, expr: Expr, narrow: bool = False) -> str:
         """The line that keeps a value in a variable. With `narrow`, it says if an index fits 32 bits."""
-        text, self.named[expr] = self.text(expr), name
+        text, self.named[expr] = self.whole(expr), name
         return f"{name} = index({text})" if narrow and fits_32_bits(expr) else f"{name} = {text}"
 
+    def store(self, cells: Sequence[Cell], values: str) -> str:
+        if isinstance(cell := cells[0], PairCell):
+            return f"store_pair({self.place(cell)}, {values})"
+        return f"{self.joined(cells)} = {values}"
+
+    def place(self, cell: Cell) -> str:
+        """The array and the index, as two arguments of a helper."""
+        return f"{self.identifiers.of(cell.buffer)}, {self.text(cell.index)}"
+
     def _cell(self, cell: Cell) -> str:
-        name, index, at = cell.buffer.name, cell.index, self.text(cell.index)
+        name, index, at = self.identifiers.of(cell.buffer), cell.index, self.text(cell.index)
         if is_variable(cell.buffer):
             return name
+        if isinstance(cell, PairCell):
+            return f"load_pair({name}, {at})"
         if cell.buffer in self.read_only:
             return f"ldg({name}, {at})"
         # Unless it is unsigned, numba tests whether a subscript counts from the end.
@@ -108,6 +151,10 @@ class Printer:
             return _constant(expr)
         if isinstance(expr, Cell):
             return self._cell(expr)
+        if isinstance(expr, Symbol):
+            return self.identifiers.of(expr)
+        if isinstance(expr, Packed):
+            return f"{expr.helper}({self.joined(expr.args)})"
         if isinstance(expr, Shuffle):
             return _shuffled(self.text(expr.value), expr)
         return self._call(expr) if isinstance(expr, Call) else None
@@ -116,7 +163,11 @@ class Printer:
         """Returning None leaves it to Python's own operator or built-in function."""
         function, first = expr.function, expr.args[0]
         if function == "cast":
+            if isinstance(first, Const) and first.dtype is DType.INT64 and expr.dtype.is_narrow_float:
+                return _constant(Const(float(converted(first.value, expr.dtype)), expr.dtype))
             return _converted(self.text(first), first.dtype, expr.dtype)
+        if function == "where" and _is_selected(expr):
+            return f"select({self.joined(expr.args)})"
         if function == "where":
             return f"({self.text(expr.args[1])} if {self.text(first)} else {self.text(expr.args[2])})"
         is_ordering = function in ("lt", "le") and any(arg.children for arg in expr.args)
@@ -181,6 +232,8 @@ def _constant(constant: Const) -> str:
         return text if dtype in (DType.INT64, DType.BOOL) else f"{dtype}({text})"
     if dtype.is_narrow_float:  # rounded here, so that passing through float32 does not change it
         value = float(converted(value, dtype))
+    if dtype.is_narrow_float and str(value) == "0.0":
+        return f"{type_name(dtype)}(0)"
     text = repr(value).replace("inf", "math.inf").replace("nan", "math.nan")
     return f"to_{dtype}(float32({text}))" if dtype.is_narrow_float else f"{dtype}({text})"
 

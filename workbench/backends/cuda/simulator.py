@@ -2,19 +2,20 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from workbench.arith.dtypes import DType
+from workbench.arith.dtypes import DType, converted
 from workbench.arith.expr import Number
 from workbench.arith.primitives import PRIMITIVES
 from workbench.backends.cuda import toolkit
+from workbench.backends.cuda.naming import Labels
 from workbench.backends.cuda.prelude import PORTABLE
-from workbench.backends.cuda.source import kernels_text
+from workbench.backends.cuda.source import write_kernels
 from workbench.backends.runtime.arrays import Array
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, refusal
@@ -94,6 +95,7 @@ def _helpers() -> dict[str, Any]:
     names |= {"cp_async_ca": queue.issue, "cp_async_cg": queue.issue}
     names |= {"cp_async_commit": queue.commit, "cp_async_wait": queue.wait}
     names |= {"index": int, "below": lambda value, limit: value, "ldg": lambda array, at: array[at]}
+    names["select"] = lambda test, a, b: a if test else b
     for name, function in (("add", np.add), ("sub", np.subtract), ("mul", np.multiply)):
         names[f"wrapping_{name}"] = partial(function, dtype=np.int64)
     names |= {"rint_float32": np.rint, "rint_float64": np.rint, "add_rn": np.add, "sub_rn": np.subtract}
@@ -101,7 +103,41 @@ def _helpers() -> dict[str, Any]:
     for half in (DType.FLOAT16.numpy, DType.BFLOAT16.numpy):
         names[f"from_{half}"] = lambda bits, half=half: np.float32(np.asarray(bits, np.uint16).view(half))
         names[f"to_{half}"] = lambda value, half=half: np.asarray(value).astype(half).view(np.uint16)[()]
-    return names | {"_lanes": {}}
+    return names | _pair_helpers() | {"_lanes": {}}
+
+
+def _pair(low: Any, high: Any) -> np.uint32:
+    return np.uint32(int(low) | int(high) << 16)
+
+
+def _halves(pair: Any) -> Array:
+    return np.array([int(pair) & 0xFFFF, int(pair) >> 16], np.uint16)
+
+
+def _store_pair(array: Any, at: int, pair: Any) -> None:
+    array[at], array[at + 1] = _halves(pair)
+
+
+def _rounded_pair(dtype: DType, low: Any, high: Any) -> np.uint32:
+    return _pair(*converted([low, high], dtype).view(np.uint16))
+
+
+def _packed(function: Callable[..., Array], dtype: DType, *pairs: Any) -> np.uint32:
+    """In float64, and not by way of float32, so that it stands for the instruction and not for kernel IR."""
+    return _rounded_pair(dtype, *function(*(_halves(x).view(dtype.numpy).astype(np.float64) for x in pairs)))
+
+
+def _pair_helpers() -> dict[str, Any]:
+    names: dict[str, Any] = {"pair": _pair, "store_pair": _store_pair}
+    names["load_pair"] = lambda array, at: _pair(array[at], array[at + 1])
+    names["from_bfloat16x2"] = lambda pair, half: np.float32(_halves(pair).view(DType.BFLOAT16.numpy)[half])
+    names["neg_pair"] = lambda pair: pair ^ np.uint32(0x80008000)
+    names["abs_pair"] = lambda pair: pair & np.uint32(0x7FFF7FFF)
+    for dtype in (DType.FLOAT16, DType.BFLOAT16):
+        names[f"to_{dtype}x2"] = partial(_rounded_pair, dtype)
+        for name, function in (("add", np.add), ("sub", np.subtract), ("mul", np.multiply)):
+            names[f"{name}_{dtype}x2"] = partial(_packed, function, dtype)
+    return names
 
 
 def simulation_cost(program: Program) -> int:
@@ -109,12 +145,13 @@ def simulation_cost(program: Program) -> int:
 
 
 @refusing_deep_recursion()
-def simulate(program: Program, arguments: Sequence[Array | Number]) -> None:
+def simulate(program: Program, labels: Labels, arguments: Sequence[Array | Number]) -> None:
     """Call the program's `launch` with these arguments."""
     if (cost := simulation_cost(program)) > MOST_STATEMENTS:
         message = f'{cost:,} statements would take too long to simulate. Use smaller sizes, or backend="cpu".'
         raise refusal(Kind.TOO_LARGE_TO_SIMULATE, message)
     raise_if_cancelled()
-    module = toolkit.load_module(_IN_MODULE + PORTABLE + kernels_text(program, is_simulated=True), _helpers())
+    kernels = write_kernels(program, labels, is_simulated=True)
+    module = toolkit.load_module(_IN_MODULE + PORTABLE + kernels.text, _helpers())
     with _one_at_a_time:
         module["launch"](*arguments)

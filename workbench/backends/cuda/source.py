@@ -6,24 +6,26 @@ decides which loops are unrolled, and it names the indices and values that are u
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import Call, Expr, Symbol, Var, find
+from workbench.arith.expr import Call, Const, Expr, Symbol, Var, find, walk
 from workbench.arith.prover import is_static, variables_of
+from workbench.backends.cuda.naming import Identifiers, Labels
 from workbench.backends.cuda.passes import Shuffle, fusable_sums, split_addresses
 from workbench.backends.cuda.printer import Printer, is_variable, type_name
 from workbench.diagnostics import Kind, refusal
+from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.load_store import CacheOp
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
 from workbench.lower import queries
 from workbench.lower.device import H100
-from workbench.lower.printer import Line, joined, line_for, loop_header
+from workbench.lower.printer import Line, joined, line_for
 
 FAILURE = kir.Buffer("failure", DType.INT64, kir.RECORD_WORDS, Memory.GLOBAL)
 _ABOUT_FAILURE = "int64[4], zeroed. After a read out of bounds: 1, which test failed, the index, the element"
@@ -49,11 +51,39 @@ def kernel_parameters(program: kir.Program, kernel: kir.Kernel) -> tuple[Paramet
     return tuple(item for item in (*launch_parameters(program), *kernel.counters) if item in used)
 
 
-def kernels_text(program: kir.Program, is_simulated: bool = False) -> str:
-    """The kernels and `launch`, without the helpers that they call. The program is from `cuda_program`."""
-    lines = list(kernels_lines(program, is_simulated))
+@dataclass(frozen=True, slots=True)
+class Kernels:
+    """The kernels and `launch`, without the helpers that they call."""
+
+    lines: tuple[Line, ...]  # each with the statement that it comes from
+    tensors: dict[str, TensorId]  # that each buffer's name stands for
+
+    @property
+    def text(self) -> str:
+        return joined(self.lines)
+
+
+def write_kernels(program: kir.Program, labels: Labels, is_simulated: bool = False) -> Kernels:
+    """The program is from `cuda_program`."""
+    identifiers = Identifiers(labels, _buffers(program))
+    lines: list[Line] = []
+    for kernel in program.kernels:
+        lines += (*_KernelWriter(program, kernel, identifiers, is_simulated).lines(), Line(""), Line(""))
+    lines += _launch_function(program, is_simulated)
+    _require_compilable(lines)
+    return Kernels(tuple(lines), identifiers.tensors)
+
+
+def _buffers(program: kir.Program) -> list[kir.Buffer]:
+    return [
+        *program.buffers,
+        *(buffer for kernel in program.kernels for buffer in queries.buffers_in(kernel.body)),
+    ]
+
+
+def _require_compilable(lines: Sequence[Line]) -> None:
     try:
-        compile(text := joined(lines), "<kernels>", "exec")
+        compile(joined(lines), "<kernels>", "exec")
     except SyntaxError as error:
         line = lines[(error.lineno or 1) - 1]
         inside = kir.statements([line.statement] if line.statement else [])
@@ -65,13 +95,10 @@ def kernels_text(program: kir.Program, is_simulated: bool = False) -> str:
             'its own, or use backend="cpu".'
         )
         raise refusal(Kind.TOO_DEEP, message, tensors=sorted(line.tensors)) from None
-    return text
 
 
-def kernels_lines(program: kir.Program, is_simulated: bool = False) -> Iterator[Line]:
-    """The lines of `kernels_text`, each with the statement that it comes from."""
-    for kernel in program.kernels:
-        yield from (*_KernelWriter(program, kernel, is_simulated).lines(), Line(""), Line(""))
+def _launch_function(program: kir.Program, is_simulated: bool) -> Iterator[Line]:
+    """Its parameters have the names that they have in the loop nest."""
     parameters = launch_parameters(program)
     yield Line(f"def launch({', '.join([*(item.name for item in parameters), 'stream=0'])}):")
     yield Line('    """Each array is flat and on the device; 16-bit floats are passed as uint16.')
@@ -96,6 +123,10 @@ def _launches(
                 yield Line(f"allow_shared_memory({item.name}, {size}, {arguments})")
                 configuration += f", {size}"
             yield Line(f"{item.name}[{configuration}]({arguments})")
+
+
+def _commented(line: Line, comment: str) -> Line:
+    return replace(line, text=f"{line.text}  # {comment}") if comment else line
 
 
 def _indented(lines: Iterable[Line]) -> Iterator[Line]:
@@ -127,20 +158,26 @@ def _uses_in(body: kir.Body) -> Counter[Expr]:
 
 
 class _KernelWriter:
-    def __init__(self, program: kir.Program, kernel: kir.Kernel, is_simulated: bool) -> None:
-        self._kernel, self._is_simulated = kernel, is_simulated
+    def __init__(
+        self, program: kir.Program, kernel: kir.Kernel, names: Identifiers, is_simulated: bool
+    ) -> None:
+        self._kernel, self._names, self._is_simulated = kernel, names, is_simulated
         self._parameters = kernel_parameters(program, kernel)
         self._body, bases = split_addresses(kernel.body)
         self._read_only = set(program.buffers) - queries.buffers_written(self._body)
         self._uses = _uses_in(self._body)
         divisions = (x for x in self._uses if isinstance(x, Call) and x.function in ("floordiv", "mod"))
         self._narrow = bases | {division.args[0] for division in divisions}
-        self._numbers = itertools.count(1)
+        # An index is called after an array in whose subscript it stands, if possible one in memory.
+        cells = [cell for cell in self._uses if isinstance(cell, kir.Cell)]
+        cells.sort(key=lambda cell: cell.buffer.memory is not Memory.LOCAL)
+        self._indexed = {part: cell.buffer for cell in cells for part in walk(cell.index)}
 
     def lines(self) -> Iterator[Line]:
-        kernel, printer = self._kernel, Printer(self._read_only, fusable_sums(self._body))
+        kernel, printer = self._kernel, Printer(self._names, self._read_only, fusable_sums(self._body))
+        printer.named.update({counter: self._names.of(counter) for counter in kernel.counters})
         yield Line(f"@jit(launch_bounds={launch_bounds(kernel)})")
-        yield Line(f"def {kernel.name}({', '.join(item.name for item in self._parameters)}):")
+        yield Line(f"def {kernel.name}({', '.join(map(self._names.of, self._parameters))}):")
         yield from _indented([*self._declarations(), *self._block(self._body, printer)])
 
     def _declarations(self) -> Iterator[Line]:
@@ -157,17 +194,21 @@ class _KernelWriter:
                 if is_dynamic:  # every array of size 0 is the whole of it
                     first, used = used // buffer.dtype.itemsize, used + queries.padded(buffer.nbytes)
                     size, part = 0, f"[{first}:{first + buffer.size}]"
-            yield Line(f"{buffer.name} = cuda.{buffer.memory}.array({size}, {kind}){part}")
+            yield Line(f"{self._names.of(buffer)} = cuda.{buffer.memory}.array({size}, {kind}){part}")
 
     def _block(self, body: kir.Body, outer: Printer) -> Iterator[Line]:
-        printer, uses = outer.nested(), _uses_in(body)
+        printer, uses, stage = outer.nested(), _uses_in(body), None
         for statement in body:
             for text, expr in self._name_indices(kir.expressions(statement), uses, printer):
                 yield Line(text, statement, (expr,))
             if isinstance(statement, kir.Require):  # the load that it guards needs the same index
                 for text in self._name_values([statement.condition], uses, printer, outlive=True):
                     yield line_for(statement, text)
-            yield from self._statement(statement, printer)
+            lines = list(self._statement(statement, printer))
+            if isinstance(statement, kir.Store | kir.VectorCopy) and statement.tensor != stage:
+                stage = statement.tensor
+                lines[-1] = _commented(lines[-1], self._names.comment(stage))
+            yield from lines
 
     def _statement(self, statement: kir.Statement, printer: Printer) -> Iterator[Line]:
         line = partial(line_for, statement)
@@ -175,28 +216,20 @@ class _KernelWriter:
             case kir.Store(cells, values):
                 local = printer.nested()
                 # A whole warp takes part in a shuffle, so none may stand in a branch.
-                yield from (line(local.assign(f"v{next(self._numbers)}", x)) for x in find(Shuffle, *values))
+                yield from (line(local.assign(self._value_name(x), x)) for x in find(Shuffle, *values))
                 yield from map(line, self._name_values(values, _uses(values), local))
-                yield line(f"{printer.joined(cells)} = {local.joined(values)}")
+                yield line(printer.store(cells, local.joined(values)))
             case kir.VectorCopy(target, source):
-                sides = ", ".join(f"{x.buffer.name}, {printer.text(x.index)}" for x in (target, source))
+                sides = f"{printer.place(target)}, {printer.place(source)}"
                 yield line(f"{self._copy_function(statement)}({sides}, {statement.width})")
-            case kir.For(var, body) if _should_unroll(statement):
-                for iteration in range(var.extent):
-                    yield line(f"{var.name} = {iteration}  # {statement.parallel}")
-                    yield from self._block(body, printer)
-            case kir.For(var, body, ParallelType.SERIAL) if var.extent > _SHORT:
-                # numba's `range` costs 64-bit selects in each iteration of a loop that is not unrolled.
-                yield from map(line, (f"{var.name} = 0", f"while {var.name} < {var.extent}:"))
-                yield from _indented([*self._block(body, printer), line(f"{var.name} += 1")])
-            case kir.For(_, body):
-                yield from (line(loop_header(statement)), *_indented(self._block(body, printer)))
+            case kir.For():
+                yield from self._loop(statement, printer.nested())
             case kir.If(condition, body, otherwise):
-                yield from (line(f"if {printer.text(condition)}:"), *_indented(self._block(body, printer)))
+                yield from (line(f"if {printer.whole(condition)}:"), *_indented(self._block(body, printer)))
                 yield from (Line("else:"), *_indented(self._block(otherwise, printer))) if otherwise else ()
             case kir.Require(condition, failure, _, index, element):
-                name, witness = FAILURE.name, f"{failure}, {printer.joined([index, element])}"
-                yield line(f"if not ({printer.text(condition)}) and cuda.atomic.exch({name}, 0, 1) == 0:")
+                name, witness = self._names.of(FAILURE), f"{failure}, {printer.joined([index, element])}"
+                yield line(f"if not ({printer.whole(condition)}) and cuda.atomic.exch({name}, 0, 1) == 0:")
                 yield Line(f"    {name}[1], {name}[2], {name}[3] = {witness}", statement)
             case kir.AsyncCommit():
                 yield line("cp_async_commit()")
@@ -204,6 +237,41 @@ class _KernelWriter:
                 yield line(f"cp_async_wait({pending})")
             case kir.Barrier():
                 yield line("cuda.syncthreads()")
+
+    def _loop(self, loop: kir.For, printer: Printer) -> Iterator[Line]:
+        line, extent = partial(line_for, loop), loop.var.extent
+        name = printer.named[loop.var] = self._names.loop(loop, printer.named.values())
+        kind = ", ".join(word for word in (loop.parallel, loop.role) if word not in ("", ParallelType.SERIAL))
+        if _should_unroll(loop):
+            for iteration in range(extent):
+                yield _commented(line(f"{name} = {iteration}"), kind)
+                yield from self._block(loop.body, printer)
+        elif loop.parallel is ParallelType.SERIAL and extent > _SHORT:
+            # numba's `range` costs 64-bit selects in each iteration of a loop that is not unrolled.
+            yield from (line(f"{name} = 0"), _commented(line(f"while {name} < {extent}:"), kind))
+            yield from _indented([*self._block(loop.body, printer), line(f"{name} += 1")])
+        else:
+            yield _commented(line(f"for {name} in range({extent}):"), kind)
+            yield from _indented(self._block(loop.body, printer))
+
+    def _index_name(self, index: Call, printer: Printer) -> str:
+        """A name such as `x_index`, or `tx_mod_16` for a piece of one variable."""
+        match index:
+            case Call("floordiv" | "mod" as function, (Var() as var, Const(divisor))):
+                hint = f"{printer.text(var)}_{function.removeprefix('floor')}_{divisor}"
+            case _ if buffer := self._indexed.get(index):
+                hint = "element" if buffer.memory is Memory.LOCAL else f"{self._names.of(buffer)}_index"
+            case _:
+                hint = "position"
+        return self._names.name(index, hint)
+
+    def _value_name(self, value: Expr) -> str:
+        """A name such as `x_value` for a load, `total_other` for a shuffle, or `x_sub` for a formula."""
+        word = (
+            value.function if isinstance(value, Call) else "other" if isinstance(value, Shuffle) else "value"
+        )
+        hint = "_".join([*(self._names.of(cell.buffer) for cell in queries.cells_in(value)[:1]), word])
+        return self._names.name((Shuffle, value.value) if isinstance(value, Shuffle) else value, hint)
 
     def _copy_function(self, copy: kir.VectorCopy) -> str:
         if is_cp_async(copy):
@@ -222,7 +290,7 @@ class _KernelWriter:
             if isinstance(expr, Call) and expr.dtype is DType.INT64 and is_static(expr):
                 is_cheap = expr.function == "mul" and not any(arg.children for arg in expr.args)
                 if expr in self._narrow or (uses[expr] > 1 and not is_cheap):
-                    yield printer.assign(f"k{next(self._numbers)}", expr, expr in self._narrow), expr
+                    yield printer.assign(self._index_name(expr, printer), expr, expr in self._narrow), expr
 
     def _name_values(
         self, exprs: Sequence[Expr], uses: Counter[Expr], printer: Printer, outlive: bool = False
@@ -245,7 +313,7 @@ class _KernelWriter:
                 cell.buffer not in self._read_only for cell in queries.cells_in(expr)
             )
             if expr.children and expr in certain and is_worth_it and not may_change:
-                yield printer.assign(f"v{next(self._numbers)}", expr)
+                yield printer.assign(self._value_name(expr), expr)
                 depths[expr] = 0
 
         for expr in exprs:

@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 from workbench.backends.runtime.cancel import raise_if_cancelled
 from workbench.diagnostics import Kind, refusal
 
+Capability = tuple[int, int]
 _ASSUMED_DEVICE = SimpleNamespace(compute_capability=(9, 0))  # what PTX is made for without a usable GPU
 _patching = threading.Lock()
 
@@ -110,7 +111,7 @@ def most_shared_bytes() -> int:
     return int(require_gpu().get_current_device().MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
 
 
-def capability() -> tuple[int, int]:
+def capability() -> Capability:
     device = require_gpu().get_current_device() if can_use_gpu() else _ASSUMED_DEVICE
     return device.compute_capability[0], device.compute_capability[1]
 
@@ -125,15 +126,26 @@ def load_module(source: str, names: dict[str, Any] | None = None) -> dict[str, A
     return namespace
 
 
-def compile_to_ptx(kernel: Any, parameters: Sequence[tuple[str, bool]], bounds: int | tuple[int, int]) -> str:
-    """Each parameter is the name of its type, and whether it is an array."""
+def compile_for_linking(
+    kernel: Any, parameters: Sequence[tuple[str, bool]], bounds: int | tuple[int, int], target: Capability
+) -> bytes:
+    """The kernel as LTO IR, which is what a launch hands to the linker.
+
+    Each parameter is the name of its type, and whether it is an array.
+    """
     cuda = numba_cuda()
     from numba.cuda import types
 
     signature = tuple(getattr(types, x)[::1] if is_array else getattr(types, x) for x, is_array in parameters)
+    options = {"device": False, "abi": "numba", "output": "ltoir", "launch_bounds": bounds}
     with _reporting_failure("compile this kernel"), nullcontext() if can_use_gpu() else _assuming_a_device():
-        ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=capability(), launch_bounds=bounds)
-    return str(ptx)
+        code, _ = cuda.compile(kernel.py_func, signature, cc=(*target, _suffix(target)), **options)
+    return bytes(code)
+
+
+def _suffix(target: Capability) -> str:
+    """From Hopper on, numba compiles for the one architecture, as in `sm_90a`."""
+    return "a" if target >= (9, 0) else ""
 
 
 @contextmanager
@@ -171,22 +183,42 @@ class Assembled:
     shared_bytes: int
 
 
-def assemble(ptx: str) -> Assembled:
-    """What the assembler makes of a kernel. It needs no GPU."""
+def linked_ptx(code: bytes, target: Capability) -> str:
+    """The PTX of LTO IR after link-time optimisation. It needs no GPU."""
+    return _link(code, target, "ptx", "-ptx")[0].decode().rstrip("\0")
+
+
+def machine_code(code: bytes, target: Capability) -> bytes:
+    """The cubin that a launch would load."""
+    return _link(code, target, "cubin")[0]
+
+
+def _link(code: bytes, target: Capability, form: str, *more_options: str) -> tuple[bytes, str]:
+    """The linker's output as "ptx" or "cubin", and its log."""
     from cuda.bindings import nvjitlink
 
-    options = ["-arch=sm_{}{}".format(*capability()), "-verbose", "-Xptxas=-v", "-no-cache"]
-    handle, data = nvjitlink.create(len(options), options), ptx.encode()
+    options = ["-arch=sm_{}{}{}".format(*target, _suffix(target)), "-lto", *more_options]
+    handle = nvjitlink.create(len(options), options)
+
+    def fetched(what: str) -> bytes:
+        content = bytearray(getattr(nvjitlink, f"get_{what}_size")(handle))
+        getattr(nvjitlink, f"get_{what}")(handle, content)
+        return bytes(content)
+
     try:
         with _reporting_failure("assemble this kernel"):
-            nvjitlink.add_data(handle, nvjitlink.InputType.PTX, data, len(data), "kernel")
+            nvjitlink.add_data(handle, nvjitlink.InputType.LTOIR, code, len(code), "kernel")
             nvjitlink.complete(handle)
-        log = bytearray(nvjitlink.get_info_log_size(handle))
-        nvjitlink.get_info_log(handle, log)
+        return fetched(f"linked_{form}"), fetched("info_log").decode()
     finally:
         nvjitlink.destroy(handle)
+
+
+def assemble(code: bytes, target: Capability) -> Assembled:
+    """What the linked machine code of a kernel uses. It needs no GPU."""
+    _, log = _link(code, target, "cubin", "-verbose", "-Xptxas=-v", "-no-cache")
     patterns = ("Used {} registers", "{} bytes spill stores", "{} bytes stack frame", "{} bytes smem")
-    found = (re.findall(pattern.format(r"(\d+)"), log.decode()) for pattern in patterns)
+    found = (re.findall(pattern.format(r"(\d+)"), log) for pattern in patterns)
     return Assembled(*(max(map(int, numbers), default=0) for numbers in found))
 
 
@@ -208,10 +240,16 @@ def timed(launch: Callable[..., None], arguments: Sequence[Any]) -> float:
         end.record()
     # Waiting in Python lets an interrupt through. The kernel itself cannot be stopped.
     deadline = time.perf_counter() + 0.002
-    while not end.query():
+    while not _has_happened(end):
         raise_if_cancelled()
         time.sleep(0.0005 if time.perf_counter() > deadline else 0)
     return float(start.elapsed_time(end)) / 1e3
+
+
+def _has_happened(event: Any) -> bool:
+    """A fault inside a kernel is reported only here, after its launch has returned."""
+    with _reporting_failure("run this kernel"):
+        return bool(event.query())
 
 
 def free_bytes() -> int:
@@ -235,9 +273,15 @@ def duplicate(array: Any) -> Any:
     return copy
 
 
-def borrow(address: int, size: int, dtype: str, owner: object) -> Any:
+def borrow(address: int, size: int, dtype: str, owner: object, device: int | None) -> Any:
     """A flat array over memory that another library owns, once the work queued on it is done."""
     cuda = require_gpu()
+    if device is not None and device != (current := int(cuda.get_current_device().id)):
+        message = (
+            f"An input is on GPU {device}, but kernels run on GPU {current}. Move it there, or start Python "
+            "with CUDA_VISIBLE_DEVICES set to the one GPU that you want."
+        )
+        raise refusal(Kind.BAD_INPUT, message)
     cuda.synchronize()
     interface = {"shape": (size,), "typestr": np.dtype(dtype).str, "data": (address, False), "version": 3}
     return cuda.from_cuda_array_interface(interface, owner=owner)

@@ -27,14 +27,16 @@ export class Listing {
    * `onAccess(tensor, consumer, read)` hears of a click on a buffer's name. A write has no consumer.
    * @param {Py.Code} listing
    */
-  constructor({ lines, loops = [], origins = [], buffers = {} }, picture, onAccess = null) {
+  constructor({ lines, loops = [], origins = [], buffers = {}, folded = null }, picture, onAccess = null) {
     this.lines = lines;
     this.loops = loops;
     this.origins = origins;
     this.rows = lines.map((line) => h(".listed", {}, code(line.map(unmangled)), "\n"));
     for (const [at, [, [computed]]] of origins.entries())
       if (onAccess && computed !== undefined) linkAccesses(this.rows[at], buffers, computed, onAccess);
-    this.element = h("pre.listing", {}, this.rows);
+    const helpers = this.rows.slice(folded ?? lines.length);
+    const fold = helpers.length > 0 && h("details", {}, h("summary", {}, `Helpers, ${helpers.length} lines`), helpers);
+    this.element = h("pre.listing", {}, this.rows.slice(0, folded ?? lines.length), fold);
     this.element.addEventListener("pointerover", ({ target }) => {
       const [used, tensors] = origins[this.rows.indexOf(/** @type {Element} */ (target).closest(".wb-listed"))] ?? [
         [],
