@@ -28,6 +28,8 @@ class GpuArray:
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
     owner: object
+    device: int | None = None  # the GPU's number, if its library says
+    is_writable: bool = True
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -66,20 +68,29 @@ def _through_protocol(value: Any, dtype: DType) -> Array | GpuArray:
     if interface := getattr(value, "__cuda_array_interface__", None):
         typestr = interface["typestr"]  # "V2" for bfloat16, which only the object's own dtype names
         found = np.dtype(getattr(value, "dtype", None) if "V" in typestr else typestr)
-        return _gpu_array(interface["data"][0], interface["shape"], interface.get("strides"), found, value)
+        address, is_read_only = interface["data"]
+        array = _gpu_array(address, interface["shape"], interface.get("strides"), found, value)
+        return replace(array, device=_device_of(value), is_writable=not is_read_only)
     if hasattr(value, "__dlpack_device__"):
         if value.__dlpack_device__()[0] not in DLPACK_GPU:
             return np.from_dlpack(value)
         view = view_dlpack(value)
         # CuPy hands a negative stride over as if it were unsigned, so the product wraps around.
         strides = view.strides and [ctypes.c_int64(n * view.dtype.itemsize).value for n in view.strides]
-        return _gpu_array(view.ptr, view.shape, strides, view.dtype, (value, view))
+        array = _gpu_array(view.ptr, view.shape, strides, view.dtype, (value, view))
+        return replace(array, device=_device_of(value), is_writable=not view.readonly)
     if hasattr(value, "__array__"):
         return np.asarray(value)
-    array = np.asarray(value)
-    if array.dtype.kind not in ("bif" if dtype.is_float else "bi") and array.size:
+    items = np.asarray(value)
+    if items.dtype.kind not in ("bif" if dtype.is_float else "bi") and items.size:
         raise ValueError(f"it is {value!r:.60}")
     return np.array(value, dtype.numpy)
+
+
+def _device_of(value: Any) -> int | None:
+    """Managed memory belongs to no one GPU."""
+    kind, number = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, 0)
+    return int(number) if kind == DLPACK_GPU[0] else None
 
 
 def _gpu_array(address: int, shape: Any, strides: Any, dtype: np.dtype[Any], owner: object) -> GpuArray:
@@ -96,7 +107,7 @@ def on_host(array: Array | GpuArray) -> Array:
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
     before, after = -sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
     size = before + after + array.dtype.itemsize
-    raw = download(borrow(array.address - before, size, "uint8", array.owner))
+    raw = download(borrow(array.address - before, size, "uint8", array.owner, array.device))
     return np.ndarray(array.shape, array.dtype, raw, before, array.strides)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.backends.runtime.arrays import Array, GpuArray, as_array, on_host
-from workbench.backends.runtime.results import returned_like
+from workbench.backends.runtime.results import is_on_gpu, returned_like
 from workbench.diagnostics import Kind, refusal
 from workbench.ir.state import State
 
@@ -25,7 +25,13 @@ def require_writable(state: State, arguments: Sequence[Any]) -> None:
         repeats = any(
             size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True)
         )
-        is_writable = isinstance(array, GpuArray) or array.flags.writeable
+        if isinstance(array, GpuArray) and not is_on_gpu([given]):
+            message = (
+                f"This fusion overwrites {tensor.name}, which on a GPU needs an array of a library with "
+                "from_dlpack, such as PyTorch or CuPy. Wrap it, as in cupy.asarray(x)."
+            )
+            raise refusal(Kind.BAD_INPUT, message, tensors=[tensor.id])
+        is_writable = array.is_writable if isinstance(array, GpuArray) else array.flags.writeable
         if (
             not hasattr(given, "shape")
             or isinstance(given, np.generic)
