@@ -45,4 +45,5 @@ def scheduled(name, inputs, target="cuda"):
 def accesses(ptx, verb):
     """The bits of each access to global memory. `verb` is "ld" or "st"."""
     found = re.findall(rf"\b{verb}\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", ptx)
-    return [int(count or 1) * int(bits) for count, bits in found]
+    copied = re.findall(r"\bcp\.async\.c[ag]\.shared\.global .*, (\d+);", ptx) if verb == "ld" else []
+    return [int(count or 1) * int(bits) for count, bits in found] + [8 * int(size) for size in copied]

@@ -255,10 +255,10 @@ class _KernelWriter:
             yield from _indented(self._block(loop.body, printer))
 
     def _index_name(self, index: Call, printer: Printer) -> str:
-        """A name such as `x_index`, or `tx_mod_16` for a piece of one variable."""
+        """A name such as `x_index`, or `tx_mod_16` for one operation on a variable."""
         match index:
-            case Call("floordiv" | "mod" as function, (Var() as var, Const(divisor))):
-                hint = f"{printer.text(var)}_{function.removeprefix('floor')}_{divisor}"
+            case Call("floordiv" | "mod" | "mul" | "add" as function, (Var() as var, Const(number))):
+                hint = f"{printer.text(var)}_{function.removeprefix('floor')}_{number}"
             case _ if buffer := self._indexed.get(index):
                 hint = "element" if buffer.memory is Memory.LOCAL else f"{self._names.of(buffer)}_index"
             case _:
