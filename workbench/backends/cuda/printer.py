@@ -208,7 +208,11 @@ class Printer:
             return f"(~{self.text(first, _ATOM)})"
         if function in _BITWISE:
             return f"({self.text(first, _ATOM)} {_BITWISE[function]} {self.text(expr.args[1], _ATOM)})"
-        if function in ("floordiv", "mod") and (as_int(expr.args[1]) or 0) > 0:
+        if function in ("floordiv", "mod") and (divisor := as_int(expr.args[1]) or 0) > 0:
+            # The counter of a `while` loop has 64 bits, and dividing it would take a 64-bit multiplication.
+            is_counter = isinstance(first, Var) and first in self.named and fits_32_bits(first)
+            if is_counter and divisor.bit_count() > 1:
+                return f"(index({self.text(first)}) {'%' if function == 'mod' else '//'} {divisor})"
             return None
         if function in ("shl", "shr"):
             helper = "divide_by_power_of_two" if (function, expr.dtype) == ("shr", DType.UINT64) else function
