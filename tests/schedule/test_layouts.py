@@ -202,3 +202,10 @@ def test_the_widget_has_forms_for_axes_by_hand():
 def test_random_layouts_are_refused_or_right():
     verdicts = [verdict(LayoutDraw(random.Random(seed)).fusion) for seed in range(6)]
     assert "ok" in verdicts
+
+
+def test_a_cache_over_a_padded_loop_reads_nothing_beyond_the_edge():
+    f = wb.Fusion()
+    y = f.output(-f.input("x", (3,)))
+    assert y.set_loop_domain([y.resize_id(0, 1, 2)]).cache_write("local").shape == (6,)
+    assert f.run([1, 2, 3], backend="cpu")[0].tolist() == [-1, -2, -3]

@@ -17,6 +17,7 @@ from workbench.ir.op import Load, Mapped, Op, OpKind, Position
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
 from workbench.ir.tensor_domain import TensorDomain
+from workbench.ir.transforms import Resize, SymbolicSizes
 from workbench.ops.builder import aligned
 from workbench.ops.compute import with_mapped
 
@@ -122,6 +123,9 @@ class LoopsAsAxes:
         self._at = model.root_indices({axis: Position(place) for place, axis in enumerate(chosen)})
         # For each split that was undone and may overrun, whether a point of the new domain is real.
         self.predicates = model.overrun_predicates(self._at)
+        for resize in model.history(chosen, since=model.logical):  # and for each loop that was padded by hand
+            if isinstance(resize, Resize):
+                self.predicates |= resize.predicates([self._at[resize.source]], SymbolicSizes(model.axes))
 
     def moved(self, formula: Expr) -> Expr:
         """An expression of the model's op, over the new root."""
