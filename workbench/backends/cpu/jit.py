@@ -33,8 +33,17 @@ class Target:
         return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
 
     @property
+    def registers(self) -> int:
+        """How many vector registers it has."""
+        return 32 if self.has("avx512f") or self._is_arm else 16
+
+    @property
     def converts_float16(self) -> bool:
-        return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
+        return self.has("f16c") or self._is_arm
+
+    @property
+    def _is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
 
     def masks_accesses(self, itemsize: int) -> bool:
         """Whether one instruction can load or store some lanes of a vector."""

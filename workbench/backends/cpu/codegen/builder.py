@@ -237,9 +237,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         name = f"llvm.masked.gather.{_mangled(unused)}.v{lane_count(indices)}p0"
         return self.call_named(name, unused.type, addresses, I32(dtype.itemsize), every, unused)
 
-    def prefetch(self, address: Value, offset: int, size: int) -> None:
+    def prefetch(self, address: Value, size: int) -> None:
         """Ask for `size` bytes to be read into the L2 cache. No address can fault."""
-        for start in range(offset, offset + size, CACHE_LINE):
+        for start in range(0, size, CACHE_LINE):
             self.call_named("llvm.prefetch.p0", _VOID, self.at(address, I8, start), I32(0), I32(2), I32(1))
 
     def spill(self, vector: Value, dtype: DType) -> Value:
@@ -266,6 +266,8 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         distinct, span = sorted(set(offsets)), max(offsets) + 1
         if span == 1:
             return self.splat(self.read(address, dtype), len(offsets))
+        if channels := _channels(offsets, dtype):
+            return self._read_channels(address, dtype, channels, len(offsets) // channels)
         length = _run_length(distinct)
         if length < 8 and span <= _SPARSEST * len(distinct):
             return self.pick(self.read(address, dtype, span), offsets)
@@ -289,6 +291,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
         The gaps are left alone, since another block may be writing them.
         """
+        if mask is None and (channels := _channels(offsets, dtype)):
+            self._write_channels(address, dtype, channels, vector)
+            return
         lanes = {offset: lane for lane, offset in enumerate(offsets)}
         distinct = sorted(lanes)
         length = _run_length(distinct)
@@ -297,6 +302,48 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             start = self.at(address, MEMORY_TYPES[dtype], distinct[first])
             piece = self.extract_element(vector, I32(run[0])) if length == 1 else self.pick(vector, run)
             self.write(start, dtype, piece, None if mask is None else self.pick(mask, run))
+
+    def _read_channels(self, address: Value, dtype: DType, channels: int, pixels: int) -> Value:
+        """Load interleaved pixels as one channel after another.
+
+        Each half of a register takes whole pixels. With an odd number of channels, the cells of one channel
+        then lie at different places in their halves. Blends gather them, and one cheap shuffle sorts them.
+        LLVM alone takes half as many instructions again.
+        """
+        planes: list[list[Value]] = [[] for _ in range(channels)]
+        for first in range(0, pixels, 8):
+            halves = self._halves(address, dtype, channels, first)
+            loaded = [self._concatenate([self.read(at, dtype, 4) for at in pair]) for pair in halves]
+            for channel, plane in enumerate(planes):
+                cells = range(channel, 4 * channels, channels)
+                blended = self._blend({cell % 4: loaded[cell // 4] for cell in cells})
+                plane.append(self.pick(blended, [half + cell % 4 for half in (0, 4) for cell in cells]))
+        return self.pick(self._concatenate([x for plane in planes for x in plane]), range(channels * pixels))
+
+    def _write_channels(self, address: Value, dtype: DType, channels: int, vector: Value) -> None:
+        """The reverse of `_read_channels`."""
+        pixels = lane_count(vector) // channels
+        for first in range(0, pixels, 8):
+            placed = []
+            for channel in range(channels):
+                order = sorted(range(8), key=lambda pixel: (pixel // 4, (pixel * channels + channel) % 4))
+                placed.append(self.pick(vector, [channel * pixels + first + pixel for pixel in order]))
+            for n, pair in enumerate(self._halves(address, dtype, channels, first)):
+                blended = self._blend({place: placed[(4 * n + place) % channels] for place in range(4)})
+                for half, at in zip((0, 4), pair, strict=True):
+                    self.write(at, dtype, self.pick(blended, range(half, half + 4)))
+
+    def _halves(self, address: Value, dtype: DType, channels: int, first: int) -> list[list[Value]]:
+        """For the registers that hold 8 pixels from the `first` on, the addresses of their two halves."""
+        starts = [[(first + half) * channels + 4 * n for half in (0, 4)] for n in range(channels)]
+        return [[self.at(address, MEMORY_TYPES[dtype], start) for start in pair] for pair in starts]
+
+    def _blend(self, sources: dict[int, Value]) -> Value:
+        """A vector of 8 lanes. Each of the 4 places in its halves comes from the source for that place."""
+        blended = sources[0]
+        for source in dict.fromkeys(x for x in sources.values() if x is not blended):
+            blended = self.pick(blended, [n + 8 * (sources[n % 4] is source) for n in range(8)], source)
+        return blended
 
     def _transpose(self, rows: list[Value]) -> list[Value]:
         """Transpose 8 rows of 8 in 24 shuffles of one instruction each. LLVM alone takes over 60."""
@@ -320,6 +367,15 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 def is_in_rows(offsets: Sequence[int]) -> bool:
     """Whether the lanes are distinct cells, in runs that are worth a masked store each."""
     return len(set(offsets)) == len(offsets) and _run_length(sorted(offsets)) >= min(4, len(offsets)) > 1
+
+
+def _channels(offsets: Sequence[int], dtype: DType) -> int:
+    """The number of interleaved channels that the lanes take one after another, if it is small and odd."""
+    channels = offsets[1] if len(offsets) > 1 and dtype.itemsize == 4 else 0
+    if channels not in (3, 5, 7) or len(offsets) % (8 * channels):
+        return 0
+    planes = [cell for channel in range(channels) for cell in range(channel, len(offsets), channels)]
+    return channels if list(offsets) == planes else 0
 
 
 def _run_length(offsets: Sequence[int]) -> int:

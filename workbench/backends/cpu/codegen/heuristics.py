@@ -5,49 +5,73 @@ from collections.abc import Iterator
 
 from workbench.arith.expr import FLOAT_FUNCTIONS, ZERO, Call, Expr, Var, call, rewrite, substitute, walk
 from workbench.arith.prover import variables_of
-from workbench.arith.simplify import bounds, linear
-from workbench.backends.cpu.queries import Lanes, stride
+from workbench.arith.simplify import bounds, linear, simplify
+from workbench.backends.cpu.queries import Lanes, is_index, stride
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
 from workbench.lower import queries
 
 _NEAREST, _FARTHEST = 1 << 11, 1 << 16  # in bytes: nearer comes too late, and farther is evicted again
 _MOST_ITERATIONS_AHEAD = 16
+_SHORTEST_PASS = 8  # in iterations
 _CACHED = 1 << 20  # a table of so many bytes is near at hand anyway
 _POLYNOMIAL = 6  # the size of a math function's code
 _LANES_MOVED_SINGLY = 4  # so many cost as much as one whole vector
 
 
-def prefetch_distances(body: kir.Body, launch: kir.Launch) -> dict[kir.Cell, int]:
-    """The loads that should ask for the cell so many bytes further on.
+def next_block_prefetches(body: kir.Body, launch: kir.Launch) -> dict[Var, dict[kir.Cell, int]]:
+    """For each of a block's passes over a row: where an iteration prefetches, and how many bytes.
 
-    They are the last of a block's passes over its own stretch of an input, when that pass writes no output.
-    A pass that does keeps the memory busy as it is, and so does the first.
+    Only the first pass reads from memory, which would then stand idle. So all the passes together fetch the
+    next block's row, each a share that grows with its work.
 
     >>> kernel = parse_kernel('''
     ... bx in range(4)
     ... t = local float32[1]
-    ... for i in range(1024):
-    ...   t[0] = t[0] + x[bx * 1024 + i]
-    ... for j in range(1024):
-    ...   t[0] = max(t[0], x[bx * 1024 + j])''')
-    >>> list(prefetch_distances(kernel.body, kernel.launch).values())
-    [4096]
+    ... for i in range(64):
+    ...   for lane in range(16):  # Vectorize
+    ...     t[0] = t[0] + x[bx * 1024 + i * 16 + lane]
+    ... for j in range(64):
+    ...   for lane in range(16):  # Vectorize
+    ...     y[bx * 1024 + j * 16 + lane] = x[bx * 1024 + j * 16 + lane]''')
+    >>> from workbench.arith.printer import format_expr
+    >>> for rows in next_block_prefetches(kernel.body, kernel.launch).values():
+    ...     print([(format_expr(cell.index), size) for cell, size in rows.items()])
+    [('bx * 1024 + i * 8 + 1024', 32)]
+    [('bx * 1024 + j * 8 + 1536', 32)]
     """
-    blocks = launch.block_vars
-    chosen: dict[kir.Buffer, tuple[kir.Cell, int]] = {}
-    met: set[kir.Buffer] = set()
-    for statement in body:
-        earlier, met = met, met | queries.buffers_in((statement,)).keys()
-        if any(buffer.memory is Memory.GLOBAL for buffer in queries.buffers_written((statement,))):
+    passes = dict(_passes(body, lanes=()))
+    prefetches: dict[Var, dict[kir.Cell, int]] = {var: {} for var in passes}
+    for row, length in _own_rows(body, launch) if len(passes) > 1 else ():
+        done = 0
+        for var, size in passes.items():
+            step = math.ceil(length * size / sum(passes.values()) / var.extent)
+            ahead = simplify(row.index + length + done + var * step)
+            prefetches[var][kir.Cell(row.buffer, ahead)] = step * row.dtype.itemsize
+            done += step * var.extent
+    return prefetches
+
+
+def _passes(body: kir.Body, lanes: Lanes) -> Iterator[tuple[Var, int]]:
+    """The outermost serial loops that are long, each with its `unrolled_size`."""
+    for loop in body:
+        if isinstance(loop, kir.For) and loop.is_vectorized:
+            yield from _passes(loop.body, (*lanes, loop.var))
+        elif isinstance(loop, kir.For) and loop.var.extent >= _SHORTEST_PASS:
+            yield loop.var, max(unrolled_size(loop, lanes), 1)
+
+
+def _own_rows(body: kir.Body, launch: kir.Launch) -> Iterator[tuple[kir.Cell, int]]:
+    """The first cell and the length of each stretch of global memory that one block reads, and no other."""
+    blocks, met = launch.block_vars, queries.buffers_written(body)
+    for cell, loops in queries.accesses(body):
+        if cell.buffer.memory is not Memory.GLOBAL or cell.buffer in met or not is_index(cell.index):
             continue
-        for cell, _ in queries.accesses((statement,)):
-            step = (stride(cell.index, blocks[0]) or 0) if cell.buffer in earlier else 0
-            if cell.buffer.memory is Memory.GLOBAL and _NEAREST <= step * cell.dtype.itemsize <= _FARTHEST:
-                low, high = bounds(substitute(cell.index, dict.fromkeys(blocks, ZERO)))
-                if high - low < 2 * step:
-                    chosen[cell.buffer] = cell, step * cell.dtype.itemsize
-    return dict(chosen.values())
+        length = stride(cell.index, blocks[0]) or 0
+        low, high = bounds(substitute(cell.index, dict.fromkeys(blocks, ZERO)))
+        if _NEAREST <= length * cell.dtype.itemsize <= _FARTHEST and length <= 2 * (high - low) < 4 * length:
+            met = met | {cell.buffer}
+            yield kir.Cell(cell.buffer, substitute(cell.index, {loop.var: ZERO for loop in loops})), length
 
 
 def rows_to_prefetch(var: Var, body: kir.Body) -> dict[kir.Cell, int]:

@@ -36,7 +36,8 @@ _FLOAT32_INFINITY = 0x7F800000
 _REBIAS = (127 - 15) << 23  # between the exponents of float16 and float32
 _LN2_HIGH = 0.693359375  # so few bits that its product with an exponent is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # adding it leaves an integer in a float32's low bits
+_BIAS = 127  # of a float32's exponent
+_ROUNDER = 1.5 * 2**23  # adding it leaves an integer in a float32's low bits
 _ERFC_UNDERFLOW = 10.25
 _WIDE_ROUNDER = 1.5 * 2**52
 _FARTHEST_ANGLE = 2.0**20
@@ -44,6 +45,8 @@ _PI_HIGH = round(math.pi * 2**28) / 2**28
 _PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)  # the sine is what `math.pi` itself lacks
 _SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
 _EXP_SERIES = [1 / math.factorial(n) for n in range(8)]
+# Fitted for the least relative error where |x| <= ln(2) / 2, it is as close as the series with a term less.
+_EXP_FIT = [1.0, 1.0, 0.49999994, 0.16666521, 0.041668255, 0.008368663, 0.0013821466]
 
 
 def primitive(b: Builder, expr: Call, args: Sequence[Value], running_sums: Container[Expr]) -> Value:
@@ -280,7 +283,8 @@ def _to_narrow(b: Builder, value: Value, dtype: DType, native_float16: bool) -> 
         return b.bitcast(b.fptrunc(value, shaped(F16, value)), halves)
     word, is_nan = b.bits(value), b.compare("!=", value, value)
     if dtype is DType.BFLOAT16:
-        return b.trunc(b.select(is_nan, 0x7FC0, _drop_bits(b, word, 16)), halves)
+        # With the choice made first, a value that is widened again at once never leaves its 32-bit lane.
+        return b.trunc(_drop_bits(b, b.select(is_nan, 0x7FC00000, word), 16), halves)
     size = b.intrinsic("fabs", value)
     normal = _drop_bits(b, b.sub(b.bits(size), _REBIAS), 13)
     # Beside 0.5, a float32's last bit is worth as much as a subnormal float16's.
@@ -342,32 +346,32 @@ def _limited(b: Builder, x: Value, operator: str, limit: float) -> Value:
     return b.select(b.compare(operator, x, limit), limit, x)
 
 
-def _reduce(b: Builder, x: Value) -> tuple[Value, Value]:
-    """Range reduction: the integer `n` and the small `r` of `x = n ln 2 + r`."""
-    shifted = b.fmuladd(x, 1 / math.log(2), _ROUNDER)
-    n = b.fsub(shifted, _ROUNDER)
-    rest = b.fmuladd(n, -_LN2_LOW, b.fmuladd(n, -_LN2_HIGH, x))
-    return b.sub(b.bits(shifted), _ROUNDER_BITS), rest
+def _reduce(b: Builder, x: Value, bias: int) -> tuple[Value, Value]:
+    """Range reduction to `x = n ln 2 + r`: a word whose lowest 22 bits are `n + bias`, and the small `r`."""
+    shifted = b.fmuladd(x, 1 / math.log(2), _ROUNDER + bias)
+    n = b.fsub(shifted, _ROUNDER + bias)
+    return b.bits(shifted), b.fmuladd(n, -_LN2_LOW, b.fmuladd(n, -_LN2_HIGH, x))
 
 
-def _power_of_two(b: Builder, n: Value) -> Value:
-    return b.bitcast(b.shl(b.add(n, 127), 23), shaped(F32, n))
+def _with_exponent(b: Builder, word: Value) -> Value:
+    """The power of two whose biased exponent is in the lowest 9 bits of the word."""
+    return b.bitcast(b.shl(word, 23), shaped(F32, word))
 
 
 def _exp(b: Builder, x: Value) -> Value:
-    n, rest = _reduce(b, _limited(b, _limited(b, x, "<", -104.0), ">", 89.0))
-    # Scaling in two halves reaches the subnormals and infinity.
-    half = b.ashr(n, 1)
-    scaled = b.fmul(_polynomial(b, rest, _EXP_SERIES), _power_of_two(b, half))
-    return b.fmul(scaled, _power_of_two(b, b.sub(n, half)))
+    both, rest = _reduce(b, _limited(b, _limited(b, x, "<", -104.0), ">", 89.0), 2 * _BIAS)
+    # Scaling in two halves reaches the subnormals and infinity. Their exponents are biased before they part.
+    half = b.lshr(both, 1)
+    scaled = b.fmul(_polynomial(b, rest, _EXP_FIT), _with_exponent(b, half))
+    return b.fmul(scaled, _with_exponent(b, b.sub(both, half)))
 
 
 def _tanh(b: Builder, x: Value) -> Value:
     """Compute it as `e / (e + 2)` for `e = expm1(2x)`, which keeps its precision near 0."""
     size = _limited(b, b.intrinsic("fabs", x), ">", 10.0)
-    n, rest = _reduce(b, b.fadd(size, size))
+    exponent, rest = _reduce(b, b.fadd(size, size), _BIAS)
     small = b.fmuladd(b.fmul(rest, rest), _polynomial(b, rest, _EXP_SERIES[2:]), rest)
-    scale = _power_of_two(b, n)
+    scale = _with_exponent(b, exponent)
     grown = b.fmuladd(scale, small, b.fsub(scale, 1.0))
     return b.intrinsic("copysign", b.fdiv(grown, b.fadd(grown, 2.0)), x)
 

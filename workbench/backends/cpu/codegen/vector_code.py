@@ -18,7 +18,7 @@ from workbench.arith.prover import variables_of
 from workbench.arith.simplify import simplify
 from workbench.backends.cpu import queries
 from workbench.backends.cpu.codegen import builder
-from workbench.backends.cpu.codegen.heuristics import prefetch_distances, rows_to_prefetch, unrolled_size
+from workbench.backends.cpu.codegen.heuristics import next_block_prefetches, rows_to_prefetch, unrolled_size
 from workbench.backends.cpu.codegen.scalar_code import ScalarCode
 from workbench.backends.cpu.jit import Target
 from workbench.backends.cpu.passes.loop_versioning import WholeOrEdge, interior
@@ -53,7 +53,7 @@ class VectorCode(ScalarCode):
         self.at_edge = False
         self.assumed: set[Expr] = set()  # tests on indices that are known to hold here
         body = block_body(kernel, target.register_lanes)
-        self._prefetches = prefetch_distances(body, kernel.launch)
+        self._prefetches = next_block_prefetches(body, kernel.launch)
         self.block_work = max(work(body), 1)
         self.write_kernel(lambda _: self._iteration(kernel.launch.block_vars[0], body))
 
@@ -170,11 +170,13 @@ class VectorCode(ScalarCode):
         return bool(used & small) and unrolled_size(loop, self.lanes) <= _UNROLLED
 
     def _iteration(self, var: Var, body: kir.Body) -> None:
-        """Write the body of a loop over `var`, after prefetching what a later iteration gathers."""
+        """Write the body of a loop over `var`, after prefetching for a later iteration or block."""
         for row, size in rows_to_prefetch(var, body).items():
             if not queries.varies(row, self.lanes):
                 self.loaded = {}
-                self.b.prefetch(self._address(row, row.index), 0, size + builder.CACHE_LINE - 1)
+                self.b.prefetch(self._address(row, row.index), size + builder.CACHE_LINE - 1)
+        for part, size in self._prefetches.get(var, {}).items():
+            self.b.prefetch(self._address(part, part.index), size)
         self.body(body)
 
     def compute(self, expr: Expr) -> builder.Value:
@@ -272,8 +274,6 @@ class VectorCode(ScalarCode):
         address = self._address(cell, found.base)
         if mask is not None:
             return self.b.read_masked(address, cell.dtype, mask)
-        if (ahead := self._prefetches.get(cell)) and max(found.offsets) < self.width:
-            self.b.prefetch(address, ahead, self.width * cell.dtype.itemsize)
         return self.b.read_lanes(address, cell.dtype, found.offsets)
 
     def _gather(self, cell: kir.Cell) -> builder.Value:

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of
+from workbench.arith.expr import FALSE, TRUE, Call, Expr, Var, all_of, call, conjuncts, find
 from workbench.arith.prover import variables_of
+from workbench.arith.simplify import simplify
 from workbench.backends.cpu.queries import Lanes, in_all_lanes, is_index, pattern, varies
 from workbench.ir.domain import ParallelType
-from workbench.lower.kernel_ir import Body, For, If, find_statements, replace_outermost
+from workbench.lower.kernel_ir import (
+    Body,
+    For,
+    If,
+    expressions,
+    find_statements,
+    replace_outermost,
+    statements,
+)
 from workbench.lower.passes.loop_versioning import FastPath, hoist_predicates
 from workbench.lower.queries import accesses, trips
 
@@ -39,10 +48,11 @@ def interior(body: Body, lanes: Lanes) -> FastPath:
 
     def hoist(part: Expr, loops: tuple[For, ...]) -> Expr | None:
         over, inner_lanes = _covered(part, loops), tuple(loop.var for loop in loops if loop.is_vectorized)
-        if over is None or not varies(part, lanes + inner_lanes):
+        if over is None or part in opposed or not varies(part, lanes + inner_lanes):
             return None
         return in_all_lanes(part, lanes + over)
 
+    opposed = _opposed_conditions(body)
     inside = hoist_predicates(body, hoist, in_padding=True)
     regular = {}
     for cell, loops in accesses(inside.body):
@@ -52,6 +62,21 @@ def interior(body: Body, lanes: Lanes) -> FastPath:
     if inside.test == TRUE and len(regular) < _WORTH_A_COPY:
         return inside
     return FastPath(all_of([inside.test, *regular.values()]), inside.body)
+
+
+def _opposed_conditions(body: Body) -> set[Expr]:
+    """The conditions whose opposites are tested too, as for the parts of a cat. No run could pass both."""
+    calls = find(Call, *(expr for statement in statements(body) for expr in expressions(statement)))
+    tests = {part for x in calls if x.function == "where" for part in conjuncts(x.args[0]) if is_index(part)}
+    simplified = set(map(simplify, tests))
+    return {test for test in tests if _opposite(test) in simplified}
+
+
+def _opposite(test: Expr) -> Expr | None:
+    match test:
+        case Call("lt" | "le" as function, (left, right)):
+            return simplify(call("le" if function == "lt" else "lt", right, left))
+    return None
 
 
 def version_tile_loops(body: Body) -> Body:

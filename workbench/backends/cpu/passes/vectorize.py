@@ -11,11 +11,12 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from workbench.arith.expr import Expr, Var
+from workbench.arith.dtypes import DType
+from workbench.arith.expr import Call, Expr, Var, find
 from workbench.arith.prover import variables_of
 from workbench.arith.simplify import simplify
 from workbench.backends.cpu.passes.canonicalize import substituted
-from workbench.backends.cpu.queries import is_independent, stride
+from workbench.backends.cpu.queries import is_independent, is_index, stride
 from workbench.ir.domain import ParallelType
 from workbench.ir.tensor import Memory
 from workbench.lower import kernel_ir as kir
@@ -96,6 +97,7 @@ def vectorize_loops(body: kir.Body, widest: int) -> kir.Body:
     for i.lane in range(4):  # Vectorize
       y[i.lane + 16] = x[i.lane + 16]
     """
+    body = kir.transform(body, _collapsed)
     loops = kir.find_statements(kir.For, body)
     pairs = {loop.var for loop in loops if _is_pair(loop)}
     outer = (loop for loop in loops if loop.var in pairs or _is_better_than_inner_loops(loop))
@@ -114,7 +116,60 @@ def vectorize_loops(body: kir.Body, widest: int) -> kir.Body:
         )
         return strip_mine(loop.var, inner, _width(loop, widest))
 
-    return replace_innermost(body, suits, change)
+    return kir.transform(replace_innermost(body, suits, change), _interleaved)
+
+
+def _collapsed(outer: kir.Statement) -> kir.Statement:
+    """Make one loop of a loop and the short one in it, if they go through memory as one.
+
+    Its vectors then need not have an odd width such as 24, which LLVM takes apart at each branch.
+
+    >>> [pixels] = parse_nest('''
+    ... for i in range(100):
+    ...   for c in range(3):
+    ...     if i < 90:
+    ...       y[i * 3 + c] = x[i * 3 + c + 30]''')
+    >>> print_nest([_collapsed(pixels)])
+    for i in range(300):
+      if i < 270:
+        y[i] = x[i + 30]
+    """
+    match outer:
+        case kir.For(var, (kir.For(short, body) as inner,)) if 1 < short.extent < _TILE <= var.extent:
+            if outer.parallel is not ParallelType.SERIAL or _loops_in(inner) or not is_contiguous(inner):
+                return outer
+            both = Var(var.name, var.extent * short.extent)
+            body = substituted(body, {var: both // short.extent, short: both % short.extent})
+            body = kir.rewrite_expressions(
+                body, lambda x: simplify(x) if x.dtype is DType.BOOL and is_index(x) else x
+            )
+            calls = find(Call, *(x for each in kir.statements(body) for x in kir.expressions(each)))
+            if not any(x.function in ("floordiv", "mod") and both in variables_of(x) for x in calls):
+                return kir.For(both, body)
+    return outer
+
+
+def _interleaved(loop: kir.Statement) -> kir.Statement | kir.Body:
+    """Join a short loop to the lanes inside it, if it fills the gaps between their cells of global memory.
+
+    >>> [loop] = parse_nest('''
+    ... for c in range(3):
+    ...   for i in range(8):  # Vectorize
+    ...     y[i * 3 + c] = x[c * 8 + i]''')
+    >>> print_nest(_interleaved(loop))
+    for c in range(3):  # Vectorize
+      for i in range(8):  # Vectorize
+        y[i * 3 + c] = x[c * 8 + i]
+    """
+    match loop:
+        case kir.For(var, (kir.For() as run,)) if var.extent < _TILE and not loop.is_vectorized:
+            cells = (cell for cell, _ in accesses(run.body) if cell.buffer.memory is Memory.GLOBAL)
+            fills_gaps = any(
+                (stride(x.index, var), stride(x.index, run.var)) == (1, var.extent) for x in cells
+            )
+            if run.is_vectorized and not _loops_in(run) and fills_gaps and is_independent(loop):
+                return as_lanes(var, loop.body, group_of=lambda buffer: buffer.size)
+    return loop
 
 
 def _is_pair(outer: kir.For) -> bool:
