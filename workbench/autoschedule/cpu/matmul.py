@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.autoschedule.cpu.pointwise import ENOUGH_TASKS
+from workbench.autoschedule.cpu.processor import processor
 from workbench.autoschedule.iteration_space import Dim
 from workbench.autoschedule.kernel import Kernel, Read
 from workbench.autoschedule.nest import Label, Loops, Nest
@@ -15,7 +16,7 @@ from workbench.ir.tensor import Memory
 from workbench.schedule.primitives.compute_at import ComputeAt
 from workbench.schedule.primitives.loops import SetAllocationOrder
 
-_TILE_ROW_BYTES = 64  # two vectors; six such rows leave registers for the operands
+_HEIGHTS = (1, 2, 3, 4, 6, 8, 12)
 _PANEL_BYTES = 1 << 17  # of a task's panels together, which stay in the second cache
 _FEW_ROWS = 4
 _BATCH = 4
@@ -23,13 +24,13 @@ _FEWEST_TILES = 16  # that go down a panel, to pay for packing it
 
 
 def matmul(nest: Nest) -> None:
-    """A task packs a few panels of the right operand, and goes down them with a tile of 6 x 16 results.
+    """A task packs a few panels of the right operand, and goes down them with a tile of results.
 
     >>> f = wb.Fusion()
     >>> a = f.input("a", (96, 128))
     >>> b = f.input("b", (128, 256))
     >>> y = f.output(wb.matmul(a, b, name="y"))
-    >>> _ = f.auto_schedule("cpu")
+    >>> _ = f.auto_schedule("cpu", knobs={"height": 6, "width": 16, "panels": 2})
     >>> y
     y[iblockIdx.x19{8}, iS17{16}, iS20{2}, rS11{128}, iUR18{6}, iS16{16}]
     """
@@ -81,13 +82,27 @@ def matmul(nest: Nest) -> None:
         _pack(nest, right, found.right, packed, "The columns of a panel lie side by side.")
 
 
+def _register_tile(columns: int, itemsize: int) -> tuple[int, int]:
+    """The height and width of a tile of results that takes three quarters of the vector registers.
+
+    In float32 that is 6 x 16 with AVX2, and 6 x 64 with AVX-512. A tile that overhangs the last column is
+    slow, so where that would be a large part of the work, the tile is narrower and higher.
+    """
+    lanes, results = processor().register_lanes * 4 // itemsize, processor().registers * 3 // 4
+    width = results // 6 * lanes
+    while width * itemsize > 64 and columns % width > columns // 8:
+        width //= 2
+    return results * lanes // width, width
+
+
 def _knobs(kernel: Kernel, found: Product) -> dict[str, Knob]:
-    itemsize, terms = kernel.reductions[0].dtype.arithmetic.itemsize, kernel.size(kernel.reduced)
+    itemsize, terms = max(kernel.reductions[0].dtype.arithmetic.itemsize, 4), kernel.size(kernel.reduced)
     rows, columns = kernel.size(found.rows), kernel.size(found.columns[-1:])
-    height = among(min(rows, 6), (1, 2, 3, 4, 6, 8, 12))
-    width = among(min(columns, _TILE_ROW_BYTES // max(itemsize, 4)), (min(columns, 16), 4, 8, 16, 32, 64))
+    highest, widest = _register_tile(columns, itemsize)
+    height = among(min(rows, highest), _HEIGHTS)
+    width = among(min(columns, widest), (min(columns, 16), 4, 8, 16, 32, 64))
     strips = kernel.size(found.columns[:-1]) * -(-columns // width.default)
-    batches, fitting = kernel.size(found.batches), _PANEL_BYTES // (terms * width.default * max(itemsize, 4))
+    batches, fitting = kernel.size(found.batches), _PANEL_BYTES // (terms * width.default * itemsize)
     least = min(strips, 4) if rows <= height.default or _is_awkward(kernel, found.left) else 1
     most = min(fitting, strips, max(batches * strips // ENOUGH_TASKS, 2))
     panels = power_of_two(max(most // 2 + 1, least), 1, 32)

@@ -35,6 +35,16 @@ def _piece(kernel: Kernel, run: Run) -> int | None:
     return piece if _SHORTEST_PIECE <= piece < length <= piece * _MOST_PIECES else None
 
 
+def _are_channels(kernel: Kernel, run: Run) -> bool:
+    """Whether the run is so short that a vector also spans the axis around it, as with an image's colours.
+
+    If a read shifts along that axis, as a pad does, it keeps a loop of its own, so that no index divides.
+    """
+    around = kernel.order[: -len(run)]
+    is_shifted = any(read.dims is None and not read.is_indirect for read in kernel.reads)
+    return is_shifted and len(around) > 1 and kernel.size(run) < _SHORTEST_PIECE <= kernel.size(around[-1:])
+
+
 def pointwise(nest: Nest) -> None:
     """Give each task a run of neighbours in memory, or a few whole rows if the rows are short.
 
@@ -49,8 +59,10 @@ def pointwise(nest: Nest) -> None:
     [task] = nest.tune(task=power_of_two(16384, 1024, 1 << 18))
     run = contiguous_run(kernel, kernel.order)
     outer, length = kernel.order[: len(kernel.order) - len(run)], kernel.size(run)
+    pixels = outer[-1:] if _are_channels(kernel, run) and kernel.size(outer[-1:]) * length <= task else ()
+    outer, length = outer[: len(outer) - len(pixels)], length * kernel.size(pixels)
     for loops in nest.references():
-        loops.group("The loops follow the order in memory.", rows=outer, neighbours=run)
+        loops.group("The loops follow the order in memory.", rows=outer, pixels=pixels, neighbours=run)
         if length > task or not outer:
             loops.split("neighbours", task, "run", f"A task takes {task:,} neighbours, in vector lanes.")
             loops.merge(["rows", "neighbours"], "rows", "One loop over all the tasks.")

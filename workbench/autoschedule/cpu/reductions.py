@@ -2,6 +2,7 @@
 
 from workbench.autoschedule.cost import cost, must_be_stored
 from workbench.autoschedule.cpu.pointwise import ENOUGH_TASKS, contiguous_run
+from workbench.autoschedule.cpu.processor import processor
 from workbench.autoschedule.iteration_space import real
 from workbench.autoschedule.kernel import inner_run
 from workbench.autoschedule.nest import Label, Loops, Nest
@@ -14,7 +15,7 @@ from workbench.schedule.rewrites.compute_inline import ComputeInline
 from workbench.schedule.rewrites.rfactor import RFactor
 
 _SMALLEST_TASK = 1 << 16  # elements, for a further task to pay
-_VECTOR = 8
+_VECTOR = 8  # fewer elements are not worth a vector, however wide the registers are
 _IN_REGISTERS = 64  # so many partial results
 _WIDEST_WINDOW = 64
 _LONGEST_STRETCH = 4096
@@ -29,7 +30,7 @@ def reduction(nest: Nest) -> None:
     >>> f = wb.Fusion()
     >>> x = f.input("x", (1024, 1024))
     >>> y = f.output(wb.sum(x, [1], name="y"))
-    >>> _ = f.auto_schedule("cpu")
+    >>> _ = f.auto_schedule("cpu", knobs={"lanes": 16})
     >>> y
     y[iblockIdx.x6{256}, rS4{64}, iS7{4}, rthreadIdx.x5{16}]
     """
@@ -39,16 +40,27 @@ def reduction(nest: Nest) -> None:
     is_plain = all(read.dims is not None for read in kernel.reads)
     is_wide = not (kernel.broadcast_back or kernel.reduces_innermost)
     enough_terms = _WIDEST_WINDOW if any(map(kernel.is_window, kernel.reads)) else 2 * _VECTOR
-    if kernel.broadcast_back:
+    fewest_around = _PAGE if is_wide else 4 * _VECTOR
+    is_along_terms = kernel.reduces_innermost and kernel.size(terms) >= min(
+        kernel.size(results), enough_terms
+    )
+    if kernel.broadcast_back and kernel.reduces_innermost and not is_along_terms:
+        _deinterleave(nest)
+    elif kernel.broadcast_back:
         _recompute_from_memory(nest)
-    if kernel.reduces_innermost and kernel.size(terms) >= min(kernel.size(results), enough_terms):
+    if is_along_terms:
         _along_terms(nest, terms)
-    elif is_wide and is_plain and kernel.size(results) < _VECTOR and kernel.size(around) >= _PAGE:
+    elif is_plain and kernel.size(results) < _VECTOR and kernel.size(around) >= fewest_around:
         _along_both(nest, results, around)
     else:
         _along_results(nest, results, terms, is_wide)
     reason = "What is needed again after a reduction is kept for one row, which stays in the cache."
     nest.inline(reason if kernel.broadcast_back else None)
+
+
+def _lanes(vectors: int) -> int:
+    """The lanes of so many vector registers. Narrow ones go in pairs, to span a cache line."""
+    return vectors * max(processor().register_lanes, _VECTOR)
 
 
 def _recompute_from_memory(nest: Nest) -> None:
@@ -75,7 +87,7 @@ def _along_terms(nest: Nest, terms: Run) -> None:
     has_siblings = any(total.siblings for total in kernel.reductions)
     is_large = results >= 4 * ENOUGH_TASKS and run > 4 * _VECTOR
     is_plain_sum = is_large and not (kernel.broadcast_back or has_siblings)
-    widest = 2 * _VECTOR if is_plain_sum or has_siblings else 4 * _VECTOR
+    widest = _lanes(2 if is_plain_sum or has_siblings else 4)
     [lanes] = nest.tune(lanes=power_of_two(min(run, widest), 1, _IN_REGISTERS))
     [rows] = nest.tune(rows=power_of_two(4 if is_plain_sum else 1, 1, 8))
     bands = _bands(nest, -(-results // nest.knobs["rows"].default))
@@ -91,20 +103,30 @@ def _along_terms(nest: Nest, terms: Run) -> None:
 def _along_results(nest: Nest, results: Run, terms: Run, is_wide: bool) -> None:
     """Where it can, a task keeps partial results for a long stretch of a row, so as to read it in order."""
     run = nest.kernel.size(results)
-    wanted = min(run, _LONGEST_STRETCH if is_wide else 4 * _VECTOR)
+    wanted = min(run, _LONGEST_STRETCH if is_wide else _lanes(4))
     choices = power_of_two(1, 1, _LONGEST_STRETCH if is_wide else _IN_REGISTERS).choices
     [lanes] = nest.tune(lanes=among(wanted, (*choices, wanted)))
-    at_once = power_of_two(min(nest.kernel.size(terms), 8 if wanted >= _PAGE else 4), 1, 16)
+    at_once = power_of_two(min(nest.kernel.size(terms), 4), 1, 16)
     [batch] = nest.tune(terms_at_once=at_once) if is_wide else [1]
     bands = _bands(nest, nest.kernel.size(nest.kernel.kept) // run * -(-run // wanted))
     for loops in nest.references():
         _group(nest, loops, results, terms)
         loops.split("neighbours", lanes, "lanes", f"{lanes} neighbouring results are worked on side by side.")
         loops.merge(["results", "neighbours"], "results", "One loop over all the tasks.")
-        reason = f"A partial result takes {batch} terms each time that it is loaded."
-        loops.split("terms", batch, "batch", reason)
+        reason = f"A partial result takes {batch} terms at a time, from as many streams through memory."
+        loops.split("terms", batch, "batch", reason, inner=False)
         order = [*_share_terms(nest, loops, terms, bands), "lanes", "batch"]
         loops.order(order, "The results go inside the terms, and become vector lanes.")
+
+
+def _deinterleave(nest: Nest) -> None:
+    """Read short rows once, into a copy in which the lanes are neighbours. That takes shuffles."""
+    reads = [x for x in nest.kernel.reads if x.dims is not None and x.is_sole and nest.kernel.spans(x)]
+    for first in {(x.tensor, x.dims): x for x in reads}.values():
+        alike = [x for x in reads if (x.tensor, x.dims) == (first.tensor, first.dims)]
+        if len(alike) > 1:
+            reason = f"The rows of {nest.name(first.tensor)} are shuffled into vector lanes only once."
+            nest.cache_read(alike, reason)
 
 
 def _along_both(nest: Nest, results: Run, terms: Run) -> None:
