@@ -1,4 +1,4 @@
-"""What shares one GPU kernel with a normalisation, and that such schedules can be exported to nvFuser."""
+"""What shares one kernel with a normalisation, and that such schedules can be exported to nvFuser."""
 
 import numpy as np
 import pytest
@@ -109,6 +109,13 @@ def test_a_rotation_after_a_norm_moves_each_element_once_at_any_size():
         assert_right("norm and rope", verdict.outputs, inputs)
         assert verdict.counts.set_index("tensor").bytes_loaded["x0"] == inputs[0].nbytes
         assert verdict.counts.bytes_stored.sum() == inputs[0].nbytes
+
+
+def test_a_cpu_rotates_each_row_in_the_task_that_normalised_it():
+    f, _ = scheduled("norm and rope")
+    assert len(f.auto_schedule("cpu").kernels) == 1
+    inputs = f.example_inputs()
+    assert_right("norm and rope", f.run(*inputs, backend="cpu"), inputs)
 
 
 def test_a_backward_pass_reads_its_rows_once_and_syncs_the_grid_once():

@@ -71,6 +71,8 @@ def in_nvfuser(f):
         segments = f.ask_nvfuser(card="H100").segments()
     except wb.Error:
         return math.nan, math.nan
+    if not all(isinstance(name, str) and name for name in segments.get("scheduler", [None])):
+        return math.nan, math.nan  # it failed before it had segmented the fusion
     return len(segments), segments.bytes_read.sum() + segments.bytes_written.sum()
 
 

@@ -128,13 +128,14 @@ def _epilogue(host: Kernel, kernel: Kernel, sources: tuple[TensorId, ...]) -> Ep
         return None
     reads = [read for read in kernel.reads if read.tensor in sources]
     has_whole_rows = is_along_terms(host) and not too_many_terms(host)
+    is_on_gpu = host.target == "cuda"  # a CPU has a recipe only for rows
     if kernel.reductions:
-        fits = has_whole_rows and _reduces_columns(host, kernel, reads)
+        fits = is_on_gpu and has_whole_rows and _reduces_columns(host, kernel, reads)
         return Epilogue(EpilogueKind.COLUMNS, kernel, sources) if fits else None
-    if all(_is_only_reshaped(host, kernel, read) for read in reads):
+    if is_on_gpu and all(_is_only_reshaped(host, kernel, read) for read in reads):
         return Epilogue(EpilogueKind.RESHAPED, kernel, sources)
     rows = _rows(host, kernel, reads) if has_whole_rows and host.broadcast_back else None
-    if rows is None or crossing(kernel) or kernel.innermost(kernel.order) in rows:
+    if rows is None or crossing(kernel) or kernel.innermost(kernel.order) in (*rows, None):
         return None
     epilogue = Epilogue(EpilogueKind.ROWS, kernel, sources, rows)
     return epilogue if shared_row_bytes(host, [*host.epilogues, epilogue]) <= H100.shared_bytes // 2 else None

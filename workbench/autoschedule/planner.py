@@ -81,8 +81,8 @@ class Planner:
         self._refused: dict[TensorId, str] = {}  # for each reduction that could not stay with its readers
         self._unvectorized: set[TensorId] = set()  # the tensors of kernels that were refused with vectors
         self._handovers: Mapping[TensorId, TensorId] = {}  # of the present attempt
+        self._constraints.before_epilogues = after_reductions(start.state)
         if target == "cuda":
-            self._constraints.before_epilogues = after_reductions(start.state)
             self._constraints.column_reductions = column_reductions(start.state, hints)
             self._constraints.repeats_broadcasts = True
         self._costs = CostModel(start.state, hints, self._constraints.before_epilogues)
@@ -212,11 +212,12 @@ class Planner:
     def _fall_back(self, kernel: Kernel, why: str) -> bool:
         """Weaken the plan for a kernel whose schedule was refused. Each call takes the next step:
 
-          1. stop computing producers tile by tile, and give each epilogue its own kernel;
-          2. stop fusing through reshapes, pads and slices;
-          3. on a GPU, use no vectors;
-          4. use one thread per output element;
-          5. give each op its own kernel.
+          1. stop computing producers tile by tile;
+          2. weaken its epilogues, and then give each its own kernel;
+          3. stop fusing through reshapes, pads and slices;
+          4. on a GPU, use no vectors;
+          5. use one thread per output element;
+          6. give each op its own kernel.
 
         Returns False when none is left.
         """

@@ -1,11 +1,12 @@
 """Schedules for a CPU: tasks for the cores outside, and inside them loops that run along memory."""
 
 from workbench.autoschedule import ordered
-from workbench.autoschedule.cpu import matmul, pointwise, reductions
+from workbench.autoschedule.cpu import epilogues, matmul, pointwise, reductions
 
 RECIPES = {
     "matmul": matmul.matmul,
-    **dict.fromkeys(("normalisation", "inner reduction", "outer reduction"), reductions.reduction),
+    "normalisation": epilogues.normalisation,
+    **dict.fromkeys(("inner reduction", "outer reduction"), reductions.reduction),
     "ordered": ordered.on_cpu,
     "transpose": pointwise.transpose,
     "gather": pointwise.pointwise,
