@@ -14,7 +14,8 @@ from workbench.ir.python_syntax import TensorRef
 from workbench.ir.state import State
 from workbench.ir.step import Step, Transition
 from workbench.schedule.policies.allocation_order import InferAllocationOrder
-from workbench.schedule.policies.propagate import Propagate
+from workbench.schedule.policies.inline import InlineMost
+from workbench.schedule.policies.propagate import ParallelizeLike, Propagate
 from workbench.schedule.primitives.define import AddOutput, Define, Rename
 from workbench.schedule.primitives.in_place import AliasOutput
 from workbench.schedule.primitives.loops import SetAllocationOrder
@@ -66,7 +67,7 @@ def as_definitions(script: Script, language: Target) -> Script:
         if taken in graph.folded:
             graph.copy_loops(new, taken)
         elif taken in late or (taken in rest and not taken.step.defines):
-            new.take(taken, new.carried(taken))
+            new.take(taken, graph.with_parts(new.carried(taken)))
     note = "The ops are those that the schedule's copies, recomputations and moved views lead to."
     return Script(new.state, new.transitions, [*script.notes, note])
 
@@ -87,6 +88,7 @@ class _Graph:
         self.forks: dict[TensorId, TensorId] = {}  # the copy that has become the output in a tensor's place
         self.folded = [taken for taken in transitions if _changes_ops(taken.step)]
         self._calls: dict[TensorId, _Call] = {}
+        self._parts: dict[TensorId, tuple[TensorId, ...]] = {}  # the new tensors on the way to each new one
         for taken in transitions:
             if isinstance(taken.step, Define):
                 self._calls |= dict.fromkeys(taken.made, _Call(taken.step, list(taken.made)))
@@ -144,12 +146,29 @@ class _Graph:
                 pending += reversed(missing)
             else:
                 call = self._calls[pending.pop()]
-                new.do(replace(call.step, names=()).map_ids(new.tensors.__getitem__))
+                self._take(new, replace(call.step, names=()).map_ids(new.tensors.__getitem__))
                 if len(made := new.transitions[-1].made) != len(call.made):
                     raise self._refusal(call.made[-1])
                 new.tensors.update(zip(call.made, made, strict=True))
                 for was in (tensor for tensor in map(self.state.__getitem__, call.made) if tensor.is_named):
                     new.do(Rename(new.tensors[was.id], was.name))
+
+    def _take(self, new: Replay, step: Define) -> None:
+        """nvFuser's `neg` of a narrow float gives float32. As three ops, each can be scheduled."""
+        operands = [new.state[id_] for id_ in step.tensor_ids()]
+        if step.operator != "neg" or not operands or not operands[0].dtype.is_narrow_float:
+            return new.do(step)
+        wide = new.make(Define("cast", (TensorRef(operands[0].id), "float32")))
+        negated = new.make(Define("neg", (TensorRef(wide),)))
+        self._parts[new.make(Define("cast", (TensorRef(negated), operands[0].dtype.value)))] = wide, negated
+
+    def with_parts(self, step: Step) -> Step:
+        """A step that selects the result of such an op also selects the tensors on the way to it."""
+        if not isinstance(step, Propagate | ParallelizeLike | InlineMost) or step.selected is None:
+            return step
+        return replace(
+            step, selected=tuple(x for id_ in step.selected for x in (*self._parts.get(id_, ()), id_))
+        )
 
     def set_orders(self, new: Replay) -> None:
         for was in (tensor for tensor in self.state if tensor.is_input or tensor.id in self.state.output_ids):
