@@ -157,7 +157,8 @@ class _Graph:
         """nvFuser's `neg` of a narrow float gives float32. As three ops, each can be scheduled."""
         operands = [new.state[id_] for id_ in step.tensor_ids()]
         if step.operator != "neg" or not operands or not operands[0].dtype.is_narrow_float:
-            return new.do(step)
+            new.do(step)
+            return
         wide = new.make(Define("cast", (TensorRef(operands[0].id), "float32")))
         negated = new.make(Define("neg", (TensorRef(wide),)))
         self._parts[new.make(Define("cast", (TensorRef(negated), operands[0].dtype.value)))] = wide, negated
