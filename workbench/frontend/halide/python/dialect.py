@@ -79,10 +79,10 @@ class HalideDialect(Dialect):
             case ast.AugAssign(ast.Subscript(owner, key), ast.Add() | ast.Sub() | ast.Mult() | ast.Div()):
                 if isinstance(func := self.evaluate(owner), Func | Element):
                     left, symbol = self.item(func, self.evaluate(key)), _SYMBOLS[type(node.op).__name__]
-                    if isinstance(value := self.evaluate(node.value), int) and left.source.definitions:
-                        _, value = arithmetic.matched(
-                            operands.expression(self.m, left), value
-                        )  # unlike in C++
+                    is_defined = isinstance(left.source, Func) and left.source.definitions
+                    if isinstance(value := self.evaluate(node.value), int) and is_defined:
+                        # Unlike in C++, an int takes the Func's type.
+                        _, value = arithmetic.matched(operands.expression(self.m, left), value)
                     defining.assign(self.m, left, value, symbol)
                     return
         super().statement(statement)

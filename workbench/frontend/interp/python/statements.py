@@ -98,7 +98,7 @@ def _with(py: Interpreter, statement: Statement, node: ast.With) -> None:
     """Only the text's own classes do anything as they are entered and left."""
     entered = []
     for item in node.items:
-        if "__enter__" in getattr(value := py.evaluate(item.context_expr), "members", ()):
+        if isinstance(value := py.evaluate(item.context_expr), Instance) and "__enter__" in value.members:
             entered.append(value)
             value = _call_method(py, value, "__enter__")
         if item.optional_vars:

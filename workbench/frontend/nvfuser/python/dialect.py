@@ -57,8 +57,7 @@ _RUNS = re.compile(r"_?(?:manual_)?(?:execute|validate)")
 _RUN_OPTIONS = ("_enable_options", "_disable_options")
 _BUILDS = re.compile(r"(?:ops|sched)\.\w+|define_\w+|from_pytorch|add_output")
 _INERT = re.compile(
-    r"(?:\w+\.)?(?:print\w*|pprint|str|repr|type|id|hash|len|format|isinstance|hasattr|debug|info|warn\w*"
-    r"|assert\w*|__\w+__|to_string|\w*_ir(?:_for)?|\w*(?:cuda_code|repro_script|debug_output|profile)\w*"
+    r"(?:__\w+__|to_string|\w*_ir(?:_for)?|\w*(?:cuda_code|repro_script|debug_output|profile)\w*"
     r"|(?:is|has|get|num)_\w+|validate_definition|_(?:setup|finalize)_\w+|vals|uses|domain|definition|extents)"
 )
 _CHANGES = re.compile(
@@ -342,7 +341,11 @@ class Script(Dialect):
             if owner.arguments is None:
                 owner.options = {key: options[key] for key in _RUN_OPTIONS if _is_words(options.get(key))}
             return self._run(owner, arguments[0] if arguments else options.get("inputs"))
-        if name not in library.LIBRARY and _INERT.fullmatch(name) and not name.startswith("ops."):
+        if (
+            name not in library.LIBRARY
+            and self.py.only_looks(name.rpartition(".")[2], _INERT)
+            and not name.startswith("ops.")
+        ):
             return self.py.passed_over(name)
         if name.startswith("sched.") and arguments and not owner.members:
             # In the direct bindings `fd.sched` is a module, which works on the fusion of the tensor.
