@@ -54,7 +54,7 @@ def test_importing_loads_no_ui_parser_graphviz_or_compiler():
 
 
 def test_every_public_name_is_in_the_manual():
-    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
     names = {*wb.__all__, *dir(wb.Fusion), *dir(wb.Tensor)}
     words = set(re.findall(r"\w+", manual))
     assert not {name for name in names if not name.startswith("_")} - words

@@ -19,7 +19,7 @@ hl = pytest.importorskip("halide")
 pytestmark = pytest.mark.filterwarnings("ignore:The floating-point value")
 
 BATCH = 16
-# Halide refuses these for some types, but they can mean only one thing. docs/halide.md lists them.
+# Halide refuses these for some types, but they can mean only one thing. docs/reference/halide.md lists them.
 READ_ALL_THE_SAME = re.compile(r"erf|fast_|is_|mux|clamp\(a, c|shift.*bool")
 # Python has spellings that C++ lacks, and its min and max make a literal an int32.
 PYTHON_ONLY = re.compile(r"//|\*\*|logical_not|f64|\d{10}|m(?:in|ax)\(.*\d")

@@ -85,7 +85,7 @@ def operand(name, kind, letter, is_finite):
 
 
 def is_modelled(call, letters, result):
-    """The exceptions are listed in docs/nvfuser.md."""
+    """The exceptions are listed in docs/reference/nvfuser.md."""
     if call.startswith(("welford", "var_mean")) and letters[0] in "bil":
         return False
     if call == "lerp(x, y, y)" and "".join(letters) in ("il", "hd", "rd", "fd"):

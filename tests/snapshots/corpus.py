@@ -56,7 +56,7 @@ def texts_in_tests():
 
 
 def examples():
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
         blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
         yield from _fusions_left_by(page.stem, blocks)
     for path in sorted((ROOT / "notebooks").rglob("*.ipynb")):

@@ -226,7 +226,7 @@ class Tensor(Value):
         """Split a loop. `factor` is the extent of the inner half, or with `inner=False` of the outer.
 
         `tail` is `guard`, `shift_inwards` or `round_up`: what the last tile does if it is not whole.
-        Halide's other strategies, such as `predicate_loads`, are listed in docs/placement.md.
+        Halide's other strategies, such as `predicate_loads`, are listed in docs/concepts/placement.md.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))

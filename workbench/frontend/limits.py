@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """The most of each thing that a pasted text may have. docs/pasting.md says what each one counts."""
+    """The most of each thing that a pasted text may have. docs/reference/pasting.md explains each."""
 
     text_characters: int = 1_000_000
     text_lines: int = 30_000

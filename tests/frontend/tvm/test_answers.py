@@ -18,7 +18,7 @@ for line in ANSWERS.read_text().splitlines():
 # What these give for a NaN depends on TVM's target.
 NAN_VARIES = re.compile(r"min|max|relu|clip|where|!=|NE|not_equal", re.IGNORECASE)
 
-# TVM 0.27 refuses these, but they can mean only one thing, so they are read. docs/tvm.md lists them.
+# TVM 0.27 refuses these, but they are unambiguous, so they are read. docs/reference/tvm.md lists them.
 READ_ALL_THE_SAME = re.compile(
     "|".join(
         [

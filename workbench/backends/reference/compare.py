@@ -28,8 +28,10 @@ class Expected:
 
     def problems(self, call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:
         """One for each output that is further from its estimate than rounding explains."""
-        picks = self.picks or [None for _ in self.estimates]
-        parts = [Part(place, estimate, picks[place]) for place, estimate in enumerate(self.estimates)]
+        parts = [
+            Part(place, estimate, self.picks[place] if self.picks else None)
+            for place, estimate in enumerate(self.estimates)
+        ]
         return compare(call, outputs, parts, device, is_sample=bool(self.picks))
 
 
