@@ -100,6 +100,12 @@ def test_whole_blocks(block, arguments, backward):
         assert_same(f.run(*given, backend="reference"), expected)
 
 
+def test_a_gradient_has_the_layout_of_its_output():
+    [x] = resnet(2, 5)
+    _, gradient = wb.from_torch(torch.relu, x, backward=True).example_inputs()
+    assert gradient.strides == x.detach().numpy().strides
+
+
 def test_names_come_from_the_code_and_parameters_from_the_module():
     module, [x] = RMSNorm(32).bfloat16(), drawn((3, 32), dtype=torch.bfloat16)
     f = wb.from_torch(module, x)
@@ -127,7 +133,8 @@ def many_ops(x, y, rows):
         *(x.log_softmax(0), x.var(1), x.std(), x.max(1), x.argmin(), (x > 1).any(0)),
         *(x[:, :1] * x, x[1::2, -3:], x[-1], x[rows], x.flip(1), x.tril(), F.embedding(rows.abs(), x)),
         *(F.pad(x, (1, 2), value=3.0), torch.stack([x, x]), x.repeat(1, 2), x @ x.T, rows * 3 % 4 / 2),
-        *(F.layer_norm(x, (8,), y), F.group_norm(image, 2), F.avg_pool2d(image, 2, 2, 1, True, False)),
+        *(F.group_norm(image, 2), F.group_norm(image, 1, y[:2], y[2:4]), F.group_norm(x, 4, y)),
+        *(F.layer_norm(x, (8,), y), F.avg_pool2d(image, 2, 2, 1, True, False)),
         F.conv_transpose2d(image, y.view(2, 1, 2, 2), stride=2, groups=2, dilation=2),
         x * torch.arange(x.shape[0])[:, None] / x.shape[0] ** 0.5,
     ]

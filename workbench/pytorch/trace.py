@@ -134,7 +134,8 @@ class _Gradients(_Root):
             # With its real buffers, this run for the shapes would count as one of a batch norm's batches.
             buffers = {name: mode.from_tensor(buffer) for name, buffer in root.named_buffers()}
             outputs = torch.func.functional_call(root, buffers, tuple(map(mode.from_tensor, inputs.values())))
-        gradients = [torch.empty(x.shape, dtype=x.dtype) for x in outputs if x.is_floating_point()]
+        floats_out = [x for x in outputs if x.is_floating_point()]
+        gradients = [torch.empty_permuted(x.shape, x.dim_order(), dtype=x.dtype) for x in floats_out]
         self.signature = root.signature.with_gradients(gradients)
 
     def results(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
@@ -176,7 +177,18 @@ def _decompositions() -> dict[Any, Any]:
     """Those of `torch.export`, then PyTorch's others, for every op that has no translation of its own."""
     others = {op: rule for op, rule in decomposition_table.items() if isinstance(op, torch._ops.OpOverload)}
     table = others | torch.export.default_decompositions().materialize()
+    table[torch.ops.aten.native_group_norm.default] = _group_norm
     return {op: rule for op, rule in table.items() if str(op.overloadpacket) not in TRANSLATIONS}
+
+
+def _group_norm(x: torch.Tensor, weight: Any, bias: Any, *sizes_and_eps: Any) -> tuple[torch.Tensor, ...]:
+    """Normalise, then scale and shift. PyTorch's rule for a CPU folds the weight in with `as_strided`."""
+    normalise = decomposition_table[torch.ops.aten.native_group_norm.default]
+    out, mean, rstd = normalise(x.to(torch.promote_types(x.dtype, torch.float32)), None, None, *sizes_and_eps)
+    per_channel = (-1, *[1] * (x.ndim - 2))
+    out = out if weight is None else out * weight.view(per_channel)
+    out = out if bias is None else out + bias.view(per_channel)
+    return out.to(x.dtype), mean.to(x.dtype), rstd.to(x.dtype)
 
 
 @contextmanager
