@@ -21,6 +21,7 @@ from workbench.diagnostics import Error as Error
 from workbench.pytorch import from_torch as from_torch
 from workbench.teaching import goals as goals
 from workbench.teaching.exercise import Exercise as Exercise
+from workbench.teaching.mistakes import Mistake as Mistake
 
 if not _typing.TYPE_CHECKING:  # type checkers go by the imports, and cannot read a computed list
     __all__ = ["goals", *(name for name, value in globals().items() if callable(value))]

@@ -37,18 +37,21 @@ def test_a_miss_says_what_was_found():
     assert not verdict
     assert repr(verdict).splitlines() == [
         "Fuse: not yet",
-        "  ✓ right values",
-        "  ✗ one loop nest: it has 2",
-        "  ✗ no buffer above 64 elements: the most is 1,024, for inner",
+        "  ✓ correct values",
+        "  ✗ one loop nest: the schedule has 2",
+        "  ✗ no buffer is larger than 64 elements: inner has 1,024",
     ]
 
 
 @pytest.mark.parametrize(
     ("other", "words"),
     [
-        (lambda: chain(wb.sin), "something other"),
-        (lambda: chain(shape=(16, 32)), "x"),
-        (wb.Fusion, "no output"),
+        (lambda: chain(wb.sin), "other values"),
+        (
+            lambda: chain(shape=(16, 32)),
+            "has x (float32[16, 64]), but the fusion that you passed has x (float32[16, 32])",
+        ),
+        (wb.Fusion, "has no input"),
     ],
 )
 def test_changing_the_question_is_no_answer(other, words):
@@ -116,9 +119,9 @@ def test_each_goal_tells_good_from_bad(goal, good, bad):
 @pytest.mark.parametrize(
     ("shortcut", "take", "words"),
     [
-        ("auto_schedule", lambda f: f.auto_schedule("cuda"), "of your own"),
-        ("compute_inline", lambda f: f["inner"].compute_inline(), "every tensor kept"),
-        ("set_allocation_order", lambda f: f["out"].set_allocation_order([1, 0]), "laid out"),
+        ("auto_schedule", lambda f: f.auto_schedule("cuda"), "is your own"),
+        ("compute_inline", lambda f: f["inner"].compute_inline(), "every tensor is kept"),
+        ("set_allocation_order", lambda f: f["out"].set_allocation_order([1, 0]), "memory layout"),
     ],
 )
 def test_a_shortcut_passes_only_where_it_is_allowed(shortcut, take, words):
@@ -133,7 +136,7 @@ def test_a_shortcut_passes_only_where_it_is_allowed(shortcut, take, words):
 def test_expected_values_take_the_place_of_the_starting_points():
     building = exercise(expected=lambda x: -np.sin(x))
     assert building.check(chain(wb.sin))
-    assert "and should give" in building.check(chain()).marks[0].found
+    assert "but should be" in building.check(chain()).marks[0].found
     assert "should be [(16,)]" in repr(exercise(expected=lambda x: x.sum(1)).check(chain()))
 
 
@@ -194,5 +197,9 @@ def test_a_malformed_exercise_says_what_to_write():
         exercise(goals.one_loop_nest)
     with pytest.raises(wb.Error, match="some of auto_schedule"):
         exercise(allowed="auto_schedule")
+    with pytest.raises(wb.Error, match=r"mistakes of 'Fuse' must be a list"):
+        exercise(mistakes=["Inline it."])
+    with pytest.raises(wb.Error, match="a hint and then a function"):
+        wb.Mistake(bool, "Inline it.")
     with pytest.raises(wb.Error, match="needs the fusion"):
         exercise().check(None)

@@ -14,6 +14,7 @@ from workbench.backends.check import Report, wrong_values
 from workbench.backends.runtime.call import lower_call
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.draw.thread_map import touches_of
+from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import Allocate, Body, For, If, Program, Role, VectorCopy, statements
 from workbench.lower.pipeline import Lowered
 
@@ -46,18 +47,31 @@ class Attempt:
         try:
             return None if self.report.ok else self.report.summary
         except Error as error:
+            if error.diagnostic.kind is Kind.OUT_OF_MEMORY:  # its advice is to change the sizes
+                return self._too_large() or error.diagnostic.message
             return error.diagnostic.message
+
+    def _too_large(self) -> str | None:
+        """The checker keeps the local buffers of all threads at once, so the largest is the likely cause."""
+        allocated = (s.buffer for s in statements(self._body) if isinstance(s, Allocate))
+        local = [buffer for buffer in allocated if buffer.memory is Memory.LOCAL]
+        if (largest := max(local, key=lambda buffer: buffer.size, default=None)) is None:
+            return None
+        return (
+            f"they could not be checked, because every thread allocates {largest.size:,} elements for "
+            f"{largest.label or largest.name}. That is too much memory for the checker."
+        )
 
     def difference_from(self, expected: Sequence[Any]) -> str | None:
         """Where its outputs first differ from these arrays, if they do."""
         outputs, wanted = self.report.outputs, [np.asarray(array) for array in expected]
         if (shapes := [output.shape for output in outputs]) != (right := [array.shape for array in wanted]):
-            return f"the shapes of its outputs are {shapes}, and should be {right}."
+            return f"the shapes of its outputs are {shapes}, but should be {right}."
         for output, array in zip(outputs, wanted, strict=True):
             if len(off := np.argwhere(~np.isclose(output, array, rtol=1e-4, atol=1e-5, equal_nan=True))):
                 at = tuple(off[0].tolist())
                 found, due = float(output[at]), float(array[at])
-                return f"at {list(at)} it gives {found:.6g}, and should give {due:.6g}."
+                return f"element {list(at)} of the output is {found:.6g}, but should be {due:.6g}."
         return None
 
     def difference_from_start(self, start: Fusion) -> str | None:
@@ -65,9 +79,9 @@ class Attempt:
         call, outputs = start._call(self.inputs), self.report.outputs
         wanted = [(call.binding.shape(call.state[x]), call.state[x].dtype.numpy) for x in call.state.outputs]
         if [(output.shape, output.dtype) for output in outputs] != wanted:
-            return "its outputs are not those of the starting point. Schedule the fusion that start() gives."
+            return "its outputs differ from those of the starting fusion. Schedule it without adding outputs."
         if wrong_values(call, outputs, "the CPU"):
-            return "it computes something other than the starting point does."
+            return "it computes other values than the starting fusion. Change the schedule, but not the ops."
         return None
 
     def loop_extents(self, name: str) -> list[int | None]:

@@ -5,30 +5,40 @@ from __future__ import annotations
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from workbench.api.fusion import Fusion
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.api.tensor import Tensor
+from workbench.arith.expr import Number
+from workbench.diagnostics import Error, Kind, listed, refusal
+from workbench.ir.history import Node
 from workbench.teaching.goals import Goal
+from workbench.teaching.mistakes import Mistake, common_mistake
+from workbench.teaching.sizes import candidate_sizes, open_sizes
 
 if TYPE_CHECKING:
     from workbench.teaching.attempt import Attempt
 
-_RIGHT_VALUES = "right values"
+_CORRECT = "correct values"
+# The title of the exercise that started a fusion, by the root of its history, which its copies share.
+_STARTED: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
 
 
 class Exercise:
-    """Any schedule passes that computes what the starting point does and meets the goals.
+    """A task that checks itself. A schedule passes if its values are correct and it meets the goals.
 
-    `start` builds the fusion, and `solution` takes one and schedules it. `inputs` gives the arrays to judge
-    on, which by default are the starting point's examples. Where the learner is to change what is
-    computed, `expected` takes those arrays and gives the right output, or a tuple of them. `allowed` names
-    the shortcuts that may be taken.
+    `start` builds the starting fusion, and `solution` takes such a fusion and schedules it. `hints` are
+    printed one at a time on request, while the hint of one of the `mistakes` is given by `check` itself.
+    `inputs` returns the arrays to judge on; by default they are random. If the learner is to change what
+    is computed, `expected` takes those arrays and returns the correct output, or a tuple of outputs.
+    `allowed` names the shortcuts, such as "auto_schedule", that the learner may take.
 
     >>> def start():
     ...     f = wb.Fusion()
@@ -40,7 +50,7 @@ class Exercise:
     ... )
     >>> pairs.check(pairs.start())
     Pairs: not yet
-      ✓ right values
+      ✓ correct values
       ✗ the loops of y are [4, 2]: they are [8]
     >>> pairs.check(pairs.solved()).passed
     True
@@ -54,6 +64,7 @@ class Exercise:
         start: Callable[[], Fusion],
         goals: Sequence[Goal] = (),
         hints: Sequence[str] = (),
+        mistakes: Sequence[Mistake] = (),
         solution: Callable[[Fusion], object],
         inputs: Callable[[], Sequence[Any]] | None = None,
         expected: Callable[..., Any] | None = None,
@@ -62,18 +73,21 @@ class Exercise:
         optional = [given for given in (inputs, expected) if given is not None]
         if not all(map(callable, [start, solution, *optional])):
             message = f"The start, solution, inputs and expected of {title!r} must be functions."
-            raise refusal(Kind.BAD_ARGUMENT, f"{message} Leave out the call.")
+            raise refusal(Kind.BAD_ARGUMENT, f"{message} Pass each one without calling it.")
         if not isinstance(allowed, list | tuple) or not all(name in list(SHORTCUTS) for name in allowed):
-            message = f"What {title!r} allows must be a list of some of {', '.join(SHORTCUTS)}."
+            message = f"The allowed shortcuts of {title!r} must be a list of some of {', '.join(SHORTCUTS)}."
             raise refusal(Kind.BAD_ARGUMENT, message)
         if not isinstance(goals, Sequence) or not all(isinstance(goal, Goal) for goal in goals):
             message = f"The goals of {title!r} must be a list such as [wb.goals.one_loop_nest()]."
             raise refusal(Kind.BAD_ARGUMENT, message)
         if not isinstance(hints, Sequence):
             raise refusal(Kind.BAD_ARGUMENT, f"The hints of {title!r} must be a list of sentences.")
+        if not isinstance(mistakes, Sequence) or not all(isinstance(x, Mistake) for x in mistakes):
+            message = f"The mistakes of {title!r} must be a list such as [wb.Mistake(hint, test)]."
+            raise refusal(Kind.BAD_ARGUMENT, message)
         self.title, self.task = str(title), inspect.cleandoc(str(task))
         self._start, self._solution, self._inputs = start, solution, inputs
-        self._goals, self._expected = tuple(goals), expected
+        self._goals, self._mistakes, self._expected = tuple(goals), tuple(mistakes), expected
         self._barred = tuple(shortcut for name, shortcut in SHORTCUTS.items() if name not in allowed)
         self._hints = (hints,) if isinstance(hints, str) else tuple(map(str, hints))
         self._hints_given = 0
@@ -82,6 +96,7 @@ class Exercise:
         """A fresh fusion to work on."""
         if not isinstance(fusion := self._start(), Fusion):
             raise refusal(Kind.BAD_ARGUMENT, f"The start of {self.title!r} must return its fusion.")
+        _STARTED[fusion._history.nodes[0]] = self.title
         return fusion
 
     def solved(self) -> Fusion:
@@ -90,19 +105,82 @@ class Exercise:
         return fusion
 
     def check(self, fusion: Fusion) -> Verdict:
-        """Judge a schedule. The result says which goals it meets, and is true if it meets all."""
+        """Judge a schedule. The verdict says which goals it meets, and is true if it meets all of them.
+
+        If the schedule fails through a mistake that the exercise recognises, the verdict has a hint.
+        """
+        if not isinstance(fusion, Fusion):
+            message = f"check needs the fusion that start() returned, not {fusion!r:.60}."
+            raise refusal(Kind.BAD_ARGUMENT, message)
+        model, sizes = self.start(), self._sizes
+        inputs = self._inputs_at(sizes)
+        marks = self._marks(fusion, model, inputs)
+        if all(mark.is_met for mark in marks):
+            return Verdict(self.title, marks, sizes=sizes)
+        if stranger := self._why_foreign(fusion, model):
+            return Verdict(self.title, (Mark("this exercise's fusion", False, stranger),))
+
+        def score(other: Fusion) -> int:
+            found = marks if other is fusion else self._marks(other, model, inputs)
+            return sum(bool(mark.is_met) for mark in found)
+
+        return Verdict(self.title, marks, self._name_mistake(fusion, model, score), sizes)
+
+    def _marks(self, fusion: Fusion, model: Fusion, inputs: Sequence[Any]) -> tuple[Mark, ...]:
         from workbench.teaching.attempt import Attempt  # which loads the compiler
 
-        if not isinstance(fusion, Fusion):
-            raise refusal(Kind.BAD_ARGUMENT, f"check needs the fusion that start() gave, not {fusion!r:.60}.")
-        model = self.start()
-        attempt = Attempt(fusion, _several(self._inputs()) if self._inputs else model.example_inputs())
+        attempt = Attempt(fusion, inputs)
         if fault := attempt.fault() or self._difference(attempt, model):
-            marks = [Mark(_RIGHT_VALUES, False, fault), *(Mark(goal.text, None) for goal in self._goals)]
+            marks = [Mark(_CORRECT, False, fault), *(Mark(goal.text, None) for goal in self._goals)]
         else:
-            marks = [Mark(_RIGHT_VALUES, True), *(_mark(goal, attempt) for goal in self._goals)]
-        marks += [Mark(text, False) for text, is_taken in self._barred if is_taken(fusion, model)]
-        return Verdict(self.title, tuple(marks))
+            marks = [Mark(_CORRECT, True), *(_mark(goal, attempt) for goal in self._goals)]
+        return (*marks, *(Mark(text, False) for text, is_taken in self._barred if is_taken(fusion, model)))
+
+    def _why_foreign(self, fusion: Fusion, model: Fusion) -> str | None:
+        """Why a fusion that failed cannot be an attempt at this exercise, if it cannot."""
+        advice = "Call this exercise's start(), and schedule the fusion that it returns."
+        if _inputs_of(fusion) == _inputs_of(model):
+            return None
+        if (title := _STARTED.get(fusion._history.nodes[0], self.title)) != self.title:
+            return f"you passed the fusion of another exercise, {title!r}. {advice}"
+        own, given = (listed(_inputs_of(f) or ["no input"]) for f in (model, fusion))
+        return f"this exercise has {own}, but the fusion that you passed has {given}. {advice}"
+
+    def _name_mistake(self, fusion: Fusion, model: Fusion, score: Callable[[Fusion], int]) -> str | None:
+        if (title := _STARTED.get(fusion._history.nodes[0], self.title)) != self.title:
+            return f"This fusion was started by another exercise, {title!r}. Call this exercise's start()."
+        if _code(fusion) == _code(model):
+            return None
+        own = next((mistake.hint for mistake in self._mistakes if mistake.is_made_in(fusion)), None)
+        return own or common_mistake(fusion, model, self.solved(), score)
+
+    @cached_property
+    def _sizes(self) -> Mapping[str, Number]:
+        """Values for the symbolic sizes: the largest at which the solution passes and the start does not."""
+        model = self.start()
+        if self._inputs or not open_sizes(model._state):
+            return {}
+
+        def passes(fusion: Fusion, sizes: Mapping[str, Number]) -> bool:
+            return all(mark.is_met for mark in self._marks(fusion, model, self._inputs_at(sizes)))
+
+        solved, candidates = self.solved(), list(candidate_sizes(model._state))
+        sizes = next((sizes for sizes in candidates if passes(solved, sizes)), candidates[0])
+        if self._goals and passes(model, sizes):
+            message = (
+                f"The start of {self.title!r} already meets every goal at {_spelled(sizes)}, so the exercise "
+                "cannot tell an answer from no answer. Tighten a goal, or choose the sizes with inputs=."
+            )
+            raise refusal(Kind.BAD_ARGUMENT, message)
+        return sizes
+
+    def _inputs_at(self, sizes: Mapping[str, Number]) -> Sequence[Any]:
+        if self._inputs:
+            return _several(self._inputs())
+        sized = self.start().copy()
+        if sizes:
+            sized.set_sizes(sizes)
+        return sized.example_inputs()
 
     def _difference(self, attempt: Attempt, model: Fusion) -> str | None:
         if self._expected:
@@ -115,7 +193,7 @@ class Exercise:
         for number, hint in enumerate(self._hints[: self._hints_given], 1):
             print(f"Hint {number} of {len(self._hints)}: {hint}")
         if self._hints_given > len(self._hints):
-            print("There are no more hints. solution() shows one way to do it.")
+            print("There are no more hints. Call solution() to see a worked solution.")
 
     def solution(self) -> None:
         """Print the worked solution: its source, or else the steps that it takes."""
@@ -126,7 +204,7 @@ class Exercise:
 
     @property
     def _asked(self) -> str:
-        return f"Goals: {', '.join([_RIGHT_VALUES, *(goal.text for goal in self._goals)])}."
+        return f"Goals: {'; '.join([_CORRECT, *(goal.text for goal in self._goals)])}."
 
     def __repr__(self) -> str:
         return f"{self.title}\n{self.task}\n{self._asked}"
@@ -143,6 +221,22 @@ def _several(arrays: Any) -> Sequence[Any]:
     return arrays if isinstance(arrays, tuple) or is_list else [arrays]
 
 
+def _inputs_of(fusion: Fusion) -> list[str]:
+    """Each input with its type and shape, such as "x (float32[4, 6])"."""
+    return [
+        f"{x.name} ({x.dtype}[{', '.join(map(str, x.shape))}])" if isinstance(x, Tensor) else str(x)
+        for x in fusion.inputs
+    ]
+
+
+def _code(fusion: Fusion) -> list[str]:
+    return [node.summary for node in fusion._history.path()]
+
+
+def _spelled(sizes: Mapping[str, Number]) -> str:
+    return listed(f"{name} = {value:,}" for name, value in sizes.items())
+
+
 def _mark(goal: Goal, attempt: Attempt) -> Mark:
     try:
         return Mark(goal.text, *goal.judge(attempt))
@@ -152,7 +246,7 @@ def _mark(goal: Goal, attempt: Attempt) -> Mark:
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """One line of a verdict. `is_met` is None for a goal that waits for the values to be right."""
+    """One line of a verdict. `is_met` is None for a goal that is not judged until the values are correct."""
 
     goal: str
     is_met: bool | None
@@ -165,10 +259,15 @@ class Mark:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Verdict:
-    """What an exercise says of an attempt: a mark for each goal. It is true if all are met."""
+    """The result of a check, with a mark for each goal. It is true if all the goals are met.
+
+    `hint` names the mistake, if the exercise recognised one. `sizes` has the values that symbolic sizes got.
+    """
 
     title: str
     marks: tuple[Mark, ...]
+    hint: str | None = None
+    sizes: Mapping[str, Number] = field(default_factory=dict, hash=False)
 
     @property
     def passed(self) -> bool:
@@ -179,14 +278,19 @@ class Verdict:
 
     @property
     def _headline(self) -> str:
-        return f"{self.title}: {'solved' if self.passed else 'not yet'}"
+        where = f" (checked at {_spelled(self.sizes)})" if self.sizes else ""
+        return f"{self.title}: {'solved' if self.passed else 'not yet'}{where}"
+
+    @property
+    def _lines(self) -> list[str]:
+        return [*map(str, self.marks), *([f"Hint: {self.hint}"] if self.hint else [])]
 
     def __repr__(self) -> str:
-        return "\n".join([self._headline, *(f"  {mark}" for mark in self.marks)])
+        return "\n".join([self._headline, *(f"  {line}" for line in self._lines)])
 
     def _repr_html_(self) -> str:
         colour = "#2e9e55" if self.passed else "#d9822b"
-        lines = "".join(f"<br>{escape(str(mark))}" for mark in self.marks)
+        lines = "".join(f"<br>{escape(line)}" for line in self._lines)
         return _framed(f"<b>{escape(self._headline)}</b>{lines}", colour)
 
 
@@ -215,7 +319,10 @@ def _changes_layout(fusion: Fusion, start: Fusion) -> bool:
 
 # These steps would meet most goals and teach nothing. An exercise bars each unless it allows it.
 SHORTCUTS = {
-    "auto_schedule": ("a schedule of your own, not auto_schedule's", _uses_auto_schedule),
-    "compute_inline": ("every tensor kept, with no compute_inline", _drops_tensors),
-    "set_allocation_order": ("the outputs laid out in memory as at the start", _changes_layout),
+    "auto_schedule": ("the schedule is your own (auto_schedule is not allowed here)", _uses_auto_schedule),
+    "compute_inline": ("every tensor is kept (compute_inline is not allowed here)", _drops_tensors),
+    "set_allocation_order": (
+        "the outputs keep the memory layout that they had at the start",
+        _changes_layout,
+    ),
 }

@@ -1,4 +1,4 @@
-"""What an exercise can ask of a schedule: `wb.goals`. Right values are always asked for."""
+"""What an exercise can ask of a schedule: `wb.goals`. Correct values are always required."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from operator import ge, le
 from typing import TYPE_CHECKING, TypeVar
 
 from workbench.api.fusion import Fusion
-from workbench.diagnostics import Kind, plural, refusal
+from workbench.diagnostics import Kind, listed, plural, refusal
 
 if TYPE_CHECKING:
     from workbench.teaching.attempt import Attempt
@@ -27,7 +27,7 @@ class Goal:
 
 
 def that(text: str, test: Callable[[Fusion], object]) -> Goal:
-    """Any other goal: `test` takes the learner's fusion."""
+    """A goal of your own. It is met if `test`, which takes the learner's fusion, returns a true value."""
     if not callable(test):
         message = f"The test of {text!r} must be a function of the fusion"
         raise refusal(Kind.BAD_ARGUMENT, f"{message}, such as lambda f: len(f.tensors) < 4.")
@@ -55,94 +55,96 @@ def tiles(tensor: str, shape: Sequence[int]) -> Goal:
         for before, (row, column) in zip([None, *places], places, strict=False):
             tile = row // height, column // width
             if before and tile in begun and tile != (before[0] // height, before[1] // width):
-                return False, f"it leaves a tile unfinished, and comes back to it at [{row}, {column}]"
+                return False, f"the kernel leaves a tile unfinished, and returns to it at [{row}, {column}]"
             begun.add(tile)
         return True, ""
 
-    return Goal(f"{tensor} written in tiles of {height} by {width}", judge)
+    return Goal(f"{tensor} is written in tiles of {height} by {width}", judge)
 
 
 def no_predicates() -> Goal:
-    """No loop overruns its tensor, so no statement needs a guard."""
+    """No loop overruns its tensor, so no statement needs a predicate."""
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
         count = attempt.predicates()
-        return not count, f"it has {count}" if count else ""
+        return not count, f"the kernel has {count}" if count else ""
 
     return Goal("no predicates", judge)
 
 
 def one_loop_nest() -> Goal:
     """A single outermost loop holds all the work."""
-    return _compared("one loop nest", lambda attempt: attempt.loop_nests(), le, 1, "it has {}")
+    return _compared("one loop nest", lambda attempt: attempt.loop_nests(), le, 1, "the schedule has {}")
 
 
 def kernels_at_most(count: int) -> Goal:
-    """Every launch counts, also a second one of the same kernel."""
+    """The schedule launches at most this many kernels. Two launches of one kernel count as two."""
     text = f"at most {plural(_limit(count), 'kernel')}"
-    return _compared(text, lambda attempt: attempt.launches(), le, count, "it launches {}")
+    return _compared(text, lambda attempt: attempt.launches(), le, count, "the schedule launches {}")
 
 
 def buffers_at_most(elements: int) -> Goal:
-    """Of each intermediate: in one thread if it is local, in one block if it is shared."""
-    text = f"no buffer above {plural(_limit(elements), 'element')}"
-    return _worst_at_most(text, lambda attempt: attempt.buffer_sizes(), elements)
+    """No intermediate tensor has a larger buffer: per thread if it is local, per block if it is shared."""
+    text = f"no buffer is larger than {plural(_limit(elements), 'element')}"
+    return _worst_at_most(text, lambda attempt: attempt.buffer_sizes(), elements, "{} has {}")
 
 
 def threads_at_least(count: int) -> Goal:
-    """In each block of every kernel."""
-    text = f"at least {plural(_limit(count), 'thread')} in a block"
-    return _compared(text, lambda attempt: attempt.fewest_threads(), ge, count, "it has {}")
+    """Every kernel has at least this many threads in each block."""
+    text = f"at least {plural(_limit(count), 'thread')} per block"
+    return _compared(text, lambda attempt: attempt.fewest_threads(), ge, count, "a block has {}")
 
 
 def blocks_at_least(count: int) -> Goal:
-    """In the widest kernel, since a reduction may end in a single block."""
+    """Some kernel has at least this many blocks. Others may have fewer, as a reduction's last one does."""
     text = f"at least {plural(_limit(count), 'block')}"
-    return _compared(text, lambda attempt: attempt.most_blocks(), ge, count, "it has {}")
+    return _compared(text, lambda attempt: attempt.most_blocks(), ge, count, "the grid has {}")
 
 
 def trips_at_most(count: int) -> Goal:
-    """The serial loops around any statement have this many trips in all. A wide access is one statement."""
+    """No thread runs any statement more often than this. A vectorized access counts as one statement."""
     text = f"no thread runs a statement more than {'once' if _limit(count) == 1 else f'{count} times'}"
-    return _compared(text, lambda attempt: attempt.most_trips(), le, count, "the most is {:,}")
+    return _compared(text, lambda attempt: attempt.most_trips(), le, count, "the highest count is {:,}")
 
 
 def vectors_of(width: int, tensors: Sequence[str]) -> Goal:
-    """These inputs and outputs are moved at least `width` elements at a time."""
+    """These inputs and outputs are loaded or stored at least `width` elements at a time."""
     width = _limit(width)
     names = [_name(x) for x in (tensors if isinstance(tensors, list | tuple) else [tensors])]
 
     def judge(attempt: Attempt) -> tuple[bool, str]:
         wide = attempt.vectorized(width)
         narrow = [name for name in names if attempt.fusion[name].name not in wide]
-        return not narrow, f"not so for {', '.join(narrow)}" if narrow else ""
+        return not narrow, f"not the case for {listed(narrow)}" if narrow else ""
 
-    return Goal(f"{', '.join(names)} moved in vectors of {width}", judge)
+    return Goal(f"accesses to {listed(names)} are vectorized by {width}", judge)
 
 
 def recomputation_at_most(times: float) -> Goal:
-    """How often each element of a tensor is computed, on average."""
-    often = "twice" if _limit(times) == 1 else f"over {times:g} times on average"
-    text = f"nothing computed {often}"
-    return _worst_at_most(text, lambda attempt: attempt.counted("recomputation"), times)
+    """The elements of each tensor are computed at most this often, on average."""
+    often = "twice" if _limit(times) == 1 else f"more than {times:g} times on average"
+    text = f"no element is computed {often}"
+    return _worst_at_most(
+        text, lambda attempt: attempt.counted("recomputation"), times, "{} has a factor of {}"
+    )
 
 
 def sectors_at_most(count: float) -> Goal:
-    """For each warp's access to global memory. 32 adjacent float32 values take 4."""
-    text = f"at most {_limit(count):g} memory sectors for each access of a warp"
-    return _worst_at_most(text, lambda attempt: attempt.counted("sectors_per_request"), count)
+    """A warp's access to global memory touches at most this many sectors. 32 adjacent floats take 4."""
+    text = f"at most {_limit(count):g} memory sectors per warp access"
+    return _worst_at_most(text, lambda attempt: attempt.counted("sectors_per_request"), count, "{} takes {}")
 
 
 def bank_conflicts_at_most(count: float = 0) -> Goal:
-    """For each warp's access to shared memory."""
-    text = f"at most {count:g} bank conflicts for each access" if _limit(count) else "no bank conflicts"
-    return _worst_at_most(text, lambda attempt: attempt.counted("bank_conflicts"), count)
+    """A warp's access to shared memory has at most this many bank conflicts."""
+    text = f"at most {count:g} bank conflicts per access" if _limit(count) else "no bank conflicts"
+    return _worst_at_most(text, lambda attempt: attempt.counted("bank_conflicts"), count, "{} has {}")
 
 
 def traffic_at_most(nbytes: int) -> Goal:
-    """Bytes loaded from and stored to global memory, by all threads together."""
-    text = f"at most {_limit(nbytes):,.0f} bytes of global traffic"
-    return _compared(text, lambda attempt: attempt.traffic(), le, nbytes, "it moves {:,.0f}")
+    """All threads together load and store at most this many bytes of global memory."""
+    text = f"at most {_limit(nbytes):,.0f} bytes of global memory traffic"
+    return _compared(text, lambda attempt: attempt.traffic(), le, nbytes, "the schedule moves {:,.0f}")
 
 
 def _limit(limit: Limit) -> Limit:
@@ -178,9 +180,13 @@ def _compared(
     return Goal(text, judge)
 
 
-def _worst_at_most(text: str, measure: Callable[[Attempt], Mapping[str, float]], limit: float) -> Goal:
+def _worst_at_most(
+    text: str, measure: Callable[[Attempt], Mapping[str, float]], limit: float, found: str
+) -> Goal:
+    """The goal that no tensor's number is above a limit. `found` formats the worst tensor and its number."""
+
     def judge(attempt: Attempt) -> tuple[bool, str]:
         name, worst = max(measure(attempt).items(), key=lambda item: item[1], default=("", 0.0))
-        return round(worst, 6) <= limit, f"the most is {round(worst, 2):,.10g}, for {name}" if worst else ""
+        return round(worst, 6) <= limit, found.format(name, f"{round(worst, 2):,.10g}") if worst else ""
 
     return Goal(text, judge)
