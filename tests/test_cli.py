@@ -235,4 +235,4 @@ def test_inspect_explains_nvfusers_error(workbench):
     _, out, _ = workbench("inspect", "repro.txt", given=failed_log("cross_threads"))
     explained = out.partition("Reported failure:")[2]
     assert "line 26: nvfuser-error: nvFuser failed in lowering, at sync_information.cpp:520" in explained
-    assert "fix: T1.set_memory('shared')" in explained
+    assert "fix: f['T1'].set_memory('shared')" in explained

@@ -26,6 +26,7 @@ from workbench.arith.dtypes import DType
 from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.files import write_text
 from workbench.ir.history import Node
+from workbench.schedule.code import fix_lines
 from workbench.schedule.policies.inline import POLICIES
 
 _TOUR = Path("notebooks", "00_tour.ipynb")
@@ -285,7 +286,7 @@ def _failure_lines(fusion: Fusion) -> list[str]:
     lines = []
     for error in nvfuser_errors(history, lowering_problems(state), has_run=False):
         lines += f"line {error.line}: {error.kind}: {error.message}".splitlines()
-        lines += [f"  fix: {fix.summary(state)}" for fix in error.fixes]
+        lines += fix_lines(state, error.fixes)
     return lines
 
 

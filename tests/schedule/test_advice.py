@@ -52,7 +52,7 @@ def test_each_rule_is_named_and_each_fix_gets_past_it(rule):
         applied.f.apply(fix)
         assert depth(applied.f["a"]) > 0
         applied.assert_right()
-        exec(call, {"f": typed, **{tensor.name: tensor for tensor in typed.tensors}})
+        exec(call, {"f": typed})
         assert typed.describe() == applied.f.describe()
 
 
@@ -66,7 +66,7 @@ def test_a_vectorized_axis_can_be_made_serial():
 
 
 def test_a_computed_index_is_offered_compute_at():
-    assert any("a.compute_at(" in call for call in stopped_by("computed-index").f.why("a").calls)
+    assert any("f['a'].compute_at(" in call for call in stopped_by("computed-index").f.why("a").calls)
 
 
 def test_why_names_the_squeezed_axis_and_its_consumer_and_changes_nothing():

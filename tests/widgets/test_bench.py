@@ -39,7 +39,7 @@ def test_a_step_taken_in_a_cell_shows_in_the_latest_workbench_of_every_cell(f, m
     first, other, rerun = explore_in("first"), explore_in("other"), explore_in("first")
     f["y"].parallelize(0, "BIDx")
     for view in (rerun._view, other._view):
-        assert (text(view.now["code"]), view.now["effect"]) == ("y.parallelize(0, 'BIDx')", "changes y")
+        assert (text(view.now["code"]), view.now["effect"]) == ("f['y'].parallelize(0, 'BIDx')", "changes y")
     assert first._view.now["id"] == f.step - 1
     other.close()
     f.undo()

@@ -48,7 +48,7 @@ def test_threads_opens_on_a_missing_sync_and_forgets_it_once_mended(browser):
         fix = page.locator(".wb-results .wb-offer").first
         fix.scroll_into_view_if_needed()
         expect(fix).to_contain_text("Shared memory per block goes from 0 B to")
-        press(page, "t.set_memory('shared')")
+        press(page, "f['t'].set_memory('shared')")
         press(page, "Threads", "tab")
         expect(page.locator(".wb-results")).to_have_attribute("aria-busy", "false")
         expect(crossing).to_be_hidden()
@@ -61,7 +61,7 @@ def test_a_text_with_no_program_leads_to_an_example_and_to_the_gallery(browser, 
     with shown(browser, bench) as page:
         expect(page.locator(".wb-notices")).to_contain_text("notebooks/cases/needless_promotion.ipynb")
         press(page, "Open the Promotion example")
-        expect(page.locator(".wb-now")).to_contain_text("scale.inline_at(1)")
+        expect(page.locator(".wb-now")).to_contain_text("f['scale'].inline_at(1)")
         assert [problem.kind for problem in bench.fusion.diagnostics()] == ["needless-promotion"]
         paste(bench, "Only words.")
         press(page, "See the gallery")

@@ -99,7 +99,7 @@ def test_the_caption_of_a_step_is_whole_on_a_laptop(browser):
     f.output(wb.exp(f.input("x", (64, 48)), name="y")).parallelize(1, "TIDx")
     with shown(browser, f.explore()) as page:
         caption = page.locator(".wb-now .wb-code")
-        expect(caption).to_have_text("y.parallelize(1, 'TIDx')")
+        expect(caption).to_have_text("f['y'].parallelize(1, 'TIDx')")
         assert caption.evaluate("code => code.scrollWidth <= code.clientWidth")
 
 

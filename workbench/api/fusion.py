@@ -50,6 +50,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Step, take_step
 from workbench.ops.arguments import checked_name, flag, integer, integers, sequence
 from workbench.schedule.advice import InliningExplanation, graph_diagnostics, why
+from workbench.schedule.code import noting_fixes
 from workbench.schedule.encoding import as_step
 from workbench.schedule.indirect_loads import IndirectLoad, indirect_loads
 from workbench.schedule.policies.allocation_order import InferAllocationOrder, RequireOrder
@@ -683,7 +684,8 @@ class Fusion:
 
         # On the host, a read out of bounds could end the process.
         call, is_on_host = self._call(inputs), resolve_backend(backend) != "cuda"
-        runner = make_runner(call.testing_promises() if is_on_host else call, backend)
+        with noting_fixes(self._state):
+            runner = make_runner(call.testing_promises() if is_on_host else call, backend)
         is_whole = key and key[-1] and self._arguments(inputs) is inputs and not self._state.aliases
         if key and is_whole and isinstance(runner, CpuRunner) and runner.reads_in_place(inputs):
             self._functions = dict(list(self._functions.items())[-_MOST_FUNCTIONS:]) | {key: runner.function}
@@ -1119,7 +1121,8 @@ class Fusion:
 
         A refused step changes nothing.
         """
-        self._history.apply(as_step(step))
+        with noting_fixes(self._state):
+            self._history.apply(as_step(step))
         self._changed()
 
     def undo(self) -> None:
@@ -1239,7 +1242,9 @@ class Fusion:
         before = self.step
         for step in steps[:-1]:
             self._history.apply(step)
-        self._history.append(take_step(steps[-1], self._state), replaces=before if steps[1:] else None)
+        with noting_fixes(self._state):
+            taken = take_step(steps[-1], self._state)
+        self._history.append(taken, replaces=before if steps[1:] else None)
         self._changed()
         return [Tensor(self, tensor) for tensor in self._history.current.results]
 

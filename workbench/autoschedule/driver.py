@@ -90,6 +90,6 @@ def _follow_examples(builder: ScheduleBuilder, inputs: Any) -> tuple[dict[str, i
         elif tensor.allocation and [axis for axis in tensor.memory_order if axis in moving] != by_stride:
             notes.append(
                 f"It is tuned for the order that {tensor.name} declares, but its example lies in another, "
-                f"which is slower. For that one, use {tensor.name}.set_allocation_order({list(order)})."
+                f"which is slower. For that one, use f[{tensor.name!r}].set_allocation_order({list(order)})."
             )
     return dict(binding.sizes), notes

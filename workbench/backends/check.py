@@ -14,8 +14,10 @@ from workbench.backends.runtime.call import Call, lower_call
 from workbench.backends.runtime.progress import Progress, no_progress
 from workbench.diagnostics import Diagnostic, Error, Kind, plural, refusal
 from workbench.ir.limits import refusing_deep_recursion
+from workbench.ir.state import State
 from workbench.lower.derivation.vector import misaligned_loads
 from workbench.lower.pipeline import lower
+from workbench.schedule.code import fix_lines
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,6 +52,7 @@ class Report:
         self._device = device  # where the values came from, if they were compared
         self._names_lines = names_lines  # of the pasted kernel that was checked
         self._findings: Findings | None = None
+        self._state: State | None = None  # that of the fusion, to which the problems' fixes apply
 
     @property
     def ok(self) -> bool:
@@ -85,10 +88,10 @@ class Report:
         return pd.DataFrame(self._findings.counts)
 
     def __repr__(self) -> str:
-        lines = [
-            f"{problem.kind}: {problem if self._names_lines else problem.message}"
-            for problem in self.problems
-        ] or [f"ok: {self.summary}"]
+        lines = [] if self.problems else [f"ok: {self.summary}"]
+        for problem in self.problems:
+            lines.append(f"{problem.kind}: {problem if self._names_lines else problem.message}")
+            lines += fix_lines(self._state, problem.fixes) if self._state else []
         notes = [*self.notes, self.caveat] if self.problems and self.caveat else self.notes
         return "\n".join([*lines, *(f"note: {note}" for note in notes)])
 
@@ -96,6 +99,7 @@ class Report:
 def check(call: Call, backend: str, force: bool, progress: Progress = no_progress) -> Report:
     """With `force`, a schedule that lowering finds faulty is run under the checker all the same."""
     report = Report()
+    report._state = call.state
     try:
         _check(report, call, backend, force, progress)
         if report.ok:

@@ -18,6 +18,7 @@ from workbench.inspector.log import log_name
 from workbench.ir.history import Assertion, History, Node, Source
 from workbench.ir.state import State
 from workbench.ir.tensor import Tensor
+from workbench.schedule.code import pasteable
 from workbench.schedule.encoding import encode
 from workbench.schedule.primitives.define import Define
 
@@ -93,6 +94,13 @@ class HistoryView:
         if step not in self._code:
             self._code[step] = self._history.nodes[step].summary
         return self._code[step]
+
+    def caption(self, step: int) -> str:
+        """The step on its own. One that schedules is a line to paste into a cell, as a fix is."""
+        node = self._history.nodes[step]
+        if node.step is None or node.parent is None or node.step.defines or node.step.is_internal:
+            return self.code(step)
+        return pasteable(node.parent.state, node.step)
 
     def automatic_title(self, step: int) -> str:
         """A name for the automatic schedule that a step belongs to, or the log that it starts, or else ""."""

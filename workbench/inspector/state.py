@@ -23,6 +23,7 @@ from workbench.ir.step import Step
 from workbench.ir.tensor import Tensor
 from workbench.ir.tensor_domain import TensorDomain
 from workbench.schedule.builder import InOrder
+from workbench.schedule.code import pasteable
 from workbench.schedule.policies.inline import POLICIES
 
 _NOT_CONTENTS = ("tensors", "cache")  # of a state, whose `name_of` shows a new tensor
@@ -75,7 +76,7 @@ class StateView:
     >>> state.names(), state[1].producers
     ({0: 'x', 1: 'y'}, ['x'])
     >>> state.code(state.preview(lambda g: g["y"].split(0, 4)).step), y
-    ('y.split(0, 4)', y[iS1{8}])
+    ("f['y'].split(0, 4)", y[iS1{8}])
     >>> state.preview(lambda g: g["y"].parallelize(0, "Serial")).changes_nothing
     True
     """
@@ -171,8 +172,8 @@ class StateView:
         return "classic"
 
     def code(self, step: Fix) -> str:
-        """A step that could be taken from here, such as a fix, as a statement of the Python API."""
-        return step.summary(self._state)
+        """A step that could be taken from here, such as a fix, as a line to paste into a cell."""
+        return pasteable(self._state, step)
 
     def fork(self) -> Fusion:
         """A new fusion that starts from this state, with no history. It costs nothing to make."""

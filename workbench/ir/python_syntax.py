@@ -31,10 +31,15 @@ def is_variable(name: str) -> bool:
     return name.isidentifier() and name.isascii() and not is_reserved
 
 
+def handle(name: str) -> str:
+    """How a message refers to a tensor in a call that the user may paste: `f['t1']`."""
+    return f"f[{name!r}]"
+
+
 def variable(state: State, tensor: TensorId) -> str:
-    """How Python code refers to a tensor."""
+    """How a script refers to a tensor, which an earlier line has assigned to a variable if it can."""
     name = state[tensor].name
-    return name if is_variable(name) else f"f[{name!r}]"
+    return name if is_variable(name) else handle(name)
 
 
 def format_load(state: State, load: ir.Load, indices: str) -> str:

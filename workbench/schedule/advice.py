@@ -23,6 +23,7 @@ from workbench.ir.state import State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
 from workbench.schedule.builder import InOrder
+from workbench.schedule.code import pasteable
 from workbench.schedule.policies.broadcasts import BypassSqueezes
 from workbench.schedule.policies.inline import ComputeWith, InlineAt, InlineMost
 from workbench.schedule.policies.propagate import Propagate
@@ -60,10 +61,10 @@ def why(state: State, tensor: Tensor) -> InliningExplanation:
     >>> y = wb.neg(f.input("x", (8,)), name="y")
     >>> z = f.output(wb.exp(y, name="z")).split(0, 4)
     >>> f.why(y).rule, f.why(y).calls[0]
-    ('mismatch', 'z.propagate(selected=[y]); y.inline_at(-1, best_effort=True)')
+    ('mismatch', "f['z'].propagate(selected=[f['y']]); f['y'].inline_at(-1, best_effort=True)")
     """
     found = _without_consumers(state, tensor) or _explain(state, tensor)
-    calls = tuple(fix.summary(state) for fix in found.fixes)
+    calls = tuple(pasteable(state, fix) for fix in found.fixes)
     return replace(found, position=tensor.inline_position, calls=calls)
 
 

@@ -10,7 +10,7 @@ def test_a_refusal_offers_its_fix(bench, f):
     assert notice["axes"] == [f["scaled"]._ir.loop[0]]
     send(bench, "fix", offer=notice["fixes"][0]["offer"])
     submit(bench, "split")
-    assert (notices(bench), text(bench._view.now["code"])) == ([], "scaled.split(0, 4)")
+    assert (notices(bench), text(bench._view.now["code"])) == ([], "f['scaled'].split(0, 4)")
 
 
 def test_why_explains_the_selected_tensor_and_a_fix_is_taken_once(bench, f):

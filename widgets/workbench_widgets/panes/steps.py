@@ -36,7 +36,7 @@ def steps(history: HistoryView) -> list[dict[str, Any]]:
 
 def about(history: HistoryView, step: int) -> dict[str, Any]:
     """A step, and what it changed."""
-    return {"id": step, "code": _code(history.code(step)), **history.effect(step)}
+    return {"id": step, "code": _code(history.caption(step)), **history.effect(step)}
 
 
 def source(history: HistoryView) -> list[dict[str, Any]]:

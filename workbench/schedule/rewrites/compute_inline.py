@@ -15,11 +15,13 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir import op as ir
 from workbench.ir.domain import IterDomain
 from workbench.ir.domain_editor import DomainEditor, twins_of
+from workbench.ir.python_syntax import handle
 from workbench.ir.state import InlinedTensor, State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import Tensor
 from workbench.ops.compute import reduction_axes, with_mapped
 from workbench.ops.normalize_reduction import Tangled, joined, lifted
+from workbench.schedule.code import pasteable
 from workbench.schedule.primitives.compute_at import ComputeAt, move_attachments, require_no_attachments
 from workbench.schedule.primitives.inline_position import require_uninlined
 
@@ -138,7 +140,7 @@ def _places(state: State, tensor: Tensor, producer: Tensor) -> list[int]:
         return places
     message = (
         f"Cannot fold {tensor.name} into the loops of {producer.name}: {reason}. "
-        f"Use {producer.name}.compute_inline(), which keeps the loops of {tensor.name}."
+        f"Use {handle(producer.name)}.compute_inline(), which keeps the loops of {tensor.name}."
     )
     fixes = working(state, [ComputeInline(producer.id)])
     raise refusal(Kind.CANNOT_INLINE, message, tensors=[tensor.id, producer.id], fixes=fixes)
@@ -232,7 +234,7 @@ def _not_inlinable(state: State, tensor: Tensor, consumer: Tensor, reason: str) 
     placings = [ComputeAt(tensor.id, consumer.id, at) for at in range(len(consumer.loop), 0, -1)]
     fixes = working(state, placings)[:1]
     otherwise = "Keep it as a stage, and place it with compute_at"
-    advice = f"Use {fixes[0].summary(state)} instead" if fixes else otherwise
+    advice = f"Use {pasteable(state, fixes[0])} instead" if fixes else otherwise
     message = f"Cannot inline {tensor.name} into {consumer.name}: {reason}. {advice}."
     return refusal(Kind.CANNOT_INLINE, message, tensors=[tensor.id, consumer.id], fixes=fixes)
 
