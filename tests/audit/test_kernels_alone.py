@@ -244,9 +244,9 @@ def test_each_fault_is_found_at_its_line(body, kind, words):
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        ({"T0": X, "T1": X.shape}, "Give the launch"),
-        ({"grid": 2, "block": (32, 4), "T0": X}, "Give the shape of T1"),
-        ({"grid": 2, "block": (32, 4), "T0": (2, 4), "T1": X.shape}, "a shape of 3 sizes"),
+        ({"T0": X, "T1": X.shape}, "Pass the launch dimensions"),
+        ({"grid": 2, "block": (32, 4), "T0": X}, "not give the shape of T1"),
+        ({"grid": 2, "block": (32, 4), "T0": (2, 4), "T1": X.shape}, "a shape of rank 3"),
         ({"grid": 2, "block": (32, 4), "T7": X}, "no parameter 'T7'"),
         ({"grid": 0, "block": (32, 4)}, "positive integers"),
         ({"pick": 1}, "has 1 kernel"),
@@ -276,7 +276,7 @@ def test_the_notes_name_the_code_that_was_not_run():
     assert checked("if (t < 5) {\ny = x;\n}").notes == []
     unreached, elided = checked("if (t > 500) {\ny = T0[-1];\nv = y;\n}\n// ...").notes
     assert unreached.endswith("not checked: 11 to 12.")
-    assert "dots on line 14" in elided
+    assert "`...` on line 14" in elided
 
 
 def test_the_summary_names_a_tensor_that_was_taken_for_a_work_buffer():

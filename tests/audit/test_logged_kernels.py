@@ -47,7 +47,7 @@ def test_segments_without_a_kernel_are_evaluated_and_named(release):
     inputs, outputs = logs.case("around_linear")
     report = logs.pasted(f"around_linear.{release}.usual").check(*inputs, kernel="nvfuser")
     assert report.ok
-    assert any("(expr_eval), so the workbench evaluated it" in note for note in report.notes)
+    assert any("(expr_eval), so the workbench computed its outputs" in note for note in report.notes)
     for got, wanted in zip(report.outputs, outputs, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4)
 
@@ -72,11 +72,11 @@ def test_a_dropped_barrier_is_a_race_and_a_difference():
     assert (race.kind, race.tensors) == ("race", (f["T6"]._ir.id,))
     assert "T6[" in "".join(text.split("\n")[race.line - 1 : race.line + 2])
     assert "with no barrier between them" in race.message
-    assert "Our derivation reads T6[" in race.message
+    assert "The workbench's kernel for this schedule reads T6[" in race.message
     with pytest.raises(wb.Error, match="no barrier"):
         f.run(*TRANSPOSED, kernel="nvfuser")
     assert [x["text"] for x in NvfuserCudaView(f).listing()["differences"]] == [
-        "nvFuser has no sync between the write of T6 and its read, and we have a barrier."
+        "nvFuser has no sync between the write of T6 and its read, but the workbench has a barrier."
     ]
 
 
@@ -87,8 +87,8 @@ def test_a_buffer_and_a_predicate_that_differ_are_listed():
         edited("transpose_bcast", "Array<float, 8, 4> T7", "Array<float, 12, 4> T7"),
     )
     found = {x["title"]: x["text"] for x in NvfuserCudaView(wb.paste(text)).listing()["differences"]}
-    assert found["buffer"] == "nvFuser gives T7 12 registers, and we give it 8."
-    assert found["predicate"].startswith("nvFuser does not guard this read of T2, and we test ")
+    assert found["buffer"] == "nvFuser allocates 12 registers for T7, but the workbench allocates 8."
+    assert found["predicate"].startswith("nvFuser has no predicate on this read of T2, but the workbench ")
     assert not NvfuserCudaView(wb.paste(cuda_log("transpose_bcast"))).listing()["differences"]
 
 
@@ -99,7 +99,7 @@ def test_a_wrong_index_in_bounds_is_traced_to_its_read():
     assert (element.kind, value.kind) == ("wrong-element", "wrong-value")
     assert element.line == line_of(cuda_log("transpose_bcast"), old) - 1  # where its statement starts
     assert element.message.startswith("Thread 1 of block 0 read T2[0],")
-    assert element.message.endswith("that thread reads T2 at 4, 5, 6, 7.")
+    assert element.message.endswith("this thread reads T2 at 4, 5, 6, 7.")
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_thread_with_a_script_and_its_kernel_needs_only_the_launch():
         f"This\n```python\n{script}\n```\ngives\n```cuda\n{KERNEL.search(cuda_log('lookup_sum'))[0]}\n```"
     )
     x, i = normal(300, 48), np.arange(70) * 4
-    with pytest.raises(wb.Error, match="Give the launch"):
+    with pytest.raises(wb.Error, match="Pass the launch dimensions"):
         f.check(x, i, kernel="nvfuser")
     np.testing.assert_allclose(f.run(x, i, kernel="nvfuser", grid=70, block=32)[0], x[i].sum(1), atol=1e-4)
     assert "No thread wrote" in f.check(x, i, kernel="nvfuser", grid=69, block=32).summary
@@ -139,7 +139,7 @@ def test_a_thread_with_a_script_and_its_kernel_needs_only_the_launch():
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        ({"kernel": "nvfuser"}, "none of nvFuser's CUDA"),
+        ({"kernel": "nvfuser"}, "not pasted with a CUDA kernel"),
         ({"kernel": "theirs"}, "ours, nvfuser"),
         ({"block": 32}, "from the schedule"),
         ({"kernel": "nvfuser", "backend": "cuda"}, "only on the CPU"),

@@ -180,7 +180,8 @@ def test_an_example_that_contradicts_a_declared_order_is_mentioned():
     f.output(f.input("x", (4, 6), order=(1, 0)) + f.input("scale", ()))
     scale = np.float32(2)
     assert not f.auto_schedule("cpu", inputs=[random(8, 6, order=(1, 0))[::2], scale]).notes
-    assert "x.set_allocation_order([0, 1])" in f.auto_schedule("cpu", inputs=[random(4, 6), scale]).notes[0]
+    note = f.auto_schedule("cpu", inputs=[random(4, 6), scale]).notes[0]
+    assert "f['x'].set_allocation_order([0, 1])" in note
 
 
 def test_a_scalar_operand_is_no_transpose():

@@ -216,7 +216,7 @@ def test_the_export_is_plain_calls_that_give_the_same_kernels(target):
         ({"knobs": {"speed": 11}}, "no knob 'speed'"),
         ({"target": "cuda", "knobs": {"threads": 100}}, "threads of kernel 1 cannot be 100"),
         ({"knobs": [{}, {}]}, "has 1 kernel"),
-        ({"knobs": 4}, "knobs are a dict"),
+        ({"knobs": 4}, "knobs must be a dict"),
         ({"inputs": X}, "list of arrays"),
         ({"inputs": [X[0]]}, "is declared"),
     ],

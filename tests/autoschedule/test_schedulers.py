@@ -176,8 +176,8 @@ def test_outputs_that_share_only_an_input_share_a_kernel(target):
 
 def test_a_normalisation_that_is_declined_says_why():
     _, report = scheduled("column softmax", "cpu")
-    assert "2,048 strided terms are too many" in report.kernels[0].declined["normalisation"]
-    assert "not normalisation: 2,048 strided terms" in repr(report)
+    assert "outer reduction of 2,048 elements is too long" in report.kernels[0].declined["normalisation"]
+    assert "normalisation declined: an outer reduction of 2,048" in repr(report)
     _, short = scheduled("column softmax", "cpu", inputs=[np.zeros((20, 500), np.float32)])
     assert [kernel.scheduler for kernel in short.kernels] == ["normalisation"]
 

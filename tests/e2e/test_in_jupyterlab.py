@@ -259,7 +259,7 @@ def test_stages_facts_automatic_schedules_and_tuning_by_clicks(lab):
         expect(page.locator('.wb-results[data-run="1"]')).to_contain_text("runs on one thread")
         press(page, "f.auto_schedule('cuda')")
         page.locator(".wb-report summary").click()
-        expect(page.locator(".wb-report")).to_contain_text("nothing is reduced")
+        expect(page.locator(".wb-report")).to_contain_text("the kernel has no reduction")
         expect(page.locator(".is-current + .wb-step-reason")).not_to_be_empty()
         page.keyboard.press("Control+z")
         expect(current).to_contain_text("out_of_bounds('clamp'")

@@ -40,17 +40,19 @@ from workbench.lower.kernel_ir import Buffer, Cell, Launch, Role
 @refusing_deep_recursion()
 def check_alone(text: str, given: Mapping[str, Any], grid: Dim3, block: Dim3, pick: int) -> Report:
     if not isinstance(text, str) or len(text) > LIMITS.log_characters:
-        raise refusal(
-            Kind.BAD_ARGUMENT, f"check_cuda needs a text of up to {LIMITS.log_characters:,} characters."
-        )
+        message = f"check_cuda needs CUDA source as a string of at most {LIMITS.log_characters:,} characters."
+        raise refusal(Kind.BAD_ARGUMENT, message)
     if not (kernels := kernels_in(text)):
         raise refusal(
-            Kind.NO_PROGRAM, "The text has no kernel of nvFuser's. One starts with `__global__ void`."
+            Kind.NO_PROGRAM,
+            "The text contains no nvFuser kernel. Include the whole kernel, starting at `__global__ void`.",
         )
     if not isinstance(pick, Integral) or not 0 <= pick < len(kernels):
-        raise refusal(
-            Kind.NO_SUCH_PROGRAM, f"Cannot pick {shown(pick)}: the text has {plural(len(kernels), 'kernel')}."
+        message = (
+            f"There is no kernel for pick={shown(pick)}. "
+            f"The text has {plural(len(kernels), 'kernel')}, numbered from 0."
         )
+        raise refusal(Kind.NO_SUCH_PROGRAM, message)
     report = Report(names_lines=True)
     with reporting_stops(report):
         launch = launch_of(kernels[pick], launch_sizes(text) if len(kernels) == 1 else {}, grid, block)
@@ -60,8 +62,8 @@ def check_alone(text: str, given: Mapping[str, Any], grid: Dim3, block: Dim3, pi
         report.notes += unchecked(kernels[pick], machine)
         if both := [x.name for x in kernel.buffers if x.role is Role.TEMPORARY and x.name in arrays]:
             report.caveat = (
-                f"The kernel both writes and reads {listed(both)}, as it would a work buffer, so it is not "
-                "checked that each element there gets a defined value."
+                f"The kernel both writes and reads {listed(both)}, which is how a work buffer is used, so "
+                "it was not checked that every element there gets a defined value."
             )
         report.outputs = [arrays[x.name] for x in kernel.buffers if x.role is Role.OUTPUT]
     return report
@@ -94,7 +96,10 @@ def _prepared(
     written = {cell.buffer.name for x in statements for cell in tir.written(x)}
     read = {cell.buffer.name for x in statements for cell in find(Cell, *tir.computed(x))}
     if missing := [name for name in arguments if name in read ^ written and name not in arrays]:
-        message = f"Give the shape of {listed(missing)}, as in {missing[0]}=(128, 64), or an array."
+        message = (
+            f"The text does not give the shape of {listed(missing)}. Pass a shape, "
+            f"as in {missing[0]}=(128, 64), or an array."
+        )
         raise refusal(Kind.UNKNOWN_SIZE, message, line=quoted.line)
     for name, argument in arguments.items():
         if isinstance(argument, TensorArgument) and name in arrays:
@@ -103,16 +108,21 @@ def _prepared(
             if role is not Role.INPUT:
                 arrays[name] = np.zeros(arrays[name].shape, arrays[name].dtype)
                 if arrays[name].size != argument.buffer.size:
-                    raise refusal(Kind.BAD_INPUT, f"The kernel writes {name}, so give its shape, not a view.")
+                    message = (
+                        f"The kernel writes {name}, so {name} cannot be a strided view. "
+                        "Pass its shape instead."
+                    )
+                    raise refusal(Kind.BAD_INPUT, message)
                 flat[name] = arrays[name].reshape(-1)
     return translate(quoted, arguments, launch), flat, arrays
 
 
 def _scalar(name: str, dtype: DType, value: object) -> Argument:
     if value is None:
-        return Unknown(f"Give the value of {name}, as in {name}=1.", Kind.UNKNOWN_SIZE)
+        message = f"The text does not give the value of the parameter {name}. Pass it, as in {name}=1."
+        return Unknown(message, Kind.UNKNOWN_SIZE)
     if not isinstance(value, Real if dtype.is_float else Integral):
-        raise refusal(Kind.BAD_INPUT, f"{name} must be one {dtype}, not {shown(value)}.")
+        raise refusal(Kind.BAD_INPUT, f"{name} must be a single {dtype} value, not {shown(value)}.")
     return const(float(value) if dtype.is_float else int(value), dtype)  # type: ignore[call-overload]
 
 
@@ -121,17 +131,16 @@ def _array(parameter: Parameter, dtype: DType, value: Any) -> Array:
     name, rank = parameter.name, parameter.rank
     if isinstance(value, np.ndarray):
         if (value.dtype, value.ndim) != (dtype.numpy, rank):
-            raise refusal(
-                Kind.BAD_INPUT,
-                f"{name} must be {dtype} with {rank} axes, not {shown(value)} of {value.dtype}.",
+            message = (
+                f"{name} must be a {dtype} array of rank {rank}, not {shown(value)} with dtype {value.dtype}."
             )
+            raise refusal(Kind.BAD_INPUT, message)
         is_plain = all(stride >= 0 and stride % dtype.itemsize == 0 for stride in value.strides)
         return value if is_plain else value.copy()
     shape = tuple(value) if isinstance(value, Sequence) else (value,)
     if len(shape) != rank or not all(isinstance(size, Integral) and int(size) >= 0 for size in shape):
-        raise refusal(
-            Kind.BAD_INPUT, f"{name} needs an array or a shape of {rank} sizes, not {shown(value)}."
-        )
+        message = f"{name} must be an array or a shape of rank {rank}, not {shown(value)}."
+        raise refusal(Kind.BAD_INPUT, message)
     require_memory(16 * ArrayLayout.dense(shape).storage_size, f"The values of {name}")
     if dtype.is_integer:
         return np.zeros(shape, dtype.numpy)

@@ -37,13 +37,19 @@ def arguments_of(
         elif tensor is None:
             arguments[name] = workspace(name, parameter.dtype)
         elif tensor.dtype != parameter.dtype:
-            message = f"The kernel takes {name} as {parameter.dtype}, but {tensor.name} is {tensor.dtype}."
+            message = (
+                f"The kernel declares {name} as {parameter.dtype}, but the fusion's {tensor.name} is "
+                f"{tensor.dtype}. Check that the kernel was generated for this fusion."
+            )
             raise refusal(Kind.BAD_DTYPE, message, tensors=[tensor.id], line=pair.kernel.line)
         else:
             arguments[name] = _tensor(name, tensor, binding, pair)
     passed = {x.buffer.tensor for x in arguments.values() if isinstance(x, TensorArgument)}
     if missing := [id_ for id_ in pair.segment.outputs if id_ not in passed]:
-        message = f"This kernel has no parameter for {state[missing[0]].name}, which its segment stores."
+        message = (
+            f"This kernel has no parameter for {state[missing[0]].name}, which is an output of its segment. "
+            "Check that the kernel was generated for this fusion."
+        )
         raise refusal(Kind.NOT_UNDERSTOOD, message, tensors=missing, line=pair.kernel.line)
     return arguments
 
@@ -68,7 +74,10 @@ def aliases(state: State, pair: Pair, kernel: tir.ThreadKernel) -> list[TensorId
 
 
 def unmodelled(parameter: Parameter) -> Unknown:
-    return Unknown(f"The type of {parameter.name} is not modelled, so this kernel cannot be run here.")
+    return Unknown(
+        f"The workbench does not support the type of the parameter {parameter.name}, "
+        "so it cannot run this kernel."
+    )
 
 
 def workspace(name: str, dtype: DType) -> TensorArgument:
@@ -83,7 +92,11 @@ def _scalar(
         symbols = find(Symbol, formula)
         if all(symbol.name in given for symbol in symbols) and not find(Load, formula):
             return cast(substitute(formula, {x: const(given[x.name], x.dtype) for x in symbols}), dtype)
-    return Unknown(f"The text does not say what the kernel is passed as {name}.", Kind.UNKNOWN_SIZE)
+    message = (
+        f"The text does not say what value is passed for the kernel's parameter {name}. To supply one, use "
+        f"wb.check_cuda(text, {name}=...)."
+    )
+    return Unknown(message, Kind.UNKNOWN_SIZE)
 
 
 def _tensor(name: str, tensor: Tensor, binding: Binding, pair: Pair) -> TensorArgument:

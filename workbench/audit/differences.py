@@ -110,17 +110,23 @@ def differences(kernel: tir.ThreadKernel, body: kir.Body, expectation: Expectati
         buffers = our_uses[tensor.id]
         b = next((x for x in buffers if x.memory is a.memory), next(iter(buffers)))
         if a.memory is not b.memory:
-            text = f"nvFuser keeps {name} in {_PLACES[a.memory]}, and we keep it in {_PLACES[b.memory]}."
+            text = (
+                f"nvFuser keeps {name} in {_PLACES[a.memory]}, "
+                f"but the workbench keeps it in {_PLACES[b.memory]}."
+            )
             yield Difference("buffer", line, tensor.id, text)
         elif a.memory is Memory.LOCAL and a.size != b.size and a.name.startswith(f"{name}."):
-            text = f"nvFuser gives {name} {plural(a.size, 'register')}, and we give it {b.size}."
+            text = (
+                f"nvFuser allocates {plural(a.size, 'register')} for {name}, "
+                f"but the workbench allocates {b.size}."
+            )
             yield Difference("buffer", line, tensor.id, text)
         their_syncs, our_syncs = _syncs(theirs, own), _syncs(ours, buffers[b])
         if their_syncs and our_syncs and a.memory is not Memory.LOCAL and tensor.id in pair.segment.tensors:
             places = f"between the write of {name} and its read", f"before the loop writes {name} again"
             for place, x, y in zip(places, their_syncs[1:], our_syncs[1:], strict=True):
                 if x != y:
-                    text = f"nvFuser has {_SYNCS[x]} {place}, and we have {_SYNCS[y]}."
+                    text = f"nvFuser has {_SYNCS[x]} {place}, but the workbench has {_SYNCS[y]}."
                     yield Difference("sync", theirs[their_syncs[0]].line, tensor.id, text)
         if a.memory is Memory.GLOBAL:
             yield from _unguarded(name, [theirs[at] for at in own], expectation)
@@ -128,7 +134,8 @@ def differences(kernel: tir.ThreadKernel, body: kir.Body, expectation: Expectati
                 needless[name] = line
     for name, line in list(needless.items())[:1]:
         text = (
-            f"nvFuser guards each access to {listed(needless)}, and at these sizes our launch needs no test."
+            f"nvFuser predicates every access to {listed(needless)}, but the workbench's kernel needs no "
+            "predicate at these sizes."
         )
         yield Difference("predicate", line, pair.tensors[name].id, text)
 
@@ -139,5 +146,8 @@ def _unguarded(name: str, events: Sequence[_Event], expectation: Expectation) ->
         tests = [guard(x) for x in expectation.derivations(tensor, writes)]
         if tests and TRUE not in tests and not find(Load, *tests):
             access = "write" if writes else "read"
-            text = f"nvFuser does not guard this {access} of {name}, and we test {format_expr(tests[0])}."
+            text = (
+                f"nvFuser has no predicate on this {access} of {name}, "
+                f"but the workbench checks {format_expr(tests[0])}."
+            )
             yield Difference("predicate", bare.line, tensor.id, text)

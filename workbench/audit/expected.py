@@ -64,13 +64,17 @@ class Expectation:
             and not find(Load, whole)
         ):
             test = f" if {format_expr(guard(found[0]))}" if found[0].predicates else ""
-            sentence = f" Our derivation {verb} {name}[{format_expr(found[0].address)}]{test}."
+            sentence = (
+                f" The workbench's kernel for this schedule {verb} "
+                f"{name}[{format_expr(found[0].address)}]{test}."
+            )
         if fault.thread is not None and (own := self.offsets(found, fault.thread, True)) is not None:
             some = ", ".join(map(str, own[:_SHOWN])) + f" and {own.size - _SHOWN:,} more" * (
                 own.size > _SHOWN
             )
-            what = f"{name} at {some}" if own.size else f"nothing of {name}"
-            sentence += f" {'So' if sentence else 'In our derivation'} that thread {verb} {what}."
+            what = f"{name} at {some}" if own.size else f"no element of {name}"
+            kernel = "that kernel" if sentence else "the workbench's kernel for this schedule"
+            sentence += f" In {kernel}, this thread {verb} {what}."
         return sentence
 
     def offsets(self, found: Iterable[Derivation], thread: int, is_guarded: bool) -> Array | None:
@@ -124,7 +128,10 @@ class Expectation:
             used = indices[threads == thread]
             if (wrong := used[~np.isin(used, allowed)]).size:  # type: ignore[arg-type]
                 did = f"{thread_name(self.launch, thread).capitalize()} {'wrote' if writes else 'read'}"
-                sentence = f"{did} {buffer.label}[{wrong[0]}], which is not an element of that thread's."
+                sentence = (
+                    f"{did} {buffer.label}[{wrong[0]}], but the schedule does not assign "
+                    "that element to this thread."
+                )
                 return Fault(Kind.WRONG_ELEMENT, line, sentence, buffer, thread, int(wrong[0]), writes)
         return None
 

@@ -24,7 +24,10 @@ from workbench.lower.kernel_ir import LAUNCH_NAMES, WARP, Launch
 Dim3 = int | Sequence[int] | None
 _WITHOUT_KERNEL = ("expr_eval", "no_op")
 _DIMS = [f"{level}Dim.{axis}" for level in ("grid", "block") for axis in "xyz"]
-_ADVICE = "Paste a log that was made with cuda_kernel in NVFUSER_DUMP, or get one with f.ask_nvfuser()."
+_ADVICE = (
+    "Paste a log that was made with NVFUSER_DUMP=cuda_kernel among its options, "
+    "or generate one with f.ask_nvfuser()."
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ def paired(history: History) -> tuple[State, list[Pair]]:
     """The fusion that the kernels were made for, which for a log is that of its last stage."""
     source = history.source
     if source is None or "__global__" not in source.text:
-        raise refusal(Kind.NO_PROGRAM, f"This fusion came with none of nvFuser's CUDA. {_ADVICE}")
+        message = f"This fusion was not pasted with a CUDA kernel from nvFuser. {_ADVICE}"
+        raise refusal(Kind.NO_PROGRAM, message)
     if source.log and any(segment.cuda for segment in source.log.segments):
         state = [node for node in history.branch() if node.stage is not None][-1].state
         return state, [_logged(state, source.log, segment) for segment in segments(state)]
@@ -57,7 +61,11 @@ def paired(history: History) -> tuple[State, list[Pair]]:
 def _logged(state: State, log: Log, segment: Segment) -> Pair:
     if segment.group is None:
         if not state.groups:
-            raise refusal(Kind.NOT_RUN, "The paste has not come as far as the segments that the CUDA is for.")
+            message = (
+                "The paste stopped before the segments that the log's CUDA kernels belong to, so they "
+                "cannot be run. Fix the line where it stopped first."
+            )
+            raise refusal(Kind.NOT_RUN, message)
         return Pair(segment)
     logged = log.segments[segment.group]
     kernels = kernels_in(logged.cuda.text, logged.cuda.line) if logged.cuda else []
@@ -82,7 +90,8 @@ def _quoted(state: State, source: Source) -> Pair:
     start = next((choice.line for choice in source.programs if choice.is_picked), 0)
     kernels = sorted(kernels_in(source.text), key=lambda kernel: kernel.line < start)
     if not kernels:
-        raise refusal(Kind.NO_PROGRAM, f"This fusion came with none of nvFuser's CUDA. {_ADVICE}")
+        message = f"This fusion was not pasted with a CUDA kernel from nvFuser. {_ADVICE}"
+        raise refusal(Kind.NO_PROGRAM, message)
     parts = segments(state)
     for kernel in kernels if len(parts) == 1 else ():
         if tensors := _fitted(state, parts[0], kernel, source.is_printed):
@@ -90,8 +99,8 @@ def _quoted(state: State, source: Source) -> Pair:
             printed = launch_sizes(source.text) if len(kernels) == 1 else {}
             return Pair(parts[0], None, kernel, tensors, scalars, printed)
     message = (
-        f"The text has {plural(len(kernels), 'kernel')}, but none that takes all of this fusion's inputs and "
-        f"outputs. {_ADVICE} wb.check_cuda checks one kernel alone."
+        f"The text has {plural(len(kernels), 'kernel')}, but none whose parameters match this fusion's "
+        f"inputs and outputs. {_ADVICE} To check a kernel without its fusion, use wb.check_cuda(text)."
     )
     raise refusal(Kind.NO_PROGRAM, message, line=kernels[0].line)
 
@@ -140,13 +149,16 @@ def launch_of(kernel: QuotedKernel, known: Mapping[str, int], grid: Dim3, block:
     }
     if missing := sorted(used - sizes.keys()):
         message = (
-            f"The text does not say what {listed(missing)} {'is' if len(missing) == 1 else 'are'}. "
-            "Give the launch, as in grid=(8, 2), block=128. NVFUSER_DUMP=launch_param prints it."
+            f"The text does not give {listed(missing)}. Pass the launch dimensions, as in grid=(8, 2), "
+            "block=128. nvFuser prints them with NVFUSER_DUMP=launch_param."
         )
         raise refusal(Kind.UNKNOWN_SIZE, message, line=kernel.line)
     bx, by, bz, tx, ty, tz = (sizes.get(name, 1) for name in _DIMS)
     if (launch := Launch((bx, by, bz), (tx, ty, tz))).threads > H100.max_threads:
-        message = f"A block has {launch.threads:,} threads, and a GPU allows {H100.max_threads:,}."
+        message = (
+            f"The launch has {launch.threads:,} threads per block, "
+            f"but a GPU allows at most {H100.max_threads:,}."
+        )
         raise refusal(Kind.LAUNCH_TOO_LARGE, message, line=kernel.line)
     return launch
 
@@ -156,5 +168,6 @@ def _given(level: str, sizes: Dim3) -> dict[str, int]:
         return {}
     given = list(sizes) if isinstance(sizes, Sequence) else [sizes]
     if not 1 <= len(given) <= 3 or not all(isinstance(x, Integral) and 0 < x < 2**31 for x in given):
-        raise refusal(Kind.BAD_ARGUMENT, f"{level} is one to three positive integers, not {shown(sizes)}.")
+        message = f"{level} must be one to three positive integers, not {shown(sizes)}."
+        raise refusal(Kind.BAD_ARGUMENT, message)
     return {f"{level}Dim.{axis}": int(size) for axis, size in zip("xyz", [*given, 1, 1], strict=False)}

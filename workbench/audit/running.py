@@ -35,8 +35,9 @@ from workbench.lower.pipeline import lower
 _UNREAD = (Kind.NOT_MODELLED, Kind.NOT_UNDERSTOOD, Kind.SYNTAX_ERROR, Kind.UNDEFINED_NAME)
 _STOPS = (*_UNREAD, Kind.LAUNCH_TOO_LARGE, Kind.DIVERGENT_BARRIER)
 _OTHER_SIZES = (
-    "This fusion has symbolic sizes, and nvFuser compiles a kernel for those that it is given. "
-    "A fault at other sizes need not be nvFuser's, so pass inputs of the original ones."
+    "This fusion has symbolic sizes, and nvFuser specializes each kernel for the sizes that it was "
+    "compiled with. A failure at other sizes may not be a bug in nvFuser, "
+    "so pass inputs with the original sizes."
 )
 
 
@@ -79,7 +80,7 @@ def never_written(machine: Machine, used: Mapping[str, Array] | None = None) -> 
             stores = (
                 x for x in tir.statements(kernel.body) if any(c.buffer == buffer for c in tir.written(x))
             )
-            rest = f", nor {plural(missing.size - 1, 'other element')} of that output" * (missing.size > 1)
+            rest = f" or {plural(missing.size - 1, 'other element')} of that output" * (missing.size > 1)
             line, sentence = next(stores, kernel).line, f"No thread wrote {buffer.label}[{missing[0]}]{rest}."
             yield Fault(Kind.UNINITIALISED_READ, line, sentence, buffer, None, int(missing[0]), True)
 
@@ -87,9 +88,12 @@ def never_written(machine: Machine, used: Mapping[str, Array] | None = None) -> 
 def unchecked(quoted: QuotedKernel, machine: Machine) -> Iterator[str]:
     """Notes on the code that a run says nothing of, such as the side of an unswitch that it did not take."""
     if stretches := [str(a) if a == b else f"{a} to {b}" for a, b in machine.unreached()]:
-        yield f"No thread ran these lines at these sizes, so they are not checked: {', '.join(stretches)}."
+        yield (
+            "No thread executed these lines at these sizes, "
+            f"so they were not checked: {', '.join(stretches)}."
+        )
     if dots := quoted.elisions(in_comments=True):
-        yield f"What the dots on line {dots[0]} stand for is not checked."
+        yield f"The `...` on line {dots[0]} stands for omitted code, which was not checked."
 
 
 class Audit:
@@ -101,7 +105,10 @@ class Audit:
         self.state, self.pairs = paired(history)
         self._grid, self._block = grid, block
         if (grid, block) != (None, None) and sum(x.kernel is not None for x in self.pairs) > 1:
-            message = "grid and block are for a text with one kernel. These get their launches from the log."
+            message = (
+                "grid= and block= apply only to a text with one kernel. This log has several, and gives "
+                "the launch dimensions of each, so omit both arguments."
+            )
             raise refusal(Kind.BAD_ARGUMENT, message)
         call = make_call(self.state, inputs)
         kept = tuple(x for x in call.binding.input_strides if is_as_declared(self.state[x[0]], call.binding))
@@ -128,10 +135,16 @@ class Audit:
         """It ends with the first kernel that has a problem, since later ones would read what that left."""
         report = Report("the CPU, running nvFuser's CUDA", names_lines=True)
         if self.state.aliases:
-            report.notes.append("Each output got an array of its own. f.check() looks for races in place.")
+            report.notes.append(
+                "In-place outputs were written to separate arrays in this run. Use f.check() to look for "
+                "races between an output and the input that it overwrites."
+            )
         for pair in self.pairs:
             if pair.kernel is None:
-                note = f"nvFuser has no CUDA for {pair.title}, so the workbench evaluated it."
+                note = (
+                    f"nvFuser generates no CUDA for {pair.title}, so the workbench computed its outputs "
+                    "with the reference evaluator."
+                )
                 report.notes.append(note)
                 self._evaluate(pair, pair.segment.outputs)
                 continue
@@ -178,7 +191,9 @@ class Audit:
                 )
 
     def _flat(self, kernel: tir.ThreadKernel) -> dict[str, Array]:
-        require_memory(sum(x.nbytes for x in kernel.buffers if x.role is not Role.INPUT), "Running this")
+        require_memory(
+            sum(x.nbytes for x in kernel.buffers if x.role is not Role.INPUT), "Running this kernel"
+        )
         flat = {}
         for buffer in (x for x in kernel.buffers if x.tensor is not None):
             assert buffer.tensor is not None
@@ -194,7 +209,10 @@ class Audit:
         kernel, expectation = self.prepared(pair)
         if views := aliases(self.state, pair, kernel):
             names = listed(self.state[id_].name for id_ in views)
-            report.notes.append(f"nvFuser makes {names} as a view, so the workbench evaluated it.")
+            report.notes.append(
+                f"nvFuser's kernel does not write {names}, which nvFuser returns as a view, so the "
+                "workbench computed it with the reference evaluator."
+            )
             kernel = replace(kernel, buffers=tuple(x for x in kernel.buffers if x.tensor not in views))
             self._evaluate(pair, views)
         flat = self._flat(kernel)
@@ -237,8 +255,11 @@ class Audit:
             nest = lower(self.state, self.call.binding).passes["nest"] if machine.storage.shared_cells else ()
             ours = {x.buffer.tensor: x.buffer.size for x in find_statements(Allocate, nest)}
         return [
-            f"nvFuser's kernel uses {cells:,} cells of {name} in shared memory, where we allocate {size:,}. "
-            "It is not checked that the launch has room for them."
+            (
+                f"nvFuser's kernel uses {cells:,} elements of {name} in shared memory, but the workbench "
+                f"allocates only {size:,}. It was not checked that nvFuser's launch "
+                "reserves enough shared memory."
+            )
             for name, cells in machine.storage.shared_cells.items()
             if name in pair.tensors and cells > (size := ours.get(pair.tensors[name].id, cells))
         ]
@@ -258,7 +279,8 @@ class Audit:
                 else thread_name(machine.kernel.launch, thread).capitalize()
             )
             sentence = (
-                f"{who} stored {output[at]} in {buffer.label}[{index}], which is element {list(at)}, but the "
-                f"reference gives {estimate.value[at]}. {count:,} of {output.size:,} elements are off."
+                f"{who} stored {output[at]} in {buffer.label}[{index}], which is element {list(at)}, but "
+                f"the reference gives {estimate.value[at]}. {count:,} of "
+                f"{output.size:,} elements are incorrect."
             )
             yield Fault(Kind.WRONG_VALUE, line, sentence, buffer, thread, index, True)

@@ -32,7 +32,7 @@ _DEEPEST_INDEX = 7  # each further reshape multiplies the length of an index
 
 
 class SizeHints:
-    """The sizes that a schedule is tuned for. They decide how fast it is, never whether it is right.
+    """The sizes that a schedule is tuned for. They decide how fast it is, never whether it is correct.
 
     `assumed` has a guess for each size that nobody gave, and `trial` the sizes at which lowering verifies it.
     """

@@ -34,15 +34,19 @@ def auto_schedule(
     given = _knobs(knobs)
     base, builder = unscheduled(history)
     sizes, notes = ({}, []) if inputs is None else _follow_examples(builder, inputs)
-    builder.do(InferAllocationOrder(), "Each output lies in memory as the inputs that it follows do.")
+    reason = "Each output gets the memory order of the inputs that it is computed from."
+    builder.do(InferAllocationOrder(), reason)
     hints = SizeHints(builder.state, sizes)
     if guess := ", ".join(f"{name} = {size}" for name, size in hints.assumed.items()):
-        notes += [f"It is right at any size, and tuned for {guess}. For others, use f.set_sizes or inputs=."]
+        notes += [
+            f"The schedule is correct at any size, but is tuned for {guess}. To tune it for other sizes, "
+            "call f.set_sizes first or pass inputs=."
+        ]
     builder, kernels = plan(builder, target, hints, given)
     kernels += separate_updates(builder, hints.trial)
     check_knobs(given, kernels)
     if not builder.transitions:
-        builder.do(ClearSchedule(), "The outputs are inputs, so there is nothing to compute.")
+        builder.do(ClearSchedule(), "Every output is also an input, so there is nothing to compute.")
 
     before, first = history.current.id, len(history.nodes)
     history.goto(base)
@@ -70,15 +74,15 @@ def _knobs(knobs: Any) -> Knobs:
     if knobs is None or isinstance(knobs, Mapping):
         return knobs or {}
     if not isinstance(knobs, list | tuple) or not all(isinstance(item, Mapping) for item in knobs):
-        message = 'The knobs are a dict, as in {"threads": 128}, or one for each kernel'
-        raise refusal(Kind.BAD_KNOB, f"{message}; not {shown(knobs)}.")
+        message = 'knobs must be a dict, as in {"threads": 128}, or a list with one dict for each kernel'
+        raise refusal(Kind.BAD_KNOB, f"{message}, not {shown(knobs)}.")
     return knobs
 
 
 def _follow_examples(builder: ScheduleBuilder, inputs: Any) -> tuple[dict[str, int], list[str]]:
     """Give each input that declares no order that of its example. Returns their sizes, and any notes."""
     if not isinstance(inputs, list | tuple):
-        raise refusal(Kind.BAD_ARGUMENT, "The inputs are a list of arrays, as in inputs=[x, y].")
+        raise refusal(Kind.BAD_ARGUMENT, "inputs must be a list of arrays, as in inputs=[x, y].")
     binding, notes = make_call(builder.state, inputs).binding, []
     for id_, strides in binding.input_strides:
         tensor = builder.state[id_]
@@ -86,10 +90,12 @@ def _follow_examples(builder: ScheduleBuilder, inputs: Any) -> tuple[dict[str, i
         by_stride = sorted(moving, key=lambda axis: -strides[axis])
         order = rearranged(range(len(strides)), by_stride)
         if tensor.allocation is None and order != tuple(sorted(order)):
-            builder.do(SetAllocationOrder(id_, order), f"The example of {tensor.name} lies in this order.")
+            reason = f"The example array for {tensor.name} has this memory order."
+            builder.do(SetAllocationOrder(id_, order), reason)
         elif tensor.allocation and [axis for axis in tensor.memory_order if axis in moving] != by_stride:
             notes.append(
-                f"It is tuned for the order that {tensor.name} declares, but its example lies in another, "
-                f"which is slower. For that one, use f[{tensor.name!r}].set_allocation_order({list(order)})."
+                f"The schedule is tuned for the memory order that {tensor.name} declares, but the example "
+                "array has a different one and will run more slowly. To tune for the example, call "
+                f"f[{tensor.name!r}].set_allocation_order({list(order)}) first."
             )
     return dict(binding.sizes), notes

@@ -57,7 +57,8 @@ def hoist_views(builder: ScheduleBuilder, substituted: Collection[TensorId]) -> 
             value = hoister.reshaped(operands[0])
         else:
             value = hoister.through_op(tensor, tuple(_Range(ZERO, size) for size in tensor.shape))
-        builder.do(Redefine(tensor.id, value), f"These are the elements of {tensor.name}.")
+        reason = f"{tensor.name} is redefined as the equivalent ops that the previous steps added."
+        builder.do(Redefine(tensor.id, value), reason)
 
 
 def _is_part(builder: ScheduleBuilder, tensor: Tensor) -> bool:
@@ -70,7 +71,10 @@ class _Hoister:
 
     def __init__(self, builder: ScheduleBuilder, view: Tensor, substituted: Collection[TensorId]) -> None:
         self._builder, self._state, self._view, self._substituted = builder, builder.state, view, substituted
-        self._reason = f"{view.name} is computed from views of what is stored, so each op can be inlined."
+        self._reason = (
+            f"The view {view.name} is moved ahead of the pointwise ops that produce it, "
+            "so that those ops can be inlined."
+        )
         self._made: dict[tuple[TensorId, _Window], TensorId] = {}
 
     def reshaped(self, tensor: Tensor) -> TensorId:
@@ -182,7 +186,8 @@ class _Hoister:
         return self._builder.make(Define(operator, arguments), self._reason)
 
     def _stuck(self, tensor: Tensor) -> Error:
-        return refusal(Kind.CANNOT_REPLAY, f"Cannot move {self._view.name} ahead of {tensor.name}.")
+        message = f"Cannot move the view {self._view.name} ahead of its producer {tensor.name}."
+        return refusal(Kind.CANNOT_REPLAY, message)
 
 
 def _is_at_most(a: Expr, b: Expr) -> bool:

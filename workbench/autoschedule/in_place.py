@@ -28,16 +28,15 @@ def separate_updates(builder: ScheduleBuilder, sizes: Mapping[str, Number]) -> I
             return
         first, name = len(builder.transitions), builder.state[output].name
         place = builder.state.outputs.index(output)
-        builder.do(
-            SegmentInplaceUpdate(output), f"{name} overwrites an input, so it waits for all reads of that."
-        )
+        reason = f"{name} overwrites an input, so a separate kernel writes it after all reads of that input."
+        builder.do(SegmentInplaceUpdate(output), reason)
         copy = builder.state[builder.state.outputs[place]]
         yield KernelReport("copy", (copy.name,), {}, {}, range(first, len(builder.transitions)), {})
 
 
 def _racing(state: State, sizes: Mapping[str, Number]) -> Iterator[TensorId]:
-    """A hazard counts even with no race at these sizes, since the schedule must be right at any."""
+    """A hazard counts even with no race at these sizes, since the schedule must be correct at any size."""
     yield from (hazard.tensors[0] for hazard in in_place_hazards(state))
-    with suppress(Error):  # a fault of the definition or of the sizes, which a run reports
+    with suppress(Error):  # an error in the definition or the sizes, which a run reports
         problems = lower(state, Binding.of(state, sizes)).problems
         yield from (problem.tensors[0] for problem in problems if problem.kind is Kind.IN_PLACE_RACE)

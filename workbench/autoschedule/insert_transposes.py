@@ -54,17 +54,24 @@ def insert_transposes(builder: ScheduleBuilder, transposes: Transposes) -> Itera
     for id_, is_written in sorted(transposes, key=lambda access: not access[1]):
         tensor = builder.state[id_]
         verb = "written" if is_written else "read"
-        reason = f"{tensor.name} would be {verb} across its order in memory, so it goes through a copy."
+        reason = (
+            f"{tensor.name} would be {verb} with uncoalesced accesses, so it goes through a transposed copy."
+        )
         if not is_written:
             copy = builder.make(CacheAfter(tensor.id), reason)
-            yield from [] if tensor.is_input else [(tensor.id, "is copied into another order")]
+            yield from (
+                [] if tensor.is_input else [(tensor.id, "must be stored for a transpose kernel to read")]
+            )
         elif tensor.consumers:
             output = builder.make(CacheFork(tensor.id), reason)
-            copy = builder.make(CacheAfter(tensor.id, (), (output,)), "This copy is what its kernel stores.")
+            copy = builder.make(
+                CacheAfter(tensor.id, (), (output,)),
+                f"The kernel that computes {tensor.name} stores this copy instead.",
+            )
         else:
             copy = builder.make(CacheBefore(tensor.id), reason)
         made = builder.state[copy]
         moving = [made.logical.index(made.visible[place]) for place in transposes[id_, is_written]]
         order = (*(place for place in range(len(made.logical)) if place not in moving), *moving)
-        builder.do(SetAllocationOrder(copy, order), f"The copy lies in the order in which it is {verb}.")
-        yield copy, f"is {tensor.name} in another order"
+        builder.do(SetAllocationOrder(copy, order), f"The copy gets the memory order in which it is {verb}.")
+        yield copy, f"is a transposed copy of {tensor.name}"

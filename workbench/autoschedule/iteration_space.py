@@ -193,7 +193,7 @@ class Partition:
         reduced = {frozenset(renaming[dim] for dim in space.reduced) for space, renaming in others.items()}
         reduced = (reduced | {frozenset(widest.reduced)}) - {frozenset[Dim]()}
         if len(reduced) > 1 or (others and not self.are_independent(list(views))):
-            raise CannotJoinError("is read by kernels that cannot be one")
+            raise CannotJoinError("has consumers in kernels that cannot be fused")
         dims = self._logical_dims(first, widest, views[widest].dims, next(iter(reduced), None))
         for space, view in views.items():
             space.missing_dims += [(first.id, lacking) for lacking in view.missing_dims]
@@ -213,11 +213,13 @@ class Partition:
         for tensor, reader in uses:
             space = self.space_of[reader.id]
             if reader.id in space.attached or (load := only_load(tensor, reader)) is None:
-                raise CannotJoinError(f"is read by {reader.name} at other indices than its kernel's own")
+                raise CannotJoinError(
+                    f"is read by {reader.name} at indices that do not map one-to-one to the kernel's loops"
+                )
             own = space.view(load, tensor, reader)
             view = views.setdefault(space, own)
             if view.dims != own.dims:
-                raise CannotJoinError("is read along different axes in one kernel")
+                raise CannotJoinError("is read with different axis mappings by consumers in one kernel")
             lacking = frozenset(space.dims) - set(own.dims)
             if view.resolved == own.resolved and not space.repeats(load, reader):
                 continue
@@ -225,9 +227,11 @@ class Partition:
             if self.may_lack(tensor, space, lacking):
                 view.missing_dims.append(lacking)
             elif view.resolved != own.resolved:
-                raise BroadcastInTwoWaysError("is broadcast in two ways in one kernel")
+                raise BroadcastInTwoWaysError(
+                    "has a broadcast that is resolved in two different ways in one kernel"
+                )
             else:
-                raise CannotJoinError(f"has fewer axes than its reader {reader.name}")
+                raise CannotJoinError(f"has fewer axes than its consumer {reader.name}")
         return views
 
     def may_lack(self, tensor: Tensor, space: IterationSpace, lacking: Iterable[Dim]) -> bool:
@@ -252,7 +256,7 @@ class Partition:
             or (theirs and not self._are_alike(theirs, ours))
             or (space.reduced and len(space.dims) < len(widest.dims))
         ):
-            raise CannotJoinError("is read by kernels of different shapes")
+            raise CannotJoinError("has consumers in kernels with different iteration spaces")
         return renaming | dict(zip(theirs, ours, strict=False))
 
     def _are_alike(self, a: Sequence[AxisId], b: Sequence[AxisId]) -> bool:
@@ -266,8 +270,10 @@ class Partition:
         own = [axis for axis in tensor.logical if axis not in tensor.visible]
         lacking = [dim for dim in widest.dims if dim not in view]
         if own and reduced is not None and reduced != set(lacking):
-            raise CannotJoinError("is a reduction whose reader's kernel reduces other axes")
+            raise CannotJoinError("is a reduction, and its consumer's kernel reduces different axes")
         if own and lacking and not self._are_alike(own, lacking):
-            raise CannotJoinError("is a reduction that is broadcast along other axes than it reduces")
+            raise CannotJoinError(
+                "is a reduction, and its result is broadcast along axes that do not match the reduced ones"
+            )
         of_axis = dict(zip(tensor.visible, view, strict=True)) | dict(zip(own, lacking or own, strict=False))
         return tuple(of_axis[axis] for axis in tensor.logical)

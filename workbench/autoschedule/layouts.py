@@ -48,8 +48,8 @@ def keep_orders(builder: ScheduleBuilder, hints: SizeHints) -> Layouts:
             layouts |= {} if tensor.allocation else {id_: layout}
         elif trail.barrier is not None and _can_change(state, tensor, layout):
             reason = (
-                f"Inference has no rule for {state[trail.barrier].name}. "
-                f"{tensor.name} takes the order of {source.name} all the same, which spares a transpose."
+                f"Allocation order inference stops at {state[trail.barrier].name}, but {tensor.name} is "
+                f"given the memory order of {source.name} anyway, to avoid a transpose."
             )
             choice = OrderChoice(tuple(map(tensor.logical.index, layout)), reason, trail.path)
             builder.do(ChooseOrder(id_, choice), reason)

@@ -61,7 +61,7 @@ class Loops:
         """Make one loop of each group of dimensions, in the order given."""
         self.order((dim for dims in groups.values() for dim in dims), reason)
         for name, dims in groups.items():
-            why = f"One loop for the {name.replace('_', ' ')}, however the axes divide them."
+            why = "Adjacent axes are merged, so that later steps can treat them as one loop."
             self.merge(dims, name, why)
 
     def split(self, label: Label, factor: int | Expr, name: str, reason: str, *, inner: bool = True) -> None:
@@ -72,8 +72,8 @@ class Loops:
 
     def gather_tiles(self, over: Sequence[Label], within: Sequence[Label], reason: str | None = None) -> None:
         """Make one loop, "tiles", of the loops `over` tiles, and put those `within` a tile inside it."""
-        self.order([*over, *within], reason or "The loops over tiles go outside those within one.")
-        self.merge(over, "tiles", "One loop over all the tiles.")
+        self.order([*over, *within], reason or "The loops over tiles go outside the loops within a tile.")
+        self.merge(over, "tiles", "The loops over tiles are merged into one.")
 
     def rename(self, old: Label, new: str) -> None:
         if old in self._loops.cursors:
@@ -138,7 +138,7 @@ class Nest:
 
     def stage(self, operand: Read, memory: Memory, why: str) -> TensorId:
         """A copy of a product's operand, for `ComputeAt` to place. It takes no part in propagation."""
-        reason = f"The product reads {self.name(operand.tensor)} through a copy. {why}"
+        reason = f"The matmul reads {self.name(operand.tensor)} through a copy. {why}"
         return self.builder.make(CacheRead(operand.tensor, memory, (operand.reader,)), reason)
 
     def cache_write(self, access: Access, reason: str) -> tuple[TensorId, TensorId]:
@@ -169,10 +169,13 @@ class Nest:
                 family = self._family(reference, family - lost)
             left = {id_: None for id_ in left if id_ not in family}
             selected = None if self._is_whole_fusion(family) else tuple(sorted(family))
-            reason = f"The tensors around {self.name(reference)} take its loops."
+            reason = (
+                f"The transforms of the reference tensor {self.name(reference)} are "
+                "propagated to the tensors around it."
+            )
             self.builder.do(Propagate(reference, selected=selected), reason, self._alone())
             if loops.parallelize():
-                reason = f"They run on the same blocks and threads as {self.name(reference)}."
+                reason = f"The tensors around {self.name(reference)} get its parallel types."
                 self.builder.do(ParallelizeLike(reference, selected=selected), reason, self._alone())
 
     def _alone(self) -> State:
@@ -227,13 +230,18 @@ class Nest:
     def inline(self, reason: str | None = None) -> None:
         state = self.builder.state
         read = with_siblings(state, (id_ for id_ in self.tensors if self._readers(state[id_])))
-        reason = reason or "Each value is used as soon as it is made, so little is kept."
+        reason = reason or (
+            "Inlining uses each value as soon as it is computed, which keeps the intermediate buffers small."
+        )
         self.builder.do(InlineMost(selected=tuple(sorted(read))), reason, self._alone())
 
     def attach_producers(self) -> list[Loops]:
         """Compute a stencil's expensive producers in its loop over tiles, and return their loops."""
         for id_, consumer in self.kernel.attached.items():
-            why = "is too expensive to compute for each read, so a tile computes its part once."
+            why = (
+                "is too expensive to recompute at every read, "
+                "so each tile computes the region that it needs once."
+            )
             self.builder.do(ComputeAt(id_, consumer, 1), f"{self.name(id_)} {why}")
         return [Loops(self.builder, id_, self.kernel.dims_of[id_]) for id_ in self.kernel.attached]
 
@@ -242,7 +250,10 @@ def finish_scalars(nest: Nest) -> None:
     """Make each scalar that shares the kernel one statement, which only the first thread runs."""
     for epilogue in nest.kernel.epilogues_of(EpilogueKind.SCALARS):
         for tensor in (t for t in epilogue.kernel.tensors if t.id not in nest.builder.state.output_ids):
-            reason = f"Only the thread that stores a result needs {tensor.name}."
+            reason = (
+                f"{tensor.name} is a scalar that only the storing thread needs, "
+                "so it is substituted into its consumers."
+            )
             nest.builder.do(ComputeInline(tensor.id), reason)
 
 
@@ -261,8 +272,8 @@ def plain(nest: Nest) -> None:
         return  # its own recipe was as plain as can be, so only serial loops are left
     [threads] = nest.tune(threads=power_of_two(128, H100.warp, H100.max_threads))
     for loops in nest.references():
-        loops.group("The results go outside any terms.", results=nest.kernel.kept)
-        loops.split("results", threads, "threads", f"A block has {threads} threads.")
-        loops.bind("results", ParallelType.BIDX, "The blocks share out the results.")
-        loops.bind("threads", ParallelType.TIDX, "A thread computes one result.")
+        loops.group("The iteration axes go outside any reduction axes.", results=nest.kernel.kept)
+        loops.split("results", threads, "threads", f"Each block has {threads} threads.")
+        loops.bind("results", ParallelType.BIDX, "The outputs are distributed over the blocks.")
+        loops.bind("threads", ParallelType.TIDX, "Each thread computes one output element.")
     nest.inline()

@@ -26,16 +26,15 @@ def _rows(nest: Nest) -> Iterator[Loops]:
     for tensor in nest.kernel.tensors:
         loops = Loops(nest.builder, tensor.id, tensor.loop)
         free = [axis for axis in tensor.visible if axis not in tensor.constrained]
-        loops.group(
-            "The rows do not depend on each other.", rows=[x for x in free if not tensor.axes[x].is_broadcast]
-        )
+        reason = "The rows are independent of each other, so their axes go outermost."
+        loops.group(reason, rows=[x for x in free if not tensor.axes[x].is_broadcast])
         yield loops
         loops.parallelize()
 
 
 def on_cpu(nest: Nest) -> None:
     for loops in _rows(nest):
-        loops.bind("rows", ParallelType.BIDX, "The cores share out the rows.")
+        loops.bind("rows", ParallelType.BIDX, "The rows are distributed over the CPU cores.")
 
 
 def on_gpu(nest: Nest) -> None:
@@ -46,9 +45,9 @@ def on_gpu(nest: Nest) -> None:
     for tensor, loops in zip(nest.kernel.tensors, _rows(nest), strict=True):
         if length and H100.warp <= length <= _LONGEST_ROW:
             loops.split(
-                tensor.constrained[0], threads, "threads", f"{threads} threads work on a row together."
+                tensor.constrained[0], threads, "threads", f"{threads} threads cooperate on each row."
             )
         else:
-            loops.split("rows", threads, "threads", "A thread works through a row alone.")
-        loops.bind("rows", ParallelType.BIDX, "The blocks share out the rows.")
-        loops.bind("threads", ParallelType.TIDX, f"A block has {threads} threads.")
+            loops.split("rows", threads, "threads", "Each thread processes one row serially.")
+        loops.bind("rows", ParallelType.BIDX, "The rows are distributed over the blocks.")
+        loops.bind("threads", ParallelType.TIDX, f"Each block has {threads} threads.")

@@ -36,7 +36,8 @@ def separate_passes(builder: ScheduleBuilder, kernel: Kernel) -> None:
         space.passes[tensor.id] = min(readers, default=earliest[tensor.id])
         for number in sorted(readers)[1:]:
             reason = (
-                f"Pass {number + 1} over the terms computes {tensor.name} again, as no block could keep it."
+                f"{tensor.name} is too large for a persistent buffer, so pass {number + 1} over the "
+                "reduction axis recomputes it."
             )
             again = builder.make(Recompute(tensor.id, tuple(readers[number])), reason)
             space.add_twin(builder.state[again], tensor)

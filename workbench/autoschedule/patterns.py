@@ -129,7 +129,10 @@ def _why_no_normalisation(kernel: Kernel) -> str | None:
     if kernel.target == "cuda":
         return None
     if (crossed := crossing(kernel)) and not crossed.is_narrow:
-        return f"{kernel.state[crossed.others[0].tensor].name} lies in another order in memory than the rest"
+        return (
+            f"{kernel.state[crossed.others[0].tensor].name} has a different memory order "
+            "from the other tensors"
+        )
     return too_many_terms(kernel)
 
 
@@ -137,9 +140,9 @@ def too_many_terms(kernel: Kernel) -> str | None:
     """Why one block or task cannot keep all the terms of a result. A GPU then goes over them in passes."""
     length = kernel.size(kernel.reduced)
     if not kernel.reduces_innermost and length > _LONGEST_COLUMN[kernel.target]:
-        return f"{length:,} strided terms are too many for one block to keep"
+        return f"an outer reduction of {length:,} elements is too long for a persistent buffer"
     if length > _LONGEST_ROW or (length > _LONGEST_ROW // 8 and kernel.size(kernel.kept) < _ENOUGH_ROWS):
-        return f"{length:,} terms are too many for one block to keep"
+        return f"a reduction of {length:,} elements is too long for a persistent buffer"
     return None
 
 
@@ -147,30 +150,36 @@ def can_schedule(kernel: Kernel) -> dict[str, str | None]:
     """Each scheduler, in order of preference, with None if it can take the kernel and else its reason."""
     verdicts: dict[str, str | None] = dict.fromkeys(_REDUCING + _ELEMENTWISE)
     if ordered := next(filter(is_ordered, kernel.tensors), None):
-        return dict.fromkeys(verdicts, f"{ordered.name} works on whole axes, in order") | {"ordered": None}
+        return dict.fromkeys(
+            verdicts, f"{ordered.name} is a scan, sort, scatter or update, which needs a kernel of its own"
+        ) | {"ordered": None}
     if not kernel.reductions:
         if not crossing(kernel):
             verdicts["transpose"] = (
-                "no two full-sized tensors have different innermost axes that would fill a tile"
+                "no full-size tensors differ in their contiguous axis, or those axes are too short to tile"
             )
         if not any(read.is_indirect for read in kernel.reads):
             verdicts["gather"] = "no index is loaded from a tensor"
         if not (kernel.attached or _reads_neighbours(kernel)):
             verdicts["stencil"] = "no op reads a tensor at several computed indices"
-        return verdicts | dict.fromkeys(_REDUCING, "nothing is reduced")
+        return verdicts | dict.fromkeys(_REDUCING, "the kernel has no reduction")
     if len(kernel.reductions) > 1:
-        verdicts["matmul"] = "there are several reductions"
+        verdicts["matmul"] = "the kernel has more than one reduction"
     elif not (kernel.broadcast_back or product(kernel)):
-        verdicts["matmul"] = "no two operands are each reused along an axis of the other"
+        verdicts["matmul"] = (
+            "the reduction is not a product of two operands that are reused across rows and columns"
+        )
     if kernel.reduces_innermost:
         verdicts["outer reduction"] = "the innermost axis in memory is reduced"
     else:
         verdicts["inner reduction"] = "the innermost axis in memory is not reduced"
     if back := kernel.broadcast_back:
-        verdicts |= dict.fromkeys(_REDUCING, f"{back.name} needs a reduction's result along the reduced axes")
+        verdicts |= dict.fromkeys(
+            _REDUCING, f"{back.name} broadcasts a reduction's result back along the reduced axes"
+        )
         verdicts["normalisation"] = _why_no_normalisation(kernel)
     else:
-        verdicts["normalisation"] = "no reduction's result is broadcast back"
+        verdicts["normalisation"] = "no reduction's result is broadcast back along the reduced axes"
     return verdicts | dict.fromkeys(_ELEMENTWISE, f"{kernel.reductions[0].name} is a reduction")
 
 
@@ -185,5 +194,9 @@ def choose(kernel: Kernel) -> tuple[str | None, dict[str, str]]:
     """
     reasons = can_schedule(kernel)
     chosen = next((name for name, reason in reasons.items() if reason is None), None)
-    declined = {name: why or f"{chosen} fits it better" for name, why in reasons.items() if name != chosen}
+    declined = {
+        name: why or f"the {chosen} scheduler also accepts the kernel and has priority"
+        for name, why in reasons.items()
+        if name != chosen
+    }
     return chosen, declined

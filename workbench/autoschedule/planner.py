@@ -39,7 +39,7 @@ from workbench.schedule.rewrites.compute_inline import ComputeInline
 TARGETS = {"cuda": cuda.RECIPES, "cpu": cpu.RECIPES}
 _MOST_PADDING = 2  # a layout with more elements than this, for each of a product, repeats them
 _WORTH_HOISTING = 1 << 16  # repeated evaluations
-# These are faults of the definition or the sizes, which no schedule mends.
+# These are errors in the definition or the sizes, which no schedule can fix.
 _NOT_OF_THE_SCHEDULE = (Kind.OUT_OF_BOUNDS, Kind.SHAPE_MISMATCH, Kind.UNKNOWN_SIZE, Kind.NAME_TAKEN)
 
 Plan = tuple[ScheduleBuilder, list[KernelReport]]  # the steps of a report count from the builder's first
@@ -100,7 +100,7 @@ class Planner:
         found = Segmenter(builder, self._hints, self._costs, self._constraints)
         self._handovers = found.handovers
         for id_ in (id_ for space in found.spaces for id_ in space.incompatible_tensors()):
-            self._constraints.apart[id_] = "has fewer axes than the kernel that reads it"
+            self._constraints.apart[id_] = "has fewer axes than the kernel that consumes it"
         if self._constraints != before:
             return None
         kernels, layouts = self._kernels(builder.state, found)
@@ -137,12 +137,16 @@ class Planner:
         """Add the constraints that the kernel's scheduler needs, or that would let one take it."""
         constraints, (chosen, declined) = self._constraints, choose(kernel)
         for id_ in kernel.unplaceable():
-            constraints.apart[id_] = "is broadcast in a kernel that reads one tensor along different axes"
+            constraints.apart[id_] = (
+                "is broadcast in a kernel that reads some tensor with two different axis mappings"
+            )
         folded = [tensor.id for tensor in kernel.reductions if tensor.id in constraints.folded]
         if folded and not (chosen == "matmul" and (self._target == "cpu" or can_stage_both(kernel))):
             constraints.products.difference_update(folded)
             for id_ in folded:
-                constraints.stored[constraints.folded.pop(id_)] = "is laid out anew by its reader"
+                constraints.stored[constraints.folded.pop(id_)] = (
+                    "is rearranged by its consumer in a way that the matmul scheduler cannot tile"
+                )
         elif kernel.attached and (chosen != "stencil" or not can_tile_producers(kernel)):
             constraints.untiled.update(kernel.attached)
         elif chosen == "ordered":
@@ -151,7 +155,7 @@ class Planner:
             constraints.products.add(kernel.reductions[0].id)
             self._fold(kernel.reductions[0].id)
         elif chosen and self._target == "cpu":
-            why = "is expensive, and each row would compute it again"
+            why = "is expensive and would otherwise be recomputed for every row"
             constraints.stored.update(dict.fromkeys(_shared_by_rows(kernel), why))
         elif chosen:
             strided = uncoalesced_accesses(kernel, chosen)
@@ -160,7 +164,7 @@ class Planner:
         else:
             why = declined["normalisation"]
             for tensor in _before_broadcasting(kernel):
-                constraints.stored[tensor] = f"cannot stay in a normalisation, since {why}"
+                constraints.stored[tensor] = f"cannot be fused into a normalisation kernel ({why})"
             self._refused.update({tensor.id: why for tensor in kernel.reductions})
 
     def _fold(self, id_: TensorId) -> None:
@@ -206,7 +210,7 @@ class Planner:
             declined["normalisation"] = why
         failure = next((self._failures[id_] for id_ in ids if id_ in self._failures), None)
         if chosen and failure:
-            declined[chosen] = f"its schedule was tried, and refused: {failure}"
+            declined[chosen] = f"its schedule was tried and rejected: {failure}"
         return "plain" if failure or not chosen else chosen, declined
 
     def _fall_back(self, kernel: Kernel, why: str) -> bool:
@@ -229,7 +233,11 @@ class Planner:
             return True
         read = filter(kernel.is_read_inside, kernel.tensors)
         if views := {t.id for t in read if t.history(t.logical)} - self._constraints.apart.keys():
-            self._constraints.apart.update(dict.fromkeys(views, "has axes that its readers cannot follow"))
+            self._constraints.apart.update(
+                dict.fromkeys(
+                    views, "has reshaped or resized axes that its consumers' loops cannot be mapped to"
+                )
+            )
             return True
         if self._target == "cuda" and self._unvectorized.isdisjoint(ids):
             self._unvectorized.update(ids)
@@ -241,7 +249,9 @@ class Planner:
         sources = {id_ for id_ in ids if id_ in self._start.state}
         sources.update(p for id_ in list(sources) for p in self._start.state[id_].producers)
         fresh = sources - self._constraints.stored.keys()
-        self._constraints.stored |= dict.fromkeys(fresh, "could not be scheduled together with its readers")
+        self._constraints.stored |= dict.fromkeys(
+            fresh, "could not be scheduled in the same kernel as its consumers"
+        )
         return bool(fresh)
 
     def _weaken_epilogues(self, kernel: Kernel) -> bool:
@@ -249,7 +259,9 @@ class Planner:
         behind = [epilogue.kernel for epilogue in kernel.epilogues_of(EpilogueKind.RESHAPED)]
         operands = {id_ for x in behind for id_, dims in x.dims_of.items() if len(real(dims)) < len(x.order)}
         if fresh := operands - self._constraints.apart.keys():
-            self._constraints.apart |= dict.fromkeys(fresh, "cannot follow the loops from before a reshape")
+            self._constraints.apart |= dict.fromkeys(
+                fresh, "cannot be scheduled with the loops that the kernel has before a reshape"
+            )
             return True
         for kind in EpilogueKind:
             if handovers := [id_ for epilogue in kernel.epilogues_of(kind) for id_ in epilogue.sources]:
@@ -302,11 +314,11 @@ def _cut(
         # All that ends in no cut shares the last kernel.
         if kernel is not kernels[-1] and not any(tensor.id in cuts for tensor in kernel.all_tensors):
             last = kernel.all_tensors[-1]
-            reason = f"{last.name} shares no loops with the rest, so it gets its own kernel."
+            reason = f"{last.name} shares no loops with the other tensors, so it gets its own kernel."
             builder.do(Cut((last.id,)), reason)
         for tensor in (tensor for tensor in kernel.all_tensors if tensor.id in layouts):
             step = SetAllocationOrder(tensor.id, tuple(map(tensor.logical.index, layouts[tensor.id])))
-            builder.do(step, f"{tensor.name} is stored in the order it is made in.")
+            builder.do(step, f"{tensor.name} is stored in the order in which its kernel's loops compute it.")
 
 
 def _verify(state: State, sizes: Mapping[str, Number]) -> list[Diagnostic]:
@@ -316,7 +328,7 @@ def _verify(state: State, sizes: Mapping[str, Number]) -> list[Diagnostic]:
         problems = lower(state, Binding.of(state, sizes)).problems
     except Error as error:
         problems = (error.diagnostic,)
-    ignored = (*_NOT_OF_THE_SCHEDULE, Kind.IN_PLACE_RACE)  # which `in_place.py` mends afterwards
+    ignored = (*_NOT_OF_THE_SCHEDULE, Kind.IN_PLACE_RACE)  # which `in_place.py` fixes afterwards
     return [problem for problem in problems if problem.kind not in ignored]
 
 

@@ -79,8 +79,8 @@ class AutoSchedule:
             by_reason: dict[str, list[str]] = {}
             for name, reason in kernel.declined.items():
                 by_reason.setdefault(reason, []).append(name)
-            lines += [f"  not {', '.join(names)}: {reason}" for reason, names in by_reason.items()]
-        advice = "f.history() has the reason for each step; f.undo() goes back."
+            lines += [f"  {', '.join(names)} declined: {reason}" for reason, names in by_reason.items()]
+        advice = "f.history() shows the reason for each step, and f.undo() restores the previous schedule."
         return "\n".join([*lines, *self.notes, advice])
 
 
@@ -101,8 +101,12 @@ def check_knobs(knobs: Knobs, reports: Sequence[KernelReport]) -> None:
     elif len(knobs) == len(reports):
         pairs = [(given, set(report.knobs)) for given, report in zip(knobs, reports, strict=True)]
     else:
-        counts = f"{plural(len(reports), 'kernel')}, and knobs were given for {len(knobs)}"
-        raise refusal(Kind.BAD_KNOB, f"This schedule has {counts}. Start from the knobs of a report.")
+        counts = f"{plural(len(reports), 'kernel')}, but knobs were given for {len(knobs)}"
+        message = (
+            f"This schedule has {counts}. Start from f.auto_schedule().knobs, "
+            "which has one dict for each kernel."
+        )
+        raise refusal(Kind.BAD_KNOB, message)
     for given, known in pairs:
         for name in given.keys() - known:
-            raise refusal(Kind.BAD_KNOB, f"There is no knob {name!r} here. Use one of {sorted(known)}.")
+            raise refusal(Kind.BAD_KNOB, f"This schedule has no knob {name!r}. Use one of {sorted(known)}.")

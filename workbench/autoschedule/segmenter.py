@@ -58,7 +58,7 @@ class Segmenter:
     >>> [[f._state[id_].name for id_ in space.members] for space in found.spaces]
     [['rows'], ['y']]
     >>> found.cuts[rows._id]
-    "is a reduction whose reader's kernel reduces other axes"
+    "is a reduction, and its consumer's kernel reduces different axes"
     """
 
     def __init__(
@@ -69,7 +69,10 @@ class Segmenter:
         self.handovers: dict[TensorId, TensorId] = {}
         for tensor in (builder.state[id_] for id_ in sorted(constraints.folded.values())):
             reader = builder.state[tensor.consumers[0]].name
-            reason = f"{reader} only lays {tensor.name} out anew, so it takes over the product."
+            reason = (
+                f"{reader} only rearranges the matmul {tensor.name}, "
+                "so the matmul is computed directly in that layout."
+            )
             builder.do(ComputeInline(tensor.id), reason)
         self._stored = dict(insert_transposes(builder, constraints.transposes)) | constraints.stored
         self._partition = iteration_space.Partition(builder.state, hints)
@@ -92,13 +95,13 @@ class Segmenter:
         first = outputs[0]
         stored = next((self._stored[t.id] for t in outputs if t.id in self._stored), None)
         if first.op and first.op.ordered:
-            stored = f"is complete only when all of its {first.op.name} is"
+            stored = f"is not complete until the whole {first.op.name} has finished"
         for tensor in () if stored else outputs:
             if readers := self._readers_in_epilogues(tensor):
                 self._hand_over(tensor, readers, tensor.id)
         outputs = [self._builder.state[tensor.id] for tensor in outputs]
         if stored or any(t.is_cut for t in outputs) or not any(map(self._readers, outputs)):
-            self._store(outputs, stored or "is stored")
+            self._store(outputs, stored or "is stored in global memory")
             return
         try:
             self._join(outputs)
@@ -125,13 +128,16 @@ class Segmenter:
 
     def _hand_over(self, tensor: Tensor, readers: tuple[TensorId, ...], allowed_by: TensorId) -> None:
         names = listed(self._builder.state[id_].name for id_ in readers)
-        reason = f"This copy hands {tensor.name} over to {names}, in other loops of the same kernel."
+        reason = (
+            f"This copy passes {tensor.name} to {names}, which can then use different loops "
+            "in the same kernel."
+        )
         copy = self._builder.make(CacheAfter(tensor.id, (), readers), reason)
         self._partition.start([self._builder.state[copy]], readers)
         self.handovers[copy] = allowed_by
 
     def _compute_for_each_reader(self, tensor: Tensor, reason: str) -> None:
-        reason = f"{tensor.name} {reason}, so each of its readers gets its own, which it can inline."
+        reason = f"{tensor.name} {reason}, so each consumer gets its own copy, which can be inlined."
         others = [reader.op.outputs for reader in self._readers(tensor) if reader.op]
         twins = [self._builder.make(Recompute(tensor.id, x), reason) for x in list(dict.fromkeys(others))[1:]]
         for id_ in (*twins, tensor.id):
@@ -147,7 +153,7 @@ class Segmenter:
             if tensor.id in self._constraints.apart:
                 raise iteration_space.CannotJoinError(self._constraints.apart[tensor.id])
             if self._is_operand(tensor, reader):
-                reason = f"goes into the product {reader.name}, which reads its operands by tiles"
+                reason = f"is an operand of the matmul {reader.name}, which loads its operands in tiles"
                 raise iteration_space.CannotJoinError(reason)
         self._partition.join(outputs, uses)
 
@@ -164,7 +170,7 @@ class Segmenter:
         if not self._costs.favour_recomputing(tensor, readers, kernels):
             return False
         into = listed(reader.name for reader in readers)
-        reason = f"{tensor.name} {reason}; computing it within {into} costs less than storing it."
+        reason = f"{tensor.name} {reason}. Recomputing it inside {into} is cheaper than storing it."
         try:
             self._builder.do(ComputeInline(tensor.id), reason)
         except Error:
@@ -213,7 +219,9 @@ class Segmenter:
         if home is None:
             return False
         for tensor in outputs:
-            reason = f"The first kernel that needs {tensor.name} computes it, and later ones read this copy."
+            reason = (
+                f"The first kernel that needs {tensor.name} computes it, and later kernels read this copy."
+            )
             if others := tuple(reader.id for reader in readers[tensor.id] if reader.id not in home.members):
                 copy = self._builder.make(CacheAfter(tensor.id, (), others), reason)
                 self._store([self._builder.state[copy]], "is read by later kernels")
@@ -262,7 +270,10 @@ class Segmenter:
             if len(spaces) > 1 and self._partition.are_independent(spaces):
                 chosen = tuple(r.id for r in readers if self._space_of[r.id] in spaces)
                 step = CacheAfter(tensor.id, (), None if len(chosen) == len(tensor.consumers) else chosen)
-                reason = f"Through one copy, one kernel reads {tensor.name} once for all."
+                reason = (
+                    f"The consumers of {tensor.name} share this copy, "
+                    "so that they fuse into one kernel that reads it once."
+                )
                 copy = self._builder.make(step, reason)
                 self._join([self._builder.state[copy]])
                 if not tensor.is_input:

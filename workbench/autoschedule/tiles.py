@@ -30,20 +30,23 @@ def add_tiles(nest: Nest, accesses: Sequence[Access]) -> tuple[list[TensorId], l
         alike = [x for x in reads if (x.tensor, x.dims) == (first.tensor, first.dims)]
         own = [x for x in kernel.reads if x.reader == first.reader]
         if first.dims is not None and all(x.is_sole for x in alike):
-            why = "lies in another order, so it is read into a tile, in its own."
+            why = "has a different memory order, so it is loaded into a tile by loops that follow that order."
             tiles.append(nest.cache_read(alike, f"{nest.name(first.tensor)} {why}"))
         elif _can_be_a_tile(nest, first.reader) and set(filter(kernel.spans, own)) <= set(accesses):
             store = next((access for access in kernel.writes if access.tensor == first.reader), None)
             if store is None:
                 tiles.append(first.reader)
             elif store not in accesses:  # it is stored in the kernel's own order, so a tile takes over its op
-                why = "reads in another order than it is stored in, so it goes through a tile."
+                why = (
+                    "reads its inputs in a different order from its own memory order, "
+                    "so it goes through a tile."
+                )
                 tiles.append(nest.cache_write(store, f"{nest.name(first.reader)} {why}")[0])
             alike = own
         else:
             alike = [x for x in alike if x.reader == first.reader]
         reads = [x for x in reads if x not in alike]
-    why = "lies in another order, so it is written from a tile, in its own."
+    why = "has a different memory order, so it is stored from a tile by loops that follow that order."
     writes = [nest.cache_write(x, f"{nest.name(x.tensor)} {why}") for x in accesses if x in kernel.writes]
     return [*tiles, *(tile for tile, _ in writes)], [*tiles, *(copy for _, copy in writes)]
 
@@ -65,10 +68,10 @@ def in_both_orders(
     own = [id_ for id_ in nest.dims_of if id_ not in transposed]
     for tensors, slow, fast in ((own, "across", "along"), (transposed, "along", "across")):
         for loops in nest.references(tensors):
-            reason = "The two innermost axes go inside."
+            reason = "The two axes that are transposed go innermost."
             loops.group(reason, other_axes=rest, rows=crossed.across, columns=crossed.along)
             if crossed.divisor:
-                reason = "This parts the two axes that a reshape merged."
+                reason = "This split separates the two axes that a reshape merged."
                 loops.split("columns", fold("max", crossed.divisor, ONE), "inner", reason)
                 loops.rename("columns", "rows")
                 loops.rename("inner", "columns")
@@ -77,6 +80,10 @@ def in_both_orders(
 
 def cut_into_tiles(loops: Loops, height: int, width: int) -> None:
     """Turn the loops `OVER_TILES` into "tiles", "across" and "along"."""
-    loops.split("columns", width, "along", f"A tile spans {width} neighbours in the order of the result.")
-    loops.split("rows", height, "across", f"It spans {height} neighbours in the other order.")
+    reason = (
+        f"Each tile spans {width} elements of the axis that is contiguous in the kernel's main memory order."
+    )
+    loops.split("columns", width, "along", reason)
+    reason = f"Each tile spans {height} elements of the axis that is contiguous in the transposed tensors."
+    loops.split("rows", height, "across", reason)
     loops.gather_tiles(OVER_TILES, ())

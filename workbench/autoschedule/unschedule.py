@@ -44,7 +44,10 @@ def unscheduled(history: History) -> tuple[Node, ScheduleBuilder]:
     except Error:
         base = next(node for node in reversed(path) if any(map(_defines, flattened([node.transition]))))
         builder = ScheduleBuilder(base.state)
-        reason = "A definition needs a tensor of the old schedule, so only its loops can go."
+        reason = (
+            "An op uses a tensor that the previous schedule created, so that schedule's tensors are kept "
+            "and only their loops are reset."
+        )
         builder.do(ClearSchedule(), reason)
         return base, builder
     return base, ScheduleBuilder(new.state, new.transitions)

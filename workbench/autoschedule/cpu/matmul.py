@@ -46,40 +46,55 @@ def matmul(nest: Nest) -> None:
         height, width, panels, bands = nest.tune(**_knobs(kernel, found))
     right = left = None
     if not is_streamed and (can_be_staged(kernel, found.right) or _is_rearranged(kernel, found.right)):
-        right = nest.stage(found.right, Memory.LOCAL, "Packed, a panel is contiguous and stays in the cache.")
+        right = nest.stage(
+            found.right,
+            Memory.LOCAL,
+            "Packing makes each panel of columns contiguous, so it stays in the cache.",
+        )
     if can_be_staged(kernel, found.left) and _is_awkward(kernel, found.left) and panels > 1:
-        reason = "The rows of a tile are then fetched once for all panels."
+        reason = "The rows of a tile are then loaded once and reused for all panels."
         left = nest.stage(found.left, Memory.LOCAL, reason)
 
     tasks: list[Label] = [*found.batches, "columns", "bands"]
     for loops in nest.references():
-        loops.merge(found.rows, "rows", "One loop over all the rows.")
-        loops.split(column, width, "across", f"A tile of results is {width} columns wide, in vector lanes.")
-        loops.split("rows", height, "down", f"Its {height} rows reuse each vector of the right operand.")
-        loops.merge(found.columns, "columns", "One loop over all the panels of columns.")
-        loops.split("columns", panels, "panels", f"{panels} panels reuse the rows of the left operand.")
-        reason = f"The columns make few tasks, so {bands} share the rows."
+        loops.merge(found.rows, "rows", "The row axes are merged into one loop.")
+        reason = f"Each output tile is {width} columns wide, and its columns run in SIMD lanes."
+        loops.split(column, width, "across", reason)
+        reason = (
+            f"Each output tile is {height} rows high, and its rows reuse each vector of the right operand."
+        )
+        loops.split("rows", height, "down", reason)
+        loops.merge(found.columns, "columns", "The loops over column panels are merged into one.")
+        reason = f"Each task handles {panels} column panels, which reuse the same rows of the left operand."
+        loops.split("columns", panels, "panels", reason)
+        reason = (
+            f"The columns alone give too few parallel tasks, so the rows are divided among {bands} tasks."
+        )
         loops.split("rows", bands, "bands", reason, inner=False)
         if is_streamed:
-            reason = f"A result takes {_BATCH} terms each time that it is loaded."
+            reason = f"Each accumulator adds {_BATCH} products between its load and its store."
             loops.split(kernel.reduced[-1], _BATCH, "batch", reason)
         order: list[Label] = [*tasks, "rows", "panels", *kernel.reduced, "down", "across", "batch"]
-        loops.order(order, "The tile goes innermost, so that its results stay near at hand.")
-        loops.merge(tasks, "tasks", "One loop over all the tasks.")
-        loops.bind("tasks", ParallelType.BIDX, "The cores share out the tasks.")
-        loops.bind("down", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
-    nest.inline("The epilogue takes each tile of results from the registers.")
+        reason = "The tile's loops go innermost, so that its accumulators stay in registers or in the cache."
+        loops.order(order, reason)
+        loops.merge(tasks, "tasks", "The outer loops are merged into one loop over parallel tasks.")
+        loops.bind("tasks", ParallelType.BIDX, "The tasks are distributed over the CPU cores.")
+        reason = (
+            "The loop is unrolled, because an array stays in registers only if its indices are constants."
+        )
+        loops.bind("down", ParallelType.UNROLL, reason)
+    nest.inline("Inlining lets the ops after the matmul use each output tile before it is stored.")
 
     total = nest.shaped[0]
     if left is not None:
-        reason = "They are copied just before use."
+        reason = "The rows of the left operand are copied just before they are used."
         nest.builder.do(ComputeAt(left, total.tensor, total.depth("rows")), reason)
-        _pack(nest, left, found.left, found.left.order, "The copy lies as the operand does.")
+        _pack(nest, left, found.left, found.left.order, "The copy has the same memory order as the operand.")
     if right is not None:
-        reason = "A task packs its panels once, for all its rows."
+        reason = "Each task packs its panels once and reuses them for all of its rows."
         nest.builder.do(ComputeAt(right, total.tensor, total.depth("tasks")), reason)
         packed = sorted(found.right.order, key=lambda dim: dim in found.columns)
-        _pack(nest, right, found.right, packed, "The columns of a panel lie side by side.")
+        _pack(nest, right, found.right, packed, "The columns of a packed panel are adjacent in memory.")
 
 
 def _register_tile(columns: int, itemsize: int) -> tuple[int, int]:
@@ -129,4 +144,4 @@ def _pack(nest: Nest, copy: TensorId, operand: Read, order: Sequence[Dim], reaso
     places = sorted(range(len(dims)), key=lambda at: (None, *order).index(dims[at]))
     if places != sorted(places):
         nest.builder.do(SetAllocationOrder(copy, tuple(places)), reason)
-    Loops(nest.builder, copy, dims).order(order, "It is filled in the order in which it lies.")
+    Loops(nest.builder, copy, dims).order(order, "The loops that fill the copy follow its memory order.")

@@ -62,17 +62,21 @@ def pointwise(nest: Nest) -> None:
     pixels = outer[-1:] if _are_channels(kernel, run) and kernel.size(outer[-1:]) * length <= task else ()
     outer, length = outer[: len(outer) - len(pixels)], length * kernel.size(pixels)
     for loops in nest.references():
-        loops.group("The loops follow the order in memory.", rows=outer, pixels=pixels, neighbours=run)
+        reason = "The loops are reordered to follow the memory order."
+        loops.group(reason, rows=outer, pixels=pixels, neighbours=run)
         if length > task or not outer:
-            loops.split("neighbours", task, "run", f"A task takes {task:,} neighbours, in vector lanes.")
-            loops.merge(["rows", "neighbours"], "rows", "One loop over all the tasks.")
+            reason = f"Each task handles {task:,} contiguous elements, in SIMD lanes."
+            loops.split("neighbours", task, "run", reason)
+            reason = "The outer loops are merged into one loop over parallel tasks."
+            loops.merge(["rows", "neighbours"], "rows", reason)
         else:
             band = 1 << (task // length).bit_length() - 1
-            loops.split("rows", band, "band", f"A task takes up to {task:,} elements, in whole rows.")
+            reason = f"Each task handles whole rows, up to {task:,} elements in all."
+            loops.split("rows", band, "band", reason)
             if piece := _piece(kernel, run):
-                reason = f"Each {piece} neighbours come from one part of a cat."
+                reason = f"Each group of {piece} elements falls within one piece of a cat or a pad."
                 loops.split("neighbours", piece, "piece", reason)
-        loops.bind("rows", ParallelType.BIDX, "The cores share out the tasks.")
+        loops.bind("rows", ParallelType.BIDX, "The tasks are distributed over the CPU cores.")
     nest.inline()
 
 
@@ -98,11 +102,13 @@ def _stencil_in_rows(nest: Nest) -> None:
     [rows] = nest.tune(rows=power_of_two(4 if len(nest.kernel.reads) <= _FEW_READS else 1, 1, 8))
     *outer, row, column = nest.kernel.order
     for loops in nest.references():
-        loops.split(row, rows, "rows", f"{rows} rows share what they load.")
-        loops.order([*outer, row, column, "rows"], "They go inside the columns, which become vector lanes.")
-        loops.merge([*outer, row], "tasks", "One loop over all the tasks.")
-        loops.bind("tasks", ParallelType.BIDX, "The cores share out the tasks.")
-        loops.bind("rows", ParallelType.UNROLL, "Written out, the rows can share their sums.")
+        loops.split(row, rows, "rows", f"{rows} rows are computed together, so that they share their loads.")
+        reason = "The loop over a group's rows goes inside the column loop, which runs in SIMD lanes."
+        loops.order([*outer, row, column, "rows"], reason)
+        loops.merge([*outer, row], "tasks", "The outer loops are merged into one loop over parallel tasks.")
+        loops.bind("tasks", ParallelType.BIDX, "The tasks are distributed over the CPU cores.")
+        reason = "Unrolling lets the rows share common loads and subexpressions."
+        loops.bind("rows", ParallelType.UNROLL, reason)
     nest.inline()
 
 
@@ -112,12 +118,13 @@ def _stencil_in_tiles(nest: Nest) -> None:
     [width] = nest.tune(width=power_of_two(min(kernel.size([column]), _TILE_BYTES / column_bytes), 32, 4096))
     [height] = nest.tune(height=power_of_two(_TILE_HEIGHT, 8, 128)) if outer else [1]
     for loops in nest.references():
-        reason = f"A tile is {width} elements wide, so that it stays in the cache."
+        reason = f"Each tile is {width} elements wide, so that it fits in the cache."
         loops.split(column, width, "across", reason)
         for row in outer[-1:]:
-            loops.split(row, height, "down", f"It is {height} rows high, so that little of it is halo.")
+            reason = f"Each tile is {height} rows high, so that its halo is a small part of it."
+            loops.split(row, height, "down", reason)
         loops.gather_tiles(kernel.order, ["down", "across"])
-        loops.bind("tiles", ParallelType.BIDX, "The cores share out the tiles.")
+        loops.bind("tiles", ParallelType.BIDX, "The tiles are distributed over the CPU cores.")
     nest.inline()
     nest.attach_producers()
 
@@ -146,6 +153,9 @@ def transpose(nest: Nest) -> None:
     transposed = add_tiles(nest, crossed.others)[1] if is_buffered else []
     for loops, slow, fast in in_both_orders(nest, crossed, transposed):
         cut_into_tiles(loops, height, width)
-        loops.order(["tiles", slow, fast], "The innermost loop goes along this tensor's own innermost axis.")
-        loops.bind("tiles", ParallelType.BIDX, "The cores share out the tiles.")
-    nest.inline("A task keeps one tile at a time, and one element of the rest.")
+        reason = "The innermost loop follows the axis that is contiguous in this tensor."
+        loops.order(["tiles", slow, fast], reason)
+        loops.bind("tiles", ParallelType.BIDX, "The tiles are distributed over the CPU cores.")
+    nest.inline(
+        "After inlining, a task holds one tile of each transposed tensor and one element of the others."
+    )

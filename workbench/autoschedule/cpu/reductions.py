@@ -54,7 +54,10 @@ def reduction(nest: Nest) -> None:
         _along_both(nest, results, around)
     else:
         _along_results(nest, results, terms, is_wide)
-    reason = "What is needed again after a reduction is kept for one row, which stays in the cache."
+    reason = (
+        "After inlining, a persistent buffer (values needed again after a reduction) holds one row, "
+        "which stays in the cache."
+    )
     nest.inline(reason if kernel.broadcast_back else None)
 
 
@@ -76,7 +79,7 @@ def _recompute_from_memory(nest: Nest) -> None:
         is_kept = len(tensor.consumers) > 1 and not must_be_stored(nest.builder.state, tensor)
         is_plain = all(access.dims is not None for access in kernel.reads if access.reader == id_)
         if is_kept and is_plain and cost(tensor) <= 2 and not any(map(is_whole_row, tensor.producers)):
-            reason = f"Computing {tensor.name} again costs less than keeping a row of it."
+            reason = f"Recomputing {tensor.name} is cheaper than keeping a row of it in a persistent buffer."
             nest.builder.do(ComputeInline(id_), reason)
             del nest.dims_of[id_]
 
@@ -93,11 +96,15 @@ def _along_terms(nest: Nest, terms: Run) -> None:
     bands = _bands(nest, -(-results // nest.knobs["rows"].default))
     for loops in nest.references():
         _group(nest, loops, (), terms)
-        loops.split("terms", lanes, "lanes", f"{lanes} neighbouring terms are added side by side.")
-        loops.split("results", rows, "rows", f"{rows} rows are read at once, which keeps the memory busier.")
+        loops.split("terms", lanes, "lanes", f"{lanes} adjacent elements are reduced at once, in SIMD lanes.")
+        reason = f"{rows} rows are read at once, which uses more of the memory bandwidth."
+        loops.split("results", rows, "rows", reason)
         order = [*_share_terms(nest, loops, terms, bands), "rows", "lanes"]
-        loops.order(order, "Each lane keeps its partial result while it runs through its terms.")
-        loops.bind("lanes", ParallelType.TIDX, "On a CPU, threads become vector lanes.")
+        loops.order(
+            order,
+            "The lanes go inside the reduction loop, so that each lane accumulates its own partial result.",
+        )
+        loops.bind("lanes", ParallelType.TIDX, "On a CPU, the TIDx loop runs in SIMD lanes.")
 
 
 def _along_results(nest: Nest, results: Run, terms: Run, is_wide: bool) -> None:
@@ -111,12 +118,18 @@ def _along_results(nest: Nest, results: Run, terms: Run, is_wide: bool) -> None:
     bands = _bands(nest, nest.kernel.size(nest.kernel.kept) // run * -(-run // wanted))
     for loops in nest.references():
         _group(nest, loops, results, terms)
-        loops.split("neighbours", lanes, "lanes", f"{lanes} neighbouring results are worked on side by side.")
-        loops.merge(["results", "neighbours"], "results", "One loop over all the tasks.")
-        reason = f"A partial result takes {batch} terms at a time, from as many streams through memory."
+        reason = f"{lanes} adjacent outputs are accumulated together, in SIMD lanes."
+        loops.split("neighbours", lanes, "lanes", reason)
+        reason = "The outer loops are merged into one loop over parallel tasks."
+        loops.merge(["results", "neighbours"], "results", reason)
+        reason = (
+            f"Each accumulator takes {batch} elements at a time, "
+            f"from {batch} sequential streams through memory."
+        )
         loops.split("terms", batch, "batch", reason, inner=False)
         order = [*_share_terms(nest, loops, terms, bands), "lanes", "batch"]
-        loops.order(order, "The results go inside the terms, and become vector lanes.")
+        reason = "The loop over adjacent outputs goes inside the reduction loop, and runs in SIMD lanes."
+        loops.order(order, reason)
 
 
 def _deinterleave(nest: Nest) -> None:
@@ -125,7 +138,10 @@ def _deinterleave(nest: Nest) -> None:
     for first in {(x.tensor, x.dims): x for x in reads}.values():
         alike = [x for x in reads if (x.tensor, x.dims) == (first.tensor, first.dims)]
         if len(alike) > 1:
-            reason = f"The rows of {nest.name(first.tensor)} are shuffled into vector lanes only once."
+            reason = (
+                f"The rows of {nest.name(first.tensor)} are cached, "
+                "so that they are shuffled into SIMD lanes only once."
+            )
             nest.cache_read(alike, reason)
 
 
@@ -136,19 +152,22 @@ def _along_both(nest: Nest, results: Run, terms: Run) -> None:
     bands = _bands(nest, kernel.size(kernel.kept) // kernel.size(results))
     for loops in nest.references():
         _group(nest, loops, results, terms)
-        reason = f"The results alone would not fill a vector, so it spans {count} terms."
+        reason = (
+            f"There are too few adjacent outputs to fill a SIMD vector, so a vector also spans {count} "
+            "elements of the reduction axis."
+        )
         loops.split("terms", count, "side", reason)
         order = [*_share_terms(nest, loops, terms, bands), "side", "neighbours"]
-        loops.order(order, "The innermost loops follow memory.")
+        loops.order(order, "The innermost loops follow the memory order.")
     first, side = nest.shaped[0].depth("results", "bands"), nest.shaped[0].depth("side") - 1
     whole = [id_ for id_, dims in nest.dims_of.items() if set(real(dims)) == set(kernel.order)]
     for total in kernel.reductions:
-        reason = "Each lane keeps a partial result of its own."
+        reason = "The rfactor gives each SIMD lane its own partial result."
         nest.builder.do(RFactor(total.id, tuple(range(first, side))), reason)
         partials = nest.builder.results
         nest.dims_of.update(dict.fromkeys(partials, nest.dims_of[total.id]))
         whole = [*(id_ for id_ in whole if id_ not in (total.id, *total.siblings)), *partials]
-    reason = "These two loops are one run in memory, and become vector lanes."
+    reason = "These two loops are contiguous in memory, so they are merged into one that runs in SIMD lanes."
     for id_ in whole:
         nest.builder.do(MergeAxes(id_, side), reason)
 
@@ -164,17 +183,19 @@ def _bands(nest: Nest, tasks: int) -> int:
 def _group(nest: Nest, loops: Loops, neighbours: Run, terms: Run) -> None:
     """Make the loops "results", "neighbours" and "terms". Any other terms keep loops of their own."""
     others = [dim for dim in nest.kernel.kept if dim not in neighbours]
-    reason = "The results go outside, and the terms of each inside."
+    reason = "The iteration axes go outside the reduction axes."
     loops.group(reason, results=others, neighbours=neighbours, terms=terms)
-    loops.bind("results", ParallelType.BIDX, "The cores share out the results.")
+    loops.bind("results", ParallelType.BIDX, "The outputs are distributed over the CPU cores.")
 
 
 def _share_terms(nest: Nest, loops: Loops, terms: Run, bands: int) -> list[Label]:
     """Split the terms among so many tasks. Returns the loops that go outside the vector lanes, in order."""
     outer = [dim for dim in nest.kernel.reduced if dim not in terms]
     shared = next((dim for dim in outer if nest.kernel.size([dim]) >= bands), "terms")
-    reason = f"The results are too few for the cores, so {bands} tasks share the terms of each."
+    reason = (
+        f"There are too few outputs to occupy the cores, so each reduction is divided among {bands} tasks."
+    )
     loops.split(shared, bands, "bands", reason, inner=False)
-    reason = "Each task leaves a partial result, and a last pass combines them."
+    reason = "Each task computes a partial result, and a final pass combines them."
     loops.bind("bands", ParallelType.BIDY, reason)
     return ["results", "bands", *outer, "terms"]

@@ -55,7 +55,7 @@ def follow_reshapes(nest: Nest, wide: Sequence[Access], factor: Expr) -> list[Te
         copies += vectors.add_copies(part, vectors.Vectors(accesses=own), factor)[0]
         tensors = tuple(sorted(part.dims_of))
         whole = tuple(id_ for id_ in tensors if len(real(part.dims_of[id_])) == len(part.kernel.order))
-        reason = f"A reshape moves no element, so what follows it keeps the loops of {nest.name(source)}."
+        reason = f"A reshape moves no data, so the tensors after it keep the loops of {nest.name(source)}."
         for view in [builder.state[id_] for id_ in tensors if source in builder.state[id_].producers]:
             for transform in reversed(view.history(view.logical)):
                 builder.do(ScheduleLoopDomainsBy(whole, transform.outputs[:1], Direction.BACKWARD), reason)
@@ -70,7 +70,10 @@ def _bind_alike(
     builder: ScheduleBuilder, source: TensorId, tensors: tuple[TensorId, ...], whole: Iterable[TensorId]
 ) -> None:
     """`ParallelizeLike` misses a loop that a split has cut back into an axis that the reshape merged."""
-    reason, model = "Each element stays in the thread that computed it.", builder.state[source]
+    reason, model = (
+        "The same parallel types keep each element in the thread that computed it.",
+        builder.state[source],
+    )
     builder.do(ParallelizeLike(source, selected=tensors), reason)
     for tensor in (builder.state[id_] for id_ in whole):
         pairs = zip(model.domain(model.loop), tensor.domain(tensor.loop), strict=False)
@@ -85,14 +88,19 @@ def add_partial_results(nest: Nest, row_loops: int) -> None:
     for epilogue in nest.kernel.epilogues_of(EpilogueKind.COLUMNS):
         for total in epilogue.kernel.reductions:
             [source] = total.producers
-            reason = f"{total.name} divides the rows among the blocks as {nest.name(source)} does."
+            reason = (
+                f"{total.name} distributes the rows over the blocks in the same way as {nest.name(source)}."
+            )
             builder.do(Propagate(source, row_loops, (total.id,)), reason)
-            reason = f"Each block reduces its own rows for {total.name}, while it has them in registers."
+            reason = f"Each block reduces its own rows for {total.name} while they are still in registers."
             partial = builder.make(RFactor(total.id, tuple(range(1, row_loops))), reason)
-            reason = "A thread keeps a partial result for each column that it holds."
+            reason = "Each thread keeps a partial result for each of its columns."
             builder.do(Propagate(source, selected=(partial,)), reason)
             builder.do(ParallelizeLike(source, selected=(partial,)), reason)
-            builder.do(SetMemory(partial, Memory.GLOBAL), "Other blocks read these, after a grid sync.")
+            builder.do(
+                SetMemory(partial, Memory.GLOBAL),
+                "The partial results go in global memory, because other blocks read them after a grid sync.",
+            )
             nest.followers.append(partial)
 
 
@@ -104,10 +112,14 @@ def finish_columns(host: Nest, threads_x: int, threads_y: int) -> None:
         for total in kernel.reductions:  # the rfactor has left it one reduction axis
             nest.dims_of[total.id] = (blocks, *nest.dims_of[total.id][len(kernel.reduced) :])
         for loops in nest.references():
-            loops.group("The columns go outside the blocks' partial results.", columns=kernel.kept)
-            loops.split("columns", threads_x, "x", f"{threads_x} threads take neighbouring columns.")
-            loops.split(blocks, threads_y, "y", "The rows of threads share the partial results.")
-            loops.bind("columns", ParallelType.BIDX, "The blocks share out the columns.")
-            loops.bind("x", ParallelType.TIDX, "Neighbouring threads read neighbouring memory.")
-            loops.bind("y", ParallelType.TIDY, "Each row of threads takes its own partial results.")
+            reason = "The column axes go outside the reduction over the blocks' partial results."
+            loops.group(reason, columns=kernel.kept)
+            loops.split("columns", threads_x, "x", f"{threads_x} threads handle adjacent columns.")
+            reason = f"The partial results of each column are divided among {threads_y} threads."
+            loops.split(blocks, threads_y, "y", reason)
+            loops.bind("columns", ParallelType.BIDX, "The columns are distributed over the blocks.")
+            reason = "Adjacent threads read adjacent addresses, so the loads are coalesced."
+            loops.bind("x", ParallelType.TIDX, reason)
+            reason = "The threads along TIDy each reduce a share of the partial results."
+            loops.bind("y", ParallelType.TIDY, reason)
         nest.inline()

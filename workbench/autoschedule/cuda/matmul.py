@@ -27,6 +27,7 @@ _MOST_ROWS, _MOST_COLUMNS = 8, 4  # of a thread's results
 _DEEPEST = 16  # terms in a slab
 _USUAL_STAGES = 3
 _NARROWEST_CP_ASYNC = 4  # bytes
+_IN_REGISTERS = "The loop is unrolled, because an array stays in registers only if its indices are constants."
 
 
 def matmul(nest: Nest) -> None:
@@ -50,31 +51,57 @@ def matmul(nest: Nest) -> None:
         depth=power_of_two(kernel.size([term]), 4, _DEEPEST),
     )
     operands = [operand for operand, dims in ((found.left, left), (found.right, right)) if dims]
-    slabs = [nest.stage(x, Memory.SHARED, "A block's threads share each element of it.") for x in operands]
+    slabs = [
+        nest.stage(
+            x,
+            Memory.SHARED,
+            "The copy is in shared memory, because many threads of a block read each element.",
+        )
+        for x in operands
+    ]
     stages = _tune_stages(nest, operands)
     tiles: list[Label] = [*(dim for dim in kernel.kept if dim not in (*down, *across)), "row", "column"]
     for loops in nest.references():
-        loops.merge(down, "row", "Together these count through the rows of the left operand.")
-        loops.merge(across, "column", "Together these count through the columns of the right operand.")
-        reason = f"A thread computes {height} rows, and reuses each element of the right operand for all."
+        loops.merge(
+            down, "row", "These axes together index the rows of the left operand, so they are merged."
+        )
+        loops.merge(
+            across,
+            "column",
+            "These axes together index the columns of the right operand, so they are merged.",
+        )
+        reason = f"Each thread computes {height} rows, which reuse each element of the right operand."
         loops.split("row", height, "rows", reason)
-        loops.split("row", _THREADS_Y, "y", f"A block has {_THREADS_Y} rows of threads.")
-        loops.split("column", _THREADS_X, "x", "A warp takes neighbouring columns.")
-        reason = f"A thread computes {width} columns, and reuses each element of the left operand for all."
+        loops.split("row", _THREADS_Y, "y", f"Each block has {_THREADS_Y} threads along TIDy.")
+        loops.split("column", _THREADS_X, "x", "The threads of a warp compute adjacent columns.")
+        reason = f"Each thread computes {width} columns, which reuse each element of the left operand."
         loops.split("column", width, "columns", reason)
-        loops.split(term, depth, "depth", f"The operands come in slabs of {depth} terms.")
+        loops.split(
+            term,
+            depth,
+            "depth",
+            f"The operands are loaded in tiles that span {depth} elements of the reduction axis.",
+        )
         order: list[Label] = [*tiles, "y", "x", *kernel.reduced, "depth", "rows", "columns"]
-        loops.order(order, "A thread's own results go innermost, so that they stay in registers.")
-        loops.merge(tiles, "tiles", "One loop over all the tiles of results.")
-        loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
-        loops.bind("y", ParallelType.TIDY, "Its rows of threads share the tile's rows.")
-        loops.bind("x", ParallelType.TIDX, "Neighbouring threads store neighbouring results.")
-        reason = "Unrolled, four terms come from shared memory in one access."
+        loops.order(
+            order,
+            "The loops over a thread's own outputs go innermost, so that its accumulators stay in registers.",
+        )
+        loops.merge(tiles, "tiles", "The loops over output tiles are merged into one.")
+        loops.bind("tiles", ParallelType.BIDX, "Each block computes one output tile.")
+        loops.bind("y", ParallelType.TIDY, "The rows of the tile are distributed over TIDy.")
+        loops.bind(
+            "x", ParallelType.TIDX, "Adjacent threads write adjacent outputs, so the stores are coalesced."
+        )
+        reason = "Unrolling lets the compiler load four elements from shared memory in one access."
         loops.bind("depth", ParallelType.UNROLL, reason)
-        loops.bind("rows", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
-        loops.bind("columns", ParallelType.UNROLL, "Only constant indices keep an array in registers.")
-    nest.inline("The epilogue takes each thread's results from its registers.")
-    total, reason = nest.shaped[0], "The block loads one slab at a time."
+        loops.bind("rows", ParallelType.UNROLL, _IN_REGISTERS)
+        loops.bind("columns", ParallelType.UNROLL, _IN_REGISTERS)
+    nest.inline("Inlining lets the ops after the matmul read each thread's outputs from its registers.")
+    total, reason = (
+        nest.shaped[0],
+        "The block loads one tile of the operand in each iteration of the outer reduction loop.",
+    )
     for slab, operand in zip(slabs, operands, strict=True):
         nest.builder.do(ComputeAt(slab, total.tensor, total.depth(term)), reason)
         is_transposed = operand is found.right and operand.order[-1] not in across
@@ -95,10 +122,10 @@ def _load_ahead(nest: Nest, slab: TensorId, stages: int) -> None:
     tensor = nest.builder.state[slab]
     has_cp_async = tensor.dtype.itemsize >= _NARROWEST_CP_ASYNC and toolkit.capability() >= (8, 0)
     if has_cp_async and copied(nest.builder.state, tensor):
-        reason = "cp.async copies to shared memory while the thread goes on computing."
+        reason = "cp.async copies to shared memory while the thread continues to compute."
         nest.builder.do(SetOpType(slab, LoadStoreOpType.CP_ASYNC), reason)
     reason = (
-        f"With {stages} slabs in a circular buffer, later ones are loaded while the block uses the first."
+        f"A circular buffer of {stages} stages lets the block load later tiles while it uses the current one."
     )
     nest.builder.do(CircularBuffer(slab, stages), reason)
 
@@ -148,16 +175,21 @@ def _load_together(nest: Nest, slab: TensorId, access: Read, term: Dim | None) -
         depth = access.dims.index(term)
         others = [place for place in places if place != depth]
         order = (*(place for place in range(rank) if place not in places), depth, *others)
-        reason = "Its columns lie side by side in shared memory, so a warp reads them from different banks."
+        reason = (
+            "The tile is transposed in shared memory, "
+            "so that a warp reads its columns without bank conflicts."
+        )
         nest.builder.do(SetAllocationOrder(slab, order), reason)
         sector = H100.sector_bytes // access.itemsize
-        loops.split(depth, sector, "sector", "Neighbouring threads load neighbouring terms.")
-        loops.order([depth, *others, "sector"], "The rest of a warp takes other columns.")
-        loops.merge([depth, *others, "sector"], "elements", "One loop over the slab.")
+        reason = "Adjacent threads load adjacent elements along the reduction axis."
+        loops.split(depth, sector, "sector", reason)
+        loops.order([depth, *others, "sector"], "The remaining threads of a warp load other columns.")
+        loops.merge([depth, *others, "sector"], "elements", "The tile's axes are merged into one loop.")
     else:
-        loops.group("The slab is read in the order of memory.", elements=places)
-    loops.split("elements", _THREADS_X, "x", "A warp loads neighbours.")
-    loops.split("elements", _THREADS_Y, "y", "All the block's threads help.")
-    loops.bind("y", ParallelType.TIDY, "Each row of threads loads its share.")
-    loops.bind("x", ParallelType.TIDX, "Neighbouring threads read neighbouring memory.")
+        loops.group("The loops that load the tile follow the operand's memory order.", elements=places)
+    loops.split("elements", _THREADS_X, "x", "The threads of a warp load adjacent elements.")
+    loops.split("elements", _THREADS_Y, "y", "All the threads of the block cooperate to load the tile.")
+    loops.bind("y", ParallelType.TIDY, "The tile's elements are also distributed over TIDy.")
+    reason = "Adjacent threads read adjacent addresses, so the loads are coalesced."
+    loops.bind("x", ParallelType.TIDX, reason)
     loops.parallelize()

@@ -34,15 +34,18 @@ def pointwise(nest: Nest) -> None:
     run = found.run if factor != ONE else kernel.order
     outer = kernel.order[: len(kernel.order) - len(run)]
     for loops in nest.references():
-        loops.group("The loops follow the order in memory.", rows=outer, elements=run)
+        loops.group("The loops are reordered to follow the memory order.", rows=outer, elements=run)
         loops.split("elements", factor, "vector", vectors.describe_factor(factor, width))
-        reason = "One loop over all, so that short rows leave no thread idle."
+        reason = "The axes are merged into one loop, so that short rows do not leave threads idle."
         loops.merge(["rows", "elements"], "elements", reason)
-        loops.split("elements", threads, "threads", f"A block has {threads} threads.")
-        loops.split("elements", unroll, "turns", "A thread has several loads in flight at once.")
-        loops.bind("elements", ParallelType.BIDX, "The blocks share out the rest.")
-        loops.bind("turns", ParallelType.UNROLL, "Unrolled, the loads need not wait for each other.")
-        loops.bind("threads", ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")
+        loops.split("elements", threads, "threads", f"Each block has {threads} threads.")
+        reason = "Each thread handles several elements, so that it has several loads in flight at once."
+        loops.split("elements", unroll, "turns", reason)
+        loops.bind("elements", ParallelType.BIDX, "The outermost loop is distributed over the blocks.")
+        reason = "Unrolling lets a thread issue its loads without waiting for the earlier ones."
+        loops.bind("turns", ParallelType.UNROLL, reason)
+        reason = "Adjacent threads access adjacent addresses, so the accesses are coalesced."
+        loops.bind("threads", ParallelType.TIDX, reason)
     vectors.vectorize_and_inline(nest, copies, staged)
 
 
@@ -68,26 +71,38 @@ def stencil(nest: Nest) -> None:
     row: Label = kernel.order[-2] if has_rows else "no row"
     column, threads_y = kernel.order[-1], max(_THREADS // width, 1)
     for loops in nest.references():
-        loops.split(column, width, "x", f"A tile is {width} elements wide.")
-        reason = f"A thread takes {height} rows, which share their neighbours' loads."
+        loops.split(column, width, "x", f"Each tile is {width} elements wide.")
+        reason = f"Each thread computes {height} adjacent rows, which share some of their loads."
         loops.split(row, height, "rows", reason)
-        loops.split(row, threads_y, "y", f"A block has {threads_y} rows of threads.")
+        loops.split(row, threads_y, "y", f"Each block has {threads_y} threads along TIDy.")
         loops.gather_tiles(kernel.order, ["y", "x", "rows"])
         bind_tile(loops)
-        loops.bind("rows", ParallelType.UNROLL, "Unrolled, the rows keep what they share in registers.")
+        reason = "Unrolling keeps the values that the rows share in registers."
+        loops.bind("rows", ParallelType.UNROLL, reason)
     nest.inline()
     for loops in nest.attach_producers():
-        reason = "Each thread reads what its neighbours computed."
+        reason = (
+            "The tile goes in shared memory, because each thread reads elements that other threads computed."
+        )
         nest.builder.do(SetMemory(loops.tensor, Memory.SHARED), reason)
-        loops.split(column, width, "x", "The tile's threads cover the halo in a further turn.")
-        loops.split(row, threads_y, "y", "So do its rows of threads.")
-        loops.order([*kernel.order[:-1], "y", column, "x"], "It lies in shared memory row by row.")
+        reason = (
+            "The halo makes the producer's tile wider than the block, "
+            "so some threads take an extra iteration."
+        )
+        loops.split(column, width, "x", reason)
+        reason = (
+            "The rows of the producer's tile, with their halo, are divided among the threads in the same way."
+        )
+        loops.split(row, threads_y, "y", reason)
+        reason = "This loop order makes the tile row-major in shared memory."
+        loops.order([*kernel.order[:-1], "y", column, "x"], reason)
         bind_tile(loops)
         loops.parallelize()
 
 
 def bind_tile(loops: Loops) -> None:
     """Bind the loops "tiles", "y" and "x" to the blocks and their threads."""
-    loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
-    loops.bind("y", ParallelType.TIDY, "Rows of threads share the tile's rows.")
-    loops.bind("x", ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")
+    loops.bind("tiles", ParallelType.BIDX, "Each block computes one tile.")
+    loops.bind("y", ParallelType.TIDY, "The rows of the tile are distributed over TIDy.")
+    reason = "Adjacent threads access adjacent addresses, so the accesses are coalesced."
+    loops.bind("x", ParallelType.TIDX, reason)

@@ -20,6 +20,7 @@ _FEWEST_TURNS = 8  # of a thread, for a further block to pay
 _KEPT_VECTORS = 4  # that a thread of a normalisation holds in registers
 _MOST_ROWS = 128  # of threads, in a block that has `_SECTOR_THREADS` in each
 _MOST_PARTIAL_RESULTS = 256  # of a column, each from one block
+_AXIS_TYPES = {"results": "iteration", "terms": "reduction"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +67,10 @@ def reduction(nest: Nest) -> None:
     _shape(nest, launch, dims, found.run, factor, width)
     copies += epilogues.follow_reshapes(nest, wide, factor)
     epilogues.add_partial_results(nest, nest.shaped[0].depth("blocks", "results", "y"))
-    reason = "What is needed again after a reduction stays in registers, so memory is read once."
+    reason = (
+        "After inlining, the persistent buffers (values needed again after a reduction) stay in registers, "
+        "so the inputs are read only once."
+    )
     is_kept = kernel.broadcast_back and not kernel.space.passes
     vectors.vectorize_and_inline(nest, copies, staged, reason if is_kept else None)
     _finish_rows(nest, launch, width)
@@ -78,7 +82,11 @@ def _fork_results(nest: Nest) -> None:
     for access in (access for access in nest.kernel.writes if not nest.kernel.has_terms(access.tensor)):
         tensor = nest.builder.state[access.tensor]
         if tensor.id in nest.builder.state.output_ids and nest.kernel.is_read_inside(tensor):
-            nest.cache_write(access, f"One thread stores {tensor.name}, and the others need not wait for it.")
+            reason = (
+                f"One thread stores {tensor.name}, while its consumers use the value in "
+                "registers and need not wait for that store."
+            )
+            nest.cache_write(access, reason)
 
 
 def _shape(nest: Nest, launch: _Launch, dims: dict[str, Run], run: Run, factor: Expr, width: int) -> None:
@@ -89,25 +97,34 @@ def _shape(nest: Nest, launch: _Launch, dims: dict[str, Run], run: Run, factor: 
     run = run if factor != ONE else ()
     dims = dims | {along: dims[along][: len(dims[along]) - len(run)]}
     for loops in nest.references():
-        loops.group("The results go outside, and the terms of each inside.", **dims, neighbours=run)
+        loops.group("The iteration axes go outside the reduction axes.", **dims, neighbours=run)
         loops.split("neighbours", factor, "vector", vectors.describe_factor(factor, width))
-        loops.merge([along, "neighbours"], along, f"One loop for the {along}, however the axes divide them.")
-        loops.split(along, threads_x, "x", f"{threads_x} threads take neighbouring {along}.")
-        loops.split(across, threads_y, "y", f"{threads_y} rows of threads fill the block.")
-        loops.merge(["outer_terms", "terms"], "terms", "One loop for all the terms of a thread.")
-        reason = f"The results are too few to fill a GPU, so {bands} blocks share the terms of each."
+        loops.merge([along, "neighbours"], along, f"The {_AXIS_TYPES[along]} axes are merged into one loop.")
+        reason = f"{threads_x} threads handle adjacent elements of the {_AXIS_TYPES[along]} axis."
+        loops.split(along, threads_x, "x", reason)
+        reason = f"The block also has {threads_y} threads along the {_AXIS_TYPES[across]} axis."
+        loops.split(across, threads_y, "y", reason)
+        reason = "The serial reduction loops of a thread are merged into one."
+        loops.merge(["outer_terms", "terms"], "terms", reason)
+        reason = (
+            f"There are too few outputs to fill a GPU, so each reduction is divided among {bands} blocks."
+        )
         loops.split("terms", bands, "bands", reason, inner=False)
-        reason = f"There are only {blocks} blocks, since each leaves a partial result for every column."
+        reason = (
+            f"The grid is limited to {blocks} blocks, "
+            "because each block stores a partial result for every column."
+        )
         loops.split("results", blocks, "blocks", reason, inner=False)
         order = ["blocks", "results", of_results, "bands", "terms", of_terms, "vector"]
-        loops.order(order, "A thread keeps its partial results in registers while it runs through its terms.")
-        loops.bind(
-            "blocks" if blocks > 1 else "results", ParallelType.BIDX, "The blocks share out the results."
-        )
-        reason = "Each block leaves a partial result, and they are combined after a grid sync."
+        reason = "This loop order keeps a thread's accumulators in registers throughout its reduction loop."
+        loops.order(order, reason)
+        reason = "The outputs are distributed over the blocks."
+        loops.bind("blocks" if blocks > 1 else "results", ParallelType.BIDX, reason)
+        reason = "Each block computes a partial result, and these are combined after a grid sync."
         loops.bind("bands", ParallelType.BIDY, reason)
-        loops.bind("x", ParallelType.TIDX, "Neighbouring threads read neighbouring memory.")
-        loops.bind("y", ParallelType.TIDY, f"Each row of threads takes its own {across}.")
+        reason = "Adjacent threads read adjacent addresses, so the loads are coalesced."
+        loops.bind("x", ParallelType.TIDX, reason)
+        loops.bind("y", ParallelType.TIDY, f"The {_AXIS_TYPES[across]} axis is distributed over TIDy.")
 
 
 def _finish_rows(host: Nest, launch: _Launch, most: int) -> None:
@@ -115,7 +132,10 @@ def _finish_rows(host: Nest, launch: _Launch, most: int) -> None:
     for epilogue in host.kernel.epilogues_of(EpilogueKind.ROWS):
         kernel, nest = epilogue.kernel, Nest(host.builder, epilogue.kernel, {})
         for id_ in (id_ for id_ in epilogue.sources if host.builder.state[id_].memory is not Memory.SHARED):
-            reason = "Threads read other elements of the row than those that they computed."
+            reason = (
+                "The row goes in shared memory, because threads read elements of it "
+                "that other threads computed."
+            )
             nest.builder.do(SetMemory(id_, Memory.SHARED), reason)
         within = tuple(dim for dim in kernel.order if dim not in epilogue.rows)
         found = vectors.find_vectors(kernel, within)

@@ -21,7 +21,10 @@ _ROWS_OF_THREADS = {33: 3, 34: 2, 36: 4, 65: 5, 66: 6, 68: 4}
 _SIDE = H100.vector_bytes // 4  # of a thread's square, in elements of 4 bytes
 _MOST_SQUARES = 2  # that a thread holds
 _THREADS_X, _THREADS_Y = 8, 16  # with squares, a warp then uses whole sectors in both orders
-_ONE_TILE = "A block keeps one tile at a time, and a thread one element of the rest."
+_ONE_TILE = (
+    "After inlining, a block holds one tile of each transposed tensor, "
+    "and a thread holds one element of the others."
+)
 
 
 def transpose(nest: Nest) -> None:
@@ -56,7 +59,7 @@ def _tiles_that_fit(crossed: Crossing, side: int) -> int:
 def _add_shared_tiles(nest: Nest, crossed: Crossing, side: int) -> list[TensorId]:
     """Add as many tiles as fit. Returns the tensors that run in the other order."""
     tiles, transposed = add_tiles(nest, crossed.others[: _tiles_that_fit(crossed, side)])
-    reason = "Other threads read the tile than those that write it."
+    reason = "The tile goes in shared memory, because different threads write and read each element."
     for tile in tiles:
         nest.builder.do(SetMemory(tile, Memory.SHARED), reason)
     return transposed
@@ -71,12 +74,16 @@ def _in_padded_tiles(nest: Nest, crossed: Crossing, side: int) -> None:
         pitch = side + max(H100.bank_bytes // itemsize, 1)
         rows, turns = _ROWS_OF_THREADS[pitch], pitch // _ROWS_OF_THREADS[pitch]
         cut_into_tiles(loops, side, side)
-        loops.order(["tiles", fast, slow], "The threads go along this tensor's own innermost axis.")
-        reason = f"A pitch of {rows} x {turns} = {pitch} puts a column of the tile in different banks."
+        loops.order(["tiles", fast, slow], "The threads follow the axis that is contiguous in this tensor.")
+        reason = (
+            f"This split pads each row of the tile to {rows} x {turns} = {pitch} elements, "
+            "which avoids bank conflicts."
+        )
         loops.split(slow, turns, "turns", reason)
-        loops.bind("tiles", ParallelType.BIDX, "A block takes a tile.")
-        loops.bind(fast, ParallelType.TIDX, "Neighbouring threads touch neighbouring memory.")
-        loops.bind(slow, ParallelType.TIDY, "Rows of threads share the tile's rows.")
+        loops.bind("tiles", ParallelType.BIDX, "Each block transposes one tile.")
+        reason = "Adjacent threads access adjacent addresses, so the accesses are coalesced."
+        loops.bind(fast, ParallelType.TIDX, reason)
+        loops.bind(slow, ParallelType.TIDY, "The rows of the tile are distributed over TIDy.")
     nest.inline(_ONE_TILE)
 
 
@@ -88,10 +95,13 @@ def _in_strips(nest: Nest, crossed: Crossing) -> None:
     height, width = (crossed.height, threads) if is_flat else (threads, crossed.width)
     for loops, _, fast in in_both_orders(nest, crossed, _add_shared_tiles(nest, crossed, 32)):
         cut_into_tiles(loops, height, width)
-        loops.order(["tiles", long, short], "The tile lies in shared memory with its short axis innermost.")
+        reason = "This loop order makes the tile's short axis innermost in shared memory."
+        loops.order(["tiles", long, short], reason)
         if fast == short:
-            loops.merge([long, short], "turns", "So does this tensor, whose part of it is one run.")
-            loops.split("turns", threads, long, "The threads go through that run in turns.")
+            reason = "The tile is contiguous in this tensor, so its two axes are merged."
+            loops.merge([long, short], "turns", reason)
+            reason = f"The threads go through the tile {threads} adjacent elements at a time."
+            loops.split("turns", threads, long, reason)
         loops.rename(long, "x")
         bind_tile(loops)
     nest.inline(_ONE_TILE)
@@ -120,12 +130,17 @@ def _in_registers(nest: Nest, crossed: Crossing) -> None:
     copies += vectors.add_copies(nest, writes, width)[0] + (transposed if height != ONE else [])
     for loops, slow, fast in in_both_orders(nest, crossed, transposed):
         loops.split("columns", width, "along", vectors.describe_factor(width, _SIDE))
-        reason = "It takes as many in the other order, so that both are vectors."
+        reason = "The other axis is split too, so that both the loads and the stores are vectorized."
         loops.split("rows", height, "across", reason)
-        loops.split("columns", _THREADS_X, "x", f"{_THREADS_X} threads store neighbouring vectors.")
-        loops.split("rows", _THREADS_Y, "y", f"{_THREADS_Y} rows of threads load neighbouring vectors.")
-        reason = "A thread's square goes innermost, ending in this tensor's own innermost axis."
+        reason = f"{_THREADS_X} threads handle adjacent vectors along the tile's columns."
+        loops.split("columns", _THREADS_X, "x", reason)
+        reason = f"{_THREADS_Y} threads handle adjacent vectors along the tile's rows."
+        loops.split("rows", _THREADS_Y, "y", reason)
+        reason = (
+            "The loops over a thread's square of elements go innermost, "
+            "with this tensor's contiguous axis last."
+        )
         loops.gather_tiles(OVER_TILES, ["y", "x", slow, fast], reason)
         bind_tile(loops)
-    reason = "The square stays in registers, so no thread waits for another."
+    reason = "After inlining, each thread transposes its square in registers, so no sync is needed."
     vectors.vectorize_and_inline(nest, copies, {}, reason)

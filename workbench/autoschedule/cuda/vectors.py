@@ -24,8 +24,8 @@ from workbench.schedule.rewrites.cache import CacheRead
 
 Staged = dict[TensorId, tuple[TensorId, int]]  # for each copy, its reader and its innermost axis in memory
 
-_WIDE_LOAD = "Only a copy can be a wide load, so {} goes to registers first."
-_WIDE_STORE = "Only a copy can be a wide store, so {} is computed in registers."
+_WIDE_LOAD = "Only a plain copy can be vectorized, so {} is first loaded into registers."
+_WIDE_STORE = "Only a plain copy can be vectorized, so {} is computed in registers and then stored."
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +114,11 @@ def vector_factor(kernel: Kernel, vectors: Vectors, width: int) -> Expr:
 
 def describe_factor(factor: Expr, width: int) -> str:
     if (known := as_int(factor)) is not None:
-        return f"A thread moves {known} neighbours in one access."
-    return f"A thread moves {width} neighbours in one access, in the calls whose sizes allow it."
+        return f"Each thread accesses a vector of {known} adjacent elements."
+    return (
+        f"Each thread accesses a vector of {width} adjacent elements, or fewer if the run-time sizes are "
+        f"not divisible by {width}."
+    )
 
 
 def add_copies(nest: Nest, vectors: Vectors, factor: Expr) -> tuple[list[TensorId], Staged]:
@@ -157,11 +160,13 @@ def vectorize_and_inline(
         _vectorize(nest, id_, _innermost(builder.state[id_]))
     nest.inline(reason)
     for id_, (reader, last) in staged.items():
-        reason = f"A thread copies just the vector that it is about to use in {nest.name(reader)}."
+        reason = f"Each thread loads only the vector that it is about to use in {nest.name(reader)}."
         builder.do(ComputeAt(id_, reader, _innermost(builder.state[reader])), reason)
         places = range(len(builder.state[id_].loop))
         outer = [place for place in places if place != last]
-        Loops(builder, id_, places).order(outer, "Its last loop runs along memory.")
+        Loops(builder, id_, places).order(
+            outer, "The contiguous axis goes innermost, so that it can be vectorized."
+        )
         _vectorize(nest, id_, places[-1])
 
 
@@ -170,5 +175,5 @@ def _innermost(tensor: Tensor) -> int:
 
 
 def _vectorize(nest: Nest, copy: TensorId, axis: int) -> None:
-    reason = f"{nest.name(copy)} moves each vector with one instruction."
+    reason = f"{nest.name(copy)} copies each vector with one instruction."
     nest.builder.do(Parallelize(copy, axis, ParallelType.VECTORIZE), reason)
