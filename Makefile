@@ -1,15 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Stamps of what is installed: what the lab needs, and on top of that what the tests and linters need.
+# Stamps of what is installed: what the lab needs, and on top of that what the tests and linters, or the site, need.
 LAB := .venv/installed
 DEV := .venv/installed-dev
+DOCS := .venv/installed-docs
 # The versions of the extras halide, tvm and torch that the tests compare with.
 PEERS := 'halide>=19' 'apache-tvm>=0.27,<0.28' 'torch==2.13.0'
 # The checks of the JavaScript, which alone need node.
 NODE := widgets/node_modules/.package-lock.json
 NODE_BIN := widgets/node_modules/.bin
 
-.PHONY: install lab check test test-js test-nvfuser lint lint-js benchmark notebooks
+.PHONY: install lab docs check test test-js test-nvfuser lint lint-js benchmark notebooks
 
 install: $(DEV)
 
@@ -27,11 +28,20 @@ $(DEV): $(LAB)
 	|| echo "$$peer has no build for this machine, so the tests that need it are skipped."; done
 	@touch $@
 
+$(DOCS): $(LAB)
+	$(BIN)/python -m pip install --quiet --editable '.[docs]'
+	@touch $@
+
 $(NODE): widgets/package-lock.json
 	npm ci --prefix widgets --silent
 
 lab: $(LAB)
 	$(BIN)/workbench lab $(ARGS)
+
+# Builds the manual as a searchable site, which needs no server and no network.
+docs: $(DOCS)
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --write-all --conf-dir docs . build/site $(ARGS)
+	@echo "Open file://$(CURDIR)/build/site/docs/index.html"
 
 test: install test-js
 	$(BIN)/python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)

@@ -168,13 +168,28 @@ def write_tour(folder):
 
 def test_lab_opens_the_tour_of_a_checkout_and_passes_arguments_on(workbench, installed):
     tour = write_tour(installed)
-    assert workbench("lab", "--port", "1", "-y")[0] == ["-m", "jupyterlab", str(tour), "--port", "1", "-y"]
+    start, root = ["-m", "jupyterlab", str(tour)], f"--ServerApp.root_dir={installed}"
+    assert workbench("lab", "--port", "1", "-y")[0] == [*start, root, "--port", "1", "-y"]
+
+
+@pytest.mark.parametrize("own", [["--notebook-dir", "/"], ["--ServerApp.root_dir=/"]])
+def test_lab_serves_the_folder_that_the_user_names(workbench, installed, own):
+    tour = write_tour(installed)
+    assert workbench("lab", *own)[0] == ["-m", "jupyterlab", str(tour), *own]
+
+
+def test_lab_prints_the_address_of_the_site_once_it_is_built(workbench, installed):
+    write_tour(installed)
+    assert workbench("lab")[1] == ""
+    (home := installed / "build/site/docs/index.html").parent.mkdir(parents=True)
+    home.touch()
+    assert home.as_uri() in workbench("lab")[1]
 
 
 def test_lab_copies_the_packaged_notebooks_and_keeps_the_users_work(workbench, installed):
-    write_tour(installed / "workbench_widgets").with_name("lesson.ipynb").write_text("a lesson")
-    tour = Path("workbench-notebooks", "00_tour.ipynb")
-    assert workbench("lab")[0][-1] == str(tour)
+    write_tour(installed / "workbench_widgets/course").with_name("lesson.ipynb").write_text("a lesson")
+    tour = Path("workbench-notebooks/notebooks/00_tour.ipynb").absolute()
+    assert workbench("lab")[0][-2:] == [str(tour), f"--ServerApp.root_dir={tour.parents[1]}"]
     assert tour.read_text() == "the tour"
     tour.write_text("my notes")
     tour.with_name("lesson.ipynb").unlink()

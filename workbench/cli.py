@@ -31,6 +31,8 @@ from workbench.schedule.policies.inline import POLICIES
 
 _TOUR = Path("notebooks", "00_tour.ipynb")
 _COURSE = "workbench-notebooks"
+_SITE = Path("build", "site", "docs", "index.html")
+_ROOT_OPTIONS = ("--notebook-dir", "--ServerApp.root_dir", "--ServerApp.notebook_dir")
 _FORMS = ("python", "cpp", "nvfuser_direct", "halide", "tvm")
 _FAILED, _INTERRUPTED = 1, 130
 
@@ -315,27 +317,36 @@ def _lab(arguments: Sequence[str]) -> NoReturn:
     if importlib.util.find_spec("jupyterlab") is None:
         command = f"{sys.executable} -m pip install jupyterlab"
         raise refusal(Kind.NO_JUPYTERLAB, f"JupyterLab is not installed. Install it with: {command}")
-    # JupyterLab takes this process over, so that Ctrl-C and the exit status are its own.
-    words = [sys.executable, "-m", "jupyterlab", str(_tour()), *arguments]
+    root = _course()
+    # By default Jupyter would serve only the tour's folder, and links to the manual would not open.
+    has_root = any(word.partition("=")[0] in _ROOT_OPTIONS for word in arguments)
+    served = [] if has_root else [f"--ServerApp.root_dir={root}"]
+    if (root / _SITE).is_file():
+        print(f"The searchable manual is at {(root / _SITE).as_uri()}")
     sys.stdout.flush()
-    os.execv(sys.executable, words)
+    # JupyterLab takes this process over, so that Ctrl-C and the exit status are its own.
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", str(root / _TOUR), *served, *arguments])
 
 
-def _tour() -> Path:
-    """The checkout's own, or else that in a copy of the course. Files already there hold the user's work."""
+def _course() -> Path:
+    """The folder that holds notebooks/ and docs/: the checkout, or else a copy of the packaged files.
+
+    Files that are already in the copy may hold the user's work, so they are never replaced.
+    """
     root = Path(__file__).resolve().parents[1]
     if (root / _TOUR).is_file():
-        return root / _TOUR
-    packaged, copy = root / "workbench_widgets" / _TOUR.parent, Path(_COURSE)
-    is_new = not copy.exists()
+        return root
+    packaged, copy = root / "workbench_widgets" / "course", Path(_COURSE).absolute()
+    is_new = not (copy / _TOUR.parent).exists()
     if packaged.is_dir():
         skipped = shutil.ignore_patterns("__pycache__")
         shutil.copytree(packaged, copy, ignore=skipped, copy_function=_copy_if_missing, dirs_exist_ok=True)
-    if not (copy / _TOUR.name).is_file():
-        raise refusal(Kind.NO_TOUR, "This installation lacks the tour. Reinstall fusion-workbench.")
+    if not (copy / _TOUR).is_file():
+        message = "The tour notebook is missing from this installation. Reinstall fusion-workbench."
+        raise refusal(Kind.NO_TOUR, message)
     if is_new:
-        print(f"Copied the notebooks to {copy.resolve()}")
-    return copy / _TOUR.name
+        print(f"Copied the notebooks and the manual to {copy}")
+    return copy
 
 
 def _copy_if_missing(source: str, target: str) -> None:

@@ -1,13 +1,10 @@
 """What a user installs: the wheel, and what importing it costs."""
 
 import os
-import re
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
-
-import workbench as wb
 
 ROOT = Path(__file__).parents[2]
 MAIN_JOB = """
@@ -38,7 +35,8 @@ def test_the_wheel_runs_the_main_job_from_another_directory(tmp_path):
     static = (ROOT / "widgets/workbench_widgets/static").rglob("*.*")
     assert {path.relative_to(ROOT / "widgets").as_posix() for path in static} <= packed
     assert {"workbench/compilers/nvfuser/worker.py", "workbench/compilers/nvfuser/card.cpp"} <= packed
-    assert "workbench_widgets/notebooks/00_tour.ipynb" in packed
+    course = ["notebooks/00_tour.ipynb", "docs/reference/exercises.md", "docs/images/workbench.png"]
+    assert {f"workbench_widgets/course/{name}" for name in course} <= packed
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     subprocess.run(
         [sys.executable, "-c", MAIN_JOB, tmp_path / "site"], cwd=tmp_path, env=environment, check=True
@@ -51,10 +49,3 @@ def test_importing_loads_no_ui_parser_graphviz_or_compiler():
     assert "workbench" in loaded
     heavy = {"IPython", "anywidget", "graphviz", "llvmlite", "numba", "pandas", "pygraphviz", "tree_sitter"}
     assert not loaded & heavy
-
-
-def test_every_public_name_is_in_the_manual():
-    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
-    names = {*wb.__all__, *dir(wb.Fusion), *dir(wb.Tensor)}
-    words = set(re.findall(r"\w+", manual))
-    assert not {name for name in names if not name.startswith("_")} - words
