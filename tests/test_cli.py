@@ -154,7 +154,8 @@ def test_the_module_runs_and_has_a_version():
 def installed(monkeypatch, tmp_path):
     """Stands for the folder that holds the package. JupyterLab exits at once, with its arguments."""
     root = tmp_path / "installed"
-    monkeypatch.setattr(cli, "__file__", str(root / "workbench" / "cli.py"))
+    (root / "workbench").mkdir(parents=True)
+    monkeypatch.setattr("workbench.files._ROOT", root)
     monkeypatch.setattr(cli.importlib.util, "find_spec", lambda name: object())
     monkeypatch.setattr(cli.os, "execv", lambda _, words: sys.exit(words[1:]))
     return root

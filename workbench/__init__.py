@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from workbench.api import translation as _translation
 from workbench.api.abstract_tensor import AbstractTensor as AbstractTensor
 from workbench.api.fusion import Fusion as Fusion
 from workbench.api.fusion import check_cuda as check_cuda
@@ -25,6 +26,10 @@ from workbench.teaching.mistakes import Mistake as Mistake
 
 if not _typing.TYPE_CHECKING:  # type checkers go by the imports, and cannot read a computed list
     __all__ = ["goals", *(name for name, value in globals().items() if callable(value))]
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        _translation.explain_foreign_name("workbench", name)
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
 
 
 def load_ipython_extension(ipython: _typing.Any) -> None:

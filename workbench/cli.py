@@ -24,7 +24,7 @@ from workbench.api.fusion import Fusion, loads, paste
 from workbench.api.stopping import PasteStoppedWarning
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Error, Kind, plural, refusal
-from workbench.files import write_text
+from workbench.files import course_folder, write_text
 from workbench.ir.history import Node
 from workbench.schedule.code import fix_lines
 from workbench.schedule.policies.inline import POLICIES
@@ -333,17 +333,14 @@ def _course() -> Path:
 
     Files that are already in the copy may hold the user's work, so they are never replaced.
     """
-    root = Path(__file__).resolve().parents[1]
-    if (root / _TOUR).is_file():
-        return root
-    packaged, copy = root / "workbench_widgets" / "course", Path(_COURSE).absolute()
-    is_new = not (copy / _TOUR.parent).exists()
-    if packaged.is_dir():
-        skipped = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(packaged, copy, ignore=skipped, copy_function=_copy_if_missing, dirs_exist_ok=True)
-    if not (copy / _TOUR).is_file():
+    source, copy = course_folder(), Path(_COURSE).absolute()
+    if not (source / _TOUR).is_file():
         message = "The tour notebook is missing from this installation. Reinstall fusion-workbench."
         raise refusal(Kind.NO_TOUR, message)
+    if (source / "workbench").is_dir():
+        return source
+    is_new, skipped = not (copy / _TOUR.parent).exists(), shutil.ignore_patterns("__pycache__")
+    shutil.copytree(source, copy, ignore=skipped, copy_function=_copy_if_missing, dirs_exist_ok=True)
     if is_new:
         print(f"Copied the notebooks and the manual to {copy}")
     return copy

@@ -205,7 +205,17 @@ class Fix(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
-    """A problem: its kind, a sentence for people, the ids at fault, and steps that would help."""
+    """A problem that the workbench found.
+
+    Attributes:
+        kind: A stable string that identifies the kind of problem, such as "missing-sync".
+        message: What happened, where, and what to do.
+        tensors: The internal ids of the tensors involved.
+        axes: The internal ids of the axes involved.
+        line: The line of the pasted text, if the problem has one.
+        fixes: Steps that would help. Pass one to `Fusion.apply`.
+        wanted: For a paste that stopped at an undefined name, the name to pass to `wb.paste`.
+    """
 
     kind: Kind
     message: str
@@ -220,7 +230,11 @@ class Diagnostic:
 
 
 class Error(Exception):
-    """The base of all that the workbench raises on purpose."""
+    """The exception for any call that the workbench refuses.
+
+    Attributes:
+        diagnostic: The `Diagnostic` that describes the problem.
+    """
 
     def __init__(self, diagnostic: Diagnostic) -> None:
         super().__init__(diagnostic)

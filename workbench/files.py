@@ -7,6 +7,8 @@ from pathlib import Path
 
 from workbench.diagnostics import Kind, refusal, shown
 
+_ROOT = Path(__file__).resolve().parents[1]
+
 
 def as_path(path: object, example: str) -> Path:
     """Check an argument that names a file. `example` is a name for the error to suggest."""
@@ -45,3 +47,9 @@ def _replace(target: Path, text: str) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def course_folder() -> Path:
+    """The folder that holds notebooks/ and docs/: the checkout, or the copy inside an installed wheel."""
+    packaged = _ROOT / "workbench_widgets" / "course"
+    return packaged if packaged.is_dir() else _ROOT

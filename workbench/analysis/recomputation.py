@@ -20,10 +20,15 @@ from workbench.ir.state import State
 
 @dataclass(frozen=True, slots=True)
 class Inlined:
-    """`into` names the tensors that now hold the formula.
+    """A tensor that `compute_inline` removed. `Fusion.inlined` lists them.
 
-    `evaluations` counts each read of an element, as if no guard skipped one and no consumer were recomputed
-    by `compute_at`.
+    Attributes:
+        name: The name that it had.
+        into: The names of the tensors that now contain its formula.
+        elements: The number of elements that it had.
+        evaluations: The number of reads of its elements. This ignores reads that a predicate skips, and
+            consumers that `compute_at` recomputes.
+        is_copy: Whether its formula only moves elements.
     """
 
     name: str
@@ -34,7 +39,7 @@ class Inlined:
 
     @property
     def recomputation(self) -> float:
-        """Evaluations for each element: 1 is none, and less means that some elements are never needed."""
+        """The evaluations per element. 1 means no recomputation, and less means that some are never read."""
         return self.evaluations / self.elements if self.elements else 0.0
 
 

@@ -14,10 +14,11 @@ from workbench.schedule.builder import ScheduleBuilder
 
 
 class AbstractTensor:
-    """Rows of axes that are all split, merged and swizzled alike. Each row holds axes of one tensor.
+    """Applies the same transforms to the axes of several tensors, like nvFuser's `AbstractTensor`.
 
-    No tensor changes until one of its domains is set to its row. Here the rows pair up a tensor's axes with
-    those of its transpose:
+    Each argument is a row, which is a list of axes of one tensor. The axes at the same position in all rows
+    form one dimension. A tensor does not change until you pass its row to `set_loop_domain` or
+    `set_allocation_domain`. This example pairs the axes of a tensor with those of its transpose:
 
     >>> f = wb.Fusion()
     >>> t = wb.neg(f.input("x", (8, 16)), name="t")
@@ -34,11 +35,11 @@ class AbstractTensor:
 
     @property
     def rows(self) -> list[list[Axis]]:
-        """The axes that each row has become. nvFuser calls this `unzip`."""
+        """The current axes of each row. nvFuser calls this `unzip`."""
         return [list(row) for row in self._rows]
 
     def add_row(self, row: Sequence[Axis]) -> Self:
-        """Take in another tensor's axes, which stand for the dimensions as they are now."""
+        """Add a row of another tensor's axes, with one axis for each of the current dimensions."""
         self._rows = AbstractTensor(*self._rows, row)._rows
         return self
 
@@ -48,7 +49,7 @@ class AbstractTensor:
         return self._transform(lambda each: each.split(_axis(axis), size, flag(inner, "inner")))
 
     def merge(self, outer: int, inner: int | None = None) -> Self:
-        """Merge two dimensions in every row; by default `outer` and the next."""
+        """Merge two dimensions in every row. By default `inner` is the dimension after `outer`."""
         return self._transform(lambda each: each.merge(_axis(outer), None if inner is None else _axis(inner)))
 
     def swizzle(self, x: int, y: int, swizzle: str = "XOR") -> Self:
@@ -56,7 +57,7 @@ class AbstractTensor:
         return self._transform(lambda each: each.swizzle(_axis(x), _axis(y), parse_swizzle(swizzle)))
 
     def reorder(self, old_to_new: Mapping[int, int] | Sequence[int]) -> Self:
-        """Move dimensions: `{old: new}`, or a list with the new place of each."""
+        """Reorder the dimensions in every row. The argument is as for `Tensor.reorder`."""
         if not isinstance(old_to_new, Mapping):
             old_to_new = dict(enumerate(integers(old_to_new, "The new places of the dimensions")))
         moves = [(_axis(old), _axis(new)) for old, new in old_to_new.items()]

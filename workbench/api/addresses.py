@@ -20,9 +20,10 @@ from workbench.lower.requests import Integers
 
 
 class Addresses:
-    """The address of each element of a tensor, counted in elements from the start of its buffer.
+    """The address of each element of a tensor, in elements from the start of its buffer.
 
-    A buffer on chip holds a tile at a time, and this is the first block's first. A notebook draws it.
+    A shared or local buffer holds one tile at a time, so this shows the first tile of the first block. In a
+    notebook it is displayed as a picture.
 
     >>> f = wb.Fusion()
     >>> x = f.output(wb.neg(f.input("in", (2, 4)), name="x"))
@@ -38,24 +39,24 @@ class Addresses:
 
     @property
     def size(self) -> int:
-        """The number of cells in the buffer, padding included."""
+        """The number of elements in the buffer, including padding."""
         return self._tile.size
 
     @property
     def indices(self) -> list[Integers]:
-        """For each axis of `array`, the tensor's indices that its places stand for."""
+        """For each axis of `array`, the tensor's index at each position along that axis."""
         return [np.asarray(indices) for indices in self._tile.indices]
 
     @cached_property
     def array(self) -> Integers:
-        """The addresses, with -1 for an element that the tile lacks."""
+        """An array of the addresses, with -1 for an element that is not in the tile."""
         shape = self._tile.shape
         require_memory(math.prod(shape) * 32, f"The addresses of {self._tile.tensor.name}")
         return np.array(np.broadcast_to(self._tile.lookup(np.ix_(*map(np.arange, shape))), shape))
 
     @property
     def banks(self) -> Integers:
-        """The bank of shared memory that each element starts in, in the shape of `array`."""
+        """The shared memory bank in which each element starts, in an array of the same shape as `array`."""
         if (tile := self._tile).memory is not Memory.SHARED:
             message = f"{tile.tensor.name} is in {tile.memory} memory, and only shared memory has banks."
             raise refusal(Kind.BAD_ARGUMENT, f"{message} Use .array.", tensors=[tile.tensor.id])
@@ -68,12 +69,12 @@ class Addresses:
 
     @cached_property
     def before(self) -> Addresses | None:
-        """The same map with the swizzles taken out, if the tensor has one."""
+        """The addresses that the tensor would have without its swizzles, or None if it has no swizzle."""
         plain = without_swizzles(self._state, self._tile.tensor)
         return None if plain is None else Addresses(plain, self._binding, plain[self._tile.tensor.id])
 
     def svg(self) -> str:
-        """The picture, with `before` beside it."""
+        """Return the picture as SVG text. For a swizzled tensor it also shows `before`."""
         return addresses_svg(self._state, self._tile, self.before._tile if self.before else None)
 
     def _repr_svg_(self) -> str:

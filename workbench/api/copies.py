@@ -22,7 +22,7 @@ from workbench.lower.plan.stage import Stage
 
 
 class Timeline:
-    """When each slot of a circular buffer is loaded, waited for and read. A notebook draws it.
+    """Shows when each slot of a circular buffer is loaded, waited for and read. A notebook draws it.
 
     >>> f = wb.Fusion()
     >>> t = wb.set(f.input("x", (4,)), name="t").set_memory("shared").set_op_type("CpAsync")
@@ -49,9 +49,9 @@ class Timeline:
 
     @cached_property
     def loads(self) -> pd.DataFrame:
-        """For each iteration, its slot, and in which iterations its load is `issued` and has `landed`.
+        """A table of each iteration's `slot`, and the iterations in which its load is `issued` and `landed`.
 
-        The steps of the prologue are negative. `race` says what goes wrong, if anything does.
+        The prologue's iterations have negative numbers. The `race` column describes any race.
         """
         require_memory(self._found.iterations * 256, f"The timeline of {self._name}")
         loads = list(map(self._found.load, range(self._found.iterations)))
@@ -60,6 +60,7 @@ class Timeline:
         return table.assign(race=pd.Series([each.race for each in loads], dtype=object))
 
     def svg(self) -> str:
+        """Return the picture as SVG text."""
         return slots.timeline_svg(self._name, self._found)
 
     def _repr_svg_(self) -> str:
@@ -70,7 +71,10 @@ class Timeline:
 
 
 class TensorMap:
-    """How TMA sees a tensor in global memory: its dimensions, its box and its tile. A notebook draws it.
+    """The dimensions, the box and the tile of a TMA copy. A notebook draws it.
+
+    Attributes:
+        problems: A `Diagnostic` for each TMA rule that the copy breaks.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (20, 64))))
@@ -99,7 +103,10 @@ class TensorMap:
 
     @cached_property
     def dimensions(self) -> pd.DataFrame:
-        """Outermost first, in elements. `out_of_bounds` is how far the last box reaches past the edge."""
+        """A table of the TMA dimensions, outermost first, measured in elements.
+
+        `out_of_bounds` is how far the last box extends past the end of the tensor.
+        """
         axes = self._state.axes
         rows = [
             (
@@ -118,10 +125,11 @@ class TensorMap:
 
     @property
     def swizzle_bytes(self) -> int:
-        """The width of TMA's swizzle in shared memory, or 0."""
+        """The width in bytes of the TMA swizzle in shared memory, or 0 if there is none."""
         return self._found.swizzle_bytes
 
     def svg(self) -> str:
+        """Return the picture as SVG text."""
         return boxes.tensor_map_svg(self._found, [each.message for each in self.problems])
 
     def _repr_svg_(self) -> str:

@@ -35,6 +35,7 @@ from workbench.api.tensor import (
     ids_if_given,
     ids_of,
 )
+from workbench.api.translation import ExplainsForeignNames
 from workbench.api.values import Operand, Scalar, Size, expression
 from workbench.arith.dtypes import parse_dtype
 from workbench.arith.expr import Symbol
@@ -108,10 +109,11 @@ def _is_nvfusers(kernel: str, backend: str, grid: Dim3, block: Dim3) -> bool:
     return kernel == "nvfuser"
 
 
-class Fusion:
-    """Tensors, their schedule, and every step that led to them.
+class Fusion(ExplainsForeignNames):
+    """A tensor program, its schedule, and the history of the steps that built them.
 
-    Each call that changes a fusion is one step. A refused step raises `wb.Error` and changes nothing.
+    Each call that changes a fusion is one step, which `undo` can take back. A call that is refused raises
+    `wb.Error` and changes nothing. In a notebook, a fusion is displayed as a picture.
 
     >>> f = wb.Fusion()
     >>> y = f.output(f.input("x", (4,)) * 2)
@@ -147,11 +149,18 @@ class Fusion:
         strides_at: Sequence[int] | None = None,
         offset: int = 0,
     ) -> Tensor:
-        """Declare an input. A size of 1 is a broadcast axis, and a string is a symbolic size.
+        """Declare the next input tensor, and return it.
 
-        `order` lists the axes as they lie in memory, outermost first. `expanded` lists axes of stride 0.
-        `contiguity` is nvFuser's: a flag for each axis in that order, or one for all.
-        The example array has `strides` and a storage `offset`, in elements, when its shape is `strides_at`.
+        Args:
+            name: The tensor's name, which pictures and messages use.
+            shape: The size of each axis. A size of 1 makes a broadcast axis, and a string is a symbolic size.
+            dtype: The element type, such as "float16" or `np.int32`.
+            order: The axes in the order in which they lie in memory, outermost first.
+            expanded: The axes whose stride is 0.
+            contiguity: nvFuser's contiguity flags, either one for each axis in memory order or one for all.
+            strides: The strides of the example array, in elements.
+            strides_at: The shape at which the array has those strides. It is needed if a size is symbolic.
+            offset: The storage offset of the example array, in elements.
 
         >>> f = wb.Fusion()
         >>> f.input("x", ("N", 1, 64), "float16")
@@ -161,7 +170,7 @@ class Fusion:
         return self._made_by(with_strides(step, strides, strides_at, offset))[0]
 
     def scalar(self, name: str, dtype: Any = "float64") -> Scalar:
-        """Declare a number that each call passes, in its place among the inputs.
+        """Declare the next input as a scalar, and return it. Each run passes a number for it.
 
         >>> f = wb.Fusion()
         >>> _ = f.output(f.input("x", (2,)) * f.scalar("scale", "float32"))
@@ -174,7 +183,7 @@ class Fusion:
     def full(
         self, shape: Sequence[Size], value: Operand, dtype: Any = "float32", *, name: str | None = None
     ) -> Tensor:
-        """A tensor with one value throughout.
+        """Return a new tensor in which every element is `value`.
 
         >>> wb.Fusion().full((2, 3), 1.5).shape
         (2, 3)
@@ -190,7 +199,7 @@ class Fusion:
         *,
         name: str | None = None,
     ) -> Tensor:
-        """`start`, `start + step`, and so on.
+        """Return a new 1-D tensor of `length` elements that holds `start`, `start + step`, and so on.
 
         >>> f = wb.Fusion()
         >>> _ = f.output(f.iota(4, start=1, step=2))
@@ -210,9 +219,10 @@ class Fusion:
         offset: Operand | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """Random numbers from `low` up to `high`. They are the same in every run and under every schedule.
+        """Return a new tensor of uniform random numbers from `low` up to `high`.
 
-        The `seed` is 0 by default, and the `offset` the first that no other op with this seed has.
+        The numbers are the same in every run and under every schedule. The default `seed` is 0. The default
+        `offset` is the first one that no other operation with this seed uses.
         """
         return define_one(
             "uniform",
@@ -237,7 +247,7 @@ class Fusion:
         offset: Operand | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """Random numbers from a normal distribution. The `seed` and the `offset` are as for `uniform`."""
+        """Return a new tensor of normal random numbers. `seed` and `offset` are as for `uniform`."""
         return define_one(
             "normal",
             shape,
@@ -251,14 +261,18 @@ class Fusion:
         )
 
     def output(self, tensor: Tensor) -> Tensor:
-        """Mark a tensor as the next output, and return it."""
+        """Mark a tensor as the next output of the fusion, and return the tensor."""
         self.apply(AddOutput(id_of(self, tensor)))
         return self[tensor] if isinstance(tensor, str) else tensor
 
     def alias_output(self, output: Tensor | str, input: Tensor | str, hidden: bool = False) -> None:
-        """Make `run` overwrite an input's array with a tensor, which becomes an output if it is none yet.
+        """Update an input in place, so that `run` overwrites the input's array with `output`.
 
-        `run` returns that same array for the output, or with `hidden` leaves it out.
+        Args:
+            output: The tensor with the new values. It becomes an output if it is not one already.
+            input: The input to overwrite.
+            hidden: Whether to leave it out of the results of `run`, which otherwise returns the input's
+                array.
 
         >>> f = wb.Fusion()
         >>> x, array = f.input("x", (2,)), np.float32([1, 2])
@@ -269,7 +283,7 @@ class Fusion:
         self.apply(AliasOutput(id_of(self, output), id_of(self, input), flag(hidden, "hidden")))
 
     def order_inputs(self, order: Sequence[int]) -> None:
-        """Change the order in which a call passes the inputs: list their present places.
+        """Change the order of the inputs. `order` lists their current positions in the new order.
 
         >>> f = wb.Fusion()
         >>> _ = f.input("x", [4]), f.scalar("scale")
@@ -280,7 +294,9 @@ class Fusion:
         self.apply(OrderInputs(integers(order, "The places of the inputs")))
 
     def set_sizes(self, sizes: Mapping[str, float] | None = None, /, **more: float) -> None:
-        """Give symbolic sizes and scalar inputs the values that `example_inputs` and `describe` use.
+        """Choose example values for symbolic sizes and scalar inputs, by keyword or in a dict.
+
+        `example_inputs` and `describe` use these values. You can still run the fusion at other sizes.
 
         >>> f = wb.Fusion()
         >>> _ = f.input("x", ("N", 4))
@@ -291,26 +307,26 @@ class Fusion:
         self.apply(sizes_step(self._state, sizes, more))
 
     def require_sizes(self, *conditions: Scalar) -> None:
-        """Refuse every call whose sizes do not satisfy these conditions, such as `x.shape[0] > 1`."""
+        """Require conditions on the sizes, such as `x.shape[0] > 1`. A run that breaks one is refused."""
         self.apply(RequireSizes(tuple(map(expression, conditions))))
 
     def __getitem__(self, name: str) -> Tensor:
-        """The tensor of this name."""
+        """Return the tensor that has this name, as in `f["t1"]`."""
         return Tensor(self, find_tensor(self._state, name))
 
     @property
     def tensors(self) -> list[Tensor]:
-        """Every tensor, producers first."""
+        """A list of all the tensors, in which producers come before their consumers."""
         return [Tensor(self, tensor.id) for tensor in self._state.order]
 
     @property
     def inputs(self) -> list[Tensor | Scalar]:
-        """The tensors and scalars that a call passes, in its order."""
+        """The input tensors and scalars, in the order in which `run` takes them."""
         return [Scalar(self, x) if isinstance(x, Symbol) else Tensor(self, x) for x in self._state.inputs]
 
     @property
     def outputs(self) -> list[Tensor]:
-        """The tensors that a call returns, in its order."""
+        """The output tensors, in the order in which `run` returns them."""
         return [Tensor(self, tensor) for tensor in self._state.outputs]
 
     # Steps that span several tensors
@@ -324,10 +340,16 @@ class Fusion:
         *,
         over_indexed: bool = False,
     ) -> None:
-        """Copy the parallel types of the reference's loops, up to `position`, to the loops that match them.
+        """Copy a tensor's parallel types to the other tensors, like nvFuser's `parallelizeAllLike`.
 
-        Inputs are left alone. `selected` limits the tensors, and `types` the types that are copied.
-        `over_indexed` is as in `Tensor.propagate`.
+        Each type goes to the loops that map to the reference's loop. Inputs are not changed.
+
+        Args:
+            reference: The tensor to copy from.
+            position: How many of its outer loops to copy from. -1 means all of them.
+            selected: The tensors to change. The default is all of them.
+            types: The parallel types to copy, such as `["BIDx", "TIDx"]`. The default is all of them.
+            over_indexed: See `Tensor.propagate`.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -351,9 +373,16 @@ class Fusion:
         ids: Sequence[Axis | str] | None = None,
         update_only: bool = False,
     ) -> None:
-        """Give the tensors the reference's loops, up to `position`, without touching those in between.
+        """Give some tensors the loop domain of a reference, like nvFuser's `scheduleLoopDomainsLike`.
 
-        `ids` takes other axes of the reference instead. With `update_only`, each goes on from its own loops.
+        Unlike `Tensor.propagate`, this does not change the tensors that lie between them and the reference.
+
+        Args:
+            tensors: The tensors to change.
+            reference: The tensor whose loops they get.
+            position: How many of its outer loops to use. -1 means all of them.
+            ids: Axes of the reference to use in place of its loops.
+            update_only: Whether each tensor must be transformed starting from its current loop domain.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -369,7 +398,13 @@ class Fusion:
     def schedule_loop_domains_by(
         self, tensors: Tensors, ids: Sequence[Axis | str], direction: str = "either"
     ) -> None:
-        """Replay the transforms that make `ids` on the tensors' loops: "forward", "backward" or "either"."""
+        """Replay transforms on the loop domains of some tensors, like nvFuser's `scheduleLoopDomainsBy`.
+
+        Args:
+            tensors: The tensors to change.
+            ids: The axes that the transforms produce.
+            direction: "forward" applies the transforms, "backward" undoes them, and "either" allows both.
+        """
         way = Direction(one_of(direction, list(Direction), "direction", Kind.BAD_ARGUMENT))
         self.apply(ScheduleLoopDomainsBy(ids_of(self, tensors), axis_ids(self, ids), way))
 
@@ -381,11 +416,15 @@ class Fusion:
         promotion: str | None = None,
         uninlinable: Iterable[Axis | str] = (),
     ) -> None:
-        """Inline every tensor, or the `selected` ones, as deep as it may go.
+        """Inline each tensor into its consumers as deeply as possible, like nvFuser's `inlineMost`.
 
-        The policy "classic" is nvFuser's; "consumer_aware" also gets past squeezed axes.
-        `promotion` chooses the policy of loop promotion in the same step: "classic" or "minimal".
-        Inlining stops at the `uninlinable` axes, written as "t1:0" for loop 0 of t1.
+        If a tensor ends up less deep than you expect, `f.why(tensor)` gives the reason.
+
+        Args:
+            policy: "classic" follows nvFuser's rules. "consumer_aware" also inlines past squeezed axes.
+            selected: The tensors to inline. The default is all of them.
+            promotion: A loop promotion policy to set in the same step. See `set_promotion`.
+            uninlinable: Axes at which inlining must stop. Write "t1:0" for loop 0 of t1.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -405,7 +444,15 @@ class Fusion:
         *,
         uninlinable: Iterable[Axis | str] = (),
     ) -> None:
-        """Inline every tensor at the position that matches this one of the reference.
+        """Inline every tensor at the position that maps to a reference's, like nvFuser's `inlineAllAt`.
+
+        Args:
+            reference: The tensor in which `position` is counted.
+            position: How many of its outer loops to share. -1 means all of them.
+            best_effort: Whether to inline a tensor less deeply, instead of raising, if it cannot go that
+                deep.
+            policy: See `inline_most`.
+            uninlinable: See `inline_most`.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -428,13 +475,13 @@ class Fusion:
         *,
         uninlinable: Iterable[Axis | str] = (),
     ) -> None:
-        """`inline_all_at`, for some tensors only."""
+        """Do what `inline_all_at` does, but only to the `selected` tensors, like `inlineSelectedAt`."""
         chosen, model, axes = ids_of(self, selected), id_of(self, reference), self._axis_ids(uninlinable)
         position, best_effort = _position(position), flag(best_effort, "best_effort")
         self.apply(InlineAllAt(model, position, best_effort, chosen, policy, axes))
 
     def uninline_all(self) -> None:
-        """Take back all inlining. What `compute_at` placed stays where it is.
+        """Reset every inline position to 0. Stages that `compute_at` placed stay where they are.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -447,33 +494,51 @@ class Fusion:
         self.apply(UninlineAll())
 
     def bypass_squeezes(self) -> None:
-        """Where a broadcast puts back what a squeeze removed, compute it from the unsqueezed tensor."""
+        """Rewrite each squeeze that a broadcast later undoes, so that the axis is kept throughout.
+
+        The operations between the two must be pointwise. A squeezed axis stops inlining, so this can let the
+        producer inline more deeply.
+        """
         self.apply(BypassSqueezes())
 
     def remove_broadcasts(self) -> None:
-        """Take the broadcast axes out of the intermediates, to schedule without them."""
+        """Remove the broadcast axes from the intermediate tensors, so that you can schedule without them.
+
+        Call this before transforming any loops, and call `restore_broadcasts` before inlining.
+        """
         self.apply(RemoveBroadcasts())
 
     def restore_broadcasts(self) -> None:
-        """Give each intermediate a broadcast for each loop that it lacks, scheduled like its consumer's."""
+        """Add a broadcast axis to each intermediate tensor for each consumer loop that it lacks.
+
+        The consumer's transforms are replayed on the new axes.
+        """
         self.apply(RestoreBroadcasts())
 
     def set_promotion(self, policy: str) -> None:
-        """Promote loops as nvFuser does ("classic"), or only where the values need it ("minimal")."""
+        """Choose how an inlined broadcast axis is promoted to the axis whose loop it shares.
+
+        Args:
+            policy: "classic" promotes as nvFuser does. "minimal" promotes only where the values require it,
+                which can make buffers smaller.
+        """
         self.apply(SetPromotion(policy))
 
     def group_reductions(self, tensors: Sequence[Tensor | str]) -> None:
-        """Run these reductions in one loop nest, with one grid synchronization for all of them."""
+        """Run these reductions in one loop nest with one grid sync, like nvFuser's `groupReductions`."""
         self.apply(GroupReductions(ids_of(self, tensors)))
 
     def ungroup_reductions(self, tensor: Tensor | str) -> None:
-        """Give each reduction in this tensor's group its own loops again."""
+        """Dissolve the group that contains this tensor, so that each reduction has its own loops again."""
         self.apply(UngroupReductions(id_of(self, tensor)))
 
     def segment(self, *tensors: Tensor | str, alone: bool = False) -> None:
-        """End a kernel at each tensor. What later kernels read of it goes through global memory.
+        """End a kernel at each of these tensors. Later kernels read its results from global memory.
 
-        With `alone` only these tensors are stored, so whatever reads the kernel's others stays in it.
+        Args:
+            tensors: The tensors at which to cut the fusion.
+            alone: Whether these tensors are the only ones that the kernel stores. If so, the consumers of its
+                other tensors stay in the same kernel.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -486,13 +551,20 @@ class Fusion:
         self.apply(Cut(ids) if flag(alone, "alone") and ids else Segment(ids))
 
     def segment_inplace_update(self, output: Tensor | str) -> None:
-        """Store an output aside, and copy it into the input that it overwrites in a last kernel."""
+        """Remove the race from an in-place update by moving the update to a final kernel.
+
+        The output is written to a temporary buffer, and the final kernel copies it into the input.
+        """
         self.apply(SegmentInplaceUpdate(id_of(self, output)))
 
     def infer_allocation_order(self, rule: str = "nvfuser") -> None:
-        """Lay each output out like the input that it follows. An order that was set is never changed.
+        """Choose the memory order of each output from the orders of the inputs.
 
-        The rule "per_op" is nvFuser's first one, under which a bias can dictate a product's layout.
+        An order that you have set is never changed. `allocation_orders` explains each choice.
+
+        Args:
+            rule: "nvfuser" is nvFuser's current rule. "per_op" is its original rule, under which a bias can
+                decide the layout of a matrix product.
 
         >>> f = wb.Fusion()
         >>> y = f.output(-f.input("x", (8, 64), order=[1, 0]))
@@ -503,11 +575,16 @@ class Fusion:
         self.apply(InferAllocationOrder(as_text(rule)))
 
     def require_order(self, tensor: Tensor | str, order: Sequence[int]) -> None:
-        """State the order, outermost first, that a tensor and its epilogue need. Inference honours it."""
+        """Require a memory order, outermost axis first, for a tensor and its epilogue.
+
+        `infer_allocation_order` then respects that order.
+        """
         self.apply(RequireOrder(id_of(self, tensor), integers(order, "The order")))
 
     def clear_schedule(self) -> None:
-        """Take back every loop transform, placement and cut. Tensors that the schedule added stay.
+        """Remove all loop transforms, inlining, placement and kernel cuts.
+
+        Tensors that the schedule added, such as caches, are kept.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -521,10 +598,16 @@ class Fusion:
     def auto_schedule(
         self, target: str | None = None, *, inputs: Sequence[Any] | None = None, knobs: Knobs | None = None
     ) -> AutoSchedule:
-        """Replace the schedule with a good one for "cuda" or "cpu", by default this machine's.
+        """Replace the schedule with an automatic one, and return an `AutoSchedule` that describes it.
 
-        The steps go on a new branch, each with its reason, and one `undo` goes back. `inputs` are examples
-        whose sizes and layouts to tune for. `knobs` overrides parameters, of every kernel or of each in turn.
+        This uses the workbench's own heuristics. To see nvFuser's, use `ask_nvfuser`. The new steps go on a
+        new branch of the history, each with its reason, and one `undo` restores the old schedule.
+
+        Args:
+            target: "cuda" or "cpu". The default is "cuda" if this machine has a GPU.
+            inputs: Example arguments, whose sizes and layouts guide the heuristics.
+            knobs: Values that override the heuristics' parameters. Pass one dict for all kernels, or a list
+                with a dict for each. The result's `knobs` shows the names.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -542,9 +625,13 @@ class Fusion:
     # Analyses
 
     def ir(self, transforms: bool = False) -> str:
-        """The fusion as nvFuser prints it, with one text for each kernel. A paste keeps its own numbers.
+        """Return the fusion as text in the format that nvFuser prints, with a section for each kernel.
 
-        With `transforms`, each tensor's domains are listed too, and `wb.paste` reads the same schedule back.
+        A pasted fusion keeps the tensor and axis numbers of its text.
+
+        Args:
+            transforms: Whether to list each tensor's domains and transforms too. `wb.paste` can then read the
+                same schedule back.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (256,)))).split(0, 128).parallelize(1, "TIDx")
@@ -566,7 +653,7 @@ class Fusion:
         return mark_if_stopped(self._history, text, "//")
 
     def describe(self) -> dict[str, Any]:
-        """The state as data that `json.dumps` accepts: each tensor's loops, and the sets they form.
+        """Return each tensor's domains and the disjoint sets of the ID graphs, as JSON-compatible data.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -576,14 +663,23 @@ class Fusion:
         return describe(self._state)
 
     def diagnostics(self) -> list[Diagnostic]:
-        """What shows without running: self-mappings, bad promotions, and updates that may race."""
+        """Return the problems that can be found without lowering or running the fusion.
+
+        These are self-mappings, invalid or needless loop promotions, and in-place updates that may race. For
+        a full check, use `check`.
+        """
         return graph_diagnostics(self._state)
 
     def why_mapped(self, a: Axis | str, b: Axis | str, mode: str = "exact") -> MappingExplanation:
-        """The ops and rules that map two axes, or what keeps them apart.
+        """Explain why two axes are mapped in an ID graph, or why they are not.
 
-        Give an axis's handle, or write it as "t1:0", for loop axis 0 of t1, or as nvFuser does: "iS5{i0}".
-        The modes are exact, almost_exact, broadcast, permissive, loop and iel.
+        The result is a `MappingExplanation`, which is true if they are mapped.
+
+        Args:
+            a: An `Axis`, or a string such as "t1:0" for loop 0 of t1, or nvFuser's name, such as "iS5{i0}".
+            b: The other axis, in any of the same forms.
+            mode: The graph to look in. It is "exact", "almost_exact", "broadcast", "permissive", "loop" or
+                "iel".
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -593,20 +689,40 @@ class Fusion:
         return why_mapped(self._state, axis_id(self, a), axis_id(self, b), parse_mode(mode))
 
     def promotions(self, step: int | None = None) -> pd.DataFrame:
-        """A row for each promoted loop: what it runs as, which step found that, and for which broadcast.
+        """Return a table of the promoted loops.
 
-        With a `step` from 1 to 5, the result of that step instead, for all axes and not only loops.
+        Each row gives the axis that the loop is promoted to, the step of the analysis that decided it, and
+        the broadcast that caused it.
+
+        Args:
+            step: One of the five steps of the analysis, from 1 to 5. The table then shows the result of that
+                step, for all axes and not only for loops.
         """
         from workbench.api.tables import promotion_table
 
         return promotion_table(self._state, step)
 
     def why(self, tensor: Tensor | str) -> InliningExplanation:
-        """What stops the tensor's inlining, at which axis, and steps that were tried and get past it."""
+        """Explain why a tensor cannot be inlined more deeply, as an `InliningExplanation`.
+
+        It names the axis, the consumer and the rule that stop the inlining. Each of its `fixes` has been
+        tried on a copy of the fusion, and inlines the tensor further.
+
+        >>> f = wb.Fusion()
+        >>> total = wb.sum(f.input("x", (8, 64)), 1, name="total")
+        >>> y = f.output(wb.exp(total, name="y"))
+        >>> f.inline_most()
+        >>> why = f.why(total)
+        >>> why.position, why.axis, why.rule
+        (1, 1, 'reduction')
+        """
         return why(self._state, self._state[id_of(self, tensor)])
 
     def what_if(self, tensor: Tensor | str, policy: str = "classic") -> pd.DataFrame:
-        """A row for each inline position: whether it is legal, the buffer's size, and the repeated work.
+        """Return a table that compares every inline position of a tensor, without changing the fusion.
+
+        Each row says whether the position is legal, how many elements the buffer would have, and how many
+        times each element would be computed. `policy` is as for `inline_most`.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -619,29 +735,39 @@ class Fusion:
         return what_if_table(self._state, self._state[id_of(self, tensor)], policy)
 
     def inlined(self) -> list[Inlined]:
-        """What `compute_inline` did away with, and how often each is evaluated at the example sizes."""
+        """List the tensors that `compute_inline` removed, with how often each one's formula is evaluated.
+
+        The counts are for the example sizes.
+        """
         return list(inlined_tensors(self._state, example_sizes(self._state)).values())
 
     def segments(self) -> pd.DataFrame:
-        """A row for each kernel, numbered from 1: its tensors, and its traffic at the example sizes.
+        """Return a table of the kernels, numbered from 1, with their tensors and their memory traffic.
 
-        `added_bytes` is what a single kernel would not move. For a log of nvFuser's, `scheduler` is the one
-        that took the segment, and the `expr_eval` and `no_op` segments have rows too.
+        The traffic is for the example sizes. `added_bytes` is the part of it that a single kernel would
+        avoid. For a pasted nvFuser log, `scheduler` names the scheduler that accepted the segment, and the
+        `expr_eval` and `no_op` segments have rows too.
         """
         from workbench.api.tables import segment_table
 
         return segment_table(self._state)
 
     def allocation_orders(self) -> pd.DataFrame:
-        """A row for each order that inference chose: what it follows, by which path, and why others lost."""
+        """Return a table that explains each memory order that `infer_allocation_order` chose.
+
+        A row names the tensor that the order was taken from, the path by which it arrived, and why the other
+        candidates were rejected.
+        """
         from workbench.api.tables import allocation_order_table
 
         return allocation_order_table(self._state)
 
     def indirect_loads(self, *inputs: Any) -> list[IndirectLoad]:
-        """Each index that comes from data: whether it is bounded, why, and the steps that change its policy.
+        """Return an `IndirectLoad` for each index that is computed from tensor data.
 
-        The answer holds at the sizes of `inputs`, or of `example_inputs()`, whatever their values.
+        Each says whether the index is provably in bounds and why, and offers steps that change its
+        out-of-bounds policy. The answer holds for any data at the sizes of `inputs`, or at the example sizes
+        if you pass none.
         """
         sizes = self._call(inputs).binding.sizes if inputs else example_sizes(self._state)
         integers = tuple((name, size) for name, size in sizes.items() if isinstance(size, int))
@@ -650,7 +776,11 @@ class Fusion:
     # Running and timing. Each of these uses `example_inputs()` if it is given none.
 
     def example_inputs(self, seed: int = 0) -> list[Any]:
-        """Random arrays of the sizes that the fusion names, or of small awkward ones."""
+        """Return a list of random arguments for `run`. The same `seed` gives the same values.
+
+        A symbolic size takes the value from `set_sizes`. Otherwise it takes a small value that is unlikely to
+        be divisible by a split factor.
+        """
         from workbench.backends.runtime.examples import example_inputs
 
         drawn = example_inputs(self._state, abs(integer(seed, "The seed")))
@@ -659,11 +789,20 @@ class Fusion:
     def run(
         self, *inputs: Any, backend: str = "auto", kernel: str = "ours", grid: Dim3 = None, block: Dim3 = None
     ) -> list[Any]:
-        """The outputs, in the inputs' library and on their device. A schedule that would be wrong is refused.
+        """Run the fusion, and return a list of its outputs.
 
-        `backend` is "cuda", "cpu", "simulator" or "reference"; "auto" is "cuda" where there is a GPU.
-        `kernel="nvfuser"` runs the CUDA in the pasted text instead, on the CPU, and refuses one with a fault.
-        `grid` and `block` give its launch, where the text does not.
+        The outputs are in the same array library and on the same device as the inputs. A schedule that would
+        compute incorrect values raises `wb.Error`.
+
+        Args:
+            inputs: An array or a number for each input. The default is `example_inputs()`.
+            backend: "cuda" runs on a GPU, "cpu" compiles the same kernel for the CPU, and "simulator" uses
+                numba's CUDA simulator. "reference" ignores the schedule and evaluates with NumPy. "auto"
+                chooses "cuda" if there is a GPU, and otherwise "cpu".
+            kernel: "ours" runs the kernel that the workbench generates. "nvfuser" runs the CUDA in the pasted
+                text instead, on the CPU, and raises if that kernel has a problem.
+            grid: The number of blocks for nvFuser's kernel, if the pasted text does not give it.
+            block: The number of threads in a block of nvFuser's kernel, likewise.
 
         >>> f = wb.Fusion()
         >>> _ = f.output(wb.sum(f.input("x", (2, "N")), 1))
@@ -706,13 +845,25 @@ class Fusion:
         block: Dim3 = None,
         progress: bool = True,
     ) -> Report:
-        """Look for faults in the schedule, run it under the checker, and compare its values with NumPy's.
+        """Check that the schedule is correct, and return a `Report`.
 
-        `force` runs a schedule that was found faulty all the same, under the checker, to show what happens.
-        A paste that stopped is checked as far as it was read, and is never ok.
-        An error of nvFuser's in the pasted text is a problem too, and a log that ends in one is never ok.
-        `kernel="nvfuser"` checks the CUDA in the pasted text instead, and each problem has its `.line` there.
-        A check of our own kernels that takes over two seconds shows a bar, unless `progress` is false.
+        This looks for problems in the schedule, runs the kernel under a checker that detects races and
+        invalid accesses, and compares the outputs with NumPy's.
+
+        If a paste stopped early, only the part that was read is checked, and the report is never ok. An
+        nvFuser error in the pasted text is listed as a problem, and a log that ends in one is never ok.
+
+        Args:
+            inputs: An array or a number for each input. The default is `example_inputs()`.
+            backend: Where to compute the values that are compared. See `run`.
+            force: Whether to run the checker even on a schedule that is already known to be incorrect, in
+                order to see what goes wrong.
+            kernel: "nvfuser" checks the CUDA in the pasted text instead of the workbench's kernel. The `line`
+                of each problem then refers to that text.
+            grid: See `run`.
+            block: See `run`.
+            progress: Whether to show a progress bar if checking the workbench's kernel takes over two
+                seconds.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -739,7 +890,9 @@ class Fusion:
         return report
 
     def kernel(self, *inputs: Any) -> Listing:
-        """What the schedule lowers to for these inputs: `.loop_nest`, `.source`, `.ptx` and `.resources`.
+        """Lower the schedule for the sizes and strides of `inputs`, and return the code as a `Listing`.
+
+        It prints as the loop nest. It also has the numba.cuda `source`, the `ptx` and the `resources`.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -762,9 +915,15 @@ class Fusion:
         read: int = 0,
         inputs: Sequence[Any] = (),
     ) -> Indices:
-        """Derive how a tensor is written, or how `consumer` reads it, with the sizes left as symbols.
+        """Derive the index and the predicates of one access to a tensor, and return them as `Indices`.
 
-        `read` chooses among several reads by one consumer. `inputs` give the real sizes and strides.
+        Symbolic sizes stay symbolic in the formulas.
+
+        Args:
+            tensor: The tensor that is accessed.
+            consumer: The tensor that reads it. If you leave this out, the write of `tensor` is derived.
+            read: Which read to derive, counted from 0, if the consumer reads the tensor several times.
+            inputs: Arguments that give the actual sizes and strides. The default is the example inputs.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.neg(f.input("x", ("N",)), name="y")).split(0, 4)
@@ -784,37 +943,41 @@ class Fusion:
         return Indices(state, binding, state[id_of(self, tensor)], reader, read, starts)
 
     def addresses(self, tensor: Tensor | str, *inputs: Any) -> Addresses:
-        """Map a tensor's elements to their addresses, and in shared memory to their banks."""
+        """Return the address of each element of a tensor, and its bank in shared memory, as `Addresses`."""
         from workbench.api.addresses import Addresses
 
         return Addresses(self._state, self._binding(inputs), self._state[id_of(self, tensor)])
 
     def bank_conflicts(self, *inputs: Any) -> pd.DataFrame:
-        """For each access to shared memory, the most words that one request wants of one bank, as `ways`."""
+        """Return a table of the bank conflicts of each access to shared memory.
+
+        The `ways` column is the largest number of words that one request needs from a single bank, so 1 means
+        that there is no conflict.
+        """
         from workbench.api.addresses import bank_conflicts
 
         return bank_conflicts(self._state, self._binding(inputs), self._state.live)
 
     def timeline(self, tensor: Tensor | str, *inputs: Any) -> Timeline:
-        """When each slot of a tensor's circular buffer is loaded, waited for and read."""
+        """Return a `Timeline` of when each slot of a circular buffer is loaded, waited for and read."""
         from workbench.api.copies import Timeline
 
         return Timeline(self._state, self._binding(inputs), self._state[id_of(self, tensor)])
 
     def shards(self, *inputs: Any) -> Shards:
-        """What each device holds of each tensor, and the collectives that move data between them."""
+        """Return each device's shard of each tensor, and the collectives between devices, as `Shards`."""
         from workbench.api.shards import Shards
 
         return Shards(self._state, self._binding(inputs))
 
     def tensor_map(self, tensor: Tensor | str, *inputs: Any) -> TensorMap:
-        """The dimensions, box and tile of the TMA copy that writes a tensor, and the rules that it breaks."""
+        """Return the `TensorMap` of the TMA copy that writes a tensor, with any rules that it breaks."""
         from workbench.api.copies import TensorMap
 
         return TensorMap(self._state, self._binding(inputs), self._state[id_of(self, tensor)])
 
     def time(self, *inputs: Any, backend: str = "auto", registers: bool = False) -> pd.DataFrame:
-        """One row of `wb.compare`."""
+        """Time the current schedule, and return a table of one row. See `wb.compare` for the arguments."""
         return compare({f"step {self.step}": self}, *inputs, backend=backend, registers=registers)
 
     def tune(
@@ -824,10 +987,16 @@ class Fusion:
         backend: str = "auto",
         progress: bool | Callable[[Progress], object] = True,
     ) -> pd.DataFrame:
-        """Search around the automatic schedule for about `seconds`, and move to the best, on a new branch.
+        """Time variations of the automatic schedule, and switch to the fastest, on a new branch.
 
-        The result has a row for each trial, the chosen one first, and a last for the schedule that it
-        started from. An interrupt keeps the trials so far. `progress` may be a function, to hear of each.
+        The result is a table with a row for each trial. The chosen trial comes first, and the schedule that
+        the fusion had before comes last. If you interrupt the search, the trials so far are kept.
+
+        Args:
+            inputs: The arguments to tune for. The default is `example_inputs()`.
+            seconds: Roughly how long to search.
+            backend: See `wb.compare`.
+            progress: Whether to show a progress bar, or a function to call with a `Progress` for each trial.
         """
         from workbench.measure.tune import tune
 
@@ -847,12 +1016,19 @@ class Fusion:
         seconds: float = 120,
         progress: Callable[[str], object] | None = None,
     ) -> Fusion:
-        """Have the real nvFuser compile this fusion, and return the fusion that its log gives.
+        """Compile this fusion with the real nvFuser, and return a new fusion that is read from its log.
 
-        With no schedule it gets nvFuser's own, and a hand schedule is lowered as it is. An error, a crash or
-        a hang of over `seconds` is a problem in the result's `check()`. `progress` is told of each stage.
-        `card` is "A100", "H100" or "B200"; by default it is this machine's GPU, or else an H100.
-        `python` is an interpreter that has nvFuser, or the version of one that the workbench installed.
+        No GPU is needed. If this fusion has no schedule, nvFuser schedules it. Otherwise nvFuser lowers your
+        schedule as it is. An error, a crash or a timeout is reported by the result's `check()`.
+
+        Args:
+            inputs: Arguments that give the sizes and strides. The default is the example inputs.
+            card: The GPU to compile for, "A100", "H100" or "B200". The default is this machine's GPU, or an
+                H100 if it has none.
+            python: A Python interpreter that has nvFuser, or the version number of an nvFuser that `workbench
+                nvfuser install` installed.
+            seconds: How long to wait for nvFuser.
+            progress: A function to call with a message as each stage starts.
         """
         from workbench.compilers.nvfuser import ask
 
@@ -868,12 +1044,18 @@ class Fusion:
         target: str | None = None,
         seconds: float = 120,
     ) -> Answer:
-        """Have the real Halide compile and run this fusion, as it is now or as it was after `step`.
+        """Compile and run this fusion with the real Halide, and return an `Answer`.
 
-        The answer has Halide's loop nest and buffers beside ours. A refusal, a crash, a wrong value or a hang
-        of over `seconds` is one of its `problems`. With an `autoscheduler`, such as "Adams2019", Halide gets
-        the algorithm alone, and the answer's `fusion` has the schedule that it chose as steps.
-        `target` is one of Halide's target strings.
+        The answer shows Halide's loop nest and buffers next to the workbench's. Its `problems` report a
+        compile error, a crash, an incorrect value or a timeout.
+
+        Args:
+            inputs: The arguments to run with. The default is `example_inputs()`.
+            step: The number of a step in `history()`, to ask about the fusion as it was after that step.
+            autoscheduler: A Halide autoscheduler, such as "Adams2019". Halide then gets only the algorithm,
+                and the answer's `fusion` holds the schedule that it chose.
+            target: A Halide target string.
+            seconds: How long to wait for Halide.
         """
         from workbench.compilers.staged.ask import settings_for
 
@@ -887,7 +1069,10 @@ class Fusion:
     def ask_tvm(
         self, *inputs: Any, step: int | None = None, seconds: float = 120, target: str | None = None
     ) -> Answer:
-        """Have the real TVM compile and run this fusion. The arguments and the answer are as for Halide."""
+        """Compile and run this fusion with the real TVM, and return an `Answer`.
+
+        `target` is a TVM target. The other arguments are as for `ask_halide`.
+        """
         from workbench.compilers.staged.ask import settings_for
 
         return self._ask(inputs, step, settings_for("tvm", seconds, target=target))
@@ -905,13 +1090,21 @@ class Fusion:
         fold: bool | None = None,
         bare: bool = False,
     ) -> str:
-        """The picture, with its axes coloured by their sets in one ID graph.
+        """Draw the fusion, and return the picture as SVG text.
 
-        `mode` is exact, almost_exact, broadcast, permissive, loop or iel. `view` is tensors, history or sets.
-        `focus` keeps some tensors and their neighbours. `promotion_step` is 1 to 5, or 6 for the result.
-        `detail` is full, loops or names, and `fold` puts tensors that are scheduled alike on one card. By
-        default, a fusion of over eight tensors is folded, and shows only its loops if it would not fit a
-        screen. A `bare` figure has no title, legend or warnings.
+        Axes have the same colour if they are in the same disjoint set of an ID graph.
+
+        Args:
+            mode: The ID graph. It is "exact", "almost_exact", "broadcast", "permissive", "loop" or "iel".
+            view: "tensors" draws the tensors and their loops, "history" draws the transforms that made the
+                loops, and "sets" draws the disjoint sets.
+            focus: Draw only these tensors and their neighbours.
+            promotion_step: Show one step of loop promotion, from 1 to 5, or 6 for the final result.
+            detail: How much of each tensor to show, which is "full", "loops" or "names". With "auto", a large
+                fusion that would not fit on a screen shows only its loops.
+            fold: Whether to draw tensors that have the same schedule as one box. By default this is done if
+                there are more than eight tensors.
+            bare: Whether to leave out the title, the legend and the warnings.
         """
         return self._figure(mode, view, focus, promotion_step, detail, fold).svg(bare)
 
@@ -926,7 +1119,7 @@ class Fusion:
         fold: bool | None = None,
         bare: bool = False,
     ) -> str:
-        """The picture as Graphviz source."""
+        """Return the picture as Graphviz source. The arguments are as for `svg`."""
         return self._figure(mode, view, focus, promotion_step, detail, fold).dot(bare)
 
     def png(
@@ -940,11 +1133,14 @@ class Fusion:
         fold: bool | None = None,
         bare: bool = False,
     ) -> bytes:
-        """The contents of a PNG file: the same drawing as `svg`, at twice the size."""
+        """Return the picture as the bytes of a PNG file, at twice the size. See `svg` for the arguments."""
         return self._figure(mode, view, focus, promotion_step, detail, fold).png(bare)
 
     def explore(self, mode: str = "exact") -> Any:
-        """A notebook widget in which to step through this fusion, schedule it and run it."""
+        """Return a notebook widget in which you can step through this fusion, schedule it and run it.
+
+        `mode` is the ID graph that colours the axes at first. See `svg` for the choices.
+        """
         from workbench_widgets import Workbench
 
         return Workbench(self, mode)
@@ -953,10 +1149,14 @@ class Fusion:
         return self.svg()
 
     def export(self, form: str = "python", tensors: Tensors | None = None) -> str:
-        """Code that gives the present state: "python", "cpp", "nvfuser_direct", "halide" or "tvm".
+        """Return code that rebuilds the fusion and its current schedule.
 
-        "cpp" is an nvFuser test. With `tensors`, the code has only those and what they are computed from.
-        A step that the other system lacks is refused.
+        If the schedule has a step that the target cannot express, this raises `wb.Error` and names the step.
+
+        Args:
+            form: "python" for workbench code, "cpp" for an nvFuser C++ test, "nvfuser_direct" for an nvFuser
+                Python script, "halide" or "tvm".
+            tensors: Export only these tensors and the tensors that they are computed from.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -975,9 +1175,14 @@ class Fusion:
         return mark_if_stopped(self._history, code, "//" if form == "cpp" else "#")
 
     def markdown(self, report: object = None) -> str:
-        """The text of an issue: the reproducer, the diagnosis and the IR. `report` is one that `check` gave.
+        """Return Markdown for a bug report, with the reproducer, the diagnosis and the IR.
 
-        The reproducer is the pasted text while that still gives the present state, and otherwise `export()`.
+        The reproducer is the pasted text if the fusion has not changed since the paste, and otherwise the
+        result of `export()`.
+
+        Args:
+            report: A result of `check` to include. Without it, the text says that the values were not
+                checked.
         """
         from workbench.export import export, markdown
 
@@ -1012,44 +1217,52 @@ class Fusion:
 
     @property
     def stopped(self) -> Diagnostic | None:
-        """Where and why a paste stopped short of the end. All before that line is kept."""
+        """A `Diagnostic` that says where and why a paste stopped, or None if the whole text was read.
+
+        The fusion holds all the steps before that line.
+        """
         return source.stopped if (source := self._history.source) else None
 
     @property
     def skipped(self) -> list[Skipped]:
-        """The statements of a pasted text that were knowingly passed over, or that `skip` left out."""
+        """The pasted statements that were left out, because they do not matter or because of `skip`."""
         return list(source.skipped) if (source := self._history.source) else []
 
     @property
     def assertions(self) -> list[Assertion]:
-        """A pasted text's own assertions, and whether they hold after the steps that led here."""
+        """The pasted text's own assertions, and whether each holds at the current step."""
         return self._history.assertions()
 
     @property
     def assumptions(self) -> list[Assumption]:
-        """What the pasted text left open, and what was taken for it."""
+        """The assumptions that were made where the pasted text leaves something unspecified."""
         return list(source.assumptions) if (source := self._history.source) else []
 
     @property
     def failures(self) -> list[Failure]:
-        """nvFuser's errors in the pasted text, or else its first sign of a failure. `check` explains them."""
+        """The nvFuser errors in the pasted text, which `check` explains.
+
+        If there are none, this holds the first other sign of a failure in the text, if any.
+        """
         return list(source.failures) if (source := self._history.source) else []
 
     @property
     def programs(self) -> list[Choice]:
-        """Every program in the pasted text, with the `pick` that reads it."""
+        """All the programs in the pasted text, each with the `pick` that makes `wb.paste` read it."""
         return list(source.programs) if (source := self._history.source) else []
 
     @property
     def log(self) -> LogTables | None:
-        """For a pasted log of nvFuser's: its `stages`, the segmenter's `attempts`, and the `parameters`."""
+        """The `LogTables` of a pasted nvFuser log, or None if the fusion did not come from a log."""
         source = self._history.source
         return LogTables(self._history, source.log) if source and source.log else None
 
     # Finding a smaller case of a fault
 
     def shrink(self, elements: int = 1 << 20) -> Fusion:
-        """A copy in which no tensor has more `elements`. Sizes keep their ratios, and what divides them.
+        """Return a copy with smaller sizes, in which no tensor has more than `elements` elements.
+
+        The sizes keep their ratios and their divisibility.
 
         >>> f = wb.Fusion()
         >>> _ = f.output(-f.input("x", (4096, 8192)))
@@ -1061,11 +1274,21 @@ class Fusion:
         return _holding(shrunk_copy(self._history, integer(elements, "The number of elements")))
 
     def bisect(self, symptom: Symptom[Fusion] = None, *, lasting: bool = False) -> Culprit | None:
-        """The first step, on the way to the present one, at which a check fails. None if there is none.
+        """Find the first step at which a problem appears, and return it as a `Culprit`.
 
-        `symptom` is a kind of diagnostic, by default that of the present problem, or a function that
-        says whether a fusion is bad. With `lasting`, a fault that a later step mends does not count.
-        "halide-error" and "tvm-error" ask the real compiler at each step, as `ask_halide` and `ask_tvm` do.
+        Only the steps that lead to the current one are searched. If none fails, the result is None.
+
+        Args:
+            symptom: A diagnostic kind such as "missing-sync", or a function that takes a fusion and returns
+                True if it is bad. The default is the kind of the current problem. "halide-error" and
+                "tvm-error" run the real compiler at each step, as `ask_halide` and `ask_tvm` do.
+            lasting: Whether to ignore a problem that a later step fixes.
+
+        >>> f = wb.Fusion()
+        >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
+        >>> _ = y.parallelize(0, "TIDx").parallelize(1, "TIDx").reorder({0: 1})
+        >>> f.bisect().code
+        "y.parallelize(1, 'TIDx')"
         """
         from workbench.reduce.bisect import bisect
 
@@ -1082,11 +1305,19 @@ class Fusion:
         card: str | None = None,
         python: Interpreter = None,
     ) -> Minimized:
-        """Drop ops, steps and sizes while the `symptom` remains, as for `bisect`. This fusion is unchanged.
+        """Find a smaller fusion that has the same problem, and return it as `Minimized`.
 
-        A kind of problem must keep blaming the same ops and the same parallel type.
-        `form` is that of `export`: by default the pasted text's, where nvFuser can express the result.
-        For "nvfuser-error", nvFuser is asked as by `ask_nvfuser`, and must fail at the same assertion.
+        The search removes operations and schedule steps and reduces sizes. This fusion is not changed.
+
+        Args:
+            symptom: The problem to preserve, as for `bisect`. A diagnostic must keep involving the same
+                operations and the same parallel type. With "nvfuser-error", the real nvFuser compiles each
+                candidate and must fail at the same assertion.
+            form: The language of the reproducer, as for `export`. The default is that of the pasted text, if
+                nvFuser can express the result.
+            seconds: How long to search.
+            card: See `ask_nvfuser`.
+            python: See `ask_nvfuser`.
         """
         from workbench.export import export
         from workbench.reduce.minimize import minimize
@@ -1117,16 +1348,18 @@ class Fusion:
     # The history
 
     def apply(self, step: Fix | dict[str, Any]) -> None:
-        """Take a step: a fix that a diagnostic offers, or one in its saved form, as `export` may write it.
+        """Apply a fix that a diagnostic offers, as in `f.apply(f.why("t1").fixes[0])`.
 
-        A refused step changes nothing.
+        `step` may also be a step in its saved form, a dict, which `export` sometimes writes.
         """
         with noting_fixes(self._state):
             self._history.apply(as_step(step))
         self._changed()
 
     def undo(self) -> None:
-        """Go back one step, or a whole `auto_schedule`. The next step starts a branch; the old is kept.
+        """Go back one step. A whole `auto_schedule` counts as one step.
+
+        The undone step stays in the history, and your next step starts a new branch.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -1146,7 +1379,7 @@ class Fusion:
         self._move(here.parent.id if here.replaces is None else here.replaces)
 
     def redo(self) -> None:
-        """Bring back what `undo` took, or go forward one step along the branch last visited."""
+        """Restore what `undo` took back, or go forward one step on the branch that was last visited."""
         last = self._history.undone.pop() if self._history.undone else None
         ahead = last if last and last.replaces == self.step else self._history.next(self._history.current)
         if ahead is None:
@@ -1154,7 +1387,7 @@ class Fusion:
         self._move(ahead.id)
 
     def goto(self, step: int) -> None:
-        """Move to the state after any step of any branch, by its number in `history()`.
+        """Move to the state after any step on any branch. `step` is its number in `history()`.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -1176,17 +1409,21 @@ class Fusion:
 
     @property
     def step(self) -> int:
-        """The number of the step that led to the present state; 0 for the empty fusion."""
+        """The number of the current step in `history()`. It is 0 for an empty fusion."""
         return self._history.current.id
 
     def history(self) -> pd.DataFrame:
-        """A row for each step of every branch. `goto` takes the index."""
+        """Return a table of all steps on all branches, indexed by the step numbers that `goto` takes.
+
+        `after` is the step that a step follows, and `line` is its line in the pasted text. `code` abbreviates
+        long formulas, so use `export` for exact code.
+        """
         from workbench.api.tables import history_table
 
         return history_table(self._history)
 
     def copy(self) -> Fusion:
-        """Another fusion with the same history, to schedule differently.
+        """Return an independent fusion with the same history, which you can schedule differently.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -1198,7 +1435,7 @@ class Fusion:
         return other
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole history to a `.fusion.json` file."""
+        """Write the fusion and its whole history to a `.fusion.json` file, which `wb.load` opens."""
         saving.save(self._history, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -1317,7 +1554,14 @@ class Fusion:
 
 @dataclass(frozen=True, slots=True)
 class Minimized:
-    """`is_complete` is false if time ran out while there was still something to try."""
+    """The result of `Fusion.minimize`.
+
+    Attributes:
+        fusion: The smaller fusion.
+        problem: The diagnostic that it still has.
+        reproducer: Code that builds the smaller fusion.
+        is_complete: False if time ran out while there were still reductions to try.
+    """
 
     fusion: Fusion
     problem: Diagnostic
@@ -1331,10 +1575,17 @@ class Minimized:
 def check_cuda(
     text: str, *, grid: Dim3 = None, block: Dim3 = None, pick: int = 0, **arguments: Any
 ) -> Report:
-    """Check one of nvFuser's kernels that comes without its fusion, for races and bad accesses.
+    """Check a CUDA kernel that nvFuser generated for races and invalid accesses, without its fusion.
 
-    `arguments` gives a shape or an array for each tensor, and a number for each scalar, by the kernel's own
-    names. `pick` counts the kernels in the text from 0. The text is parsed, never compiled.
+    The kernel is parsed and interpreted on the CPU. It is never compiled. The result is a `Report`.
+
+    Args:
+        text: The CUDA source.
+        grid: The number of blocks, as an integer or as (x, y, z).
+        block: The number of threads in a block, in the same form.
+        pick: Which kernel of the text to check, counted from 0.
+        arguments: A shape or an array for each tensor, and a number for each scalar, under the kernel's own
+            parameter names.
 
     >>> code = "__global__ void k(Tensor<float, 1, 1> T0, Tensor<float, 1, 1> T1) {"
     >>> code += "T1[threadIdx.x] = T0[0]; }"
@@ -1349,12 +1600,18 @@ def check_cuda(
 def paste(
     text: str, *, pick: int = 0, inlining: str = "classic", skip: int | Sequence[int] = (), **sizes: Any
 ) -> Fusion:
-    """Read a reproducer, and return its fusion at the last step. The text is parsed, never executed.
+    """Read an nvFuser, TVM or Halide reproducer, and return its fusion at the last step.
 
-    `pick` counts the programs in the text from 0. `inlining` is the policy for the text's inlining calls.
-    `sizes` binds names that the text leaves undefined, each to a number or to a type such as "float16".
-    See `stopped` for whether it was read to the end. `skip` lists lines whose statements are left out, to
-    read on past a stop; `check` and exports then say that the fusion may differ from the text.
+    The text is parsed, never executed. If a line cannot be read, the fusion holds the steps before that line,
+    and `f.stopped` gives the reason.
+
+    Args:
+        text: A C++ test, a Python script, an IR dump, a log, or an issue thread that contains them.
+        pick: Which program of the text to read, counted from 0. `f.programs` lists them.
+        inlining: The policy for the text's inlining calls, "classic" or "consumer_aware".
+        skip: The numbers of lines to leave out, in order to read past a line that stops the paste. `check`
+            and `export` then say that the fusion may differ from the text.
+        sizes: Values for names that the text leaves undefined, such as `N=128` or `dtype="float16"`.
 
     >>> f = wb.paste("auto x = makeSymbolicTensor(2); fusion.addInput(x); fusion.addOutput(neg(x));")
     >>> f.outputs
@@ -1366,7 +1623,7 @@ def paste(
 
 
 def load(path: str | os.PathLike[str]) -> Fusion:
-    """Open a `.fusion.json` file, with its whole history."""
+    """Open a `.fusion.json` file that `Fusion.save` wrote, and return the fusion with its whole history."""
     return _holding(saving.load(path))
 
 
@@ -1378,11 +1635,18 @@ def loads(text: str | bytes, name: str) -> Fusion:
 def compare(
     fusions: Mapping[str, Fusion | Answer], *inputs: Any, backend: str = "auto", registers: bool = False
 ) -> pd.DataFrame:
-    """Time schedules in turns, on the same inputs, and check their values. The result has a row for each.
+    """Time several schedules on the same inputs, check their values, and return a row for each.
 
-    One that is refused or fails has its reason in `problem`. `registers` fills that column with no GPU too,
-    which takes a second or so for each. An answer of `ask_halide` or `ask_tvm` stands for that compiler's
-    own code.
+    The schedules take turns, so that a busy machine slows them all alike. If a schedule is refused or fails,
+    the `problem` column gives the reason.
+
+    Args:
+        fusions: The fusions by name, as in `{"tiled": f, "plain": g}`. Pass the result of `ask_halide` or
+            `ask_tvm` to time the code that the real compiler generates.
+        inputs: The arguments of each call. The default is the first fusion's example inputs.
+        backend: "cuda", "cpu" or "reference". "auto" chooses "cuda" if there is a GPU, and otherwise "cpu".
+        registers: Whether to report register counts even without a GPU. That takes about a second for each
+            schedule.
     """
     from workbench.compilers.staged.answer import Answer
     from workbench.measure.timings import Candidate, as_table, time_candidates, timed_backend

@@ -42,9 +42,9 @@ _BITWISE = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 
 
 class Formula(str):
-    """An expression as Python, over the loop variables, the sizes and `ceilDiv`.
+    """An index expression as a string of Python, in terms of loop variables, sizes and `ceilDiv`.
 
-    An index from data appears as a subscript of its tensor, such as `ids[i3]`.
+    An index that is read from a tensor appears as a subscript, such as `ids[i3]`.
     """
 
     __slots__ = ("_sizes", "expr")
@@ -61,7 +61,10 @@ class Formula(str):
         return formula
 
     def at(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
-        """The value at these loop indices, which may be arrays. A size that is not given has the call's."""
+        """Evaluate the formula for these values of the loop variables, which may be arrays.
+
+        A size that you do not give takes its value from `Indices.sizes`.
+        """
         given, leaves = {**self._sizes, **(values or {}), **more}, dict[Expr, Any]()
         if find(Load, self.expr):
             raise refusal(Kind.BAD_ARGUMENT, f"{self} depends on data, so the loop indices do not decide it.")
@@ -142,7 +145,7 @@ def _vector_row(access: VectorAccess, condition: Condition) -> tuple[object, ...
 
 
 class Indices:
-    """How a tensor is written, or how a consumer reads it. See `Fusion.indices`."""
+    """The derivation of the index and the predicates of one access. `Fusion.indices` returns it."""
 
     def __init__(
         self,
@@ -161,17 +164,17 @@ class Indices:
 
     @cached_property
     def loops(self) -> dict[str, int | Formula]:
-        """The extent of each loop variable after promotion, outermost first."""
+        """The extent of each loop after loop promotion, by the name of its variable, outermost first."""
         return {loop.name: self._number(loop.extent) for loop in self._found.loops}
 
     @property
     def sizes(self) -> dict[str, int]:
-        """The value in this call of each size."""
+        """The value of each symbolic size for the given inputs."""
         return dict(self._found.sizes)
 
     @cached_property
     def axes(self) -> pd.DataFrame:
-        """Each IterDomain on the path, the transform crossed, and its index before and after simplifying."""
+        """A table of each IterDomain from the loops to the tensor, with its raw and its simplified index."""
         rows = (
             (
                 x.axis.name,
@@ -187,32 +190,35 @@ class Indices:
 
     @cached_property
     def element(self) -> tuple[Formula, ...]:
-        """The index along each axis of the array."""
+        """The index along each axis of the array, as a `Formula`."""
         return tuple(map(self._formula, self._found.element))
 
     @cached_property
     def address(self) -> Formula:
-        """The offset into the buffer, in elements."""
+        """The offset into the buffer in elements, as a `Formula`."""
         return self._formula(self._found.address)
 
     @cached_property
     def predicates(self) -> pd.DataFrame:
-        """Each `condition`, the `axis` that it guards, and the `transform` that makes it necessary."""
+        """A table of each predicate's `condition`, the `axis` that it guards and the `transform` behind it."""
         return self._tests(self._found.predicates)
 
     @cached_property
     def dropped(self) -> pd.DataFrame:
-        """The tests that are not needed, each with its `reason`."""
+        """A table of the predicates that were proved unnecessary, each with the `reason`."""
         return self._tests(self._found.dropped)
 
     @cached_property
     def repeats(self) -> dict[str, Formula]:
-        """The index along each axis that the loops have and the tensor lacks, as after promotion."""
+        """The index along each axis that the loops cover but the tensor lacks, as after loop promotion."""
         return {row.axis.name: self._formula(row.value) for row in self._found.repeats}
 
     @cached_property
     def unswitch(self) -> pd.DataFrame | None:
-        """Under an Unswitch or Unroll loop: what each predicate is `hoisted` as, and each variable's part."""
+        """A table of how each predicate is `hoisted` out of an Unswitch or Unroll loop, or None without one.
+
+        It shows which value each loop variable `takes` in the hoisted predicate, and `why`.
+        """
         if (tile := self._found.tile) is None:
             return None
         rows: list[tuple[object, ...]] = []
@@ -231,24 +237,25 @@ class Indices:
 
     @cached_property
     def tile_predicate(self) -> Formula | None:
-        """Where this holds, every iteration of the unswitched tile passes the predicates that are hoisted."""
+        """The condition under which every iteration of the unswitched tile passes the hoisted predicates."""
         if (tile := self._found.tile) is None:
             return None
         return self._formula(all_of(case.test for _, case in tile.cases if case))
 
     @cached_property
     def vector(self) -> pd.DataFrame | None:
-        """Under a Vectorize loop: each condition on each access of the stage that is outside registers.
+        """A table of the conditions for vectorizing each access, or None if no loop is vectorized.
 
-        `declared` and `real` say whether it holds under the declared contiguity and with the call's strides.
-        `declared` is None where that leaves it to the strides. `widest` is the width that both allow.
+        Accesses to registers are left out. `declared` says whether the declared contiguity guarantees the
+        condition, and is None if that depends on the strides. `real` says whether it holds for the actual
+        strides. `widest` is the vector width that both allow.
         """
         rows = [_vector_row(access, condition) for access in self._vectors for condition in Condition]
         return _table(["access", "condition", "declared", "real", "widest", "why"], rows) if rows else None
 
     @cached_property
     def widest_vector(self) -> int | None:
-        """The most elements, in up to 16 bytes, that meet all the conditions in `vector`."""
+        """The largest width in elements, up to 16 bytes, that meets all the conditions in `vector`."""
         sides = [side for access in self._vectors for side in (access.declared, access.real)]
         return min((side.widest(*Condition) for side in sides), default=None)
 
@@ -261,6 +268,7 @@ class Indices:
 
     @cached_property
     def notes(self) -> list[str]:
+        """Sentences about the limits of this derivation, and about any problem that affects the access."""
         found, notes = self._found, list(self._found.notes)
         if found.fixed_because:
             notes.insert(0, f"This holds only at the sizes of this call, because {found.fixed_because}.")

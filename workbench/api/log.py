@@ -18,17 +18,17 @@ _SETTING = re.compile(r"([A-Za-z][\w.]*(?: [A-Za-z][\w.]*)*) = ([^,]*)|(Gridx|Bl
 
 
 class LogTables:
-    """The timeline of a log, as `Fusion.log` gives it. Kernels are numbered from 1, as in `f.segments()`."""
+    """The contents of a pasted nvFuser log, as tables. Kernels are numbered from 1, as in `f.segments()`."""
 
     def __init__(self, history: History, log: Log) -> None:
         self._history, self._log = history, log
 
     @property
     def stages(self) -> pd.DataFrame:
-        """A row for the definition, each pass that changed it, the segmenter, and each segment.
+        """A table with rows for the definition, each pass that changed it, the segmenter, and each segment.
 
-        `f.goto(row.last_step)` shows the fusion after a stage. `change` has the printed lines that it
-        removed and added. The steps are those of the present branch, which may lack some stages.
+        `f.goto(row.last_step)` shows the fusion after a stage. `change` holds the printed lines that the
+        stage removed and added. The step numbers are those of the current branch, which may lack some stages.
         """
         import pandas as pd
 
@@ -43,14 +43,15 @@ class LogTables:
 
     @property
     def unchanged(self) -> list[str]:
-        """The passes that ran and changed nothing. They have no stage."""
+        """The names of the passes that ran but changed nothing. They have no row in `stages`."""
         return list(self._log.unchanged)
 
     @property
     def attempts(self) -> pd.DataFrame:
-        """A row for each scheduler that the segmenter asked, with its own `reason` if it declined.
+        """A table of each scheduler that the segmenter tried, with nvFuser's `reason` for a rejection.
 
-        The rows of one `attempt` are about the same `tensors`. None are listed for the whole fusion.
+        Rows with the same `attempt` are about the same `tensors`. That column is empty if the attempt was on
+        the whole fusion.
         """
         import pandas as pd
 
@@ -70,7 +71,7 @@ class LogTables:
 
     @property
     def parameters(self) -> pd.DataFrame:
-        """A row for each statistic and parameter of each kernel's heuristic. A flag has an empty `value`."""
+        """A table of each kernel's heuristic statistics and parameters. A flag has an empty `value`."""
         import pandas as pd
 
         rows = [
@@ -82,7 +83,10 @@ class LogTables:
         return pd.DataFrame(rows, columns=["kernel", "scheduler", "section", "name", "value", "line"])
 
     def cuda(self, kernel: int) -> Excerpt | None:
-        """The CUDA that nvFuser generated for a kernel, as `.text` and its first `.line`, or None."""
+        """Return the CUDA that nvFuser generated for a kernel, or None if the log does not have it.
+
+        The result has the `text`, and the number of its first `line` in the log.
+        """
         segments = self._log.segments
         if not 1 <= integer(kernel, "The kernel") <= len(segments):
             message = f"There is no kernel {kernel}: the log has {plural(len(segments), 'segment')}, from 1."

@@ -33,12 +33,22 @@ def sweep(
     resume: bool = True,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Time and check the fusion that `schedule(**point)` returns, for each point of `grid` at each shape.
+    """Time and check a schedule for every combination of parameters and sizes, and return a table.
 
-    Both are values by name, as in {"tile": [16, 32]}, or lists of points. `shapes` sets the fusion's symbolic
-    sizes, and is also passed to a function that names them. A point that fails is a row with its reason.
-    An interrupt returns the rows so far, and a rerun measures only what is new: in this process, or in any
-    that is given the same `path`. The workers of an `executor` disturb each other if they share a device.
+    A combination that fails gets a row with the reason. If you interrupt the sweep, it returns the rows so
+    far, and running it again measures only the remaining ones.
+
+    Args:
+        schedule: A function that takes the parameters as keywords, and returns a scheduled fusion.
+        grid: The values of each parameter, as in `{"tile": [16, 32]}`, or a list of dicts.
+        shapes: Values for the fusion's symbolic sizes, in the same form. `schedule` is also given any size
+            that it has a parameter for.
+        backend: See `wb.compare`.
+        executor: A `concurrent.futures` executor or a Dask client. Workers that share a device disturb each
+            other's timings.
+        path: A file that stores the results, so that another process can continue the sweep.
+        resume: Whether to reuse earlier results.
+        progress: Whether to show a progress bar.
     """
     from workbench.measure.sweep import Ledger, SweepRun, grid_points
     from workbench.measure.timings import timed_backend
@@ -92,10 +102,15 @@ def plot(
     y: str | None = None,
     peak_gflop_per_s: float | None = None,
 ) -> Figure:
-    """A matplotlib figure of a table from `compare`, `sweep` or `tune`: "bars", "heatmap" or "roofline".
+    """Plot a table from `compare`, `sweep` or `Fusion.tune`, and return the matplotlib figure.
 
-    Bars and heat maps show the column `value`. A heat map lays it out by the columns `x` and `y`, by default
-    the parameters that vary. A roofline measures this machine's peak, unless given `peak_gflop_per_s`.
+    Args:
+        table: The timings.
+        kind: "bars", "heatmap" or "roofline".
+        value: The column that the bars or the heat map show.
+        x: The column along the heat map's x axis. The default is a parameter that varies.
+        y: The column along its y axis, likewise.
+        peak_gflop_per_s: The peak of the roofline. By default it is measured on this machine.
     """
     from workbench.measure import charts
 

@@ -51,27 +51,31 @@ def _reduction(
 
 
 def set(x: Tensor, *, name: str | None = None) -> Tensor:
-    """A copy."""
+    """Return a copy of a tensor. The copy can have its own memory type and schedule."""
     return define_one("set", x, name=name)
 
 
 def cast(x: Operand, dtype: Any, *, name: str | None = None) -> Any:
-    """Convert a tensor or a scalar to another type. A plain number becomes a constant of that type."""
+    """Convert a tensor or a scalar to `dtype`. A Python number becomes a constant of that type."""
     return cast_value(x, dtype, name)
 
 
 def broadcast(x: Tensor, is_new: Sequence[bool], *, name: str | None = None) -> Tensor:
-    """Add broadcast axes: `is_new` has a flag for each axis of the result."""
+    """Insert broadcast axes. `is_new` has a flag for each axis of the result, which is True for a new axis.
+
+    >>> wb.broadcast(wb.Fusion().input("x", (8,)), [True, False]).shape
+    (1, 8)
+    """
     return define_one("broadcast", x, is_new, name=name)
 
 
 def squeeze(x: Tensor, axes: Axes, squeeze_expanded: bool = False, *, name: str | None = None) -> Tensor:
-    """Remove broadcast axes."""
+    """Remove the broadcast axes that `axes` lists. To remove an expanded axis, set `squeeze_expanded`."""
     return define_one("squeeze", x, axes, name=name, squeeze_expanded=squeeze_expanded)
 
 
 def expand(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tensor:
-    """Stretch broadcast axes without storing more. -1 keeps a size."""
+    """Expand broadcast axes to the sizes in `shape`, without storing more data. -1 keeps a size."""
     return define_one("expand", x, shape, name=name)
 
 
@@ -84,9 +88,19 @@ def sum(
     where: Any = None,
     name: str | None = None,
 ) -> Any:
-    """Of a tensor over some of its axes; or, in `compute`, of a term over reduce axes, `where` a test holds.
+    """Sum a tensor over some of its axes, or sum a term over reduce axes in a formula.
 
-    Integers and bools are summed as int64, unless `dtype` says otherwise.
+    Args:
+        x: A tensor, or a term in the formula of `compute`.
+        axes: For a tensor, the numbers of the axes, which default to all. For a term, the indices that
+            `reduce_axis` returned.
+        keep_dim: Whether the reduced axes stay in the result, as broadcast axes.
+        dtype: The type to sum in. Integers and bools are summed as int64 by default.
+        where: In a formula, a condition that selects the terms.
+        name: The result's name.
+
+    >>> wb.sum(wb.Fusion().input("x", (8, 64)), 1, name="total")
+    total[iS2{8}, rS3{64}]
     """
     return _reduction("sum", x, axes, keep_dim, dtype, where, name)
 
@@ -100,29 +114,31 @@ def prod(
     where: Any = None,
     name: str | None = None,
 ) -> Any:
+    """Multiply the elements along some axes. The arguments are as for `sum`."""
     return _reduction("prod", x, axes, keep_dim, dtype, where, name)
 
 
 def max(
     x: Operand, axes: Over = None, keep_dim: bool = False, *, where: Any = None, name: str | None = None
 ) -> Any:
-    """The reduction. For the greater of two values, see `maximum`."""
+    """Take the maximum along some axes, with arguments as for `sum`. To compare two values, use `maximum`."""
     return _reduction("max", x, axes, keep_dim, None, where, name)
 
 
 def min(
     x: Operand, axes: Over = None, keep_dim: bool = False, *, where: Any = None, name: str | None = None
 ) -> Any:
-    """The reduction. For the lesser of two values, see `minimum`."""
+    """Take the minimum along some axes, with arguments as for `sum`. To compare two values, use `minimum`."""
     return _reduction("min", x, axes, keep_dim, None, where, name)
 
 
 def mean(x: Tensor, axes: Axes | None = None, keep_dim: bool = False, *, name: str | None = None) -> Tensor:
+    """Take the mean of a tensor along some axes. The arguments are as for `sum`."""
     return define_one("mean", x, axes, name=name, keep_dim=keep_dim)
 
 
 def welford(x: Tensor, axes: Axes | None = None, *, names: Sequence[str] = ()) -> list[Tensor]:
-    """Three sibling tensors: the mean, the sum of squared deviations from it, and the count."""
+    """Return the mean, the sum of squared deviations and the count along `axes`, as three sibling tensors."""
     return define("welford", x, axes, names=names)
 
 
@@ -134,89 +150,107 @@ def var_mean(
     *,
     names: Sequence[str] = (),
 ) -> list[Tensor]:
-    """The variance and the mean, in one pass."""
+    """Return the variance and the mean along `axes`, computed in one pass.
+
+    The variance is divided by the number of elements minus `correction`.
+    """
     return define("var_mean", x, axes, correction, names=names, keep_dim=keep_dim)
 
 
 def fused_multiply_sum(x: Tensor, y: Tensor, axes: Axes, *, name: str | None = None) -> Tensor:
-    """`sum(x * y, axes)` as one op."""
+    """Compute `sum(x * y, axes)` as a single operation, with no tensor for the products."""
     return define_one("fused_multiply_sum", x, y, axes, name=name)
 
 
 def matmul(x: Tensor, y: Tensor, *, name: str | None = None) -> Tensor:
-    """As `np.matmul`, made of broadcasts and a `fused_multiply_sum`."""
+    """Multiply matrices as `np.matmul` does. This adds broadcasts and a `fused_multiply_sum`."""
     return define_one("matmul", x, y, name=name)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, name: str | None = None) -> Tensor:
-    """`x @ weight.T + bias`."""
+    """Compute `x @ weight.T + bias`."""
     return define_one("linear", x, weight, bias, name=name)
 
 
 def softmax(x: Tensor, axis: int = -1, *, name: str | None = None) -> Tensor:
+    """Compute the softmax of a tensor along one axis."""
     return define_one("softmax", x, axis, name=name)
 
 
 def rms_norm(
     x: Tensor, weight: Tensor | None = None, eps: Operand = 1e-6, axes: Axes = -1, *, name: str | None = None
 ) -> Tensor:
-    """`x / sqrt(mean(x * x, axes) + eps) * weight`, in the type of `x`. `weight` has just those axes."""
+    """Compute `x / sqrt(mean(x * x, axes) + eps) * weight`, in the type of `x`.
+
+    `weight` has only the normalized axes.
+    """
     return define_one("rms_norm", x, weight, eps, axes, name=name)
 
 
 def reshape(x: Tensor, shape: Sequence[Size], *, name: str | None = None) -> Tensor:
-    """One size may be -1."""
+    """Give a tensor another shape. One size may be -1, and is then computed from the others."""
     return define_one("reshape", x, shape, name=name)
 
 
 def flatten(x: Tensor, start: int = 0, end: int = -1, *, name: str | None = None) -> Tensor:
-    """Make one axis of those from `start` to `end`, inclusive."""
+    """Reshape the axes from `start` to `end`, inclusive, into a single axis."""
     return define_one("flatten", x, start, end, name=name)
 
 
 def permute(x: Tensor, order: Sequence[int], *, name: str | None = None) -> Tensor:
-    """Axis `k` of the result is axis `order[k]` of `x`."""
+    """Permute the axes, so that axis `k` of the result is axis `order[k]` of `x`."""
     return define_one("permute", x, order, name=name)
 
 
 def transpose(x: Tensor, first: int = -2, second: int = -1, *, name: str | None = None) -> Tensor:
-    """Swap two axes."""
+    """Swap two axes, which by default are the last two."""
     return define_one("transpose", x, first, second, name=name)
 
 
 def pad(x: Tensor, widths: Sequence[Size], value: Operand = 0, *, name: str | None = None) -> Tensor:
-    """`widths` holds (before, after) for the last axis, then for the one before it, as in nvFuser."""
+    """Pad a tensor with `value`.
+
+    As in nvFuser and PyTorch, `widths` starts with the amounts before and after the last axis, and continues
+    with the axis before that.
+
+    >>> wb.pad(wb.Fusion().input("x", (8, 64)), [1, 2]).shape
+    (8, 67)
+    """
     return define_one("pad", x, widths, value, name=name)
 
 
 def slice(
     x: Tensor, starts: Sequence[Size], stops: Sequence[Size | None], *, name: str | None = None
 ) -> Tensor:
-    """`x[start:stop]` along each axis, with Python's rules for negative and overlong bounds."""
+    """Take `start:stop` along each axis. Negative and out-of-range bounds follow Python's rules."""
     return define_one("slice", x, starts, stops, name=name)
 
 
 def cat(tensors: Sequence[Tensor], axis: int = 0, *, name: str | None = None) -> Tensor:
+    """Concatenate tensors along an axis."""
     return define_one("cat", tensors, axis, name=name)
 
 
 def select(x: Tensor, axis: int, index: Size, *, name: str | None = None) -> Tensor:
-    """One position along an axis, which goes away."""
+    """Take the elements at `index` along an axis. The result does not have that axis."""
     return define_one("select", x, axis, index, name=name)
 
 
 def index_select(x: Tensor, axis: int, index: Tensor, *, name: str | None = None) -> Tensor:
-    """The positions along an axis that a 1-d tensor lists. One that is out of bounds fails the run."""
+    """Take the positions along an axis that the 1-D tensor `index` lists, like `torch.index_select`.
+
+    An index that is out of bounds makes the run fail.
+    """
     return define_one("index_select", x, axis, index, name=name)
 
 
 def gather(x: Tensor, axis: int, index: Tensor, *, name: str | None = None) -> Tensor:
-    """As `torch.gather`: the result has the shape of `index`."""
+    """Gather elements along an axis, like `torch.gather`. The result has the shape of `index`."""
     return define_one("gather", x, axis, index, name=name)
 
 
 def take_along_axis(x: Tensor, index: Tensor, axis: int, *, name: str | None = None) -> Tensor:
-    """As `np.take_along_axis`, but for negative indices, which fail the run."""
+    """Gather elements like `np.take_along_axis`, except that a negative index makes the run fail."""
     return define_one("take_along_axis", x, index, axis, name=name)
 
 
@@ -227,9 +261,21 @@ def compute(
     name: str | None = None,
     fusion: Fusion | None = None,
 ) -> Tensor:
-    """A stage, as in TVM and Halide: `compute((n - 2,), lambda i: x[i] + x[i + 1] + x[i + 2])`.
+    """Define a tensor by a formula over its indices, like `te.compute` or a Halide Func.
 
-    One that reads nothing has to be told its `fusion`.
+    Such a tensor is called a stage. It is a kernel of its own until you place it or inline it.
+
+    Args:
+        shape: The size of each axis.
+        formula: A function that takes an index for each axis, and returns the element at those indices.
+        name: The stage's name.
+        fusion: The fusion to add it to. This is needed only if the formula reads no tensor.
+
+    >>> f = wb.Fusion()
+    >>> x = f.input("x", [4])
+    >>> _ = f.output(wb.compute([3], lambda i: x[i] + x[i + 1]))
+    >>> f.run([1, 2, 3, 4], backend="reference")
+    [array([3., 5., 7.], dtype=float32)]
     """
     sizes = sequence(shape, "The shape of compute")
     value = formula_of("compute", formula, len(sizes))
@@ -243,7 +289,14 @@ def compute(
 
 
 def reduce_axis(span: Any, name: str = "k") -> Scalar:
-    """An index to reduce over in `compute`: from 0 up to an extent, or over `(start, stop)`."""
+    """Return an index to reduce over in a formula, like `te.reduce_axis` or a Halide RVar.
+
+    `span` is an extent, for a range that starts at 0, or a pair `(start, stop)`.
+
+    >>> x, k = wb.Fusion().input("x", (8, 64)), wb.reduce_axis(64)
+    >>> wb.compute([8], lambda i: wb.sum(x[i, k], k), name="total")
+    total[iS2{8}, rS3{64}]
+    """
     ends = plain(span if isinstance(span, tuple | list) else (0, span))
     if len(ends) != 2:
         raise refusal(Kind.BAD_ARGUMENT, f"reduce_axis needs an extent or (start, stop), not {shown(span)}.")
@@ -289,10 +342,21 @@ def sdpa(
     seed: Operand | None = None,
     names: Sequence[str] = (),
 ) -> list[Tensor]:
-    """Scaled dot-product attention over the last two axes, and each row's log-sum-exp. It is a segment alone.
+    """Return scaled dot-product attention over the last two axes, and the log-sum-exp of each row.
 
-    `bias` is added to the scores, and a key counts where `mask` is true. By default `scale` is one over the
-    root of the query's last size. `seed` is that of the dropout: give each layer its own.
+    The operation forms a segment of its own.
+
+    Args:
+        query: The queries.
+        key: The keys.
+        value: The values.
+        bias: A tensor that is added to the scores.
+        mask: A bool tensor that is True where a key takes part.
+        dropout_p: The probability of dropping an attention weight.
+        is_causal: Whether to apply a causal mask.
+        scale: The factor on the scores. The default is `1 / sqrt(query.shape[-1])`.
+        seed: The seed of the dropout. Give each layer a different one.
+        names: The names of the two results.
     """
     options: dict[str, Any] = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "seed": seed}
     return define("sdpa", query, key, value, names=names, bias=bias, mask=mask, **options)
@@ -314,7 +378,10 @@ def sdpa_backward(
     seed: Operand | None = None,
     names: Sequence[str] = (),
 ) -> list[Tensor]:
-    """The gradients of the query, the key and the value. Give it the results and the options of `sdpa`."""
+    """Return the gradients of the query, the key and the value of an `sdpa`.
+
+    `gradient` is the gradient of its output. Pass the two results of that `sdpa`, and the same options.
+    """
     options: dict[str, Any] = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale, "seed": seed}
     tensors = gradient, query, key, value, output, logsumexp
     return define("sdpa_backward", *tensors, names=names, bias=bias, mask=mask, **options)

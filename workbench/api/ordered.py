@@ -36,9 +36,13 @@ def _listed(given: Any) -> tuple[Any, ...]:
 
 
 def store(indices: Any, value: Any, *, over: Scalar | Sequence[Scalar] = (), where: Any = None) -> Store:
-    """What the formula of `update` returns: store `value` at `indices`, at each step `where` a test holds.
+    """Describe the store that an `update` performs. The formula of `update` must return this.
 
-    The steps are the points of the reduce axes in `over`, in order, with the last axis moving fastest.
+    Args:
+        indices: Where to store.
+        value: What to store. If several tensors are updated together, pass a value for each.
+        over: The reduce axes to iterate over, in order. The last one varies fastest.
+        where: A condition. Iterations in which it is false store nothing.
     """
     return Store(_listed(over), _listed(indices), _listed(value), (TRUE if where is None else where,))
 
@@ -54,11 +58,21 @@ def update(
 def update(
     start: Any, formula: Any, *, ordered: bool = True, name: str | None = None, names: Sequence[str] = ()
 ) -> Any:
-    """A stage that begins as `start`, and is then updated step by step, as by one of Halide's updates.
+    """Return a copy of a tensor that is modified by a sequence of stores, like a Halide update definition.
 
-    `update(x, lambda i, j: wb.store([i, r], x[i, r - 1] + x[i, r], over=r))` sums along each row. In the
-    formula, `x[…]` reads what the earlier steps left. Several tensors of one shape are updated together, and
-    each gets a value. With `ordered=False` you vouch that the steps may run in any order, or in parallel.
+    Args:
+        start: The tensor with the initial values, or a list of tensors of one shape to update together.
+        formula: A function that takes an index for each axis and returns a `wb.store`. When it reads `start`,
+            it sees the values that the earlier iterations stored.
+        ordered: Pass False to promise that the iterations may run in any order, or in parallel.
+        name: The result's name.
+        names: The names of the results, if `start` is a list.
+
+    >>> f = wb.Fusion()
+    >>> x, r = f.input("x", [4]), wb.reduce_axis((1, 4))
+    >>> _ = f.output(wb.update(x, lambda i: wb.store([r], x[r - 1] + x[r], over=r)))
+    >>> f.run([1, 2, 3, 4], backend="reference")
+    [array([ 1.,  3.,  6., 10.], dtype=float32)]
     """
     starts = _listed(start)
     if not starts or not isinstance(starts[0], Tensor):
@@ -92,30 +106,31 @@ def scatter(
     *,
     name: str | None = None,
 ) -> Tensor:
-    """As `torch.scatter`: a copy of `x`, with `source` stored where `index` says along an axis.
+    """Return a copy of `x` with `source` stored at `index` along an axis, like `torch.scatter`.
 
-    `combine` is "add", "mul", "max" or "min". Without it, a schedule decides which of equal indices wins.
+    `combine` is "add", "mul", "max" or "min", and combines each new value with the old one. Without it, the
+    schedule determines which value is kept when an index is repeated.
     """
     return define_one("scatter", x, axis, index, source, name=name, combine=combine)
 
 
 def scan(x: Tensor, axis: int, combine: str = "add", *, name: str | None = None) -> Tensor:
-    """The running "add", "mul", "max" or "min" along an axis, in the type of `x`."""
+    """Compute a running "add", "mul", "max" or "min" along an axis. The result has the type of `x`."""
     return define_one("scan", x, axis, combine, name=name)
 
 
 def cumsum(x: Tensor, axis: int, *, name: str | None = None) -> Tensor:
-    """`scan(x, axis, "add")`. As in nvFuser, and unlike NumPy, small integers are not widened."""
+    """Compute a running sum along an axis. As in nvFuser, and unlike NumPy, integers are not widened."""
     return scan(x, axis, name=name)
 
 
 def argsort(x: Tensor, axis: int = -1, descending: bool = False, *, name: str | None = None) -> Tensor:
-    """The positions that sort `x` along an axis. Equal elements keep their order, and NaN is the largest."""
+    """Return the indices that sort `x` along an axis. The sort is stable, and NaN is the largest value."""
     return define_one("argsort", x, axis, descending, name=name)
 
 
 def topk(
     x: Tensor, k: Size, axis: int = -1, largest: bool = True, *, names: Sequence[str] = ()
 ) -> list[Tensor]:
-    """Two siblings: the `k` largest or smallest elements along an axis, in order, and their positions."""
+    """Return the `k` largest or smallest elements along an axis, sorted, and their indices."""
     return define("topk", x, k, axis, largest, names=names)

@@ -20,14 +20,14 @@ def _like(operator: str, x: Tensor, name: str | None, **stream: Operand | None) 
 def rand_like(
     x: Tensor, *, seed: Operand | None = None, offset: Operand | None = None, name: str | None = None
 ) -> Tensor:
-    """`f.uniform` from 0 up to 1, in the shape and the type of `x`."""
+    """Return uniform random numbers from 0 up to 1, in the shape and type of `x`. See `Fusion.uniform`."""
     return _like("uniform", x, name, seed=seed, offset=offset)
 
 
 def randn_like(
     x: Tensor, *, seed: Operand | None = None, offset: Operand | None = None, name: str | None = None
 ) -> Tensor:
-    """`f.normal` with mean 0 and deviation 1, in the shape and the type of `x`."""
+    """Return standard normal random numbers in the shape and type of `x`. See `Fusion.normal`."""
     return _like("normal", x, name, seed=seed, offset=offset)
 
 
@@ -39,5 +39,5 @@ def dropout(
     offset: Operand | None = None,
     names: Sequence[str] = (),
 ) -> list[Tensor]:
-    """Two tensors: `x` with a share `p` of its elements set to 0 and the rest scaled up, and the mask."""
+    """Zero each element with probability `p` and scale up the rest. Return the result and the mask."""
     return define("dropout", x, p, names=names, seed=seed, offset=offset)

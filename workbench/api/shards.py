@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 
 class Shards:
-    """Each device's part of each tensor, and the collectives between them. A notebook draws it.
+    """Each device's shard of each tensor, and the collectives between devices. A notebook draws it.
+
+    Attributes:
+        problems: A `Diagnostic` for each collective that nvFuser cannot generate.
 
     >>> f = wb.Fusion()
     >>> x = f.input("x", (8, 6))
@@ -48,12 +51,12 @@ class Shards:
         self.problems = list(collective_problems(state, self._collectives))
 
     def of(self, tensor: str) -> dict[int, str]:
-        """For each device that holds the tensor of this name, its shard, written as a slice."""
+        """Return each device's shard of a tensor, written as a slice, in a dict by device number."""
         found = self._tensor(tensor)
         return {device: self._found.shard_text(found, at) for device, at in self._found.places(found).items()}
 
     def cut(self, tensor: str, whole: Any) -> dict[int, NDArray[Any]]:
-        """For each device, its shard of a whole array: what nvFuser takes or gives on that device."""
+        """Cut the array `whole` into the shards that nvFuser takes or returns on each device."""
         found, array = self._tensor(tensor), np.asarray(whole)
         if array.shape != (shape := self._binding.shape(found)):
             message = f"{found.name} has the shape {list(shape)}, and this array has {list(array.shape)}."
@@ -70,7 +73,7 @@ class Shards:
 
     @cached_property
     def tensors(self) -> pd.DataFrame:
-        """By tensor: its mesh, which is `inferred` unless it was set, and the axis that each type shards."""
+        """A table of each tensor's mesh, whether it was `inferred`, its sharded axes and its shard shape."""
         rows = []
         for tensor in self._state.live:
             sharding, shape = self._found[tensor.id], self._binding.shape(tensor)
@@ -85,7 +88,10 @@ class Shards:
 
     @cached_property
     def collectives(self) -> pd.DataFrame:
-        """In running order. One that combines partial results has their tensor in both columns."""
+        """A table of the collectives in execution order.
+
+        A collective that combines partial results has the same tensor as its producer and its consumer.
+        """
         state = self._state
         rows = [
             (x.type.value, x.along.value, state[x.producer].name, state[x.consumer].name, x.teams)
@@ -94,6 +100,7 @@ class Shards:
         return pd.DataFrame(rows, columns=["type", "along", "producer", "consumer", "teams"])
 
     def svg(self) -> str:
+        """Return the picture as SVG text."""
         return shards_svg(self._found, self._collectives, [each.message for each in self.problems])
 
     def _repr_svg_(self) -> str:

@@ -12,11 +12,11 @@ from workbench.ir.history import History
 
 
 class PasteStoppedWarning(UserWarning):
-    """A result is that of the lines before the one at which a paste stopped."""
+    """Warns that a paste stopped early, so the result covers only the lines before that point."""
 
 
 def paste_limits() -> dict[str, int]:
-    """The most of each thing that a pasted text may have.
+    """Return the limits on the size and complexity of a pasted text, by name.
 
     >>> wb.paste_limits()["loop_trips"]
     10000

@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.analysis.names import find_axis, find_tensor
 from workbench.api.slicing import is_element, slicing_steps
+from workbench.api.translation import ExplainsForeignNames
 from workbench.api.values import Owner, Scalar, Value, as_argument, define, expression, fusion_if_any, plain
 from workbench.arith.dtypes import DType
 from workbench.diagnostics import Error, Kind, refusal, shown
@@ -55,8 +56,11 @@ if TYPE_CHECKING:
     from workbench.lower.regions.explain import RegionFacts
 
 
-class Tensor(Value):
-    """A tensor of a fusion. The handle outlives steps and undo, and its steps return it so that they chain.
+class Tensor(Value, ExplainsForeignNames):
+    """A tensor of a fusion, which nvFuser calls a TensorView.
+
+    `Fusion.input` and the operations return tensors. A tensor stays valid across steps and undos, unless the
+    step that created it is undone. Its scheduling methods return it, so calls can be chained.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.exp(f.input("x", (8, 256)), name="y"))
@@ -76,24 +80,26 @@ class Tensor(Value):
 
     @property
     def name(self) -> str:
+        """The tensor's name, by which `f[name]` finds it."""
         return self._ir.name
 
     @property
     def dtype(self) -> str:
+        """The name of the element type, such as "float32"."""
         return self._ir.dtype.value
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """Integers, or scalars for symbolic sizes."""
+        """The size of each axis of the array, as an integer, or as a `Scalar` if it is symbolic."""
         return tuple(as_argument(self._fusion, size) for size in self._ir.shape)
 
     @property
     def inline_position(self) -> int:
-        """How many of its outer loops it shares with its consumers."""
+        """The number of outer loops that this tensor shares with its consumers."""
         return self._ir.inline_position
 
     def axis(self, axis: int) -> Axis:
-        """One of the loop axes, counted from the outside, or from the inside if negative.
+        """Return one loop as an `Axis`. Loop 0 is the outermost, and loop -1 is the innermost.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -104,12 +110,12 @@ class Tensor(Value):
 
     @property
     def loop_domain(self) -> list[Axis]:
-        """The loops that compute this tensor, outermost first."""
+        """The axes of the loops that compute this tensor, outermost first."""
         return [Axis(self, axis) for axis in self._ir.loop]
 
     @property
     def logical_domain(self) -> list[Axis]:
-        """The axes as consumers see them, and any that this tensor reduces. No split or merge alters it.
+        """The axes that consumers see, and any reduction axes. Splits and merges do not change them.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -120,12 +126,15 @@ class Tensor(Value):
 
     @property
     def root_domain(self) -> list[Axis]:
-        """The axes that map to the producers'. Only a view, such as a reshape, has other logical ones."""
+        """The axes that map to the producers' axes.
+
+        They differ from the logical domain only for a reshape, a slice, a pad or a permutation.
+        """
         return [Axis(self, axis) for axis in self._ir.root]
 
     @property
     def allocation_domain(self) -> list[Axis]:
-        """The axes as they lie in memory, outermost first. By default that is the logical domain.
+        """The axes in memory order, outermost first. The default is the logical domain.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -136,7 +145,7 @@ class Tensor(Value):
 
     @property
     def definition(self) -> Definition | None:
-        """The op that computes this tensor. An input has none.
+        """The `Definition` of the operation that computes this tensor, or None for an input.
 
         >>> f = wb.Fusion()
         >>> x = f.input("x", (8, 256))
@@ -151,7 +160,7 @@ class Tensor(Value):
         return Definition(op.name, inputs, outputs, attributes)
 
     def rename(self, name: str) -> Self:
-        """Give it another name, by which `f[name]`, pictures and kernels then know it."""
+        """Change the name that `f[name]`, pictures and generated code use for this tensor."""
         return self._take(Rename(self._id, name))
 
     def __repr__(self) -> str:
@@ -165,7 +174,9 @@ class Tensor(Value):
     # Its elements
 
     def __getitem__(self, indices: Any) -> Any:
-        """A slice, by NumPy's rules; or with an index for each axis, an element for a formula.
+        """Slice the tensor by NumPy's rules, or read one element in a formula.
+
+        With an index for every axis, as in `x[i, j]`, the result is an element for use in `wb.compute`.
 
         >>> f = wb.Fusion()
         >>> x = f.input("x", (8, 128))
@@ -184,7 +195,12 @@ class Tensor(Value):
     __iter__ = None  # or Python would iterate by indexing
 
     def load(self, indices: Any, out_of_bounds: str = "error", *, value: float = 0) -> Scalar:
-        """`x[i, j]` with a policy, as in `x.load([i - 1, j], "fill", value=0)`.
+        """Read an element in a formula, as `x[i, j]` does, with a policy for indices out of bounds.
+
+        Args:
+            indices: An index for each axis.
+            out_of_bounds: "error", "clamp", "fill" or "promise". See `Tensor.out_of_bounds`.
+            value: The result of an out-of-bounds read under "fill".
 
         >>> f = wb.Fusion()
         >>> x = f.input("x", [3])
@@ -200,10 +216,14 @@ class Tensor(Value):
     def out_of_bounds(
         self, policy: str, of: Tensor | str | None = None, *, value: float = 0, load: int | None = None
     ) -> Self:
-        """Choose what this tensor's loads do where a computed index is out of bounds.
+        """Choose what happens when this tensor's formula reads at a computed index that is out of bounds.
 
-        "error" fails the run, "clamp" reads the nearest element, "fill" gives `value` and reads nothing, and
-        "promise" leaves the test to `f.check()`. `of` picks the loads of one tensor, and `load` one of those.
+        Args:
+            policy: "error" makes the run fail, "clamp" reads the nearest element, and "fill" gives `value`
+                without reading. "promise" asserts that the index is in bounds, which `f.check()` tests.
+            of: Change only the reads of this producer.
+            value: The result of an out-of-bounds read under "fill".
+            load: Change only one of those reads, by the number that `f.indirect_loads()` gives it.
 
         >>> f = wb.Fusion()
         >>> x = f.input("x", [3])
@@ -223,10 +243,15 @@ class Tensor(Value):
     def split(
         self, axis: int, factor: int | str | Scalar, inner: bool = True, *, tail: str = "guard"
     ) -> Self:
-        """Split a loop. `factor` is the extent of the inner half, or with `inner=False` of the outer.
+        """Split a loop into an outer and an inner loop.
 
-        `tail` is `guard`, `shift_inwards` or `round_up`: what the last tile does if it is not whole.
-        Halide's other strategies, such as `predicate_loads`, are listed in docs/concepts/placement.md.
+        Args:
+            axis: The number of the loop.
+            factor: The extent of the inner loop. It may be symbolic.
+            inner: If False, `factor` is the extent of the outer loop instead.
+            tail: What the last tile does if `factor` does not divide the extent. "guard" skips the excess
+                iterations with a predicate. "shift_inwards", "round_up" and Halide's other tail strategies
+                are described in docs/concepts/placement.md.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -241,7 +266,7 @@ class Tensor(Value):
         )
 
     def merge(self, outer: int, inner: int | None = None) -> Self:
-        """Make one loop of two; by default of `outer` and the one after it.
+        """Merge the loops `outer` and `inner` into one. By default `inner` is the loop after `outer`.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -252,7 +277,11 @@ class Tensor(Value):
         return self._take(loops.MergeAxes(self._id, self._axis(outer), second))
 
     def reorder(self, old_to_new: Mapping[int, int] | Sequence[int]) -> Self:
-        """Move loops: `{old: new}`, or a list with the new place of each, as in nvFuser.
+        """Change the order of the loops, with the same arguments as nvFuser's `reorder`.
+
+        Args:
+            old_to_new: A dict from old positions to new positions, or a list with the new position of each
+                loop. Unlike in TVM and Halide, the list does not name the loops in their new order.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -265,7 +294,7 @@ class Tensor(Value):
         return self._take(loops.Reorder(self._id, moves))
 
     def tile(self, axes: Sequence[int], factors: Sequence[Any]) -> Self:
-        """Split each of these loops, and put all the outer halves before all the inner ones.
+        """Split each loop in `axes` by its factor, and move the outer loops in front of the inner loops.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -277,7 +306,7 @@ class Tensor(Value):
         return self._take(loops.Tile(self._id, integers(axes, f"The axes of {self.name}"), sizes))
 
     def fuse(self, *axes: int) -> Self:
-        """Make one loop of these, listed outermost first.
+        """Merge any number of loops into one. List them outermost first.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -287,7 +316,13 @@ class Tensor(Value):
         return self._take(loops.Fuse(self._id, tuple(map(self._axis, axes))))
 
     def parallelize(self, axis: int, parallel: str) -> Self:
-        """Run a loop as BIDx, BIDy, BIDz, TIDx, TIDy, TIDz, Vectorize, Unroll, Unswitch, Bulk or Serial.
+        """Choose how a loop runs.
+
+        Args:
+            axis: The number of the loop.
+            parallel: "BIDx", "BIDy" or "BIDz" spreads it over blocks, and "TIDx", "TIDy" or "TIDz" over
+                threads. The others are "Vectorize", "Unroll", "Unswitch", "Serial", "Bulk" for TMA, "Group"
+                for grouped reductions, and "DIDx", "DIDy" or "DIDz" for devices.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -297,7 +332,9 @@ class Tensor(Value):
         return self._take(loops.Parallelize(self._id, self._axis(axis), parse_parallel_type(parallel)))
 
     def bind(self, axis: int, index: str) -> Self:
-        """Run a loop across blocks or threads: "blockIdx.x" or "BIDx", "threadIdx.y" or "TIDy", and so on.
+        """Bind a loop to a block or thread index such as "threadIdx.x", as in TVM.
+
+        This is the same step as `parallelize`, and it also accepts names such as "TIDx".
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -314,9 +351,15 @@ class Tensor(Value):
     def propagate(
         self, position: int = -1, selected: Tensors | None = None, *, over_indexed: bool = False
     ) -> Self:
-        """Give all tensors, or the `selected` ones, this tensor's loops up to `position`.
+        """Replay this tensor's loop transforms on the other tensors, like nvFuser's `TransformPropagator`.
 
-        With `over_indexed` the axis that a gather indexes is transformed like the one in its place.
+        To copy the parallel types too, call `Fusion.parallelize_like` afterwards.
+
+        Args:
+            position: How many of the outer loops to replay. -1 means all of them.
+            selected: The tensors to change. The default is all of them.
+            over_indexed: Whether to also transform the axis that a gather indexes, like the result's axis in
+                the same place. nvFuser does this, and so does a pasted schedule.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -329,10 +372,14 @@ class Tensor(Value):
         return self._take(Propagate(self._id, self._position(position), chosen, crosses))
 
     def swizzle(self, x: int, y: int, swizzle: str = "XOR", *, mode: str = "loop") -> Self:
-        """Give each row `x` its columns `y` in an order of its own: "XOR", "CyclicShift" or "ZShape".
+        """Swizzle two loops, so that each row visits its columns in a different order.
 
-        In mode "loop" the loops are swizzled, and a buffer on chip follows them. In mode "data" the loops
-        stay, and only the allocation domain is swizzled.
+        Args:
+            x: The number of the row loop.
+            y: The number of the column loop.
+            swizzle: "XOR", "CyclicShift" or "ZShape".
+            mode: "loop" swizzles the loops, and the layout of a shared or local buffer follows them. "data"
+                swizzles only the allocation domain.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 8)), name="y"))
@@ -346,44 +393,63 @@ class Tensor(Value):
     # Domains by hand. An axis is given as its handle, its name, or the number of a loop.
 
     def split_id(self, source: Id, factor: int | str | Scalar, inner: bool = True) -> tuple[Axis, ...]:
-        """Split any axis, and return the halves. No domain changes until one is set to them."""
+        """Split any axis of this tensor, and return the outer and inner axes, like `IterDomain::split`.
+
+        No domain changes until you pass the new axes to `set_loop_domain` or `set_allocation_domain`.
+
+        Args:
+            source: An `Axis`, the name of one, or the number of a loop. The related methods take the same.
+            factor: The extent of the inner axis.
+            inner: If False, `factor` is the extent of the outer axis instead.
+        """
         size = extent(plain(factor), f"The factor that splits {self.name}", least=1)
         return self._axes_made_by(domains.SplitId(self._id, self._id_of(source), size, flag(inner, "inner")))
 
     def merge_ids(self, outer_id: Id, inner_id: Id) -> Axis:
-        """Merge any two axes, and return the result. No domain changes until one is set to it."""
+        """Merge any two axes, and return the new axis. Like `split_id`, this changes no domain."""
         return self._axes_made_by(domains.MergeIds(self._id, self._id_of(outer_id), self._id_of(inner_id)))[0]
 
     def resize_id(self, source: Id, left: int | Scalar, right: int | Scalar) -> Axis:
-        """Grow any axis on each side, and return the result. No domain changes until one is set to it."""
+        """Return a new axis that is longer than `source` by `left` at the start and `right` at the end.
+
+        A negative amount shortens it. Like `split_id`, this changes no domain.
+        """
         widths = [extent(plain(x), f"Each width that resizes {self.name}", None) for x in (left, right)]
         return self._axes_made_by(domains.ResizeId(self._id, self._id_of(source), widths[0], widths[1]))[0]
 
     def swizzle_ids(self, x_id: Id, y_id: Id, swizzle: str = "XOR") -> tuple[Axis, ...]:
-        """Swizzle any two axes, and return the results. No domain changes until one is set to them."""
+        """Swizzle any two axes, and return the two new axes. Like `split_id`, this changes no domain."""
         step = domains.SwizzleIds(self._id, self._id_of(x_id), self._id_of(y_id), parse_swizzle(swizzle))
         return self._axes_made_by(step)
 
     def clone_id(self, like: Axis | str) -> Axis:
-        """Add an axis with the extent of `like`, and return it. As a loop, it computes each element again."""
+        """Return a new axis of this tensor that has the same extent as the axis `like`.
+
+        If you make it a loop, each of its iterations computes the same elements again.
+        """
         return self._axes_made_by(domains.CloneId(self._id, axis_id(self._fusion, like)))[0]
 
     def map_ids(self, source: Axis | str, like: Axis | str) -> Self:
-        """Say that an axis made by hand stands for an axis of another tensor, so that the two map exactly."""
+        """Map an axis that you made to an axis of another tensor, like nvFuser's `registerExactMapping`."""
         return self._take(domains.MapIds(self._id, self._id_of(source), axis_id(self._fusion, like)))
 
     def parallelize_id(self, source: Id, parallel: str) -> Self:
-        """Give any axis a parallel type, which takes effect once the axis is one of the loops."""
+        """Set the parallel type of any axis. It takes effect once the axis is in the loop domain."""
         return self._take(domains.ParallelizeId(self._id, self._id_of(source), parse_parallel_type(parallel)))
 
     def set_loop_domain(self, ids: Sequence[Id]) -> Self:
-        """Run this tensor over these of its axes, outermost first. They must cover each element once."""
+        """Use these axes as the loops, outermost first. They must cover each element exactly once."""
         return self._take(domains.SetLoopDomain(self._id, self._ids(ids)))
 
     def set_allocation_domain(
         self, ids: Sequence[Id] | None = None, contiguity: Sequence[bool] | None = None
     ) -> Self:
-        """Lay this tensor out in memory by these of its axes, outermost first; by default by its loops.
+        """Set the layout of this tensor in memory, like nvFuser's `setAllocationDomain`.
+
+        Args:
+            ids: The axes in memory order, outermost first. Each is an `Axis`, the name of one, or the number
+                of a loop. The default is the loop domain.
+            contiguity: nvFuser's contiguity flag for each of those axes.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -397,29 +463,39 @@ class Tensor(Value):
         return self._take(domains.SetAllocationDomain(self._id, axes, flags))
 
     def build_allocation_from_loops(self) -> Self:
-        """Lay this tensor out by its loops, in the order of the logical axes that they come from."""
+        """Use the loop axes as the allocation domain, ordered like the logical axes that they come from."""
         return self._take(BuildAllocationFromLoops(self._id))
 
     def propagate_resize_to_inputs(self) -> Self:
-        """Make all that this slice or pad is computed from run over its resized axes."""
+        """Make all the producers of this slice or pad, direct or not, loop over its resized axes."""
         return self._take(PropagateResizeToInputs(self._id))
 
     def cancel_reshapes(self, skip_innermost: bool = False) -> Self:
-        """Undo, in the loops, the reshapes that are computed from this tensor, as far as later ops allow."""
+        """Undo, in the loop domains, the reshapes that follow this tensor, as far as later operations allow.
+
+        This is nvFuser's `cancelReshapeInLoopDomains`. `skip_innermost` leaves the innermost axis as it is.
+        """
         return self._take(CancelReshapes(self._id, flag(skip_innermost, "skip_innermost")))
 
     def commit_leaf_to_logical(self) -> Self:
-        """Make the loops the logical domain, so that the array takes their shape. Nothing may read it."""
+        """Make the loop domain the logical domain, so that the output array has the shape of the loops.
+
+        The tensor must have no consumers.
+        """
         return self._take(domains.CommitLeafToLogical(self._id))
 
     # Memory
 
     def set_memory(self, memory: str) -> Self:
-        """Keep an intermediate in "local" (registers), "shared" or "global" memory."""
+        """Store this intermediate tensor in "local" memory (registers), "shared" or "global" memory."""
         return self._take(loops.SetMemory(self._id, parse_memory(memory)))
 
     def set_allocation_order(self, order: Sequence[int]) -> Self:
-        """Lay the logical axes, or just those of the array, out in memory in this order, outermost first."""
+        """Store the logical axes in memory in this order, outermost first.
+
+        `order` may leave out the reduction axes, and number only the axes of the array. An output is returned
+        with the corresponding strides.
+        """
         tensor, listed = self._ir, integers(order, f"The axes of {self.name}")
         if sorted(listed) == list(range(len(tensor.visible))):  # reductions take no room, so they stay put
             stored = (tensor.visible[place] for place in listed)
@@ -431,13 +507,16 @@ class Tensor(Value):
 
     @property
     def op_type(self) -> str:
-        """The instruction that this copy uses. It is "Set" for a plain one, and for any other op."""
+        """The instruction that this copy uses. It is "Set" for a plain copy and for other operations."""
         return self._ir.op_type.value
 
     def set_op_type(self, op_type: str, *, cache_op: str | None = None) -> Self:
-        """Make this copy with "CpAsync", with TMA ("CpAsyncBulk" or "CpAsyncBulkTensorTile"), or with "Set".
+        """Choose the instruction for this tensor, which must be a copy.
 
-        The `cache_op` of "CpAsync" is "AllLevels", or "Global" to bypass L1.
+        Args:
+            op_type: "Set" is a plain copy and "CpAsync" is `cp.async`. "CpAsyncBulk" and
+                "CpAsyncBulkTensorTile" use TMA.
+            cache_op: For "CpAsync", either "AllLevels", or "Global" to bypass the L1 cache.
         """
         return self._take(SetOpType(self._id, *_instruction(op_type, cache_op)))
 
@@ -452,11 +531,21 @@ class Tensor(Value):
         pending: int | None = None,
         force: bool = False,
     ) -> Self:
-        """Give this inlined copy `stages` slots, and load each `prefetch` iterations before it is read.
+        """Give this inlined copy a circular buffer, so that it loads ahead of its consumers.
 
-        A negative `prefetch` counts back from `stages`. `warp_specialized`, `registers` and `slice_position`
-        are nvFuser's `WarpSpecialized`. Each wait leaves `pending` groups of asynchronous copies in flight.
-        `force` takes a `prefetch` or a `pending` that is too large, so that the checker can show the race.
+        `f.timeline(t)` draws the result.
+
+        Args:
+            stages: The number of slots in the buffer, at least 2.
+            prefetch: How many iterations ahead each load is issued. A negative value counts back from
+                `stages`, so the default is `stages - 1`.
+            warp_specialized: The thread dimension, such as "TIDy", along which extra warps do the loading, as
+                in nvFuser's `WarpSpecialized`.
+            registers: The two register counts for `WarpSpecialized`'s register sharing.
+            slice_position: The stage slice position of `WarpSpecialized`.
+            pending: How many groups of asynchronous copies each wait leaves in flight.
+            force: Whether to accept a `prefetch` or `pending` that is too large, so that the checker can show
+                the resulting race.
         """
         step = CircularBuffer(
             self._id,
@@ -471,13 +560,21 @@ class Tensor(Value):
         return self._take(step)
 
     def single_buffer(self) -> Self:
-        """Take a circular buffer back, so that each iteration loads what it reads."""
+        """Remove this tensor's circular buffer, so that each iteration loads the data that it reads."""
         return self._take(SingleBuffer(self._id))
 
     # Inlining, as in nvFuser
 
     def inline_at(self, position: int, best_effort: bool = False, policy: str = "classic") -> Self:
-        """Share the first `position` loops with every consumer; -1 is all of them.
+        """Share this tensor's outer loops with all its consumers, like nvFuser's `inlineAt`.
+
+        The loops must already match the consumers' loops, so call `propagate` first. This never lowers the
+        inline position; `uninline` does that.
+
+        Args:
+            position: How many loops to share. -1 means all of them.
+            best_effort: Whether to share as many loops as possible, instead of raising, if that is too many.
+            policy: See `Fusion.inline_most`.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -489,7 +586,9 @@ class Tensor(Value):
         return self._take(step)
 
     def uninline(self, position: int = 0) -> Self:
-        """Stop sharing the loops from `position` on, with consumers or with producers.
+        """Stop sharing the loops from `position` inwards, both with consumers and with producers.
+
+        Those loops can then be transformed again.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -500,13 +599,27 @@ class Tensor(Value):
         return self._take(Uninline(self._id, self._position(position)))
 
     def compute_with(self, position: int, best_effort: bool = False) -> Self:
-        """Share loops with the first consumer alone, and keep the values for the others."""
+        """Share the outer loops with the first consumer only, like nvFuser's `computeWith`.
+
+        The values stay in the buffer for the other consumers. The arguments are as for `inline_at`. For
+        Halide's `compute_with`, see `fuse_loops`.
+        """
         return self._take(ComputeWith(self._id, self._position(position), flag(best_effort, "best_effort")))
 
     def replay_and_inline(
         self, consumer: Tensor | str, position: int, mode: str = "standard", policy: str = "classic"
     ) -> Self:
-        """nvFuser's `computeAt`. The mode is "standard", "best_effort" or "most_inlined".
+        """Replay a consumer's transforms on this tensor and then inline it, like nvFuser's `computeAt`.
+
+        The tensors between this one and the point where all its uses meet are changed too. For TVM's and
+        Halide's `compute_at`, see `compute_at`.
+
+        Args:
+            consumer: A direct or indirect consumer of this tensor.
+            position: How many of the consumer's outer loops to share. -1 means all of them.
+            mode: "standard" raises if that position cannot be reached, "best_effort" inlines as close to it
+                as possible, and "most_inlined" inlines as deeply as possible.
+            policy: See `Fusion.inline_most`.
 
         >>> f = wb.Fusion()
         >>> t = wb.neg(f.input("x", (8, 64)), name="t")
@@ -520,7 +633,15 @@ class Tensor(Value):
     # Attach points, as in TVM and Halide
 
     def compute_at(self, consumer: Tensor | str, position: int) -> Self:
-        """As in TVM and Halide: inside `position` loops of `consumer`, compute the region needed there.
+        """Compute this tensor inside the loops of a consumer, like TVM's and Halide's `compute_at`.
+
+        Each iteration computes the region that the consumer reads in it, so overlapping regions are
+        recomputed. For nvFuser's `computeAt`, see `replay_and_inline`.
+
+        Args:
+            consumer: The tensor whose loops will contain this one.
+            position: How many of its loops enclose this tensor. To compute at loop `k`, pass `k + 1`.
+                Position 0 removes the placement.
 
         >>> f = wb.Fusion()
         >>> x = f.input("x", [10])
@@ -538,36 +659,54 @@ class Tensor(Value):
         return self._take(ComputeAt(self._id, id_of(self._fusion, consumer), self._position(position)))
 
     def reverse_compute_at(self, producer: Tensor | str, position: int) -> Self:
-        """As in TensorIR: inside `position` loops of `producer`, compute the part that is ready there."""
+        """Move this tensor inside the first `position` loops of its `producer`, as in TensorIR.
+
+        Each iteration computes the part of this tensor whose inputs are ready.
+        """
         return self._take(ReverseComputeAt(self._id, id_of(self._fusion, producer), self._position(position)))
 
     def set_device_mesh(self, devices: Sequence[int], shape: Sequence[int] | None = None) -> Self:
-        """Keep this tensor on these devices, which may be nested lists, or fill `shape` row by row.
+        """Place this tensor on a mesh of devices.
 
-        An axis that is `DIDx` is sharded along the last dimension of the mesh, `DIDy` along the one before.
+        An axis that is parallelized as "DIDx" is sharded along the last dimension of the mesh, and one that
+        is "DIDy" along the dimension before it.
+
+        Args:
+            devices: The device numbers, as a list or as nested lists.
+            shape: The shape of the mesh, which a flat list of devices fills row by row.
         """
         devices, nesting = _flattened_devices(devices)
         given = nesting if shape is None else integers(shape, "The shape of a mesh")
         return self._take(SetDeviceMesh(self._id, devices, given))
 
     def fuse_loops(self, other: Tensor | str, position: int) -> Self:
-        """As Halide's `compute_with`: share the first `position` loops with `other`, an independent stage."""
+        """Share the first `position` loops with the stage `other`, like Halide's `compute_with`.
+
+        Neither stage may depend on the other. Position 0 separates them again.
+        """
         return self._take(FuseLoops(self._id, id_of(self._fusion, other), self._position(position)))
 
     def compute_root(self) -> Self:
-        """Compute all of this tensor in a kernel of its own."""
+        """Compute this whole tensor in a kernel of its own, and remove its placement and inlining."""
         return self._take(ComputeRoot(self._id))
 
     def store_at(self, consumer: Tensor | str, position: int) -> Self:
-        """Keep the buffer inside only `position` loops of `consumer`, and compute only what is new to it."""
+        """Allocate the buffer further out than the tensor is computed, like Halide's `store_at`.
+
+        The buffer is allocated inside the first `position` loops of `consumer`. Each iteration then computes
+        only the elements that earlier iterations did not, which makes a sliding window.
+        """
         return self._take(StoreAt(self._id, id_of(self._fusion, consumer), self._position(position)))
 
     def store_root(self) -> Self:
-        """Keep the buffer outside all loops, and compute only what is new to it."""
+        """Allocate the buffer outside all loops, like Halide's `store_root`. See `store_at`."""
         return self._take(StoreRoot(self._id))
 
     def region(self, *inputs: Any) -> RegionFacts:
-        """What is needed of this tensor at a time, why, and how often each element is computed."""
+        """Return the region of this tensor that is needed at one time, and why, as `RegionFacts`.
+
+        The sizes are those of `inputs`, or the example sizes if you pass none.
+        """
         from workbench.lower.regions.explain import region_facts
 
         return region_facts(self._fusion._state, self._fusion._binding(inputs), self._id)
@@ -575,7 +714,9 @@ class Tensor(Value):
     # Steps that add or remove tensors
 
     def compute_inline(self) -> None:
-        """Write the formula into the consumers, which inherit any reduction axes. This is then gone.
+        """Substitute this tensor's formula into its consumers and remove the tensor, as in TVM and Halide.
+
+        If it is a reduction, the consumers inherit its reduction axes.
 
         >>> f = wb.Fusion()
         >>> x = f.input("x", [10])
@@ -588,12 +729,23 @@ class Tensor(Value):
         self._take(ComputeInline(self._id))
 
     def reverse_compute_inline(self, producer: Tensor | str | None = None) -> Self:
-        """Take over the formula and the loops of a producer that is read element by element."""
+        """Merge a producer into this tensor, but keep the producer's loops, as in TensorIR.
+
+        This tensor must be the producer's only consumer, and must read it element by element. You can leave
+        out `producer` if only one qualifies.
+        """
         chosen = None if producer is None else id_of(self._fusion, producer)
         return self._take(ReverseComputeInline(self._id, chosen))
 
     def cache_read(self, memory: str, readers: Tensors | None = None, *, name: str | None = None) -> Tensor:
-        """Return a new stage that copies this tensor into `memory`, for its consumers or just `readers`.
+        """Add a stage that copies this tensor, and return the new stage, like TVM's `cache_read`.
+
+        The new stage has untransformed loops. Place it with `compute_at`.
+
+        Args:
+            memory: "local", "shared" or "global".
+            readers: The consumers that will read the copy. The default is all of them.
+            name: The new stage's name.
 
         >>> f = wb.Fusion()
         >>> x = f.input("x", [10])
@@ -608,19 +760,30 @@ class Tensor(Value):
         return self._made_by(step)
 
     def reindex(self, reader: Tensor | str, *, name: str | None = None) -> Tensor:
-        """Return a new stage of the elements that `reader` loads, with an axis for each index it uses."""
+        """Add and return a stage that holds the elements that `reader` loads, like TensorIR's `reindex`.
+
+        The new stage has one axis for each loop variable that the load uses.
+        """
         return self._made_by(Reindex(self._id, id_of(self._fusion, reader), (name,)))
 
     def cache_write(self, memory: str, *, keep_loops: bool = False, name: str | None = None) -> Tensor:
-        """Compute into a stage in `memory`, which is returned, and make this tensor a copy of it.
+        """Move this tensor's formula to a new stage, and return that stage, like TVM's `cache_write`.
 
-        The stage's axes are this tensor's loops, as in TVM. With `keep_loops` it has the same axes and loops.
+        This tensor becomes a copy of the new stage.
+
+        Args:
+            memory: Where the new stage is stored, which is "local", "shared" or "global".
+            keep_loops: If False, this tensor's current loops become the new stage's axes, as in TVM's `te`.
+                If True, the new stage has this tensor's shape and loops, as in TensorIR.
+            name: The new stage's name.
         """
         step = CacheWrite(self._id, parse_memory(memory), (name,), flag(keep_loops, "keep_loops"))
         return self._made_by(step)
 
     def cache_before(self, *, op_type: str = "Set", name: str | None = None) -> Tensor:
-        """Compute into a new tensor, which is returned, and make this one a copy of it, with `op_type`.
+        """Move this tensor's operation to a new tensor, and return it, like nvFuser's `cacheBefore`.
+
+        This tensor becomes a copy of the new one. `op_type` is the copy's instruction, as in `set_op_type`.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -637,9 +800,13 @@ class Tensor(Value):
         cache_op: str | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """Make a copy, which is returned, and have the consumers, or just `readers`, read that.
+        """Add a copy of this tensor for its consumers to read, and return it, like nvFuser's `cacheAfter`.
 
-        `op_type` and `cache_op` choose its instruction, as in `set_op_type`.
+        Args:
+            readers: The consumers that will read the copy. The default is all of them.
+            op_type: The copy's instruction. See `set_op_type`.
+            cache_op: See `set_op_type`.
+            name: The copy's name.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))
@@ -652,7 +819,10 @@ class Tensor(Value):
         return self._made_by(CacheAfter(self._id, (name,), chosen, *_instruction(op_type, cache_op)))
 
     def cache_fork(self, *, name: str | None = None) -> Tensor:
-        """Make a copy, which is returned, the output in place of this tensor."""
+        """Replace this output with a copy of it, and return the copy, like nvFuser's `cacheFork`.
+
+        This tensor becomes an intermediate, so its consumers need not read it from global memory.
+        """
         return self._made_by(CacheFork(self._id, (name,)))
 
     def rfactor(
@@ -664,10 +834,20 @@ class Tensor(Value):
         keep_loops: bool = True,
         name: str | None = None,
     ) -> Tensor:
-        """Reduce the loops in `axes` in a new tensor, which is returned, and the rest in this one.
+        """Split a reduction into two, and return the new tensor that holds the partial results.
 
-        Siblings, such as the three results of `welford`, are factored too. TVM and Halide name the rest
-        instead: the loops in `keep` become axes of a new stage, from `factor_axis` on.
+        Pass either `axes` or `keep`. Sibling tensors, such as the three results of `welford`, are factored
+        together.
+
+        Args:
+            axes: The reduction loops that the new tensor reduces, as in nvFuser. This tensor reduces the
+                rest.
+            keep: The reduction loops that this tensor still reduces, as in TVM and Halide. They become axes
+                of the new tensor.
+            factor_axis: With `keep`, the position of those axes in the new tensor's shape.
+            keep_loops: With `keep`, whether both tensors keep their loop transforms. In TVM's `te` they do
+                not.
+            name: The new tensor's name.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.sum(f.input("x", (8, 64)), 1, name="y"))
@@ -758,7 +938,14 @@ class Tensor(Value):
 
 @dataclass(frozen=True, slots=True)
 class Definition:
-    """An op: the tensors that it reads, each once, the tensors that it makes, and its other arguments."""
+    """The operation that computes a tensor, as it was when you read `Tensor.definition`.
+
+    Attributes:
+        name: The operation's name, such as "sum".
+        inputs: The tensors that it reads, each listed once.
+        outputs: The tensors that it produces.
+        attributes: Its other arguments by name, such as the `axes` of a sum.
+    """
 
     name: str
     inputs: list[Tensor]
@@ -766,8 +953,8 @@ class Definition:
     attributes: dict[str, Any]
 
 
-class Axis:
-    """One axis of a tensor, which nvFuser calls an IterDomain. The handle follows it as loops are reordered.
+class Axis(ExplainsForeignNames):
+    """One axis of a tensor, which nvFuser calls an IterDomain. It stays valid when loops are reordered.
 
     >>> f = wb.Fusion()
     >>> y = f.output(wb.sum(f.input("x", (8, 256)), 1, name="y"))
@@ -787,25 +974,26 @@ class Axis:
 
     @property
     def name(self) -> str:
-        """As the picture shows it, such as "iS5". `why_mapped` takes it."""
+        """The name that pictures show and `Fusion.why_mapped` accepts, such as "iS5"."""
         return self._ir.name
 
     @property
     def extent(self) -> Any:
-        """An integer, or a scalar if it is symbolic."""
+        """The number of iterations, as an integer, or as a `Scalar` if it is symbolic."""
         return as_argument(self._tensor._fusion, self._ir.extent)
 
     @property
     def kind(self) -> str:
-        """One of "iteration", "reduction" and "broadcast"."""
+        """The iteration type, which is "iteration", "reduction" or "broadcast"."""
         return self._ir.kind.value
 
     @property
     def parallel_type(self) -> str:
+        """How the loop runs, such as "Serial" or "TIDx"."""
         return self._ir.parallel.value
 
     def parallelize(self, parallel: str) -> Self:
-        """`Tensor.parallelize`, at the place that this axis now has among the loops."""
+        """Set the parallel type of this loop, and return the axis. See `Tensor.parallelize`."""
         tensor = self._tensor._ir
         if self._ir.id not in tensor.loop:
             message = f"{self.name} is not a loop of {self._tensor!r}. Parallelize one of those."

@@ -180,7 +180,10 @@ Operand = Value | int | float
 
 
 class Scalar(Value):
-    """A number known only at run time: a scalar input, a size, or an index or element in `compute`."""
+    """A number whose value is known only at run time. It supports Python's arithmetic operators.
+
+    Scalar inputs and symbolic sizes are scalars, and so are the indices and elements in a formula.
+    """
 
     def __init__(self, fusion: Owner | None, expr: Expr, *made_from: Any, stage: object = None) -> None:
         """An expression knows tensors by id and indices by place, so this keeps which ones were meant."""

@@ -48,7 +48,15 @@ class KernelReport:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class AutoSchedule:
-    """`steps` numbers all its steps in the history, and `before` the one that it replaced."""
+    """The result of `Fusion.auto_schedule`. Print it to see what was chosen and why.
+
+    Attributes:
+        target: "cuda" or "cpu".
+        kernels: A report on each kernel.
+        steps: The numbers of the new steps in the history.
+        before: The number of the step whose schedule was replaced.
+        notes: Sentences about the schedule as a whole.
+    """
 
     target: str
     kernels: tuple[KernelReport, ...]
@@ -58,11 +66,11 @@ class AutoSchedule:
 
     @property
     def knobs(self) -> tuple[dict[str, int], ...]:
-        """A copy of each kernel's, to change and pass to `auto_schedule`."""
+        """A copy of each kernel's parameters, which you can change and pass to `auto_schedule`."""
         return tuple(dict(kernel.knobs) for kernel in self.kernels)
 
     def neighbours(self) -> list[tuple[dict[str, int], ...]]:
-        """The values of `knobs` that differ from these by one notch of one knob."""
+        """Return the values of `knobs` in which one parameter is changed to an adjacent value."""
         return [
             (*self.knobs[:number], {**kernel.knobs, name: value}, *self.knobs[number + 1 :])
             for number, kernel in enumerate(self.kernels)

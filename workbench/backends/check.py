@@ -37,10 +37,15 @@ _NOT_VERDICTS = (
 
 
 class Report:
-    """`outputs` is empty if nothing ran. `notes` say where the kernel departs from the schedule.
+    """The result of `Fusion.check`. It is true if the schedule is correct.
 
-    The `quoted` problems are errors that a pasted text shows with no log. The workbench has not seen the
-    schedule that they are about, so they are listed, but `ok` is about the one that it checked.
+    Attributes:
+        problems: A `Diagnostic` for each problem that was found.
+        outputs: The arrays that were computed. The list is empty if nothing ran.
+        notes: Sentences that say where the kernel differs from what the schedule asks for.
+        caveat: What was not checked, if the pasted text reports a failure or has skipped lines.
+        quoted: The problems that are only error messages quoted in the pasted text, with no log. The
+            workbench has not seen the schedule that caused them, so they do not affect `ok`.
     """
 
     def __init__(self, device: str = "", names_lines: bool = False) -> None:
@@ -56,6 +61,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether the check found no problem, apart from any in `quoted`."""
         return all(problem in self.quoted for problem in self.problems)
 
     def __bool__(self) -> bool:
@@ -63,6 +69,7 @@ class Report:
 
     @property
     def summary(self) -> str:
+        """The message of the first problem, or a sentence that says what was checked."""
         if self.problems:
             more = f" ({plural(len(self.problems) - 1, 'more problem')})" if self.problems[1:] else ""
             return f"{self.problems[0].message}{more}"
@@ -73,12 +80,12 @@ class Report:
 
     @property
     def has_counts(self) -> bool:
-        """Whether the checker ran, which it does not for a schedule that was refused."""
+        """Whether `counts` is available. It is not if the schedule was refused before the checker ran."""
         return self._findings is not None
 
     @cached_property
     def counts(self) -> pd.DataFrame:
-        """By tensor: recomputation, bytes moved, sectors per request, bank conflicts and idle threads."""
+        """A table of each tensor's recomputation, traffic, sectors, bank conflicts and idle threads."""
         import pandas as pd
 
         if self._names_lines:

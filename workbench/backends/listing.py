@@ -33,7 +33,13 @@ class CudaSource(str):
 
 
 class Listing:
-    """A schedule with `problems` has a loop nest to look at, but no source to run."""
+    """The code that a schedule lowers to. `Fusion.kernel` returns it.
+
+    Attributes:
+        problems: A `Diagnostic` for each problem that lowering found. If there are any, you can read
+            `loop_nest`, but `source` and `ptx` raise `wb.Error`.
+        notes: Sentences that say where the kernel differs from what the schedule asks for.
+    """
 
     def __init__(self, lowered: Lowered, pasted: Source | None = None) -> None:
         self._lowered, self._loop_names = lowered, pasted.loop_names if pasted else ()
@@ -57,16 +63,17 @@ class Listing:
 
     @property
     def loop_nest(self) -> str:
+        """The loops, buffers and predicates, as pseudocode."""
         return self.passes["nest"]
 
     @property
     def passes(self) -> Mapping[str, str]:
-        """The loop nest after each pass of lowering."""
+        """The loop nest after each lowering pass, by the name of the pass."""
         return {name: format_body(body) for name, body in self._lowered.passes.items()}
 
     @property
     def source(self) -> str:
-        """A numba.cuda module that runs on its own, through its function `launch`."""
+        """The source of a standalone numba.cuda module. Its function `launch` runs the kernels."""
         return CudaSource(self._module.source)
 
     @property
@@ -76,7 +83,7 @@ class Listing:
 
     @property
     def resources(self) -> pd.DataFrame:
-        """For each kernel: its launch, registers, spills, shared memory and occupancy. It needs no GPU."""
+        """A table of each kernel's launch, registers, spills, shared memory and occupancy, with no GPU."""
         import pandas as pd
 
         return pd.DataFrame(self._module.resources)

@@ -30,7 +30,15 @@ class Phase(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """`message` is the text's own, without its boilerplate and its stack trace."""
+    """An error or another sign of failure in a pasted text. `Fusion.failures` lists them.
+
+    Attributes:
+        line: Its line in the text.
+        message: The error message, without boilerplate or stack trace.
+        is_nvfusers: Whether it is an error that nvFuser reported.
+        raised_at: The source location that raised it, such as "sync_information.cpp:407".
+        phase: The phase of compilation in which it happened, if that is known.
+    """
 
     line: int
     message: str

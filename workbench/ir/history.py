@@ -57,7 +57,14 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
-    """A statement of a pasted text that has no bearing on the fusion, or that the user chose to leave out."""
+    """A pasted statement that was left out.
+
+    Attributes:
+        line: Its line in the text.
+        text: Its source.
+        reason: Why it was left out.
+        is_chosen: Whether you asked for that with `skip`.
+    """
 
     line: int
     text: str
@@ -67,7 +74,13 @@ class Skipped:
 
 @dataclass(frozen=True, slots=True)
 class Assertion:
-    """One of a pasted text's own assertions. `holds` is None where it could not be evaluated."""
+    """An assertion in a pasted text, such as an `EXPECT_EQ`.
+
+    Attributes:
+        line: Its line in the text.
+        text: Its source.
+        holds: Whether it is true, or None if it could not be evaluated.
+    """
 
     line: int
     text: str
@@ -78,7 +91,13 @@ class Assertion:
 
 @dataclass(frozen=True, slots=True)
 class Assumption:
-    """Something that a pasted text leaves open, and what was taken for it."""
+    """An assumption that was made because a pasted text leaves something unspecified.
+
+    Attributes:
+        line: The line that it concerns.
+        text: What was unspecified.
+        reason: What was assumed.
+    """
 
     line: int
     text: str
@@ -87,7 +106,15 @@ class Assumption:
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """One of the programs in a pasted text. `pick` is the argument of `paste` that reads it."""
+    """One of the programs in a pasted text.
+
+    Attributes:
+        pick: The value of `pick` that makes `wb.paste` read it.
+        dialect: Its language or format.
+        title: A short description, which names its test or function.
+        line: Its line in the text.
+        is_picked: Whether this is the program that was read.
+    """
 
     pick: int
     dialect: str

@@ -42,7 +42,14 @@ _MOST_STATEMENTS = {"cpu": 10**10, "cuda": 10**7}
 
 
 class Progress(NamedTuple):
-    """How far a search has come. `best` names the fastest right trial so far, if there is one."""
+    """The state of a search, which `Fusion.tune` passes to its `progress` function.
+
+    Attributes:
+        trials: The number of trials so far.
+        seconds_left: The time that remains.
+        best: The name of the fastest correct trial so far, if there is one.
+        best_ms: Its time in milliseconds.
+    """
 
     trials: int
     seconds_left: float

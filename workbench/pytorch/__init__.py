@@ -12,12 +12,17 @@ from workbench.ops.arguments import flag
 def from_torch(
     function_or_module: Callable[..., Any], *example_inputs: Any, dynamic: bool = True, backward: bool = False
 ) -> Fusion:
-    """Trace a PyTorch function or module with `torch.export`, and give its ATen ops as a fusion.
+    """Trace a PyTorch function or module with `torch.export`, and return its operations as a fusion.
 
-    Run the fusion with arguments like the examples. A module's parameters and buffers are further inputs,
-    which are read from the module unless the call passes them too. The sizes of the arguments are symbolic,
-    unless `dynamic` is false. With `backward`, the fusion also takes a gradient for each output, and gives
-    the gradients of the inputs and the parameters.
+    Run the fusion with arguments like the examples. A module's parameters and buffers become additional
+    inputs, which are read from the module unless you pass them too.
+
+    Args:
+        function_or_module: What to trace.
+        example_inputs: The arguments to trace it with.
+        dynamic: Whether the sizes of the arguments are symbolic. Otherwise they are fixed.
+        backward: Whether the fusion also takes a gradient for each output, and returns the gradients of the
+            inputs and the parameters.
     """
     if not callable(function_or_module):
         message = f"from_torch needs a function or a module, not {shown(function_or_module)}."

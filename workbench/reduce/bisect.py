@@ -52,7 +52,14 @@ OF_COMPILERS: dict[str, str] = {Kind.HALIDE_ERROR: "halide", Kind.TVM_ERROR: "tv
 
 @dataclass(frozen=True, slots=True)
 class Culprit:
-    """The step at which a fault appears. `goto` takes `step`; `line` is that of the pasted text."""
+    """The step at which a problem first appears. `Fusion.bisect` returns it.
+
+    Attributes:
+        step: The step's number, which `Fusion.goto` takes.
+        line: Its line in the pasted text, or None.
+        code: The step as Python.
+        problem: The `Diagnostic` that appears there.
+    """
 
     step: int
     line: int | None

@@ -36,7 +36,14 @@ from workbench.schedule.rewrites.cache import CacheAfter, CacheBefore
 
 @dataclass(frozen=True, slots=True, repr=False)
 class InliningExplanation(Diagnostic):
-    """`kind` is the rule. `axis` numbers the loop that cannot be shared, and `calls` spells each fix."""
+    """The result of `Fusion.why`. It also has the attributes of a `Diagnostic`, such as `fixes`.
+
+    Attributes:
+        position: The tensor's inline position.
+        axis: The number of the first loop that cannot be shared, or None.
+        consumer: The name of the consumer that prevents it, or None.
+        calls: The Python code of each fix.
+    """
 
     position: int = 0
     axis: int | None = None
@@ -45,6 +52,7 @@ class InliningExplanation(Diagnostic):
 
     @property
     def rule(self) -> str:
+        """The name of the rule that stops the inlining, such as "reduction". It equals `kind`."""
         return self.kind
 
     def __repr__(self) -> str:

@@ -22,10 +22,22 @@ _FAR = 2**31 - 1
 
 @dataclass(frozen=True, slots=True)
 class IndirectLoad:
-    """`reader` reads `tensor` at `index` along `axis`, which has `size` elements.
+    """A read at an index that is computed from tensor data. `Fusion.indirect_loads` lists them.
 
-    Whatever `sources` hold, the index is from `low` to `high`. `load` is its number for `out_of_bounds`,
-    or None if `tensor` has been inlined.
+    Attributes:
+        reader: The name of the tensor that does the read.
+        tensor: The name of the tensor that is read.
+        load: The read's number for `Tensor.out_of_bounds`, or None if `tensor` has been inlined.
+        axis: The axis that is indexed.
+        index: The index expression.
+        sources: The tensors whose data the index depends on.
+        size: The number of elements along the axis.
+        low: The smallest index that any data can give.
+        high: The largest index that any data can give.
+        policy: The current out-of-bounds policy.
+        is_bounded: Whether the index is provably in bounds. If it is, the policy costs nothing.
+        message: An explanation of the above.
+        fixes: Steps that change the policy. Pass one to `Fusion.apply`.
     """
 
     reader: str

@@ -40,7 +40,14 @@ def axis_label(state: State, axis: AxisId) -> str:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class MappingExplanation:
-    """True if the axes are mapped. `reasons` are sentences, and `axes` the ids on the way between the two."""
+    """The result of `Fusion.why_mapped`. It is true if the axes are mapped.
+
+    Attributes:
+        mapped: Whether the two axes are in the same disjoint set.
+        summary: The answer in one sentence.
+        reasons: A sentence for each operation or rule that maps the axes or keeps them apart.
+        axes: The internal ids of the axes on the path between the two.
+    """
 
     mapped: bool
     summary: str

@@ -28,9 +28,23 @@ _TVM_ALLOCATION = re.compile(r'(\w+) = T\.alloc_(\w+)\(\((.*?),?\)(?:, "(\w+)")?
 
 @dataclass(eq=False)
 class Answer:
-    """`loop_nest`, `lowered` and `outputs` are the real compiler's, and are empty if it failed before.
+    """The result of `Fusion.ask_halide` or `Fusion.ask_tvm`.
 
-    `ok` says that it compiled the fusion, ran it, and got the reference's values.
+    Attributes:
+        compiler: The compiler's name and version.
+        target: The target that it compiled for.
+        step: The number of the step that was compiled.
+        code: The script that the compiler was given.
+        problems: A `Diagnostic` for each error, crash, timeout or incorrect value.
+        culprit: The step that caused the problem, if that is known.
+        loop_nest: The compiler's loop nest. Like `lowered` and `outputs`, it is empty after an early failure.
+        our_loop_nest: The workbench's loop nest, for comparison.
+        lowered: The compiler's lowered code.
+        outputs: The arrays that the compiler's code computed.
+        checked: The fraction of the output elements that were compared with NumPy's.
+        schedule: The C++ schedule that a Halide autoscheduler printed.
+        fusion: A fusion that has the autoscheduler's schedule as steps.
+        notes: Further remarks, such as where the script differs from the schedule.
     """
 
     _history: History
@@ -53,6 +67,7 @@ class Answer:
 
     @property
     def ok(self) -> bool:
+        """Whether the compiler compiled and ran the fusion, and its values match NumPy's."""
         return bool(self.checked) and not self.problems
 
     def __bool__(self) -> bool:
@@ -70,7 +85,7 @@ class Answer:
 
     @property
     def allocations(self) -> pd.DataFrame:
-        """Each intermediate buffer, with its type, elements and memory on either side, or else ""."""
+        """A table of the type, size and memory of each intermediate buffer, here and in the real compiler."""
         import pandas as pd
 
         rows = [[name, *sides] for name, sides in self._buffers.items()]

@@ -70,7 +70,19 @@ class AxisRegion:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class RegionFacts:
-    """`recomputation` is how many times each element is computed, on average, or None if none is."""
+    """The part of a tensor that is needed at one time. `Tensor.region` returns it.
+
+    Attributes:
+        tensor: The tensor's name.
+        where: A description of the loop in which it is computed.
+        memory: The memory that holds its buffer.
+        cells: The number of elements in the buffer.
+        axes: For each axis, the region's `start` and `extent`, and the `reason` for them.
+        recomputation: How many times each element is computed on average, or None if none is computed.
+        is_estimate: Whether `recomputation` was sampled, because there were too many iterations to count.
+        slides: Whether an iteration reuses elements that earlier iterations computed.
+        notes: Sentences that say where the kernel differs from what the schedule asks for.
+    """
 
     tensor: str
     where: str
@@ -84,6 +96,7 @@ class RegionFacts:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of the region along each axis."""
         return tuple(axis.extent for axis in self.axes)
 
     def __repr__(self) -> str:
