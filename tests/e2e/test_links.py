@@ -72,4 +72,4 @@ def test_every_page_is_in_the_navigation():
     entries = re.findall(r"^   (?:.*<)?([\w/-]+)>?$", (ROOT / "docs/navigation.rst").read_text(), re.M)
     pages = [*(ROOT / "docs").rglob("*.md"), *(ROOT / "docs/api").glob("*.rst")]
     names = {page.relative_to(ROOT / "docs").with_suffix("").as_posix() for page in pages}
-    assert names - set(entries) == {"index"}
+    assert names - {"index", *entries} == set()
