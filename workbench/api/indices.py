@@ -200,7 +200,7 @@ class Indices:
 
     @cached_property
     def predicates(self) -> pd.DataFrame:
-        """A table of each predicate's `condition`, the `axis` that it guards and the `transform` behind it."""
+        """A table of each predicate's `condition`, the `axis` it guards and the `transform` behind it."""
         return self._tests(self._found.predicates)
 
     @cached_property
