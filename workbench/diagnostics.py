@@ -102,7 +102,7 @@ class Kind(StrEnum):
     PLACED = "placed"
     SEVERAL_REDUCTIONS = "several-reductions"
 
-    # The schedule is at fault.
+    # The schedule is incorrect.
     AMBIGUOUS_PROMOTION = "ambiguous-promotion"
     BROKEN_PROMISE = "broken-promise"
     CANNOT_INDEX = "cannot-index"
@@ -172,7 +172,7 @@ class Kind(StrEnum):
     SYNTAX_ERROR = "syntax-error"
     UNDEFINED_NAME = "undefined-name"
 
-    # A limit was met, or the machine is at fault.
+    # A limit was met, or the machine lacks something.
     CANCELLED = "cancelled"
     CANNOT_INSTALL = "cannot-install"
     CANNOT_LOAD = "cannot-load"

@@ -41,7 +41,7 @@ def test_equal_extents_alone_map_nothing():
     for name in "ab":
         f.output(-f.input(name, (6,)))
     assert modes_that_map(f, "a:0", "b:0") == []
-    assert "Equal extents alone" in str(f.why_mapped("a:0", "b:0"))
+    assert "equal extents is not enough" in str(f.why_mapped("a:0", "b:0"))
 
 
 @pytest.mark.parametrize(("shape", "mapped"), [((2, 6), True), ((3, 4), False)])
@@ -119,9 +119,9 @@ def test_an_explanation_says_where_two_histories_part():
     out.split(1, 4)
     f["wide"].split(1, 2)
     assert "a split by 2, but" in str(f.why_mapped("wide:1", "out:1"))
-    assert "outer half" in str(f.why_mapped("out:1", "out:2"))
+    assert "outer output" in str(f.why_mapped("out:1", "out:2"))
     assert "resolves the broadcast" in str(f.why_mapped("wide:0", "out:0"))
-    assert "wide is inlined at 0" in str(f.why_mapped("wide:0", "out:0", "loop"))
+    assert "wide is inlined at position 0" in str(f.why_mapped("wide:0", "out:0", "loop"))
 
 
 def test_explanations_agree_with_the_partitions_for_every_pair():

@@ -135,7 +135,7 @@ def test_a_name_that_several_kernels_use_is_refused_with_choices_that_work():
 
 def test_a_loop_that_a_kernel_prints_on_its_input_leads_to_that_inputs_axes():
     f = pasted("four_kernels.2026.usual")
-    with pytest.raises(wb.Error, match="prints on its input T10") as refusal:
+    with pytest.raises(wb.Error, match="prints for the kernel input T10") as refusal:
         f.why_mapped("iS72", "iS24")
     assert set(refusal.value.diagnostic.axes) <= set(f["T10"]._ir.logical)
 

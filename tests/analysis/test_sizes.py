@@ -24,7 +24,9 @@ def test_twins_of_different_constant_extents_are_refused_at_once():
 def test_twins_of_symbolic_extents_are_compared_at_the_sizes_of_each_call():
     f, x = flattened_as_twin_of(("M", "N"), "K"), np.ones((3, 4), np.float32)
     np.testing.assert_array_equal(f.run(x, np.ones(12, np.float32))[0], -x)
-    with pytest.raises(wb.Error, match="extent 12, unlike the axis that it stands for"):
+    with pytest.raises(
+        wb.Error, match="extent 12, which differs from the extent of the axis that it was copied from"
+    ):
         f.run(x, np.ones(13, np.float32))
 
 

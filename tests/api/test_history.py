@@ -61,7 +61,7 @@ def test_an_automatic_name_gives_way_to_a_chosen_one():
     ("mistake", "message"),
     [
         (lambda f, x, y: y.split(2, 4), "y has no axis 2: it has 2 loop axes"),
-        (lambda f, x, y: y.split(0, 0), "factor that splits y must be at least 1"),
+        (lambda f, x, y: y.split(0, 0), "split factor for y must be at least 1"),
         (lambda f, x, y: y.split(0.5, 2), "An axis of y must be an integer"),
         (lambda f, x, y: y.merge(1), "y has no axis 2"),
         (lambda f, x, y: y.reorder({0: 1, 1: 1}), "Cannot reorder y"),

@@ -69,8 +69,8 @@ def test_a_tile_with_the_holes_of_a_split_of_one_element_does_not_pass(parallel)
 def test_a_test_that_no_tile_passes_is_said_to_stay_inside():
     f, _, y = negated(15)
     found = f.indices(y.split(0, 6).split(1, 4).parallelize(1, "Unswitch"))
-    assert "pass the test of iS3, so a kernel leaves it inside" in found.notes[0]
-    assert "leaves `i4 * 4 + i5 < 6` inside" in f.check(backend="reference").notes[0]
+    assert "pass the predicate of iS3, so the kernel leaves it inside" in found.notes[0]
+    assert "leaves the predicate `i4 * 4 + i5 < 6` inside" in f.check(backend="reference").notes[0]
 
 
 def test_a_promoted_loop_has_its_consumers_extent():

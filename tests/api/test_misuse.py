@@ -101,8 +101,8 @@ def test_a_wrong_argument_is_taken_or_refused_briefly(name):
         (lambda x, n: range(n), "N has no value until the fusion runs"),
         (lambda x, n: x * wb.reduce_axis(3), "Use it in the formula of compute"),
         (lambda x, n: wb.reshape(x, range(10**12)), "at most 100,000 items"),
-        (lambda x, n: x * reduce(lambda value, _: wb.sin(value), range(1000), n), "nests over"),
-        (lambda x, n: reduce(lambda at, _: wb.cast(x[at, 0], "int64"), range(1000), n), "nests over"),
+        (lambda x, n: x * reduce(lambda value, _: wb.sin(value), range(1000), n), "is nested over"),
+        (lambda x, n: reduce(lambda at, _: wb.cast(x[at, 0], "int64"), range(1000), n), "is nested over"),
     ],
 )
 def test_a_common_mistake_gets_advice(mistake, message):

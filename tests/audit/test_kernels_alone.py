@@ -158,7 +158,11 @@ def test_each_helper_computes_what_it_means(body, expected):
 @pytest.mark.parametrize(
     ("body", "kind", "words"),
     [
-        ("if (t < 5) { __barrier_sync(0); }", "divergent-barrier", "thread (5, 0) of block 0 does not come"),
+        (
+            "if (t < 5) { __barrier_sync(0); }",
+            "divergent-barrier",
+            "thread (5, 0) of block 0 never reaches it",
+        ),
         ("if (t < 5) { __syncthreads(); } else { __syncthreads(); }", "divergent-barrier", "another branch"),
         ("R[t % 5] = x;", "out-of-bounds", "Thread (4, 0) of block 0 wrote R[4], but it has 4 cells"),
         ("y = T0[i - 1];", "out-of-bounds", "read T0[-1]"),

@@ -93,7 +93,7 @@ def test_example_inputs_satisfy_the_ops_and_are_seeded():
         ([BASE, BASE[0].astype(np.float64)], "b is declared float32, but the array is float64"),
         ([BASE, BASE], r"b is declared \[K\], but the array is \[12, 16\]"),
         ([BASE[:5], BASE[0]], r"a is declared \[12, N\], here \[12, 16\], but the array is \[5, 16\]"),
-        ([BASE, BASE[0, :1]], "do not fit: K = 1 against N = 16.*declared with size 1"),
+        ([BASE, BASE[0, :1]], "do not match: one is K = 1 and the other is N = 16.*declared with size 1"),
         ([BASE, "text"], "b is not an array of float32"),
         ([BASE, np.ma.masked_less(BASE[0], 0)], "b is masked"),
     ],
@@ -124,8 +124,22 @@ def test_a_run_that_would_exhaust_memory_is_refused():
     f.output(f.input("a", ("N", 1)) + f.input("b", (1, "N")))
     column = np.zeros((2_000_000, 1), np.float32)
     for attempt in (f.run, f.check):
-        with pytest.raises(wb.Error, match="GiB are free"):
+        with pytest.raises(wb.Error, match=r"GiB are free. The largest buffer is that of t2, .*f.shrink"):
             attempt(column, column.T)
+
+
+def test_a_check_that_is_too_large_names_the_tensor_that_the_schedule_did_not_reach(monkeypatch):
+    monkeypatch.setattr("workbench.backends.runtime.memory.available_bytes", lambda: 1 << 32)
+    f = wb.Fusion()
+    powers = wb.exp(f.input("x", (1024, 1024)), name="powers")
+    y = f.output(wb.sum(powers, [1], name="y")).parallelize(0, "BIDx").parallelize(1, "TIDx")
+    with pytest.raises(wb.Error, match=r"largest buffer is that of powers, .* call propagate") as refusal:
+        f.check()
+    assert refusal.value.diagnostic.tensors == (powers._id,)
+    y.propagate()
+    f.parallelize_like(y)
+    f.inline_most()
+    assert f.check().ok
 
 
 @pytest.mark.gpu

@@ -100,7 +100,7 @@ def test_an_index_from_data_is_named_as_the_cause_of_a_whole_region():
     table, at = wb.exp(f.input("x", (50,)), name="table"), f.input("at", (4,), "int64")
     y = f.output(wb.compute((4,), lambda i: table[at[i]], name="y"))
     table.compute_at(y, 1)
-    assert f"needs all 50: y reads at at[{axes(y)[0]}], which may be any" in Drawn(f).cards["table"]
+    assert f"needs all 50: y reads at at[{axes(y)[0]}], which can have any value" in Drawn(f).cards["table"]
 
 
 def test_a_tail_is_named_in_both_views():
@@ -118,7 +118,7 @@ def test_a_large_fusion_is_not_lowered_to_be_drawn(monkeypatch):
     f.output(down)
     monkeypatch.delattr(notes, "region_facts")
     drawn = Drawn(f)
-    assert "t.region()" in drawn.words
+    assert "call region()" in drawn.words
     assert "computed in loop" in drawn.cards["across"]
 
 
@@ -183,7 +183,7 @@ def test_an_order_is_drawn_along_its_path_and_through_later_caches():
     assert drawn.order_path == {("x", "e"), ("e", "y")}
     assert f"in memory: {', '.join(reversed(axes(y)))} y follows x" in drawn.cards["y"]
     assert "gives its order to y" in drawn.cards["x"]
-    assert "passed over for y: it has 1 real axis, and x has 2" in drawn.cards["bias"]
+    assert "not followed by y: it has 1 iteration axis, and x has 2" in drawn.cards["bias"]
     x.cache_after(name="cached")
     f["e"].compute_inline()
     assert Drawn(f).order_path == {("x", "cached"), ("cached", "y")}
@@ -193,7 +193,7 @@ def test_a_needed_order_is_on_its_card():
     f = wb.Fusion()
     y = f.output(wb.exp(f.input("x", (3, 4)), name="y"))
     f.require_order(y, [1, 0])
-    assert f"needs in memory: {', '.join(reversed(axes(y)))}" in Drawn(f).cards["y"]
+    assert f"required order: {', '.join(reversed(axes(y)))}" in Drawn(f).cards["y"]
 
 
 def test_each_automatic_step_is_drawn_with_its_reason():

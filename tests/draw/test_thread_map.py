@@ -172,7 +172,7 @@ def test_reads_that_depend_on_data_are_named_and_not_guessed():
     found = mapped(f, "x", False)
     assert (triples(found), found.notes) == (
         [],
-        ("What picked touches depends on the data, and is not shown.",),
+        ("The elements that picked accesses depend on the data, and are not shown.",),
     )
     assert {element for element, _, _ in triples(mapped(f, "at", False))} == {0, 1, 2, 3}
 

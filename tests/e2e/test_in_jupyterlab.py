@@ -233,7 +233,7 @@ def test_stages_facts_automatic_schedules_and_tuning_by_clicks(lab):
         expect(current).to_contain_text("slope.store_at(edges, strip);")
         card(page, "slope").get_by_text("slope", exact=True).click()
         page.keyboard.press("4")
-        expect(facts).to_contain_text("in a ring of 4")
+        expect(facts).to_contain_text("in a ring buffer of 4")
         page.keyboard.press("ArrowLeft")
         expect(facts).to_contain_text("computed 2.99 times")
         press(page, "Schedule", "tab")

@@ -20,8 +20,8 @@ def crossed(shape=(4, 4)):
 def test_both_threads_are_named_and_marked_until_it_is_mended():
     f = crossed()
     [problem] = f.check().problems
-    assert "at TIDx = 0 y reads t[1, 0]" in problem.message
-    assert "it was written at TIDx = 1." in problem.message
+    assert "y reads t[1, 0] at TIDx = 0" in problem.message
+    assert "that element was written at TIDx = 1 and" in problem.message
     assert KernelView(f).thread_map(f["t"]._id, 1)["crossing"] == {
         "element": [1, 0],
         "cell": 4,

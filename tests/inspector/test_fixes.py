@@ -31,7 +31,7 @@ def test_each_way_to_inline_does_inline_and_says_whether_nvfuser_has_it():
     assert aware.lacking == "nvFuser lacks the consumer_aware policy."
     assert bypassed.lacking == "nvFuser lacks bypass_squeezes."
     assert reordered.lacking == ""
-    assert reordered.does.startswith("Take back all inlining, then make loop 0 of scale its innermost, then")
+    assert reordered.does.startswith("Undo all inlining, then make loop 0 of scale its innermost, then")
 
 
 def test_the_cost_of_inlining_is_the_work_that_is_repeated():
@@ -58,11 +58,13 @@ def test_the_cost_of_a_sync_is_its_memory_and_its_barrier_or_kernel():
 
 def test_a_fix_that_leaves_a_fault_or_no_kernel_says_so():
     f = transposed()
-    assert "still faulty: missing-sync" in fix_cost(StateView(f), SplitAxis(f["y"]._id, 0, 2))
+    assert "still incorrect: missing-sync" in fix_cost(StateView(f), SplitAxis(f["y"]._id, 0, 2))
     wide = wb.Fusion()
     y = wide.output(wb.neg(wide.input("x", (4096,))))
     step = Parallelize(y._id, 0, ParallelType.TIDX)
-    assert fix_cost(StateView(wide), step).startswith("There is then no kernel. This cannot be launched")
+    assert fix_cost(StateView(wide), step).startswith(
+        "After this fix, the schedule cannot be lowered. This kernel cannot be launched"
+    )
 
 
 def test_nvfuser_is_not_mentioned_for_stages():

@@ -57,7 +57,7 @@ def test_a_pad_with_its_operand_inlined_pastes_back():
     doubled.compute_inline()
     assert_pastes_back(f)
     unguarded = wb.paste(f.ir(transforms=True).replace("index(1) < 6", "index(1) < 7"))
-    with pytest.raises(wb.Error, match="do not fit"):
+    with pytest.raises(wb.Error, match="do not match"):
         unguarded.check()
 
 

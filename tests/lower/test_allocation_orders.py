@@ -65,7 +65,7 @@ def test_a_tile_that_is_no_box_says_that_it_cannot_take_the_order():
     f, y = shared_negation((9, 16), [1, 0])
     y.merge(0).split(0, 24).parallelize(0, "BIDx").propagate()
     f.parallelize_like(y)
-    assert "t cannot lie in the order [1, 0]" in f.kernel().notes[0]
+    assert "t cannot be laid out in the order [1, 0]" in f.kernel().notes[0]
     assert f.check().ok
 
 

@@ -65,8 +65,8 @@ def test_random_copies_are_right_or_refused(draw):
     [
         (3, 2, 1, None, None),
         (2, 0, 0, None, None),
-        (3, 2, 2, "read before its wait", "before the wait"),
-        (2, 0, 1, "read before its wait", "before the wait"),
+        (3, 2, 2, "read before its wait", "before waiting"),
+        (2, 0, 1, "read before its wait", "before waiting"),
         (2, 2, 1, "overwritten too soon", "overwritten too soon"),
     ],
 )
@@ -116,7 +116,7 @@ def test_cp_async_is_the_real_instruction_and_assembles():
 def test_the_notes_say_where_the_kernel_is_an_equivalent():
     notes = " ".join(rows(TMA, 128, 512, stages=2, warp_specialized="TIDy").kernel().notes)
     assert "128 threads that only load" in notes
-    assert "TMA, which numba.cuda lacks" in notes
+    assert "TMA, which numba.cuda does not support" in notes
 
 
 @pytest.mark.parametrize("case", RECORDED, ids=lambda case: case["name"])
@@ -139,7 +139,7 @@ def test_it_agrees_with_the_real_nvfuser(case):
 @pytest.mark.parametrize(
     ("shape", "box", "words", "extent"),
     [
-        ((1024,), (512,), "the most is 256", 512),
+        ((1024,), (512,), "the limit is 256", 512),
         ((8, 64), (4, 2), "8 bytes, which must be a multiple of 16", 2),
         ((8, 30), (4, 8), "120 bytes apart", 8),
         ((4, 4, 4, 4, 4, 8), (2, 2, 2, 2, 2, 4), "6 dimensions", 4),

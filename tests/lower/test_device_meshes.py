@@ -122,7 +122,7 @@ def test_an_op_that_reads_across_shards_gathers_them(op):
 @pytest.mark.parametrize(
     ("schedule", "reason"),
     [
-        (lambda y: y.parallelize(0, "DIDx"), "has a mesh"),
+        (lambda y: y.parallelize(0, "DIDx"), "has a device mesh"),
         (lambda y: y.set_device_mesh([0, 1, 2]).parallelize(0, "DIDx"), "2 iterations, and its mesh has 3"),
         (lambda y: sharded(y, 1), "2 does not divide 7"),
         (lambda y: sharded(y.merge(0), 0), "before merging"),

@@ -97,9 +97,9 @@ def test_a_broken_promise_never_ends_the_process():
     far = np.where(TAME == 4, 2**40, TAME)
     for _ in range(2):  # a repeated call takes a shorter way
         np.testing.assert_array_equal(f.run(TABLE, TAME, backend="cpu")[0], TABLE[TAME])
-        with pytest.raises(wb.Error, match="breaks its promise"):
+        with pytest.raises(wb.Error, match="policy assumes that this never happens"):
             f.run(TABLE, far, backend="cpu")
-    assert "breaks its promise" in f.time(TABLE, far, backend="cpu").problem[0]
+    assert "policy assumes that this never happens" in f.time(TABLE, far, backend="cpu").problem[0]
 
 
 def test_the_checker_sees_a_broken_promise_that_lands_in_the_next_row():

@@ -161,7 +161,7 @@ def test_shared_memory_beyond_48_kib_is_asked_for_at_the_launch(backend):
 def test_only_one_axis_of_a_tensor_is_vectorized():
     f = wb.Fusion()
     f.output(wb.set(f.input("x", (2, 2)))).parallelize(0, "Vectorize").parallelize(1, "Vectorize")
-    assert "a loop inside it is too" in problem_of(f).message
+    assert "a loop inside it is also vectorized" in problem_of(f).message
 
 
 def test_a_shifted_vector_of_an_input_is_moved_by_elements_and_says_so(backend):

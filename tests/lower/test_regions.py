@@ -84,7 +84,7 @@ def test_an_index_from_data_needs_the_whole_axis_and_says_so():
     [axis] = table.region(*inputs).axes
     assert (axis.extent, axis.uses[0].is_from_data) == (40, True)
     assert "picks[i0]" in axis.reason
-    assert "Clamp it" in axis.reason
+    assert "Clamp the index" in axis.reason
     assert_right(f, lambda x, picks: 2 * x[picks], inputs=inputs)
 
 

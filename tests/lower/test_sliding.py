@@ -88,7 +88,7 @@ def test_a_window_that_turns_round_is_computed_again_with_a_note():
 def test_a_parallel_loop_between_the_buffer_and_the_stage_is_a_race():
     f, across, out, expected = blur()
     across.compute_at(out.split(0, 4).parallelize(0, "BIDx"), 2)
-    with pytest.raises(wb.Error, match=r"axis 0 of out lies between and is BIDx.*race") as refusal:
+    with pytest.raises(wb.Error, match=r"axis 0 of out lies between the two and is BIDx.*race") as refusal:
         across.store_root()
     f.apply(refusal.value.diagnostic.fixes[0])
     assert across.region().slides
@@ -102,7 +102,7 @@ def test_a_parallel_loop_between_the_buffer_and_the_stage_is_a_race():
 
 def test_a_buffer_cannot_be_inside_the_loops_that_fill_it():
     _, across, out, _ = blur()
-    with pytest.raises(wb.Error, match="must be outside the loops that fill it"):
+    with pytest.raises(wb.Error, match="must be allocated outside the loops that write it"):
         across.store_at(out, 2).compute_at(out, 1)
     with pytest.raises(wb.Error, match="out is an output"):
         out.store_at(across, 1)

@@ -27,7 +27,7 @@ def test_a_loop_shorter_than_a_tile_is_guarded_with_a_note():
 def test_only_the_terms_of_a_reduction_cannot_shift():
     f = wb.Fusion()
     out = f.output(wb.sum(f.input("x", (11, 13)), [1]))
-    with pytest.raises(wb.Error, match="would take some terms twice") as refusal:
+    with pytest.raises(wb.Error, match="some terms would be accumulated twice") as refusal:
         out.split(1, 4, tail="shift_inwards")
     f.apply(refusal.value.diagnostic.fixes[0])
     out.split(0, 4, tail="shift_inwards").reorder({2: 0})
@@ -39,7 +39,7 @@ def test_a_shift_that_is_propagated_onto_a_reduction_adds_no_term_twice():
     doubled = f.input("x", (5, 13)) * 2
     f.output(wb.sum(doubled, [1]))
     doubled.split(1, 4, tail="shift_inwards").propagate()
-    assert "would take terms twice" in f.check().notes[0]
+    assert "would accumulate some terms twice" in f.check().notes[0]
     assert_right(f, lambda x: 2 * x.sum(1))
 
 

@@ -34,7 +34,7 @@ def nested(depth):
         (gone_element, "is gone"),
         (lambda f, x: wb.compute([3], lambda i: wb.compute([3], lambda j: x[i] + x[j])[0]), "another stage"),
         (lambda f, x: wb.compute([wb.cast(x[0], "int64")], lambda i: x[i]), "integer arithmetic on sizes"),
-        (nested(500), "nests over"),
+        (nested(500), "is nested over"),
         (lambda f, x: x.rename(None), "A name must be"),
         (lambda f, x: f.input("y", x), "must be a list"),
         (lambda f, x: x.reorder(x), "must be an integer"),

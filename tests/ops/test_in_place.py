@@ -126,7 +126,7 @@ def test_a_barrier_between_the_reads_and_the_writes_is_enough():
 
 def test_a_serial_loop_may_read_ahead_but_not_behind():
     ahead, behind = shifted(1), shifted(-1)
-    assert "stored aside" in behind.check().notes[0]  # while it has no schedule
+    assert "stored in a temporary buffer" in behind.check().notes[0]  # while it has no schedule
     for f in (ahead, behind):
         f["y"].split(0, 4)
     assert ahead.check().ok

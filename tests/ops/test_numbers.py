@@ -120,7 +120,7 @@ def test_the_check_outlives_the_tensor_but_spares_one_that_is_not_computed():
 def test_a_scalar_input_must_fit_in_its_own_type(dtype, value):
     f = wb.Fusion()
     f.output(f.input("x", [1]) * f.scalar("s", dtype))
-    with pytest.raises(wb.Error, match=f"must be one {dtype}"):
+    with pytest.raises(wb.Error, match=f"must be a single {dtype}"):
         f.run(np.ones(1, np.float32), value)
 
 

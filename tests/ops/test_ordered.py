@@ -171,7 +171,7 @@ def test_a_row_of_a_scan_stays_in_one_block_and_is_not_inlined():
     [
         (lambda x, r: wb.update(x, lambda i, j: x[i, j]), "must return wb.store"),
         (lambda x, r: wb.update(x, lambda i, j: wb.store([i, r], x[i, j], over=r)), "uses its index 1"),
-        (lambda x, r: wb.update(x, lambda i, j: wb.store([i, r], x[0, r], over=r)), "only at that position"),
+        (lambda x, r: wb.update(x, lambda i, j: wb.store([i, r], x[0, r], over=r)), "only at that index"),
         (lambda x, r: wb.update(x, lambda i, j: wb.store([i, r], 1)), "List it in over="),
         (lambda x, r: wb.update([x, -x], lambda i, j: wb.store([i, j], 1)), "a value for each"),
         (lambda x, r: wb.topk(x, 9), "axis 1 has 8 elements"),
@@ -218,7 +218,7 @@ def test_the_loops_of_a_scatter_can_be_set_by_hand_but_not_committed():
     y.set_loop_domain([*y.split_id(0, 2), 1])
     assert f.run(ROWS, [[0, 1], [3, 2]], backend="cpu")[0].tolist() == [[9, 9, 2, 3], [4, 5, 9, 9]]
     assert "randint(0, 4," in f.export("cpp")
-    with pytest.raises(wb.Error, match="its scatter works along the axes that it has"):
+    with pytest.raises(wb.Error, match="its scatter works along its current axes"):
         y.commit_leaf_to_logical()
 
 

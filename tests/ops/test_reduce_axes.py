@@ -83,7 +83,7 @@ def test_what_an_epilogue_reads_cannot_be_computed_inside_the_reduction():
     [
         (lambda x, i, k, m: x[i, k], "used outside"),
         (lambda x, i, k, m: wb.sum(x[i, k], [k, k]), "each named once"),
-        (lambda x, i, k, m: wb.sum(x[i, k], k) / wb.max(x[i, m], m), "2 reductions side by side"),
+        (lambda x, i, k, m: wb.sum(x[i, k], k) / wb.max(x[i, m], m), "2 separate reductions"),
         (lambda x, i, k, m: wb.sum(wb.max(x[i, k] * m, k), m), "a max inside a sum"),
         (lambda x, i, k, m: wb.sum(wb.exp(wb.sum(x[i, k] * m, k)), m), "goes through exp"),
         (lambda x, i, k, m: wb.sum(wb.sum(x[i, k], k), k), "over the same axis"),

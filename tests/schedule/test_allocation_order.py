@@ -109,7 +109,7 @@ def test_a_clash_that_no_copy_can_resolve_is_explained():
     f["out"].set_allocation_order([1, 0])
     f.inline_most()
     f.infer_allocation_order()
-    assert "does not get it" in f.allocation_orders().reason["out"]
+    assert "no copy could be inserted" in f.allocation_orders().reason["out"]
     assert order_of(result_of(f)) == [1, 0]
 
 

@@ -40,7 +40,7 @@ def test_an_inlined_tensor_is_gone_until_undo():
     c.compute_inline()
     assert [t.name for t in f.tensors] == ["a", "b", "bias", "out"]
     for use in (lambda: c.split(0, 2), lambda: c + 1, lambda: f["C"]):
-        with pytest.raises(wb.Error, match="C is gone: compute_inline wrote its formula into out"):
+        with pytest.raises(wb.Error, match="C is gone: compute_inline substituted its formula into out"):
             use()
     f.undo()
     assert c.shape == (5, 6)
@@ -70,7 +70,7 @@ def test_several_consumers_each_recompute():
 @pytest.mark.parametrize(
     ("formula", "reason"),
     [
-        (lambda c, i, j: c[i, 0] * c[i, 1], "2 reductions side by side"),
+        (lambda c, i, j: c[i, 0] * c[i, 1], "2 separate reductions"),
         (lambda c, i, j: wb.max(c[i, j], j), "a sum inside a max"),
         (lambda c, i, j: wb.sum(c[i, j] * c[i, j], j), "goes through mul"),
         (lambda c, i, j: wb.sum(wb.cast(wb.cast(c[i, j], "float16"), "float32"), j), "a cast to float32"),
@@ -80,7 +80,7 @@ def test_a_refusal_says_why_and_offers_compute_at(formula, reason):
     f, c, _ = product()
     f.output(wb.compute([5], lambda i: formula(c, i, wb.reduce_axis(6))))
     before, expected = f.describe(), f.run(A, B, BIAS, backend="reference")
-    with pytest.raises(wb.Error, match=f"{reason}.*C.compute_at") as refusal:
+    with pytest.raises(wb.Error, match=f"{reason}.*'C'..compute_at") as refusal:
         c.compute_inline()
     assert f.describe() == before
     f.apply(refusal.value.diagnostic.fixes[0])

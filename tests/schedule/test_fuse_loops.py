@@ -34,7 +34,7 @@ def test_stages_of_other_sizes_share_loops_and_a_producer(parallel, position):
 def test_a_fused_loop_cannot_be_split_until_the_fix_frees_it():
     f, _, y, z = stages()
     z.fuse_loops(y, 2)
-    with pytest.raises(wb.Error, match="z runs this loop too") as refusal:
+    with pytest.raises(wb.Error, match="z shares this loop") as refusal:
         y.split(1, 2)
     f.apply(refusal.value.diagnostic.fixes[0])
     y.split(1, 2)
@@ -43,7 +43,7 @@ def test_a_fused_loop_cannot_be_split_until_the_fix_frees_it():
 
 @pytest.mark.parametrize(
     ("other", "position", "message"),
-    [("t", 1, "needs the result of t"), ("z", 1, "they run together"), ("x", 1, "x is an input")],
+    [("t", 1, "needs the result of t"), ("z", 1, "they already run together"), ("x", 1, "x is an input")],
 )
 def test_what_cannot_share_loops_is_refused(other, position, message):
     with pytest.raises(wb.Error, match=message):

@@ -72,7 +72,7 @@ def test_sizes_that_an_inlined_op_tied_together_must_still_agree():
     total = wb.fused_multiply_sum(f.input("x", ("M",)), f.input("y", ("N",)), 0)
     f.output(total + 1)
     total.compute_inline()
-    with pytest.raises(wb.Error, match="do not fit"):
+    with pytest.raises(wb.Error, match="do not match"):
         f.run(array(4), array(5))
 
 

@@ -120,9 +120,9 @@ def test_an_abstract_tensor_that_is_refused_in_one_row_changes_nothing():
     t = wb.neg(f.input("x", (4, 6)), name="t")
     both = wb.AbstractTensor(t.loop_domain, f.output(wb.sum(t, 1)).loop_domain)
     steps = len(f.history())
-    with pytest.raises(wb.Error, match="a reduction merges only with a reduction"):
+    with pytest.raises(wb.Error, match="merged only with another reduction"):
         both.merge(0)
-    with pytest.raises(wb.Error, match="rows of one length"):
+    with pytest.raises(wb.Error, match="need the same number of axes"):
         both.add_row(t.loop_domain[:1])
     assert (len(f.history()), both.rows[0]) == (steps, t.loop_domain)
 

@@ -50,5 +50,5 @@ def test_the_domains_addresses_and_conflicts_are_those_of_nvfuser(name):
 def test_a_note_says_where_nvfuser_ignores_an_allocation_domain():
     f = pasted(CASES["padded rows"])
     assert (ROWS["padded rows"]["banks"], list(f.bank_conflicts().ways)) == ("read 32", [1, 1])
-    assert "would lay it out by its loops" in f.kernel().notes[0]
+    assert "would lay it out by its loop domain" in f.kernel().notes[0]
     assert not pasted(CASES["a swizzled tile"]).kernel().notes

@@ -71,7 +71,7 @@ def test_propagating_into_a_reshape_that_does_otherwise_is_refused():
     a = wb.sin(f.input("x", (6, 10)))
     f.output(wb.reshape(a, [60], name="flat"))
     a.split(0, 4)
-    with pytest.raises(wb.Error, match=r"Cannot give flat the loops of .*logical domain"):
+    with pytest.raises(wb.Error, match=r"Cannot replay the loop domain of .* on flat.*logical domain"):
         a.propagate()
 
 
@@ -158,7 +158,7 @@ def test_a_producer_can_run_over_padded_loops_but_no_tensor_over_shorter_ones(tm
     f, x = wb.Fusion(), array(10)
     a = wb.sin(f.input("x", ("N",)))
     out = f.output(wb.pad(a, [1, 2]))
-    with pytest.raises(wb.Error, match="may not reach every element"):
+    with pytest.raises(wb.Error, match="may not cover every element"):
         f.schedule_loop_domains_like([out], a)
     f.schedule_loop_domains_like([a], out.split(0, 4))
     assert a.inline_at(2).inline_position == 2
@@ -170,7 +170,7 @@ def test_halves_that_change_places_are_not_computed_wrongly():
     f, x = wb.Fusion(), array(10)
     a = wb.sin(f.input("x", (10,)))
     f.output(wb.cat([wb.slice(a, [4], [10]), wb.slice(a, [0], [4])]))
-    with pytest.raises(wb.Error, match="may not reach every element"):
+    with pytest.raises(wb.Error, match="may not cover every element"):
         f.schedule_loop_domains_like(f.tensors, a)
     Case(f, [x], [np.roll(np.sin(x), -4)]).assert_right()
 

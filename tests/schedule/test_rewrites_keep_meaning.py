@@ -109,7 +109,7 @@ def test_a_fill_value_counts_once_in_a_merged_sum():
     out = f.output(wb.compute([], lambda: wb.sum(rows.load(index[k], "fill", value=100), k)))
     rows.compute_inline()
     assert f.run(TABLE, INDEX)[0] == TABLE[[3, 0]].sum() + 300
-    with pytest.raises(wb.Error, match="along with its policy"):
+    with pytest.raises(wb.Error, match="policy can no longer be changed"):
         out.out_of_bounds("clamp")
 
 

@@ -99,7 +99,11 @@ def test_a_bad_cut_changes_nothing():
     f = softmax()
     unused = wb.neg(f["x"])
     step = f.step
-    for arguments, words in [((), "needs the tensor"), (("x",), "an input"), ((unused,), "no output")]:
+    for arguments, words in [
+        ((), "needs at least one tensor"),
+        (("x",), "an input"),
+        ((unused,), "no output"),
+    ]:
         with pytest.raises(wb.Error, match=words):
             f.segment(*arguments)
     assert f.step == step

@@ -160,7 +160,7 @@ def test_bypassing_the_squeeze_lets_classic_inline_everything():
     assert case.f["t1"].inline_position == 2
     assert_one_nest_of_registers(case.f)
     case.assert_right()
-    with pytest.raises(wb.Error, match="There is no squeeze"):
+    with pytest.raises(wb.Error, match="no squeeze is followed"):
         case.f.bypass_squeezes()
 
 

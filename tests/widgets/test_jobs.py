@@ -261,7 +261,9 @@ def test_bisect_claims_nothing_that_it_did_not_check():
     assert "no output" in shown["problems"][0]["text"]
 
     bench = wb.paste(failed_log("in_the_segmenter")).explore()
-    assert finished(bench, "bisect")["notes"] == ["The failure that the text reports was not looked for."]
+    assert finished(bench, "bisect")["notes"] == [
+        "This search did not look for the failure that the pasted text reports."
+    ]
 
 
 def test_shrink_is_one_change(bench, f):

@@ -169,7 +169,10 @@ def saved_work() -> list[SavedWork]:
 
 def load_saved(name: str) -> Fusion:
     if not (work := _read(_folder() / Path(name).name)):
-        message = "Those steps have since been moved into a later save. Find it under Build, open."
+        message = (
+            "Those steps have since been merged into a later save. To find it, open the Build tab and "
+            "choose open."
+        )
         raise refusal(Kind.CANNOT_LOAD, message)
     return load(work.path)
 

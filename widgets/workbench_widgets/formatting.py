@@ -35,7 +35,10 @@ def static_modules() -> dict[str, str]:
 def as_diagnostic(error: Exception) -> Diagnostic:
     if isinstance(error, Error):
         return error.diagnostic
-    message = f"The workbench failed, through no fault of yours. {type(error).__name__}: {error}"
+    message = (
+        f"The workbench hit an internal error, which is a bug in the workbench. {type(error).__name__}: "
+        f"{error}"
+    )
     return Diagnostic(Kind.INTERNAL_ERROR, message)
 
 

@@ -98,7 +98,7 @@ def _lookup(f: wb.Fusion) -> None:
 # A function that builds the example, or a file to paste and a sentence about it.
 GALLERY: dict[str, Callable[[wb.Fusion], None] | tuple[str, str]] = {
     "Squeeze": _squeeze,
-    "TVM": ("tvm.txt", "A product, inlined into its epilogue."),
+    "TVM": ("tvm.txt", "A matrix product, inlined into its epilogue."),
     "Halide": ("halide.txt", "A window that slides down an image."),
     "Gather": _lookup,
     "Bias and ReLU": _bias,

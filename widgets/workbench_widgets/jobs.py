@@ -146,7 +146,9 @@ class Compare(Run):
             for copies, heat in zip(named, heats.values(), strict=True)
         ]
         if len(heats) > 1:
-            self.details["notes"] = ["A verdict is only against the rows of the same fusion and sizes."]
+            self.details["notes"] = [
+                "Each verdict compares only rows that have the same fusion and the same sizes."
+            ]
         self.trials = rows = pd.concat(tables, ignore_index=True)
         if rows.correct.any():  # with one step, it is a run with no checker
             self.timing = rows[rows.correct]
@@ -171,10 +173,12 @@ class Tune(Run):
     def _phases(self, fusion: Fusion) -> Iterator[str]:
         inputs, own, here = fusion.example_inputs(), HistoryView(fusion).target(), machine_target()
         if unset := ", ".join(name for name, size in self.state.sizes.items() if size is None):
-            self.details["notes"] = [f"It is tuned at small example sizes. Give {unset} with set_sizes."]
+            self.details["notes"] = [
+                f"Tuning used small example sizes. Give {unset} realistic values with set_sizes."
+            ]
         if own and own != here:
             mismatch = f"Your schedule is for {_TARGETS[own]}, but this machine tunes for {_TARGETS[here]}."
-            self.details["stays"] = f"{mismatch} Yours stays until you choose to replace it."
+            self.details["stays"] = f"{mismatch} Your schedule is kept until you choose to replace it."
         self.details["offer"] = (
             f"Replace it with the best for {_TARGETS[here]}" if own not in (None, here) else "Go to it"
         )
@@ -189,7 +193,7 @@ class Tune(Run):
                 f" It is {start.median_ms / rows.median_ms[0]:.3g} times as fast as step {self.state.step}."
             )
         elif start.verdict and not self.state.is_serial():
-            self.details.setdefault("stays", "No trial beat your own schedule, so that stays.")
+            self.details.setdefault("stays", "No trial beat your own schedule, so it is kept.")
         self.details |= {"right": True, "summary": summary, "cut_short": self.cancelled.is_set()}
         self.trials = rows
 
@@ -211,7 +215,10 @@ class Bisect(Run):
     def _phases(self, fusion: Fusion) -> Iterator[str]:
         self._started_at = fusion.step
         if not fusion.outputs:
-            raise refusal(Kind.NO_OUTPUTS, "This fusion has no output, so no step can be checked. Mark one.")
+            raise refusal(
+                Kind.NO_OUTPUTS,
+                "This fusion has no output, so no step can be checked. Mark a tensor as an output.",
+            )
         yield "Bisecting"
         if culprit := fusion.bisect():
             where = f"Step {culprit.step}" + f", from line {culprit.line}," * bool(culprit.line)
@@ -222,7 +229,9 @@ class Bisect(Run):
             summary = f"No step up to step {fusion.step} fails the workbench's own check."
             self.details |= {"right": True, "summary": summary}
             if fusion.failures:
-                self.details["notes"] = ["The failure that the text reports was not looked for."]
+                self.details["notes"] = [
+                    "This search did not look for the failure that the pasted text reports."
+                ]
 
 
 class Minimize(Run):
@@ -242,7 +251,9 @@ class Minimize(Run):
         before, after = plural(len(fusion.tensors), "tensor"), len(found.fusion.tensors)
         summary = f"The fault remains with {after} of the {before}. {found.problem.message}"
         if not found.is_complete:
-            self.details["notes"] = ["Time ran out. Open it and minimize again, to go further."]
+            self.details["notes"] = [
+                "Time ran out. To make the result smaller still, open it and minimize again."
+            ]
         code = highlighted(found.reproducer.rstrip(), "python" if "import " in found.reproducer else "cpp")
         self._small = found.fusion
         self.details |= {"right": True, "summary": summary, "offer": "Open it", "code": code}

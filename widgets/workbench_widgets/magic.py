@@ -48,5 +48,5 @@ def _arguments(line: str) -> tuple[str, dict[str, Any]]:
     except workbench.Error as error:
         raise UsageError(f"{error} {_USAGE}") from None
     if "text" in options or len(options) < rest.count("="):
-        raise UsageError(f"{rest!r} is not options with their values. {_USAGE}")
+        raise UsageError(f"Cannot read {rest!r} as options of the form name=value. {_USAGE}")
     return name, options

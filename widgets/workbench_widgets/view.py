@@ -19,8 +19,8 @@ from workbench_widgets.protocol import View
 _STYLES = ("theme", "layout", "panes", "forms", "picture", "results", "indices", "nvfuser")
 _MODES = ("Exact", "Almost exact", "Broadcast", "Permissive", "Loop", "IEL")
 _NO_KERNEL = (
-    "This is only a picture. If there is no workbench above it, its kernel is gone: "
-    "run the cell again, and Restore brings back any steps that you took in it."
+    "This is only a picture. If there is no workbench above it, its kernel is gone. Run the cell again, "
+    "and press Restore to bring back the steps that you took in it."
 )
 
 

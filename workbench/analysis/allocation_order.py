@@ -1,6 +1,6 @@
 """The order in memory that each output should have, by nvFuser's rules.
 
-`follow_inputs` is nvFuser's present rule, and `follow_each_op` the faulty one that it replaced. A scheduler
+`follow_inputs` is nvFuser's current rule, and `follow_each_op` the buggy one that it replaced. A scheduler
 may also need an order of some tensor, which `needs_of` carries to the output.
 
 >>> f = wb.Fusion()
@@ -8,7 +8,7 @@ may also need an order of some tensor, which `needs_of` carries to the output.
 >>> _ = x.set_allocation_order([1, 0]), f.output(wb.exp(x, name="y"))
 >>> choice = follow_inputs(f._state, f._state.named("y"))
 >>> choice.order, choice.reason
-((1, 0), 'y follows x, the input with the most real axes.')
+((1, 0), 'y follows x, the input with the most iteration axes.')
 """
 
 from __future__ import annotations
@@ -45,11 +45,15 @@ def own_order(tensor: Tensor, reason: str, losers: Sequence[tuple[TensorId, str]
 
 
 def follow_inputs(state: State, output: Tensor) -> OrderChoice:
-    """The output follows the input with the most real axes, unless two such inputs disagree."""
+    """The output follows the input with the most iteration axes, unless two such inputs disagree."""
     if is_product(output):
-        return own_order(output, f"{output.name} is a matrix product, which is written row by row.")
+        return own_order(output, f"{output.name} is a matrix product, so it keeps its row-major order.")
     if is_self_mapped(state, output):
-        return own_order(output, f"Two axes of {output.name} are mapped to each other, so no order carries.")
+        return own_order(
+            output,
+            f"Two axes of {output.name} are mapped to each other, so no input's order can be propagated "
+            "to it.",
+        )
     feeding = upstream(state, output.id)
     inputs = [state[x] for x in state.inputs if isinstance(x, int) and x in feeding]
     losers = {t.id: "two of its axes are mapped to each other" for t in inputs if is_self_mapped(state, t)}
@@ -57,30 +61,38 @@ def follow_inputs(state: State, output: Tensor) -> OrderChoice:
     most = max((len(real_axes(tensor)) for tensor in fit), default=0)
     finalists = [tensor for tensor in fit if len(real_axes(tensor)) == most > 0]
     for tensor in (tensor for tensor in fit if tensor not in finalists):
-        count = plural(len(real_axes(tensor)), "real axis", "real axes")
+        count = plural(len(real_axes(tensor)), "iteration axis", "iteration axes")
         losers[tensor.id] = f"it has {count}" + (f", and {finalists[0].name} has {most}" if most else "")
     if not finalists:
-        return own_order(output, f"No input has an order to give {output.name}.", list(losers.items()))
+        return own_order(
+            output,
+            f"{output.name} keeps its logical order, because no input has an order that can be "
+            "propagated to it.",
+            list(losers.items()),
+        )
     first, group = finalists[0], id_graph(state, Mode.EXACT).group
     rivals = [t for t in finalists if list(map(group, real_axes(t))) != list(map(group, real_axes(first)))]
     if rivals:
         losers |= {t.id: f"it ties with {(first if t in rivals else rivals[0]).name}" for t in finalists}
         reason = (
-            f"{first.name} and {rivals[0].name} both have {plural(most, 'real axis', 'real axes')}, but not "
-            f"the same ones in the same order, so {output.name} follows neither."
+            f"{first.name} and {rivals[0].name} both have "
+            f"{plural(most, 'iteration axis', 'iteration axes')}, but not the same ones in the same order, "
+            f"so {output.name} follows neither."
         )
         return own_order(output, reason, list(losers.items()))
-    losers |= {tensor.id: f"it agrees with {first.name}, which comes first" for tensor in finalists[1:]}
+    losers |= {
+        tensor.id: f"it has the same order as {first.name}, which comes first" for tensor in finalists[1:]
+    }
     order, lost = _carried(state, first, first.in_memory, output)
     path = _path(state, first, output, lambda _: True)
-    reason = f"{output.name} follows {first.name}, the input with the most real axes."
+    reason = f"{output.name} follows {first.name}, the input with the most iteration axes."
     if lost is not None:
         reason += f" {_where_it_stops(state, first, lost, path)}"
     return OrderChoice(order, reason, path, tuple(losers.items()))
 
 
 def follow_each_op(state: State, output: Tensor) -> OrderChoice:
-    """nvFuser's first, faulty rule, which is kept so that its fault can be watched.
+    """nvFuser's original, incorrect rule, which is kept so that users can reproduce its bug.
 
     Each op hands an order on to its result. A reduction has no rule, so in a product's epilogue the bias is
     the only operand left with an order, and its broadcast axis has been put outermost.
@@ -94,7 +106,10 @@ def follow_each_op(state: State, output: Tensor) -> OrderChoice:
         if tensor.op is None:
             layouts[tensor.id], paths[tensor.id] = tensor.in_memory, (tensor.id,)
         elif tensor.op.kind not in _HAVE_RULES:
-            why = f"its order stops at the {tensor.op.name} {tensor.name}, which has no rule"
+            why = (
+                f"its order stops at the {tensor.op.name} {tensor.name}, because that op has no propagation "
+                "rule"
+            )
             ends |= {paths[operand.id][0]: why for operand in operands}
         elif operands:
             best = max(operands, key=lambda operand: len(real_axes(operand)))
@@ -104,8 +119,12 @@ def follow_each_op(state: State, output: Tensor) -> OrderChoice:
             layouts[tensor.id] = (*(axis for axis in tensor.logical if axis not in kept), *kept)
             paths[tensor.id] = (*paths[best.id], tensor.id)
     if not (path := paths.get(output.id)):
-        return own_order(output, f"No order reaches {output.name}.", list(ends.items()))
-    reason = f"{output.name} follows {state[path[0]].name}, whose order was handed on from op to op."
+        return own_order(
+            output,
+            f"{output.name} keeps its logical order, because no input's order is propagated as far as it.",
+            list(ends.items()),
+        )
+    reason = f"{output.name} follows {state[path[0]].name}, whose order was propagated from op to op."
     losers = tuple(pair for pair in ends.items() if pair[0] != path[0])
     return OrderChoice(tuple(map(output.logical.index, layouts[output.id])), reason, path, losers)
 
@@ -137,7 +156,7 @@ def needs_of(state: State, output: Tensor) -> list[OrderChoice]:
         needed = tensor.needed_order or ()
         path = _path(state, tensor, output, is_epilogue) if needed else ()
         if path and not any(state[id_].is_cut for id_ in path[:-1]) and tensor.axes.keys() >= set(needed):
-            reach = f", and {output.name} ends its epilogue" if path[1:] else ""
+            reach = f", and {output.name} is the last tensor of its epilogue" if path[1:] else ""
             order, _ = _carried(state, tensor, needed, output)
             found.append(OrderChoice(order, f"{tensor.name} needs this order{reach}.", path))
     return found
@@ -173,13 +192,16 @@ def _path(state: State, source: Tensor, target: Tensor, passes: Callable[[Tensor
 
 
 def _where_it_stops(state: State, source: Tensor, lost: AxisId, path: _Path) -> str:
-    axis, rest = lost, "The axes outside it keep their logical order."
+    axis, rest = lost, "The axes that are further out in memory keep their logical order."
     subject = f"axis {source.logical.index(lost)} of {source.name}"
     for producer, consumer in pairwise(state[id_] for id_ in path):
         assert consumer.op
         twin = dict(axis_pairs(producer, consumer)).get(axis)
         if twin not in consumer.logical:
-            return f"It stops at {subject}: the {consumer.op.name} {consumer.name} has no rule for it. {rest}"
+            return (
+                f"Propagation stops at {subject}, because the {consumer.op.name} {consumer.name} has no "
+                f"rule for that axis. {rest}"
+            )
         if consumer.axes[axis := twin].is_reduction:
-            return f"It stops at {subject}, which {consumer.name} reduces. {rest}"
-    return f"It stops at {subject}. {rest}"
+            return f"Propagation stops at {subject}, which {consumer.name} reduces. {rest}"
+    return f"Propagation stops at {subject}. {rest}"

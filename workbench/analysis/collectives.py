@@ -37,17 +37,23 @@ class CollectiveType(StrEnum):
     REDUCE_SCATTER = "ReduceScatter"
 
 
-_PARTIAL = "each device reduces its own terms"
+_PARTIAL = "each device reduces its own shard"
 _REASONS = {
-    CollectiveType.BROADCAST: "{consumer} is on other devices, so one device sends them all of {producer}",
-    CollectiveType.SCATTER: "{consumer} is sharded and {producer} is not, so one device hands out the shards",
+    CollectiveType.BROADCAST: "{consumer} is on other devices, so one device sends all of {producer} to them",
+    CollectiveType.SCATTER: (
+        "{consumer} is sharded and {producer} is not, so one device sends a shard to each device"
+    ),
     CollectiveType.GATHER: "{producer} is sharded, and the devices of {consumer} need all of it",
     CollectiveType.ALLGATHER: "{producer} is sharded, and each device needs all of it",
-    CollectiveType.SEND_RECV: "both are sharded alike on different devices, so each shard goes to one other",
-    CollectiveType.ALL_TO_ALL: "the two are sharded differently, so each device sends a piece to each other",
+    CollectiveType.SEND_RECV: (
+        "both are sharded the same way on different devices, so each shard is sent to one other device"
+    ),
+    CollectiveType.ALL_TO_ALL: (
+        "the two are sharded differently, so each device sends a piece to every other device"
+    ),
     CollectiveType.REDUCE: f"{_PARTIAL}, and the combined result goes to the devices of {{consumer}}",
-    CollectiveType.ALLREDUCE: f"{_PARTIAL}, and all of them get the combined result",
-    CollectiveType.REDUCE_SCATTER: f"{_PARTIAL}, and gets one shard of the combined result",
+    CollectiveType.ALLREDUCE: f"{_PARTIAL}, and every device receives the combined result",
+    CollectiveType.REDUCE_SCATTER: f"{_PARTIAL}, and receives one shard of the combined result",
 }
 
 

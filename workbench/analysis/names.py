@@ -68,7 +68,7 @@ def find_tensor(state: State, name: object) -> TensorId:
         if gone.name == name:
             state[id_]  # which refuses, with the reason
     names = ", ".join(state.names) or "none yet"
-    raise refusal(Kind.NO_SUCH_TENSOR, f"There is no tensor named {shown(name)}. There are: {names}.")
+    raise refusal(Kind.NO_SUCH_TENSOR, f"There is no tensor named {shown(name)}. The tensors are: {names}.")
 
 
 def axes_named(state: State, text: str) -> list[NamedAxis]:
@@ -108,8 +108,9 @@ def find_axis(state: State, spelling: object) -> AxisId:
             tensor = state[read.tensor]
             sources = " and ".join(axis.name for axis in tensor.domain(read.axes))
             message = (
-                f"{read.printed.name} is a loop that a kernel prints on its input {tensor.name}, and never "
-                f"runs. It is made from {sources}. Ask about that, or about a loop of a tensor that reads it."
+                f"{read.printed.name} is a loop axis that nvFuser prints for the kernel input "
+                f"{tensor.name}, but an input is not computed, so that loop never runs. It is derived from "
+                f"{sources}. Use that name instead, or name a loop axis of a consumer of {tensor.name}."
             )
             raise refusal(Kind.NO_SUCH_AXIS, message, tensors=[tensor.id], axes=read.axes)
         case several:
@@ -149,7 +150,7 @@ def _ambiguous(text: object, noun: str, choices: Sequence[str], tensors: Sequenc
     listed = " or ".join(f'"{choice}"' for choice in choices[:_MOST_LISTED])
     more = f", or one of {len(choices) - _MOST_LISTED} more" if choices[_MOST_LISTED:] else ""
     message = (
-        f"{shown(text)} is more than one {noun}, since each kernel has numbers of its own. "
-        f"Write {listed}{more}."
+        f"{shown(text)} matches more than one {noun}, because nvFuser numbers each kernel separately. Write "
+        f"{listed}{more}."
     )
     return refusal(Kind.AMBIGUOUS_NAME, message, tensors=tensors)

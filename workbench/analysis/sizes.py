@@ -101,26 +101,32 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
     """Refuse sizes that are missing, or at which the ops do not fit together."""
     for scalar in state.inputs:
         if isinstance(scalar, Symbol) and not scalar.dtype.is_integer and scalar.name in size_symbols(state):
-            message = f"{scalar.name} names both a size and a {scalar.dtype} scalar. Rename one."
+            message = f"{scalar.name} names both a size and a {scalar.dtype} scalar. Rename one of them."
             raise refusal(Kind.NAME_TAKEN, message)
     for name in size_symbols(state):
         if name not in sizes:
             advice = f"Give it a value with f.set_sizes({{{name!r}: …}})."
-            raise refusal(Kind.UNKNOWN_SIZE, f"The size {name} is in no input's shape. {advice}")
+            raise refusal(
+                Kind.UNKNOWN_SIZE,
+                f"The size {name} has no value, because it does not appear in the shape of any input. "
+                f"{advice}",
+            )
     for agreement in agreements(state):
         left, right = evaluate(agreement.left, sizes), evaluate(agreement.right, sizes)
         if left != right:
-            hint = " Only an axis declared with size 1 broadcasts." if 1 in (left, right) else ""
+            hint = " An axis is broadcast only if it was declared with size 1." if 1 in (left, right) else ""
             message = (
-                f"At these sizes {agreement.where} do not fit: {_spell(agreement.left, left)} against "
-                f"{_spell(agreement.right, right)}. Use arrays, or f.set_sizes, with sizes that agree.{hint}"
+                f"At these sizes {agreement.where} do not match: one is {_spell(agreement.left, left)} and "
+                f"the other is {_spell(agreement.right, right)}. Pass arrays whose sizes agree, or change "
+                f"the sizes with f.set_sizes.{hint}"
             )
             raise refusal(Kind.SHAPE_MISMATCH, message, tensors=agreement.tensors)
     for condition in _unmet_conditions(state, sizes):
         values = " and ".join(f"{size.name} is {sizes[size.name]}" for size in find(Symbol, condition))
         message = (
-            f"This fusion is defined only where {format_expr(condition)}, "
-            f"but here {values or 'that is false'}. Use other sizes, or define or trace it again for these."
+            f"This fusion is defined only where {format_expr(condition)}, but here "
+            f"{values or 'that is false'}. Use other sizes, or define or trace the fusion again for these "
+            "sizes."
         )
         raise refusal(Kind.SHAPE_MISMATCH, message)
     for tensor in state.live:
@@ -139,7 +145,10 @@ def _unmet_conditions(state: State, sizes: Mapping[str, Number]) -> Iterator[Exp
 def _check_extents(state: State, tensor: Tensor, sizes: Mapping[str, Number]) -> None:
     name, refuse = tensor.name, partial(refusal, tensors=[tensor.id])
     if (rank := len(tensor.logical)) > MOST_AXES:
-        message = f"{name} has {rank} axes, and an array can have {MOST_AXES}. Squeeze or flatten some."
+        message = (
+            f"{name} has {rank} axes, but an array can have at most {MOST_AXES}. Squeeze or flatten some of "
+            "them."
+        )
         raise refuse(Kind.TOO_LARGE, message)
     opening = f"At these sizes an axis of {name} has extent"
     for axis in tensor.axes.values():
@@ -154,7 +163,10 @@ def _check_extents(state: State, tensor: Tensor, sizes: Mapping[str, Number]) ->
             raise refuse(Kind.SHAPE_MISMATCH, message, axes=[axis.id])
         twin = None if axis.twin is None else state.axes.get(axis.twin)
         if twin and size and evaluate(twin.extent, sizes) not in (None, evaluate(axis.extent, sizes)):
-            message = f"{opening} {size}, unlike the axis that it stands for. Give {name} other loops."
+            message = (
+                f"{opening} {size}, which differs from the extent of the axis that it was copied from. Give "
+                f"{name} a different loop domain."
+            )
             raise refuse(Kind.BAD_LOOPS, message, axes=[axis.id, twin.id])
     for transform in tensor.transforms:
         if isinstance(transform, Split) and (factor := evaluate(transform.factor, sizes) or 0) < 1:

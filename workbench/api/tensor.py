@@ -260,7 +260,7 @@ class Tensor(Value, ExplainsForeignNames):
         >>> y.split(0, 2, inner=False)
         y[iS6{2}, iS7{4}, iS4{4}, iS5{16}]
         """
-        size = extent(plain(factor), f"The factor that splits {self.name}", least=1)
+        size = extent(plain(factor), f"The split factor for {self.name}", least=1)
         return self._take(
             loops.SplitAxis(self._id, self._axis(axis), size, flag(inner, "inner"), parse_tail(tail))
         )
@@ -402,7 +402,7 @@ class Tensor(Value, ExplainsForeignNames):
             factor: The extent of the inner axis.
             inner: If False, `factor` is the extent of the outer axis instead.
         """
-        size = extent(plain(factor), f"The factor that splits {self.name}", least=1)
+        size = extent(plain(factor), f"The split factor for {self.name}", least=1)
         return self._axes_made_by(domains.SplitId(self._id, self._id_of(source), size, flag(inner, "inner")))
 
     def merge_ids(self, outer_id: Id, inner_id: Id) -> Axis:

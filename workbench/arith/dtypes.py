@@ -124,7 +124,10 @@ def wider(a: DType, b: DType) -> DType:
     if not (a.is_integer and b.is_integer):
         return max(a, b, key=_WIDTH_ORDER.index)
     if not (both := DType(np.promote_types(a.numpy, b.numpy).name)).is_integer:
-        raise refusal(Kind.BAD_DTYPE, f"No integer type holds both {a} and {b}. Cast one to the other's.")
+        raise refusal(
+            Kind.BAD_DTYPE,
+            f"No integer type holds both {a} and {b}. Cast one operand to the type of the other.",
+        )
     return both
 
 

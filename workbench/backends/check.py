@@ -89,7 +89,11 @@ class Report:
         import pandas as pd
 
         if self._names_lines:
-            raise refusal(Kind.NOT_RUN, "Only our own kernels are counted. Use f.check().counts.")
+            raise refusal(
+                Kind.NOT_RUN,
+                "Counts are available only for the workbench's own kernel, not for nvFuser's. Use "
+                "f.check().counts.",
+            )
         if self._findings is None:
             raise refusal(Kind.NOT_RUN, f"Nothing ran, so there is nothing to count. {self.summary}")
         return pd.DataFrame(self._findings.counts)
@@ -104,7 +108,7 @@ class Report:
 
 
 def check(call: Call, backend: str, force: bool, progress: Progress = no_progress) -> Report:
-    """With `force`, a schedule that lowering finds faulty is run under the checker all the same."""
+    """With `force`, a schedule in which lowering finds a problem is still run under the checker."""
     report = Report()
     report._state = call.state
     try:
@@ -160,10 +164,16 @@ def _not_read_in_place(call: Call) -> Iterator[str]:
     if call.binding.input_strides:
         for problem in lower(call.state, call.binding).problems:
             if problem.kind is Kind.ILLEGAL_VECTORIZE:
-                yield f"Only dense copies of the inputs were checked. With their strides: {problem.message}"
+                yield (
+                    "Only dense copies of the inputs were checked. With the inputs' own strides, there "
+                    f"would be this problem: {problem.message}"
+                )
     if any(call.starts.values()):
         for problem in misaligned_loads(call.state, call.binding, call.starts):
-            yield f"Where an array starts is a fault only if its `offset` is declared: {problem.message}"
+            yield (
+                "An input array starts at an unaligned address, which counts as a problem only if the "
+                f"input declares its `offset`: {problem.message}"
+            )
 
 
 def wrong_values(

@@ -20,7 +20,7 @@ from workbench.backends.cuda.passes import cuda_program
 from workbench.backends.reference.evaluate import evaluate
 from workbench.backends.runtime.arrays import Array, GpuArray
 from workbench.backends.runtime.call import Call, layout_of, lower_call
-from workbench.backends.runtime.memory import aligned_block, require_memory
+from workbench.backends.runtime.memory import aligned_block, require_buffers, require_memory
 from workbench.diagnostics import Error, Kind, one_of
 from workbench.lower.kernel_ir import RECORD_WORDS, Buffer, Role, VectorCopy, find_statements, witness_in
 from workbench.lower.pipeline import Lowered
@@ -141,11 +141,11 @@ class CpuFunction:
         program = compiled.program
         self._compiled, self._control = compiled, control_words(program, scalars)
         self._places = [call.state.inputs.index(b.tensor) for b in program.buffers if b.role is Role.INPUT]
-        self._sizes = [buffer.nbytes for buffer in program.buffers if buffer.role is not Role.INPUT]
-        self._needed, self._outputs = sum(self._sizes), list(call.output_buffers(program))
+        self._needs = {buffer: buffer.nbytes for buffer in program.buffers if buffer.role is not Role.INPUT}
+        self._sizes, self._outputs = list(self._needs.values()), list(call.output_buffers(program))
 
     def __call__(self, arguments: Sequence[Any] | Mapping[int, Any]) -> list[Array]:
-        require_memory(self._needed, "Running this")
+        require_buffers(self._needs, "Running this schedule")
         blocks, addresses, outputs = [], [], []
         for place in self._places:
             blocks.append((array := arguments[place], 0))
@@ -195,10 +195,8 @@ class GpuRunner(_KernelRunner):
         module.require_capability()
         self._program, self._launch = module.program, module.namespace["launch"]
         buffers = self._program.buffers
-        needed = sum(
-            buffer.nbytes for buffer in buffers if not (buffer.is_read_only and self._resident(buffer))
-        )
-        require_memory(needed, "Running this on the GPU", toolkit.free_bytes())
+        needs = {x: x.nbytes for x in buffers if not (x.is_read_only and self._resident(x))}
+        require_buffers(needs, "Running this schedule on the GPU", toolkit.free_bytes())
         self._arrays = [self._device_array(buffer) for buffer in buffers]
         self._flags = [toolkit.upload(np.zeros(RECORD_WORDS, np.int64))] if self._program.can_fail else []
         self._arguments = [*self._arrays, *self._flags, *self._typed_scalars()]
@@ -251,7 +249,9 @@ class GpuRunner(_KernelRunner):
     def run(self) -> list[Array]:
         self._finished()
         buffers = {k: self._program.buffers[k] for k, _, _ in self._call.output_buffers(self._program)}
-        require_memory(sum(buffer.nbytes for buffer in buffers.values()), "Bringing the outputs back")
+        require_memory(
+            sum(buffer.nbytes for buffer in buffers.values()), "Copying the outputs back from the GPU"
+        )
         flat = {k: toolkit.download(self._arrays[k]) if b.size else np.empty(0) for k, b in buffers.items()}
         return self._call.outputs(self._program, flat)
 

@@ -20,6 +20,7 @@ from workbench.backends.runtime.call import lower_binding
 from workbench.diagnostics import Kind, refusal
 from workbench.draw.thread_map import Access, accesses_to
 from workbench.ids import TensorId
+from workbench.ir.python_syntax import handle
 from workbench.ir.state import State, per_state
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Swizzle, SwizzleType
@@ -95,7 +96,10 @@ def tile_of(state: State, binding: Binding, tensor: Tensor) -> Tile:
 def _on_chip(state: State, binding: Binding, tensor: Tensor) -> Tile:
     plan = next((plan for plan in make_plans(state, binding) if tensor.id in plan.nest.stage_of), None)
     if plan is None:
-        message = f"{tensor.name} has no buffer: no output needs it. Make it one with f.output."
+        message = (
+            f"{tensor.name} has no buffer, because no output needs it. Make it an output with "
+            f"f.output({handle(tensor.name)})."
+        )
         raise refusal(Kind.NOT_COMPUTED, message, tensors=[tensor.id])
     stage, storage = plan.nest.stage_of[tensor.id], plan.storage[tensor.id]
     spanned = list(spanned_loops(state, tensor, plan.nest).values())

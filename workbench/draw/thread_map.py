@@ -117,7 +117,7 @@ def touches_of(
     ]
     accesses = [a for a in whole if all(map(is_static, (_element(a, binding, tensor), *a.place.predicates)))]
     unknown = dict.fromkeys(state[a.computing].name for a in whole if a not in accesses)
-    notes = [f"What {name} touches depends on the data, and is not shown." for name in unknown]
+    notes = [f"The elements that {name} accesses depend on the data, and are not shown." for name in unknown]
     if (tried := sum(math.prod(var.extent for var in _variables(a)) for a in accesses)) > MOST_TRIED:
         message = (
             f"The kernel has up to {tried:,} accesses to {tensor.name}, and the map follows at most "
@@ -194,7 +194,7 @@ def _events(access: Access, number: int, element: Expr, window: Window) -> Itera
         elements, is_run, _ = np.broadcast_arrays(
             evaluate_at(element, values), evaluate_at(all_of(place.predicates), values), values[variables[0]]
         )
-        # Only a faulty schedule strays outside the tensor, and the checker says so.
+        # Only an incorrect schedule accesses memory outside the tensor, and the checker says so.
         size = math.prod(access.cell.buffer.shape)
         rows, columns = np.divmod(elements, window.columns)
         kept = is_run & (elements < size) & window.holds(rows, columns)
@@ -208,8 +208,8 @@ def _narrowed(window: Window, events: NDArray[np.int64], tensor: Tensor) -> tupl
     while events.shape[1] > MOST_SHOWN:
         if window.height == window.width == 1:
             message = (
-                f"One element of {tensor.name} is touched over {MOST_SHOWN:,} times, which is more than the "
-                "map shows. Use smaller sizes, with set_sizes if they are symbolic."
+                f"One element of {tensor.name} is accessed over {MOST_SHOWN:,} times, which is more than "
+                "the map shows. Use smaller sizes, with set_sizes if they are symbolic."
             )
             raise refusal(Kind.TOO_LARGE_TO_MAP, message, tensors=[tensor.id])
         side = "height" if window.height > 1 else "width"

@@ -3,7 +3,7 @@
 Everything here takes a `Fusion` and gives plain data. Steps, tensors and axes are known by their numbers.
 
     HistoryView     the steps of every branch, what each changed, and the text that they were pasted from
-    PasteCall       how that text was read, and how to read it again with what mends it
+    PasteCall       how that text was read, and how to read it again after an edit
     StateView       the tensors after one step, and what a call would do to them
     KernelView      the lowered kernel, with the axes behind each line and the threads behind each element
     NvfuserCudaView the CUDA that the text quotes, its faults, and where it differs from that kernel

@@ -126,7 +126,7 @@ def _cause(state: State, region: AxisRegion) -> str:
     uses = tuple(replace(x, index=format_index(state, x.reader, x.expr)) for x in region.uses)
     reason = replace(region, uses=uses).reason
     place = [] if region.extent == region.size else [f"from {region.start}"]
-    place += [f"in a ring of {region.stored}"] if region.is_folded else []
+    place += [f"in a ring buffer of {region.stored}"] if region.is_folded else []
     return f"({', '.join(place)}) {reason}" if place else reason
 
 
@@ -147,11 +147,20 @@ def _inlined(fusion: Fusion) -> Iterator[Finding]:
     """The most recomputed tensors come first."""
     points, consumers = [], list[str]()
     for gone in sorted(fusion.inlined(), key=lambda gone: (gone.is_copy, -gone.recomputation)):
-        cost = "it only moves elements" if gone.is_copy else f"each element {times(gone.recomputation)}"
+        cost = (
+            "it only copies elements"
+            if gone.is_copy
+            else f"each element is computed {times(gone.recomputation)}"
+        )
         points.append((f"{gone.name} in {listed(gone.into or ['nothing'])}:", cost))
         consumers += gone.into
     if points:
-        yield _fact("Where each is now evaluated, and how often.", _ids(fusion._state, consumers), points)
+        yield _fact(
+            "These tensors were inlined into their consumers. Each line says where one is now "
+            "evaluated, and how often.",
+            _ids(fusion._state, consumers),
+            points,
+        )
 
 
 def _kernels(state: State) -> Iterator[Finding]:
@@ -164,7 +173,7 @@ def _kernels(state: State) -> Iterator[Finding]:
         traffic = f"reads {in_bytes(moved.bytes_read)}, writes {in_bytes(moved.bytes_written)}"
         points.append((label, f"{traffic}; the cuts add {in_bytes(moved.added)}"))
         added += moved.added
-    yield _fact(f"{len(kernels)} kernels move {in_bytes(added)} more than one would.", (), points)
+    yield _fact(f"{len(kernels)} kernels move {in_bytes(added)} more than a single kernel would.", (), points)
 
 
 def _orders(state: State, tensors: Iterable[Tensor]) -> Iterator[Finding]:
@@ -180,8 +189,8 @@ def _orders(state: State, tensors: Iterable[Tensor]) -> Iterator[Finding]:
             yield _order(state, tensor, present, text, now)
         elif first := _other_order(state, tensor, formerly):
             text = (
-                f"nvFuser's first rule of inference would give {name} the order {list(first.order)}. "
-                f"{first.reason} The present rule leaves {name} as it is."
+                f"nvFuser's original inference rule would give {name} the order {list(first.order)}. "
+                f"{first.reason} The current rule leaves {name} as it is."
             )
             yield _order(state, tensor, first, text, formerly, now)
 

@@ -41,13 +41,13 @@ _OUT_OF_BOUNDS = {
     OutOfBoundsMode.ERROR: "fail the run",
     OutOfBoundsMode.CLAMP: "read the nearest element",
     OutOfBoundsMode.FILL: "give the fill value",
-    OutOfBoundsMode.PROMISE: "go untested",
+    OutOfBoundsMode.PROMISE: "go unchecked",
 }
 _INDEX_COSTS = {
-    OutOfBoundsMode.ERROR: "It costs a test at each read.",
-    OutOfBoundsMode.CLAMP: "It costs a minimum and a maximum at each read, and hides a wrong index.",
-    OutOfBoundsMode.FILL: "It costs a test at each read, and hides a wrong index.",
-    OutOfBoundsMode.PROMISE: "It costs nothing, but a wrong index then reads stray memory.",
+    OutOfBoundsMode.ERROR: "It costs a bounds check at each read.",
+    OutOfBoundsMode.CLAMP: "It costs a minimum and a maximum at each read, and hides an incorrect index.",
+    OutOfBoundsMode.FILL: "It costs a bounds check at each read, and hides an incorrect index.",
+    OutOfBoundsMode.PROMISE: "It costs nothing, but an incorrect index then reads invalid memory.",
 }
 
 
@@ -97,11 +97,13 @@ def _does(step: Step, state: State) -> str:
         case inline.ComputeWith():
             return f"compute {name} in the loops of its first consumer, and keep it whole for the others"
         case inline_position.UninlineAll():
-            return "take back all inlining"
+            return "undo all inlining"
         case inline_position.Uninline(position=position):
-            return f"take back the inlining of {name}{f' beyond position {position}' * bool(position)}"
+            return f"undo the inlining of {name}{f' beyond position {position}' * bool(position)}"
         case inline_position.SetPromotion(policy="minimal"):
-            return "promote a piece of a broadcast only where it shares a loop with the axis that resolves it"
+            return (
+                "promote a part of a split broadcast only if it shares a loop with the axis that resolves it"
+            )
         case propagate.Propagate(selected=selected):
             others = listed(state[id_].name for id_ in selected) if selected else "every tensor"
             return f"give {others} the loops of {name}"
@@ -119,9 +121,12 @@ def _does(step: Step, state: State) -> str:
         case load_store.CircularBuffer(stages=stages, prefetch=prefetch):
             return f"give {name} {stages} slots, with a prefetch distance of {prefetch % stages}"
         case load_store.SingleBuffer():
-            return f"take back the circular buffer of {name}"
+            return f"remove the circular buffer of {name}"
         case segment.Segment(tensors=tensors):
-            return f"end the kernel at {listed(state[id_].name for id_ in tensors)}, for a later one to read"
+            return (
+                f"end the kernel at {listed(state[id_].name for id_ in tensors)}, so that a later kernel "
+                "reads the result"
+            )
         case compute_at.ComputeAt(consumer=consumer, position=position):
             return f"compute just the part of {name} that is needed, {inside(state[consumer].name, position)}"
         case compute_at.StoreAt(consumer=consumer, position=position):
@@ -129,16 +134,17 @@ def _does(step: Step, state: State) -> str:
         case compute_at.ComputeRoot():
             return f"compute all of {name} first, in a kernel of its own"
         case compute_inline.ComputeInline():
-            return f"write the formula of {name} into its consumers"
+            return f"substitute the formula of {name} into its consumers"
         case cache.CacheAfter(readers=None):
             return f"have the consumers of {name} read a copy of it"
         case cache.CacheBefore():
-            return f"compute {name} in a new tensor, and copy that out"
+            return f"compute {name} in a new tensor, and copy that to the output"
         case define.OutOfBounds(policy=policy):
             return f"let an index of {name} that is out of bounds {_OUT_OF_BOUNDS[policy]}"
         case allocation_order.InferAllocationOrder(rule=rule):
             return (
-                f"lay out the outputs by nvFuser's {'first, faulty' if rule == 'per_op' else 'present'} rule"
+                "lay out the outputs by nvFuser's "
+                f"{'original, incorrect' if rule == 'per_op' else 'current'} rule"
             )
     # Each step's docstring starts with what it does, and names its fields as the call beside it does.
     first_line = (inspect.getdoc(step) or "").partition("\n")[0].partition(". ")[0].rstrip(".")
@@ -152,13 +158,16 @@ def _lacking(step: Step) -> str:
         return ""
     match step, step.fields.get("policy"):
         case segment.Segment(), _:
-            return "nvFuser cuts only a fusion that it schedules itself, at a segment_set."
+            return (
+                "nvFuser segments a fusion only when it schedules the fusion itself, where segment_set "
+                "forces a cut."
+            )
         case define.OutOfBounds(), _:
-            return "nvFuser has no such policy: bound the index with ops."
+            return "nvFuser has no such policy: clamp or mask the index with ops."
         case allocation_order.InferAllocationOrder(), _:
             return "nvFuser no longer has this rule."
         case compute_at.ComputeAt(), _:
-            return "nvFuser lacks this: its computeAt shares loops, and computes no region."
+            return "nvFuser lacks this: its computeAt shares loops, but does not infer a region."
         case inline_position.SetPromotion(policy=policy), _:
             return f"nvFuser lacks {policy} promotion."
         case _, str(policy) if policy != "classic":
@@ -167,7 +176,7 @@ def _lacking(step: Step) -> str:
 
 
 def fix_cost(view: StateView, fix: Fix) -> str:
-    """How the kernel changes at the example sizes, and whether it is then faulty. Both states are lowered.
+    """How the kernel changes at the example sizes, and whether it is then incorrect. Both states are lowered.
 
     >>> f = wb.Fusion()
     >>> t = wb.neg(f.input("x", (64,)), name="t")
@@ -184,14 +193,16 @@ def fix_cost(view: StateView, fix: Fix) -> str:
             return "There is no kernel to measure yet."
         after = _footprint(state, binding)
     except Error as error:
-        return f"There is then no kernel. {error.diagnostic.message}"
+        return f"After this fix, the schedule cannot be lowered. {error.diagnostic.message}"
     try:
         before = _footprint(view._state, binding)
     except Error:
         before = _Footprint({}, {}, ())
     sentences = [*_changes(before, after), *_layouts(view._state, state)]
     if after.faults:
-        sentences.append(f"The kernel is {'still' if before.faults else 'then'} faulty: {after.faults[0]}.")
+        sentences.append(
+            f"The kernel is {'still' if before.faults else 'then'} incorrect: {after.faults[0]}."
+        )
     return " ".join(sentences) or "Memory, syncs and repeated work stay as they are."
 
 

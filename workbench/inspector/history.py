@@ -28,7 +28,10 @@ _VERDICTS = {
     False: ("fails", "This assertion does not hold here."),
     None: ("skipped", "This assertion could not be evaluated."),
 }
-_UNCHECKED = ("unchecked", "The steps that this assertion was checked after do not all lead here.")
+_UNCHECKED = (
+    "unchecked",
+    "This assertion is not checked here, because a step before it was undone, edited or deleted.",
+)
 _digests: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
 
 

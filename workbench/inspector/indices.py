@@ -125,7 +125,11 @@ def _choices(indices: Indices) -> list[str]:
 
 
 def _vector(indices: Indices) -> list[dict[str, Any]]:
-    declared = {True: "holds as declared", False: "fails as declared", None: "is left open as declared"}
+    declared = {
+        True: "holds for the declared layout",
+        False: "fails for the declared layout",
+        None: "is not decided by the declared layout",
+    }
     return [
         {
             "condition": f"{row['access']}: {row['condition']}, up to {row['widest']}",

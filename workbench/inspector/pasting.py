@@ -1,4 +1,4 @@
-"""Reading a fusion's pasted text again, with what mends it: a value, a skipped line or an edit."""
+"""Reading a fusion's pasted text again, with a change: a value, a skipped line or an edit."""
 
 from __future__ import annotations
 

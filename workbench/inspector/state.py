@@ -187,7 +187,8 @@ class StateView:
         node, before, after = fork._history.current, self._state, fork._state
         if node.step is None:
             raise refusal(
-                Kind.BAD_ARGUMENT, "This makes no tensor. Choose a tensor for at least one operand."
+                Kind.BAD_ARGUMENT,
+                "This op would not produce a tensor. Choose a tensor for at least one operand.",
             )
         made = node.results[0] if node.results and len(after.tensors) > len(before.tensors) else None
         # States and tensors compare by identity, and a step may rebuild one just as it was.

@@ -38,16 +38,26 @@ def check_update_loops(tensor: Tensor, types: Sequence[ParallelType] | None = No
         return
     for split in tensor.history(tensor.loop):
         if isinstance(split, Split) and split.tail is Tail.SHIFT_INWARDS:
-            message = f"The last tile of {tensor.name} cannot be shifted inwards: it would be updated twice."
-            raise refusal(Kind.CANNOT_SHIFT, f"{message} Guard the tail.", tensors=[tensor.id])
+            message = (
+                f"The last tile of {tensor.name} cannot be shifted inwards: some elements would be updated "
+                "twice."
+            )
+            raise refusal(Kind.CANNOT_SHIFT, f"{message} Use a guarded tail instead.", tensors=[tensor.id])
     for place, axis in enumerate(tensor.domain(tensor.loop)):
         parallel = types[place] if types else axis.parallel
         if axis.is_reduction and not _may_run_as(update, parallel):
-            reason = f"it runs over the steps of {_an_op(tensor)}, and each must see what those before stored"
-            raise _refusal(tensor, place, f"cannot be {parallel}: {reason}. Use one of its other axes.")
+            reason = (
+                f"it iterates over the steps of {_an_op(tensor)}, and each step must see what earlier steps "
+                "stored"
+            )
+            raise _refusal(
+                tensor, place, f"cannot be {parallel}: {reason}. Parallelize one of the tensor's other axes."
+            )
     if update.is_ordered and (moved := _first_out_of_order(tensor)) is not None:
         reason = f"the steps of {_an_op(tensor)} must keep their order"
-        raise _refusal(tensor, moved, f"cannot go there: {reason}. Move only its other axes past them.")
+        raise _refusal(
+            tensor, moved, f"cannot be moved there: {reason}. Reorder only the tensor's other axes."
+        )
 
 
 def check_collective_loops(tensor: Tensor, types: Sequence[ParallelType]) -> None:
@@ -56,11 +66,11 @@ def check_collective_loops(tensor: Tensor, types: Sequence[ParallelType]) -> Non
     for axis in constrained_loops(tensor):
         place, along = tensor.loop.index(axis), f"runs along the axis of its {tensor.op.name}"
         if types[place].is_block:
-            reason = f"it {along}, and one block must hold all of that"
-            raise _refusal(tensor, place, f"cannot be {types[place]}: {reason}. Use threads for it.")
+            reason = f"it {along}, and that whole axis must be in one block"
+            raise _refusal(tensor, place, f"cannot be {types[place]}: {reason}. Use a thread index for it.")
         merged = (x for made in tensor.history([axis], since=tensor.logical) for x in made.inputs)
         if any(x in tensor.logical and x not in tensor.constrained for x in merged):
-            raise _refusal(tensor, place, f"{along}, and along another too. Do not merge the two.")
+            raise _refusal(tensor, place, f"{along}, and is merged with another axis. Do not merge the two.")
 
 
 def check_group_axes(tensor: Tensor) -> None:
@@ -77,8 +87,8 @@ def check_group_axes(tensor: Tensor) -> None:
             raise refusal(Kind.CANNOT_GROUP, message, tensors=[tensor.id], axes=[axis.id])
         if as_int(axis.extent) is None:
             message = (
-                f"{opening}: its extent {format_extent(axis.extent)} is not a constant. "
-                "Split it, and use the inner half."
+                f"{opening}: its extent {format_extent(axis.extent)} is not a constant. Split it by a "
+                "constant factor, and group the inner axis."
             )
             raise refusal(Kind.EXTENT_NOT_CONSTANT, message, tensors=[tensor.id], axes=[axis.id])
 
@@ -91,7 +101,8 @@ def check_reduction_groups(state: State) -> None:
         if len(forms) > 1 or not all(x.op and x.op.reducer for x in members):
             message = (
                 f"{listed(x.name for x in members)} must stay reductions over the same axes while they are "
-                "grouped, and this step would change that. Take it before group_reductions, or ungroup them."
+                "grouped, and this step would change that. Take this step before group_reductions, or "
+                "ungroup them."
             )
             raise refusal(Kind.CANNOT_GROUP, message, tensors=group)
 

@@ -57,9 +57,12 @@ class DomainEditor:
         for transform in reversed(self.transforms):
             sources.update(() if sources.isdisjoint(transform.outputs) else transform.inputs)
         if self.axes[x].is_reduction or self.axes[y].is_reduction:
-            return "a reduction cannot be swizzled. Swizzle the tensor that it reads"
+            return "a reduction axis cannot be swizzled. Swizzle the reduction's input instead"
         if any(self.axes[axis].is_broadcast for axis in sources):
-            return "an axis with a broadcast in it cannot be swizzled. Swizzle before merging that in"
+            return (
+                "an axis that is derived from a broadcast cannot be swizzled. Swizzle before merging with "
+                "the broadcast"
+            )
         return kind.obstacle(as_int(self.axes[x].extent), as_int(self.axes[y].extent))
 
     def additional(self, extent: Expr) -> AxisId:

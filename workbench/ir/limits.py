@@ -30,7 +30,7 @@ def check_extents(tensor: Tensor) -> None:
     """
     if any(_depth(axis.size) > DEEPEST_EXTENT for axis in tensor.domain(tensor.loop)):
         message = (
-            f"An extent of {tensor.name} would be over {DEEPEST_EXTENT} operations deep. "
+            f"The expression for an extent of {tensor.name} would be over {DEEPEST_EXTENT} operations deep. "
             "Use fewer splits, merges and pads of one axis, or give the input a fixed size."
         )
         raise refusal(Kind.TOO_DEEP, message, tensors=[tensor.id])
@@ -51,8 +51,8 @@ def refusing_deep_recursion() -> Iterator[None]:
         yield
     except RecursionError:
         message = (
-            "This fusion is nested too deeply to follow: it has hundreds of loops in one tensor, or of "
-            "transforms or operations inside one another. Use fewer, or store an intermediate result."
+            "This fusion is nested too deeply to analyse: it has hundreds of loops in one tensor, or "
+            "hundreds of nested transforms or operations. Use fewer, or store an intermediate result."
         )
         raise refusal(Kind.TOO_DEEP, message) from None
 

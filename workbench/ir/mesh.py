@@ -34,11 +34,13 @@ class DeviceMesh:
         if not 0 < count <= MOST_DEVICES:
             reason = f"a mesh has 1 to {MOST_DEVICES} devices"
         elif min(self.devices) < 0 or len(set(self.devices)) < count:
-            reason = "each device is a number from 0, and is listed once"
+            reason = "each device must be a non-negative number, and must be listed once"
         elif not 0 < len(self.shape) <= len(DEVICE_TYPES):
             reason = f"it has {len(self.shape)} dimensions. Give 1 to 3, for DIDx, DIDy and DIDz"
         elif min(self.shape) < 1 or math.prod(self.shape) != count:
-            reason = f"they do not fill the shape {list(self.shape)}. Give one device for each place"
+            reason = (
+                f"the devices do not fill the shape {list(self.shape)}. Give one device for each position"
+            )
         else:
             return
         raise refusal(Kind.BAD_MESH, f"Cannot make a mesh of {shown(list(self.devices))}: {reason}.")

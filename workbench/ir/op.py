@@ -388,7 +388,7 @@ def with_policy(load: Read, policy: Any, value: Any = 0) -> Read:
 
 def _fill(number: Any, dtype: DType) -> Const:
     if not isinstance(number, int | float):
-        advice = "For any other, guard the load with where."
+        advice = "To fill with anything else, guard the load with wb.where."
         raise refusal(Kind.BAD_ARGUMENT, f"The fill value must be a number, not {number!r}. {advice}")
     if not dtype.is_float and not (dtype.limits[0] <= number <= dtype.limits[1] and number == int(number)):
         message = f"The fill value {number} does not fit in {dtype}, the type of the tensor."

@@ -389,7 +389,7 @@ class Tensor:
         """Check the number of a loop axis, which may count from the end."""
         count = len(self.loop)
         if not -count <= axis < count:
-            choice = f"Use {-count} to {count - 1}." if count else "It has no loop to schedule."
+            choice = f"Use an axis from {-count} to {count - 1}." if count else "It has no loop to schedule."
             message = f"{self.name} has no axis {axis}: it has {plural(count, *_LOOP_AXES)}. {choice}"
             raise refusal(Kind.NO_SUCH_AXIS, message, tensors=[self.id])
         return axis % count

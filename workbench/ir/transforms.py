@@ -284,11 +284,14 @@ class SwizzleType(StrEnum):
         if self in (SwizzleType.ZSHAPE, SwizzleType.NONE):
             return None
         if rows is None or columns is None:
-            return f"{self} needs constant extents. Split both axes, and swizzle the inner halves"
+            return f"{self} needs constant extents. Split both axes, and swizzle the inner axes"
         if rows != columns:
             return f"{self} needs equal extents, not {rows} and {columns}. Split the longer axis"
         if self is SwizzleType.XOR and (rows < 2 or rows.bit_count() > 1):
-            return f"XOR needs a power of two from 2 on, not {rows}. Split both axes, or use CyclicShift"
+            return (
+                f"XOR needs a power of two that is at least 2, not {rows}. Split both axes, or use "
+                "CyclicShift"
+            )
         return None
 
 

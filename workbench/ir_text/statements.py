@@ -323,8 +323,8 @@ class Statement:
     def _compute(self) -> str:
         if repeated_parts(self.op.expressions, LONGEST_REPEAT):
             message = (
-                f"The formula of {self.tensor.name} repeats long parts, and nvFuser's text has no names "
-                'for them. Inline less into it, or use f.export("python").'
+                f"The formula of {self.tensor.name} repeats long subexpressions, and nvFuser's IR text "
+                'cannot give them names. Inline fewer stages into it, or use f.export("python").'
             )
             raise refusal(Kind.TOO_LARGE, message, tensors=[self.tensor.id])
         parts = [self.scalars.inline(self.value, self._element)]

@@ -38,9 +38,9 @@ def grouping_notes(plan: Plan) -> Iterator[str]:
         if count > 1 and stage.op.reducer and _spread(stage):
             is_grid = any(parallel.is_block for parallel in _spread(stage))
             yield (
-                f"nvFuser groups {count} reductions for {listed(each.tensor.name for each in members)}. Here "
-                f"a block's threads combine them one after another"
-                f"{', and the blocks then share one grid sync for all of them' * is_grid}."
+                f"nvFuser groups {count} reductions for {listed(each.tensor.name for each in members)}. In "
+                "the workbench's kernel, the threads of a block perform them one after "
+                f"another{', and the blocks then share one grid sync for all of them' * is_grid}."
             )
 
 
@@ -81,7 +81,10 @@ def _axis_problem(plan: Plan, members: Sequence[Stage]) -> Diagnostic | None:
     fix: Step = Parallelize(tensor.id, position, ParallelType.SERIAL)
     is_grid = any(parallel.is_block for parallel in _spread(stage))
     if position < shared_loops(state, tensor):
-        reason = "all its iterations go into one call, but inlining shares that loop. Inline outside it"
+        reason = (
+            "all its iterations are reduced in one call, but inlining shares that loop with another "
+            "tensor. Inline outside that axis"
+        )
         fix = Uninline(tensor.id, position)
     elif isinstance(op.ordered, Scan | Sort):
         return None
@@ -92,8 +95,8 @@ def _axis_problem(plan: Plan, members: Sequence[Stage]) -> Diagnostic | None:
         )
     elif op.reducer is Reducer.WELFORD and not (is_grid and _is_allreduce(plan, members)):
         reason = (
-            "nvFuser groups a Welford only if it reduces across blocks, and a broadcast then hands its "
-            "result to all of them. Use Serial here"
+            "nvFuser groups a Welford only if it reduces across blocks and its result is then broadcast to "
+            "all blocks. Use Serial here"
         )
     else:
         return None
@@ -115,11 +118,14 @@ def _group_problem(plan: Plan, members: Sequence[Stage]) -> Diagnostic | None:
     if difference := next(filter(None, (other_loops(first.tensor, other) for other in tensors[1:])), None):
         reason = difference
     elif count > _MOST_GROUPED:
-        reason = f"that makes {count} reductions in one call, and nvFuser takes {_MOST_GROUPED}. Group fewer"
+        reason = (
+            f"that makes {count} reductions in one call, and nvFuser allows at most {_MOST_GROUPED}. Group "
+            "fewer reductions"
+        )
     elif is_plain_grid and len(members) > _MOST_WITHOUT_BROADCAST:
         reason = (
-            f"nvFuser groups {_MOST_WITHOUT_BROADCAST} grid reductions at most, unless a broadcast hands "
-            "their results to all blocks. Group them in pairs"
+            f"nvFuser groups {_MOST_WITHOUT_BROADCAST} grid reductions at most, unless their results are "
+            "broadcast to all blocks. Group them in pairs"
         )
     elif len(members) == 1 and count not in _ITERATIONS and (is_plain_grid or (spread and not is_grid)):
         reason = f"nvFuser groups 2, 4, 8 or 16 iterations of one reduction, not {count}. Split the axis"
@@ -131,8 +137,8 @@ def _group_problem(plan: Plan, members: Sequence[Stage]) -> Diagnostic | None:
         and not is_warp_allreduce
     ):
         reason = (
-            "in a block, nvFuser groups the iterations of a reduction across TIDy alone, or across TIDx if "
-            "a broadcast hands the result back. Reduce across TIDy"
+            "within a block, nvFuser groups the iterations of a reduction only if it reduces across TIDy "
+            "alone, or across TIDx with a broadcast of the result. Reduce across TIDy"
         )
     else:
         return None

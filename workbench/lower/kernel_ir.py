@@ -260,7 +260,10 @@ class Failure:
     def at(self, index: int, element: int) -> Diagnostic:
         """The error for a read at `index`, while the element with this row-major number was computed."""
         if self.is_promise:
-            advice = 'That breaks its promise, so it is not safe to run. Use the policy "error",'
+            advice = (
+                'The "promise" policy assumes that this never happens, so the kernel is not safe to run. '
+                'Use the policy "error",'
+            )
         else:
             advice = "Correct the index, guard the load with where, or use the policy"
         advice += ' "clamp" or "fill".'

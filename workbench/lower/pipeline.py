@@ -174,6 +174,6 @@ def _moved_to_global(state: State) -> Iterator[str]:
         if tensor.ends_kernel and tensor.memory is not Memory.GLOBAL and tensor.is_memory_chosen:
             advice = "Undo the segment" if tensor.is_cut else "Place it with compute_at"
             yield (
-                f"{tensor.name} is computed whole, by a kernel of its own, so it is kept in global memory, "
-                f"not {tensor.memory}. {advice} to keep it there."
+                f"{tensor.name} is computed in full by a separate kernel, so it is kept in global memory, "
+                f"not {tensor.memory}. {advice} to keep it in {tensor.memory} memory."
             )

@@ -123,8 +123,10 @@ def check_shared_memory(kernel: kir.Kernel, limit: int = MOST_SHARED_BYTES, gpu:
         largest = max(shared, key=lambda buffer: (buffer.nbytes, buffer.name), default=None)
         blame = f", {largest.nbytes:,} of them for {largest.label}" if largest else ""
         message = (
-            f"This cannot be launched: a block needs {total:,} bytes of shared memory{blame}, "
-            f"and {gpu} allows {limit:,}. Inline it further, or use smaller tiles."
+            f"This kernel cannot be launched: a block needs {total:,} bytes of shared memory{blame}, and "
+            f"{gpu} allows {limit:,}. A block allocates every axis that is neither inlined nor bound to a "
+            "block index, so check that the schedule was propagated to that tensor, inline it further, or "
+            "use smaller tiles."
         )
         tensors = [largest.tensor] if largest and largest.tensor is not None else []
         raise refusal(Kind.TOO_MUCH_SHARED_MEMORY, message, tensors=tensors)

@@ -21,8 +21,8 @@ from workbench.schedule.primitives.loops import Parallelize
 from workbench.schedule.primitives.mesh import SetDeviceMesh
 
 _SIMULATED = (
-    "The devices are simulated on one: each DID axis is a loop over them, and each tensor is kept whole, "
-    "so a collective is an ordinary read or reduction. See f.shards()."
+    "All devices are simulated on one device: each DID axis is a loop over the devices, and each tensor is "
+    "stored whole, so a collective is an ordinary read or reduction. See f.shards()."
 )
 _WITHIN_A_MESH = CollectiveType.ALL_TO_ALL, CollectiveType.REDUCE_SCATTER
 
@@ -59,7 +59,7 @@ def axis_problems(shardings: Shardings) -> list[Diagnostic]:
 def _obstacle(shardings: Shardings, tensor: Tensor, axis: IterDomain) -> str | None:
     mesh, parallel, extent = shardings[tensor.id].mesh, axis.parallel, shardings.extent(axis.id)
     if mesh is None:
-        return "neither it nor a tensor near it has a mesh. Use set_device_mesh"
+        return "neither it nor a neighbouring tensor has a device mesh. Use set_device_mesh"
     if (count := mesh.size(parallel)) is None:
         return f"its mesh, {mesh}, has only {listed(mesh.types[::-1])}. Give the mesh another dimension"
     first = next(x for x in device_axes(tensor) if (x.parallel, x.kind) == (parallel, axis.kind))
@@ -72,7 +72,7 @@ def _obstacle(shardings: Shardings, tensor: Tensor, axis: IterDomain) -> str | N
     if extent != count:
         return (
             f"it has {plural(extent, 'iteration')}, and its mesh has {plural(count, 'device')} along "
-            f"{parallel}. Split it with the factor {count} and inner=False, and shard the outer half"
+            f"{parallel}. Split it with the factor {count} and inner=False, and shard the outer axis"
         )
     if uneven := next((split for split in splits if not shardings.divides(split)), None):
         whole, factor = (shardings.extent(x) for x in (uneven.source, uneven.outputs[uneven.factor_is_inner]))
@@ -95,10 +95,14 @@ def collective_problems(state: State, needed: Sequence[Collective]) -> Iterator[
                 "mesh dimension at most. Put a copy in between, with cache_before"
             )
         elif each.type in _WITHIN_A_MESH and each.senders != each.receivers:
-            reason = f"that needs one mesh, but {each.senders} is not {each.receivers}. Add a copy"
+            reason = (
+                f"that collective works within one mesh, but {each.senders} is not {each.receivers}. Add a "
+                "copy with wb.set that moves the data between the meshes"
+            )
         else:
             continue
         message = (
-            f"nvFuser cannot make the {each.type} along {each.along} that {consumer.name} needs: {reason}."
+            f"nvFuser cannot generate the {each.type} along {each.along} that {consumer.name} needs: "
+            f"{reason}."
         )
         yield Diagnostic(Kind.ILLEGAL_SHARDING, message, tuple(dict.fromkeys((consumer.id, producer.id))))

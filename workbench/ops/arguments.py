@@ -63,7 +63,7 @@ def extent(value: Any, what: str, least: int | None = 0) -> Expr:
         return Symbol(checked_name(value))
     if isinstance(value, Expr) and not isinstance(value, Const) and value.dtype.is_integer:
         if not is_extent(value):
-            message = f"{what} must be integer arithmetic on sizes, with no float or element in it."
+            message = f"{what} must be integer arithmetic on sizes, with no floats or tensor elements in it."
             raise refusal(Kind.BAD_ARGUMENT, message)
         return value
     number = integer(value, what)

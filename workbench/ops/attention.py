@@ -144,7 +144,11 @@ def _masked(b: Builder, scores: Tensor, bias: Tensor | None, mask: Tensor | None
         return scores
     if b.tensor(mask).dtype is not DType.BOOL:
         message = f"The mask of {b.calling} must be bool, and {mask.name} is {mask.dtype}."
-        raise refusal(Kind.BAD_DTYPE, f"{message} Pass it as the bias.", tensors=[mask.id])
+        raise refusal(
+            Kind.BAD_DTYPE,
+            f"{message} To add it to the scores, pass it as the bias instead.",
+            tensors=[mask.id],
+        )
     return _apply(b, "where", mask, scores, -math.inf)
 
 

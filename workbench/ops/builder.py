@@ -61,7 +61,10 @@ class Builder:
         if isinstance(value, int) and not -(2**63) <= value < 2**63:
             raise refusal(Kind.BAD_ARGUMENT, f"{shown(value)} does not fit in 64 bits. Write it as a float.")
         if isinstance(value, Expr) and any(isinstance(part, Load | Position) for part in walk(value)):
-            message = f"{self.calling} cannot mix a tensor with an element. Use compute for that."
+            message = (
+                f"{self.calling} cannot mix a whole tensor with a single element. Write the formula in "
+                "wb.compute instead."
+            )
             raise refusal(Kind.BAD_ARGUMENT, message)
         return as_expr(value)
 

@@ -58,7 +58,9 @@ def shallow(formula: arith.Expr) -> arith.Expr:
     @cache
     def visit(expr: arith.Expr, depth: int) -> arith.Expr:
         if depth > _DEEPEST:
-            message = f"This formula nests over {_DEEPEST} deep. Compute part of it in a stage of its own."
+            message = (
+                f"This formula is nested over {_DEEPEST} levels deep. Compute part of it in a separate stage."
+            )
             raise refusal(Kind.TOO_DEEP, message)
         terms = _run_of(expr)
         if not isinstance(expr, arith.Call) or len(terms) <= _LONGEST_RUN:

@@ -72,7 +72,9 @@ def _masked(reduction: ir.Reduce, needed: arith.Expr) -> arith.Expr:
 def _only_reduction(formula: arith.Expr) -> ir.Reduce | None:
     found = arith.find(ir.Reduce, formula)
     if len(found) > 1:
-        raise Tangled(f"each element would need {len(found)} reductions side by side, and a stage has one")
+        raise Tangled(
+            f"each element would need {len(found)} separate reductions, and a stage can have only one"
+        )
     return found[0] if found else None
 
 
@@ -112,11 +114,13 @@ def _merged(outer: ir.Reduce) -> ir.Reduce:
     if (inner := _only_reduction(outer.term)) is None:
         return outer
     if inner.reducer is not outer.reducer:
-        raise Tangled(f"a {inner.reducer} inside a {outer.reducer} does not make one reduction")
+        raise Tangled(f"a {inner.reducer} inside a {outer.reducer} cannot be combined into one reduction")
     if not set(inner.over).isdisjoint(outer.over):
         raise Tangled(f"one {outer.reducer} runs inside another over the same axis")
     if _rounds(inner):
-        raise Tangled(f"the inner {inner.reducer} is rounded to {inner.dtype} before the outer one takes it")
+        raise Tangled(
+            f"the inner {inner.reducer} is rounded to {inner.dtype} before the outer reduction uses it"
+        )
     return ir.Reduce(outer.reducer, _Distribution(inner).term(outer.term), (*outer.over, *inner.over))
 
 
@@ -148,7 +152,7 @@ class _Distribution:
             name = expr.function if isinstance(expr, arith.Call) else "an index"
             name = f"a cast to {expr.dtype}" if name == "cast" else name
             reducer = self._inner.reducer
-            raise Tangled(f"the inner {reducer} goes through {name} before the outer {reducer} takes it")
+            raise Tangled(f"the inner {reducer} goes through {name} before the outer {reducer} uses it")
         return expr.with_children(
             tuple(self.term(child) if place in places else child for place, child in enumerate(expr.children))
         )
@@ -176,6 +180,8 @@ class _Distribution:
         if value == identity:
             return value
         if not all((arith.as_int(index.extent) or 0) > 0 for index in self._inner.over):
-            raise Tangled(f"the inner {self._inner.reducer} may be empty, and another value is joined to it")
+            raise Tangled(
+                f"the inner {self._inner.reducer} may be empty, and it is combined with another value"
+            )
         is_first = arith.all_of(arith.call("eq", index, index.start) for index in self._inner.over)
         return arith.call("where", is_first, value, identity)

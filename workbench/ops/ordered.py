@@ -32,7 +32,7 @@ _COMBINERS = {"add": ir.Reducer.SUM, "mul": ir.Reducer.PROD, "max": ir.Reducer.M
 
 
 def _combiner(name: Any) -> ir.Reducer:
-    return _COMBINERS[one_of(name, _COMBINERS, "way to combine two values called", Kind.BAD_ARGUMENT)]
+    return _COMBINERS[one_of(name, _COMBINERS, "combining function", Kind.BAD_ARGUMENT)]
 
 
 def _next_ids(b: Builder, count: int) -> tuple[TensorId, ...]:
@@ -61,8 +61,9 @@ def update(
             return expr
         if expr.policy is not ir.OutOfBoundsMode.ERROR or any(expr.indices[k] != at[k] for k in pure):
             message = (
-                f"An update must read {b.state[expr.tensor].name} with no policy, and along axes {pure}, "
-                "where it stores at its own position, only at that position. Use a reduce axis there."
+                f"An update can read {b.state[expr.tensor].name} only without an out-of-bounds policy. "
+                f"Along axes {pure}, where it stores at its own index, it can also read only at that index. "
+                "Use a reduce axis to read other positions."
             )
             raise refusal(Kind.BAD_ARGUMENT, message, tensors=[expr.tensor])
         return ir.Current(places[expr.tensor], expr.indices, expr.dtype)
@@ -92,7 +93,7 @@ def _check_formulas(made: ir.Update, pure: Sequence[int], steps: Sequence[Expr])
     if made.condition.dtype is not DType.BOOL:
         raise refusal(Kind.BAD_DTYPE, f"where= must be bool, not {made.condition.dtype}. Compare it with 0.")
     if find(ir.Reduce, *made.expressions):
-        message = "An update cannot hold a sum, prod, max or min. Give that a stage of its own."
+        message = "An update cannot contain a sum, prod, max or min. Compute that in a separate stage."
         raise refusal(Kind.SEVERAL_REDUCTIONS, message)
     if stray := [index for index in find(ir.ReduceIndex, *made.expressions) if index not in steps]:
         raise refusal(
@@ -100,7 +101,8 @@ def _check_formulas(made: ir.Update, pure: Sequence[int], steps: Sequence[Expr])
         )
     if loose := [at.axis for at in find(ir.Position, *made.expressions) if at.axis not in pure]:
         message = (
-            f"This update uses its index {loose[0]}, so it must store at just that along axis {loose[0]}."
+            f"This update uses its index {loose[0]}, so along axis {loose[0]} it must store at exactly that "
+            "index."
         )
         raise refusal(Kind.BAD_ARGUMENT, message)
 
@@ -117,7 +119,7 @@ def _add_update(
     if any(len(x.visible) != len(places) for x in starts) or any(
         isinstance(a, Const) and isinstance(z, Const) for a, z in sizes
     ):
-        raise mismatch("update", first, f" together with {with_shape(starts[-1])}: they need one shape")
+        raise mismatch("update", first, f" together with {with_shape(starts[-1])}: they need the same shape")
     loads = tuple(ir.Load(x.id, indices, x.dtype) for x in starts)
     op = ir.Op(ir.OpKind.ORDERED, b.calling, _next_ids(b, len(starts)), loads, None, None, attributes, made)
     if b.calling == "update":

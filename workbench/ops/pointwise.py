@@ -102,8 +102,9 @@ def refuse_wrapping_tensors(name: str, operands: Sequence[Tensor | Expr]) -> Non
     for x, dtype in zip(operands, _types(name, operands, nvfuser=False), strict=True):
         if isinstance(x, Tensor) and dtype is not DType.INT32 and may_wrap(x.dtype, dtype):
             message = (
-                f"{x.name} has no axes, so {name} would wrap it from {x.dtype} to {dtype}, the type of the "
-                "other operand. Cast one of them to the type that you want."
+                f"{x.name} has no axes, so {name} would convert it from {x.dtype} to {dtype}, the type of "
+                "the other operand, and its value could wrap around. Cast one of them to the type that you "
+                "want."
             )
             raise refusal(Kind.BAD_DTYPE, message, tensors=[x.id])
 

@@ -63,7 +63,7 @@ def dropout(b: Builder, x: Tensor, p: Any = 0.5, seed: Any = None, offset: Any =
     """The result in the type of `x`, and the mask of the elements that are kept."""
     share = cast(b.checked(b.scalar(p)), DType.FLOAT64)
     if isinstance(share, Const) and not 0 <= share.value <= 1:
-        message = f"The share that {b.calling} drops must be from 0 to 1, not {share.value}."
+        message = f"The probability that {b.calling} drops an element must be from 0 to 1, not {share.value}."
         raise refusal(Kind.BAD_ARGUMENT, message)
     if not b.tensor(x).dtype.is_float:
         message = f"dropout needs a tensor of floats, and {x.name} is {x.dtype}. Cast it."

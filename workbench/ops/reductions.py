@@ -159,9 +159,9 @@ def rms_norm(b: Builder, x: Tensor, weight: Tensor | None = None, eps: Any = 1e-
 
 def _check_product(b: Builder, x: Tensor, y: Tensor, axis_of_y: int) -> None:
     if not b.tensor(x).visible or not b.tensor(y).visible:
-        reason = "each needs an axis"
+        reason = "each operand needs at least one axis"
     elif x.dtype is not y.dtype:
-        reason = f"one is {x.dtype} and the other {y.dtype}. Cast one"
+        reason = f"one is {x.dtype} and the other {y.dtype}. Cast one of them"
     elif (x.shape[-1] == ONE) != (y.shape[axis_of_y] == ONE):
         reason = "the axes that are summed over differ in size"
     else:

@@ -153,7 +153,7 @@ def _apply(b: Builder, x: Tensor, plan: _Plan, sizes: Sequence[Expr], pin: bool)
         made = editor.split(taken[0], piece, factor_is_inner=False) if piece else [editor.merge(*taken)]
         logical[at : at + len(taken)] = made
     if len(logical) != len(kept):
-        reason = "an axis that is no broadcast cannot appear or vanish. Declare its size as 1"
+        reason = "only a broadcast axis can be added or removed. Declare the size of that axis as 1"
         raise _mismatch(x, sizes, reason)
     pairs = zip(logical, kept, strict=True)
     pinned = [(axis, size) for axis, size in pairs if pin and editor.axes[axis].size != size]

@@ -69,7 +69,7 @@ def expand(b: Builder, x: Tensor, shape: Any) -> Tensor:
     """A size of -1 leaves its axis alone. Missing axes are added on the left."""
     sizes, root = b.sizes(shape, least=-1), []
     if (added := len(sizes) - len(b.tensor(x).visible)) < 0:
-        raise mismatch("expand", x, " to fewer axes. Give each a size, or -1")
+        raise mismatch("expand", x, " to fewer axes. Give a size, or -1, for each axis")
     source = broadcast(b, x, [position < added for position in range(len(sizes))])
     for position, (axis, size) in enumerate(zip(array_domain(source), sizes, strict=True)):
         if size in (Const(-1), axis.size):
@@ -78,8 +78,8 @@ def expand(b: Builder, x: Tensor, shape: Any) -> Tensor:
             root.append(new_axis(ONE, AxisKind.BROADCAST, expanded=size))
         elif isinstance(size, Const) and isinstance(axis.size, Const):
             message = (
-                f"Cannot expand axis {position} of {with_shape(x)} to {format_extent(size)}: "
-                "only a broadcast of size 1 can grow. Give its own size, or -1."
+                f"Cannot expand axis {position} of {with_shape(x)} to {format_extent(size)}: only a "
+                "broadcast of size 1 can be expanded. Give the axis's current size, or -1."
             )
             raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[x.id], axes=[axis.id])
         else:
@@ -190,7 +190,7 @@ def cat(b: Builder, tensors: Any, axis: int = 0) -> Tensor:
         if (part.dtype, len(part.visible)) != (first.dtype, rank):
             message = (
                 f"Cannot cat {first.name} ({first.dtype} {format_shape(first)}) and {part.name} "
-                f"({part.dtype} {format_shape(part)}): they need one dtype and one number of axes."
+                f"({part.dtype} {format_shape(part)}): they need the same dtype and the same number of axes."
             )
             raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[first.id, part.id])
     if len(parts) == 1:

@@ -66,7 +66,10 @@ class Dimensions:
     def reorder(self, moves: Iterable[tuple[int, int]]) -> None:
         places = [(self._place(old), self._place(new)) for old, new in moves]
         if (order := new_order(places, len(self.items))) is None:
-            message = f"Cannot reorder the abstract tensor by {places}: name each axis and each place once."
+            message = (
+                f"Cannot reorder the abstract tensor by {places}: name each axis and each new position at "
+                "most once."
+            )
             raise refusal(Kind.REPEATED_AXIS, message)
         self.items = [self.items[old] for old in order]
 
@@ -85,7 +88,7 @@ class Dimensions:
             return [None] * outputs
         if len(axes) < len(inputs):
             raise refusal(
-                Kind.BAD_ARGUMENT, "A placeholder merges or swizzles only with another placeholder."
+                Kind.BAD_ARGUMENT, "A placeholder can be merged or swizzled only with another placeholder."
             )
         first = self.builder.state.next_axis
         self.builder.do(step(self._owner(axes[0]), *axes))
@@ -93,7 +96,9 @@ class Dimensions:
 
     def _owner(self, axis: AxisId) -> TensorId:
         if axis not in self.builder.state.owners:
-            message = "A later step has replaced an axis of the abstract tensor. Make it again."
+            message = (
+                "A later step has replaced an axis of the abstract tensor. Create the abstract tensor again."
+            )
             raise refusal(Kind.NO_SUCH_AXIS, message)
         return self.builder.state.owners[axis]
 
@@ -101,7 +106,10 @@ class Dimensions:
 def zipped(rows: Sequence[Sequence[Any]]) -> list[Any]:
     """The dimensions that batch the axes of these rows, place by place."""
     if len(lengths := {len(row) for row in rows}) != 1:
-        message = f"An abstract tensor needs rows of one length, and these have {sorted(lengths)} axes."
+        message = (
+            f"All rows of an abstract tensor need the same number of axes, but these have {sorted(lengths)} "
+            "axes."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     return [list(batch) for batch in zip(*rows, strict=True)]
 
@@ -109,7 +117,10 @@ def zipped(rows: Sequence[Sequence[Any]]) -> list[Any]:
 def unzipped(dimensions: Sequence[Any]) -> list[list[Any]]:
     """The inverse of `zipped`. A dimension that is no batch is in every row."""
     if len(sizes := {len(each) for each in dimensions if isinstance(each, list)}) != 1:
-        message = f"The abstract tensor needs batches of one size, and it has sizes {sorted(sizes)}."
+        message = (
+            "To be unzipped, all batched axes of an abstract tensor need the same size, but the sizes are "
+            f"{sorted(sizes)}."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     rows = range(sizes.pop())
     return [[each[row] if isinstance(each, list) else each for each in dimensions] for row in rows]

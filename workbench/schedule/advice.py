@@ -78,7 +78,10 @@ def why(state: State, tensor: Tensor) -> InliningExplanation:
 
 def _without_consumers(state: State, tensor: Tensor) -> InliningExplanation | None:
     if tensor.is_input:
-        message = f"{tensor.name} is an input: it is read, not computed. A cached copy of it can be inlined."
+        message = (
+            f"{tensor.name} is an input, so no loop computes it and it cannot be inlined. "
+            "Cache it, and inline the cached copy."
+        )
         fixes = tuple(working(state, [CacheAfter(tensor.id)]))
         return InliningExplanation(Kind.INPUT, message, (tensor.id,), fixes=fixes)
     if any(readers(state, state[id_]) for id_ in (tensor.id, *tensor.siblings)):
@@ -96,9 +99,13 @@ def _explain(state: State, tensor: Tensor) -> InliningExplanation:
     offered = () if onward is None else (onward,)
     if stop is None or deepest == without_trailing_broadcasts(tensor, len(tensor.loop)):
         if now < deepest:
-            message = f"{status}. No rule keeps it from position {deepest}."
+            message = f"{status}. Nothing prevents inlining it at position {deepest}."
             return InliningExplanation(Kind.NOT_INLINED, message, (tensor.id,), fixes=offered)
-        rest = ", since sharing a broadcast would only repeat its work" if now < len(tensor.loop) else ""
+        rest = (
+            ", because inlining into a broadcast axis would only repeat its work"
+            if now < len(tensor.loop)
+            else ""
+        )
         return InliningExplanation(Kind.FULLY_INLINED, f"{status}. It can go no deeper{rest}.", (tensor.id,))
     tried = (_verified(state, tensor, steps, max(now, deepest)) for steps in _ideas(state, tensor, stop))
     limit = f"can go to position {deepest} but no deeper" if now < deepest else "can go no deeper"

@@ -75,7 +75,8 @@ class NamedLoops(Generic[Name]):
     """Cursors to all the loops of one tensor, under the names that a script or a recipe has for them.
 
     `names` lists the loops outermost first, and is edited in place. TVM and Halide also have loops of one
-    trip for which the tensor has no axis. Such an `absent` loop has no cursor, and changing it takes no step.
+    iteration for which the tensor has no axis. Such an `absent` loop has no cursor, and changing it takes
+    no step.
 
     >>> from workbench.arith.expr import Const
     >>> from workbench.schedule.builder import ScheduleBuilder

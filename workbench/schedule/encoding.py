@@ -144,6 +144,6 @@ def _build(data: dict[str, Any], parts: Sequence[Expr]) -> Any:
             own.append(decode(part, Expr, own))
         return decode(data["value"], Expr, own)
     if (kind := _DATA_TYPES.get(name) or STEP_TYPES.get(name)) is None:
-        raise ValueError(f"this workbench knows no {name!r}")
+        raise ValueError(f"{name!r} is not a type that this version of the workbench knows")
     hints = _field_types(kind)
     return kind(**{key: decode(data[key], hints.get(key, Any), parts) for key in data if key != "is"})

@@ -12,10 +12,12 @@ from workbench.ir.tensor import Tensor
 from workbench.schedule.primitives.define import choices, computed_loads
 
 _CONSEQUENCES = {
-    OutOfBoundsMode.ERROR: "It is tested as the kernel runs, and the run fails if it is out of bounds.",
+    OutOfBoundsMode.ERROR: "The kernel checks it at run time, and the run fails if it is out of bounds.",
     OutOfBoundsMode.CLAMP: "It is clamped, so the nearest element is read.",
-    OutOfBoundsMode.FILL: "Out of bounds, the load gives the fill value and reads nothing.",
-    OutOfBoundsMode.PROMISE: "It is promised to be in bounds, which only f.check() tests.",
+    OutOfBoundsMode.FILL: (
+        "If it is out of bounds, the load returns the fill value and does not access memory."
+    ),
+    OutOfBoundsMode.PROMISE: 'The "promise" policy assumes it is in bounds. Only f.check() verifies that.',
 }
 _FAR = 2**31 - 1
 
@@ -78,7 +80,9 @@ def _fact(found: Ranges, reader: Tensor, site: Site) -> IndirectLoad:
     low, high = found.indices(reader).get((read, site.axis)) or found.within(reader).range_of(site.index)
     is_bounded = found.is_in_range(reader, read, site.axis, site.size)
     sources = [state[source] for source in index_sources(state, site.index)]
-    origin = " and ".join(f"{source.name} ({source.dtype})" for source in sources) or "positions and scalars"
+    origin = (
+        " and ".join(f"{source.name} ({source.dtype})" for source in sources) or "loop indices and scalars"
+    )
     message = (
         f"{reader.name} reads {site.label} along axis {site.axis}, which has {plural(site.size, 'element')}, "
         f"at an index computed from {origin}. {_verdict(site, low, high, is_bounded)}"
@@ -93,8 +97,8 @@ def _fact(found: Ranges, reader: Tensor, site: Site) -> IndirectLoad:
 def _verdict(site: Site, low: int, high: int, is_bounded: bool) -> str:
     reach = "anything" if -low >= _FAR and high >= _FAR else f"from {low} to {high}"
     if is_bounded:
-        return f"It is always {reach}, so it needs no test."
-    text = f"It is unbounded: it can be {reach}. {_CONSEQUENCES[site.policy]}"
+        return f"The index is always {reach}, so it needs no bounds check."
+    text = f"The index is unbounded: it can be {reach}. {_CONSEQUENCES[site.policy]}"
     clamp = f"To bound it, clamp it to 0..{site.size - 1}"
     if site.policy is not OutOfBoundsMode.ERROR:
         return f"{text} {clamp}." if site.policy is OutOfBoundsMode.FILL else text
@@ -102,4 +106,4 @@ def _verdict(site: Site, low: int, high: int, is_bounded: bool) -> str:
         return f"{text} {clamp}."
     is_adjustable = isinstance(site.read, Load) or site.read.is_adjustable
     when = "" if is_adjustable else f" before {site.label} is inlined"
-    return f"{text} {clamp}, guard it with where, or choose a policy{when}."
+    return f"{text} {clamp}, guard it with wb.where, or choose a policy with out_of_bounds{when}."

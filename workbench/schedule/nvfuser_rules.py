@@ -41,11 +41,15 @@ def _refused_vectors(state: State, tensor: Tensor) -> Iterator[Diagnostic]:
         fix: Step
         if op.kind not in _MOVING_KINDS and op.name not in _MOVING_OPS:
             reason = (
-                f"it takes only copies as vectors, and {name} computes {op.name}. Vectorize a cache of it"
+                f"it vectorizes only loads and stores, and {name} computes {op.name}. Vectorize a "
+                "cache_after or cache_before copy instead"
             )
             fix = Parallelize(tensor.id, position, ParallelType.UNROLL)
         elif position < tensor.inline_position:
-            reason = f"a vector is moved in one piece, so it cannot be inlined. Inline {name} less deeply"
+            reason = (
+                "a vector is loaded or stored by a single instruction, so its axis cannot be inlined. "
+                f"Inline {name} less deeply"
+            )
             fix = Uninline(tensor.id, position)
         else:
             continue

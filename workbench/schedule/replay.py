@@ -109,17 +109,19 @@ class Replay(ScheduleBuilder):
             now, op = self.state[self._tensor(old.before, was.id)], was.op and was.op.rewritten(carried)
             if _meaning(was, op) != _meaning(now, now.op):
                 raise _cannot(
-                    f"nvFuser rewrote {was.name} as it was defined then. Ask it about the new fusion."
+                    f"nvFuser rewrote {was.name} from its earlier definition, which has changed. Ask "
+                    "nvFuser again about the new fusion."
                 )
 
     def _tensor(self, old: State, tensor: TensorId) -> TensorId:
         name = old.tensors[tensor].name
         if tensor in self._ambiguous:
             raise _cannot(
-                f"{name} was both the operand and the result of an op that did nothing. Now they differ."
+                f"It is ambiguous which tensor {name} means: it was both the operand and the result of an "
+                "op that did nothing, and those are now different tensors."
             )
         if tensor not in self.tensors:
-            raise _cannot(f"It needs {name}, which is no longer made.")
+            raise _cannot(f"It needs {name}, which the fusion no longer defines.")
         return self.tensors[tensor]
 
     def _axis(self, old: State, axis: AxisId) -> AxisId:
@@ -127,12 +129,12 @@ class Replay(ScheduleBuilder):
         if axis >= old.next_axis:  # the step makes it
             return AxisId(axis - old.next_axis + self.state.next_axis)
         if axis not in old.owners:
-            raise _cannot("It names IterDomains by number, and those have changed.")
+            raise _cannot("It refers to IterDomains by number, and the numbers have changed.")
         was = old[old.owners[axis]]
         now = self.state[self._tensor(old, was.id)]
         before, after = (was.loop, now.loop) if axis in was.loop else (tuple(was.axes), tuple(now.axes))
         if len(before) != len(after):
-            raise _cannot(f"It names {was.axes[axis].name} of {was.name}, whose loops have changed.")
+            raise _cannot(f"It refers to {was.axes[axis].name} of {was.name}, whose loop domain has changed.")
         return after[before.index(axis)]
 
     def _operand(self, old: State, expr: Expr) -> Expr:
@@ -240,7 +242,10 @@ def _meaning(tensor: Tensor, op: Op | None) -> object:
 
 def _require_type(name: str, was: Expr, now: Expr | Tensor) -> None:
     if was.dtype is not now.dtype:
-        raise _cannot(f"It was written for {name} as {was.dtype}, which is now {now.dtype}. Enter it again.")
+        raise _cannot(
+            f"It was written when {name} was {was.dtype}, but {name} is now {now.dtype}. Enter the step "
+            "again."
+        )
 
 
 def _cannot(message: str) -> Error:

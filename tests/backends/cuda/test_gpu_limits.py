@@ -126,7 +126,7 @@ def with_card(monkeypatch):
     [
         (("Tesla V100", (7, 0), (13, 0)), "Tesla V100 has compute capability 7.0"),
         ((b"GeForce GTX 1080", (6, 1), (13, 0)), "GeForce GTX 1080 has compute capability 6.1"),
-        (("A100", (8, 0), (12, 4)), "driver serves only CUDA 12"),
+        (("A100", (8, 0), (12, 4)), "driver supports only CUDA 12"),
     ],
 )
 def test_a_card_that_cuda_cannot_serve_is_mentioned_once_and_the_cpu_is_used(card, reason, with_card, caplog):

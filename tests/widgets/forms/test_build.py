@@ -72,7 +72,7 @@ def test_every_op_has_a_form_that_takes_a_step_or_gives_a_reason(bench):
         tensors = {field["name"]: "x" for field in form["fields"] if field["kind"] in ("tensor", "operand")}
         send(bench, "build", form=name, values={x["name"]: x["value"] for x in form["fields"]} | tensors)
         assert (f.step == 1) == bool(notices(bench))
-        assert not any("no fault of yours" in notice for notice in notices(bench)), name
+        assert not any("hit an internal error" in notice for notice in notices(bench)), name
         f.goto(1)
 
 
@@ -87,7 +87,7 @@ def test_an_input_has_its_sizes_type_and_broadcasts(bench):
 def test_an_entry_that_is_no_number_is_refused(bench, entry):
     build(bench, "add", x="x", y={"number": entry})
     [notice] = notices(bench)
-    assert (bench.fusion.step, "no fault of yours" in notice) == (1, False)
+    assert (bench.fusion.step, "hit an internal error" in notice) == (1, False)
 
 
 @pytest.mark.parametrize("title", GALLERY)

@@ -44,7 +44,7 @@ def test_deleting_an_op_says_which_later_steps_needed_it():
     bench = f.explore()
     send(bench, "delete", step=step_with(f, "wb.mul"))
     [notice] = notices(bench)
-    assert "y = wb.add(scaled, shift): It needs scaled, which is no longer made." in notice
+    assert "y = wb.add(scaled, shift): It needs scaled, which the fusion no longer defines." in notice
     assert {tensor.name for tensor in f.tensors} == {"row", "x", "scale", "flat", "shift"}
 
 

@@ -58,4 +58,4 @@ def test_a_bad_formula_is_explained_and_adds_nothing(bench, f, formula):
     before = f.step
     build(bench, "compute", shape="12", formula=formula)
     [notice] = notices(bench)
-    assert (f.step, "no fault of yours" in notice) == (before, False)
+    assert (f.step, "hit an internal error" in notice) == (before, False)

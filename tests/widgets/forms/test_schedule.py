@@ -87,7 +87,7 @@ def test_a_bad_entry_is_explained_and_loses_nothing(bench, f, factor):
     history = f.history()
     submit(bench, "split", factor=factor)
     [notice] = notices(bench)
-    assert "no fault of yours" not in notice
+    assert "hit an internal error" not in notice
     assert f.history().equals(history)
     send(bench, "dismiss")
     assert notices(bench) == []

@@ -38,8 +38,12 @@ def test_facts_list_what_was_inlined_the_kernels_and_where_a_buffer_went(bench, 
     f["a"].cache_read("local", name="held")
     f.infer_allocation_order()
     found = facts(bench, "y")
-    assert found["Inlined"][0]["points"] == [["act in y:", "each element 0.8 times"]]  # 96 reads of 120
-    assert found["Kernels"][0]["text"] == "3 kernels move 1.69 KiB more than one would."  # 2 * 4 * (96 + 120)
+    assert found["Inlined"][0]["points"] == [
+        ["act in y:", "each element is computed 0.8 times"]
+    ]  # 96 reads of 120
+    assert (
+        found["Kernels"][0]["text"] == "3 kernels move 1.69 KiB more than a single kernel would."
+    )  # 2 * 4 * (96 + 120)
     assert [fact["text"] for fact in found["Notes on the kernel"]] == f.kernel().notes != []
     assert f.allocation_orders().reason["y"] in found["Allocation order"][0]["text"]
 

@@ -14,7 +14,7 @@ from workbench_widgets.forms.fields import Field, Form
 
 _OPS = {name: op for name, op in operators().items() if hasattr(workbench, name) or hasattr(Fusion, name)}
 _GROUPS = {  # by the family of the op
-    "pointwise": "Pointwise, of one",
+    "pointwise": "Pointwise, one operand",
     "reductions": "Reductions",
     "compute": "Indexing and stages",
     "ordered": "Scans, sorts and scatters",
@@ -48,7 +48,8 @@ _HELP = {
     "`store([i0, r], x[i0, r - 1] + x[i0, r]) for r in range(1, 8)`. An `if` at the end skips steps.",
     "output": "Mark a tensor as the next output.",
     **dict.fromkeys(
-        ("sum", "prod", "max", "min"), "Over some of its axes. To reduce a formula, use `compute`."
+        ("sum", "prod", "max", "min"),
+        "Reduce a tensor over some of its axes. To reduce a formula, use `compute`.",
     ),
 }
 
@@ -93,7 +94,9 @@ def catalogue() -> dict[str, Any]:
     groups: dict[str, list[str]] = {}
     for name, (family, arity) in _OPS.items():
         title = (
-            f"Pointwise, of {('one', 'two', 'three')[arity - 1]}" if arity else _GROUPS.get(family, "Shapes")
+            f"Pointwise, {('one operand', 'two operands', 'three operands')[arity - 1]}"
+            if arity
+            else _GROUPS.get(family, "Shapes")
         )
         groups.setdefault(title, []).append(name)
     ops = [(title, sorted(group)) for title, group in groups.items()]

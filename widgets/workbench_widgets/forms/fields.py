@@ -119,7 +119,9 @@ class Field:
             case "tensor" | "operand" if entry is None:
                 raise refusal(Kind.BAD_ARGUMENT, f"Choose a tensor for {self.name}. Add an input first.")
             case "tensor" if entry == "":
-                raise refusal(Kind.NO_PRODUCER, "It reads no tensor. Select one that does.")
+                raise refusal(
+                    Kind.NO_PRODUCER, "The selected tensor has no producer. Select a tensor that has one."
+                )
             case "tensors" | "many" if not entry:
                 what = "tensor" if self.kind == "tensors" else "axis"
                 raise refusal(Kind.BAD_ARGUMENT, f"Choose at least one {what} for {self.name}.")
@@ -162,7 +164,7 @@ def read_pairs(fusion: Fusion, text: str) -> dict[Any, Any]:
     """Text such as `M=1024, N=512` or `0=1`. A key whose value is left blank is left out."""
     found = {key: parse_value(fusion, value) for key, value in split_pairs(text).items() if value}
     if not found:
-        raise refusal(Kind.BAD_ARGUMENT, "Write each name or place with its value, as in M=1024, N=512.")
+        raise refusal(Kind.BAD_ARGUMENT, "Write each name or position with its value, as in M=1024, N=512.")
     return {int(key) if re.fullmatch("-?[0-9]{1,18}", key) else key: value for key, value in found.items()}
 
 

@@ -38,7 +38,7 @@ class FailurePane:
         return {"errors": errors, "caveat": failure.caveat and asdict(failure.caveat)}
 
     def with_diagnosis(self, findings: list[Finding]) -> list[Finding]:
-        """The problems that match the errors come first, with only the fixes that mend them."""
+        """The problems that match the errors come first, with only the fixes that remove them."""
         diagnosis = self._diagnosis()
         first = [Finding(replace(x, fixes=fixes), "error", "Diagnosis") for x, fixes in diagnosis.items()]
         return first + [finding for finding in findings if finding.diagnostic not in diagnosis]

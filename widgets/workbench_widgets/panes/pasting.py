@@ -24,7 +24,7 @@ def pane(fusion: Fusion) -> dict[str, Any] | None:
     if stop := fusion.stopped:
         missing = call.missing() if stop.wanted else []
         values = [(name, kind, "") for name, kind in missing]
-        if stop.kind not in _WHATEVER_THE_VALUES:  # one that was given may be at fault
+        if stop.kind not in _WHATEVER_THE_VALUES:  # a value that was given may be the cause
             values += [(name, "type" if isinstance(x, str) else "size", str(x)) for name, x in call.given]
         can_skip = bool(stop.line and stop.line not in call.skip and not history.is_printed())
         shown["stop"] = {"line": stop.line, "text": stop.message, "values": values, "can_skip": can_skip}

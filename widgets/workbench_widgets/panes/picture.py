@@ -82,8 +82,10 @@ def _cost(position: int, row: dict[Any, Any]) -> dict[str, Any]:
     if row["buffer"] is None:
         return shown | {"label": "no kernel" if row["legal"] else "refused", "title": row["why_not"]}
     work = f"{row['recomputation']:,.0f}" if row["recomputation"] >= 10 else f"{row['recomputation']:.2g}"
-    title = f"Inline at {position}: a buffer of {row['buffer']:,}, and each value computed {work}\u00d7"
+    title = (
+        f"Inline at {position}: a buffer of {row['buffer']:,} elements, and each value computed {work}\u00d7"
+    )
     title += ", at the example sizes."
     if row["becomes"] != position:
-        title += f" It becomes {row['becomes']}, since trailing broadcasts are not shared."
+        title += f" The position becomes {row['becomes']}, because trailing broadcast axes are not inlined."
     return shown | {"label": f"buffer {row['buffer']:,} · work {work}\u00d7", "title": title}

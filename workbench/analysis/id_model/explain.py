@@ -25,8 +25,14 @@ from workbench.ir.tensor import Tensor
 from workbench.ir.transforms import Additional, Merge, Resize, Split, Swizzle, Transform
 
 _ADVICE = {
-    Mode.EXACT: "are exactly mapped, as when a tensor is added to its own transpose. Use two inputs instead",
-    Mode.LOOP: "would be one loop. Inline less deeply, or transform the tensors alike first",
+    Mode.EXACT: (
+        "are exactly mapped to each other, as happens when a tensor is added to its own transpose. "
+        "nvFuser does not allow such a self-mapping. Pass the tensor as two separate inputs instead"
+    ),
+    Mode.LOOP: (
+        "would become the same loop. Inline less deeply, or give the tensors the same transforms "
+        "before inlining"
+    ),
 }
 
 
@@ -123,25 +129,39 @@ def _rule(state: State, link: Link) -> str:
         action = _action(state, link.transforms[0])
         names = " and ".join(f"{state.axes[a].name} with {state.axes[b].name}" for a, b in _premises(link))
         return {
-            Rule.FORWARD: f"each comes of {action}, and the inputs are mapped ({names})",
-            Rule.BACKWARD: f"each goes into {action}, and the outputs are mapped ({names})",
-            Rule.TRIVIAL: f"{action} leads from one to the other, and leaves the index as it is",
-            Rule.DIVISIBLE: "they cut one axis into equally many pieces, by splits that divide",
+            Rule.FORWARD: (
+                f"each is produced by {action}, and the inputs of the two transforms are mapped ({names})"
+            ),
+            Rule.BACKWARD: (
+                f"each is an input of {action}, and the outputs of the two transforms are mapped ({names})"
+            ),
+            Rule.TRIVIAL: f"{action} produces one from the other without changing the index",
+            Rule.DIVISIBLE: (
+                "they divide the same axis into the same number of pieces, using divisible splits"
+            ),
         }[link.rule]
     tensor = state[link.tensor]
     op = f"{tensor.name} = {tensor.op.name}(…)" if tensor.op else tensor.name
     if link.rule is Rule.INLINED:
         consumer = state[state.owners[link.b]]
         at = shared_position(state, tensor, consumer)
-        return f"{tensor.name} is inlined into {consumer.name} at {at}, and they are permissively mapped"
+        return (
+            f"{tensor.name} is inlined into {consumer.name} at position {at}, and the two axes are "
+            "permissively mapped"
+        )
     return {
-        Rule.OP: f"{op} reads one along the other",
+        Rule.OP: f"{op} maps this axis of its producer to this axis of its consumer",
         Rule.SIBLING: f"their tensors are outputs of one op, {op}"
         if tensor.siblings
         else "their reductions are grouped",
-        Rule.TWIN: f"{tensor.name} was given another tensor's loops, so the one stands for the other",
+        Rule.TWIN: (
+            f"{tensor.name} was given another tensor's loop domain, and one axis is a copy of the other"
+        ),
         Rule.RESOLVED: f"{op} resolves the broadcast",
-        Rule.FORWARDED: f"only one side of {op} has the merged broadcast, so the merge is forwarded",
+        Rule.FORWARDED: (
+            f"only one side of {op} merges a broadcast into this axis, so the mapping is forwarded "
+            "through the merge"
+        ),
     }[link.rule]
 
 
@@ -164,10 +184,13 @@ def _why_not(state: State, a: AxisId, b: AxisId, mode: Mode) -> tuple[str, ...]:
     parts = parts_between_cuts(state)
     ours, theirs = ({parts.get(state.owners[x]) for x, _ in _as_read(state, axis)} for axis in (a, b))
     if ours.isdisjoint(theirs) and None not in ours | theirs:
-        return ("They are in different kernels, and each kernel has graphs of its own.",)
+        return ("They are in different kernels, and each kernel has its own ID graphs.",)
     if mode is Mode.IEL:
         failing = Mode.LOOP if id_graph(state, Mode.EXACT).mapped(a, b) else Mode.EXACT
-        return "It needs them mapped in both the exact and the loop graph.", *_why_not(state, a, b, failing)
+        return (
+            "The IEL graph maps two axes only if both the exact graph and the loop graph map them.",
+            *_why_not(state, a, b, failing),
+        )
     others = [_spoken(other) for other in Mode if id_graph(state, other).mapped(a, b)]
     elsewhere = [f"They are mapped in these graphs: {', '.join(others)}."] if others else []
     if mode is Mode.LOOP and (chain := id_graph(state, Mode.PERMISSIVE).chain(a, b)):
@@ -181,10 +204,14 @@ def _not_inlined(state: State, chain: list[Link]) -> str:
         for ours, theirs in ((link.a, link.b), (link.b, link.a)):
             producer, consumer = state[state.owners[ours]], state[state.owners[theirs]]
             if producer.id in consumer.producers and not loop.mapped(ours, theirs):
-                where = "is an input" if producer.is_input else f"is inlined at {producer.inline_position}"
+                where = (
+                    "is an input"
+                    if producer.is_input
+                    else f"is inlined at position {producer.inline_position}"
+                )
                 label = axis_label(state, ours)
                 return f"{producer.name} {where}, so {consumer.name} does not share {label}."
-    return "Only inlining makes tensors share a loop, and no chain of inlined tensors joins these axes."
+    return "Tensors share a loop only through inlining, and no chain of inlined tensors connects these axes."
 
 
 def _differences(state: State, a: AxisId, b: AxisId, mode: Mode) -> Iterator[str]:
@@ -195,13 +222,22 @@ def _differences(state: State, a: AxisId, b: AxisId, mode: Mode) -> Iterator[str
         if first is None or second is None or first.signature != second.signature:
             break
         if first.outputs.index(a) != second.outputs.index(b):
-            yield f"One of {_pair(state, a, b)} is the outer half of a split, and one the inner."
+            yield (
+                f"One of {_pair(state, a, b)} is the outer output of a split, and the other is the inner "
+                "output."
+            )
             return
         unmapped = [pair for pair in zip(first.inputs, second.inputs, strict=True) if not graph.mapped(*pair)]
         if not unmapped:
-            yield "Mapping them would map two axes of one tensor, which this graph must not."
+            yield (
+                "Mapping them would also map two axes of one tensor to each other, which this graph does "
+                "not allow."
+            )
             return
-        yield f"{_pair(state, a, b)} each come of {_action(state, first)}, but of unmapped inputs."
+        yield (
+            f"{_pair(state, a, b)} are each produced by {_action(state, first)}, but the inputs of the two "
+            "transforms are not mapped."
+        )
         a, b = unmapped[0]
     stories = (
         f"{axis_label(state, axis)} {f'comes of {_action(state, made)}' if made else 'is a root axis'}"
@@ -214,9 +250,12 @@ def _unrelated_roots(state: State, a: AxisId, b: AxisId) -> str:
     for link in id_graph(state, Mode.PERMISSIVE).chain(a, b) or ():
         if link.rule in (Rule.RESOLVED, Rule.FORWARDED):
             return f"This graph does not map {_pair(state, link.a, link.b)}, where {_rule(state, link)}."
-    reason = f"No chain of ops that the outputs need ties {axis_label(state, a)} to {axis_label(state, b)}."
+    reason = (
+        f"No chain of ops that contribute to an output connects {axis_label(state, a)} to "
+        f"{axis_label(state, b)}."
+    )
     is_alike = state.axes[a].extent == state.axes[b].extent
-    return f"{reason} Equal extents alone never map two axes." if is_alike else reason
+    return f"{reason} Having equal extents is not enough to map two axes." if is_alike else reason
 
 
 def _pair(state: State, a: AxisId, b: AxisId) -> str:

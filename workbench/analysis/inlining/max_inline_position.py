@@ -211,26 +211,36 @@ def describe_stop(state: State, stop: Stop) -> str:
     cause = "" if stop.cause is None else state[stop.cause].name
     where, op = f" in its consumer {consumer}" if consumer else "", tensor.op and tensor.op.name
     return {
-        Rule.PLACED: f"{consumer or tensor.name} is placed by compute_at, so it shares no loops",
-        Rule.CUT: f"{tensor.name} ends its kernel, so all of it is stored before a later kernel reads it",
-        Rule.CONSTRAINED: f"{axis} is a part of its {op}, which must finish before anything reads the result",
+        Rule.PLACED: (
+            f"{consumer or tensor.name} is placed by compute_at, which cannot be combined with inlining"
+        ),
+        Rule.CUT: (
+            f"{tensor.name} is at a segment boundary, so all of it is stored before a later kernel reads it"
+        ),
+        Rule.CONSTRAINED: (
+            f"{axis} is an axis that its {op} works along, and the {op} must finish before anything "
+            "reads the result"
+        ),
         Rule.REDUCTION: f"{axis} is a reduction, which must finish before anything reads the result",
         Rule.COMPUTED_INDEX: f"{axis} has no counterpart in {consumer}, which reads it at computed indices",
         Rule.PERSISTENT: (
-            f"{axis} is needed both before and after the reduction {cause}, so all of it must be kept "
-            f"and it cannot share a loop with {consumer}"
+            f"{axis} is needed both before and after the reduction {cause}, so {tensor.name} is a "
+            f"persistent buffer along that axis and cannot share the loop with {consumer}"
         ),
         Rule.RESOLVED_TWICE: (
-            f"{axis} is a broadcast that runs as one axis in {consumer} and another elsewhere"
+            f"{axis} is a broadcast that is resolved to one axis in {consumer} and to a different axis "
+            "elsewhere"
         ),
         Rule.EXCLUDED: f"{axis} is listed as uninlinable{where}",
-        Rule.VECTORIZED: f"{axis} is vectorized{where}, and a vector is moved in one piece",
-        Rule.BULK: f"{axis} is Bulk{where}, and TMA moves a tile in one piece",
+        Rule.VECTORIZED: (
+            f"{axis} is vectorized{where}, and a vector is loaded or stored by a single instruction"
+        ),
+        Rule.BULK: f"{axis} is Bulk{where}, and TMA copies a whole tile with a single instruction",
         Rule.GROUPED: f"{axis} is Group{where}, and all its iterations are reduced in one call",
         Rule.UNROLLED: f"{axis} is unrolled{where}, and best-effort inlining stays outside unrolled loops",
         Rule.SQUEEZED: f"{axis} is squeezed by its consumer {consumer}, which has no loop to match it",
         Rule.RESIZED: f"{axis} is padded or sliced by its consumer {consumer}, so the two loops differ",
-        Rule.MISMATCH: f"{axis} is not the loop that its consumer {consumer} has in that place",
+        Rule.MISMATCH: f"{axis} is not mapped to the loop that its consumer {consumer} has at that position",
     }[stop.rule]
 
 

@@ -181,8 +181,8 @@ def replay_sibling(model: Tensor, tensor: Tensor, next_axis: AxisId) -> Replay:
 def clash_message(model: Tensor, tensor: Tensor, axis: AxisId) -> str:
     op = tensor.op.name if tensor.op else "input"
     return (
-        f"{tensor.name} ({op}) must transform {tensor.axes[axis].name} in its own way to get its logical "
-        f"domain, and the loops of {model.name} do something else with that axis"
+        f"{tensor.name} ({op}) transforms {tensor.axes[axis].name} to produce its logical domain, and the "
+        f"loop domain of {model.name} transforms that axis differently"
     )
 
 
@@ -200,7 +200,7 @@ class _Replayer:
         excused = descendants(self.model, lacking)
         if lost := [axis for axis in wanted if axis not in self.copies and axis not in excused]:
             name = self.model.axes[lost[0]].name
-            raise self._refusal(f"its axes give nothing that corresponds to {name}")
+            raise self._refusal(f"none of its axes corresponds to {name}")
         outer = [self.copies[axis] for axis in wanted if axis in self.copies]
         rest = self._rest(outer, start)
         # Loops that the model has too come first, then those that the tensor had, then the odd ends.
@@ -224,7 +224,7 @@ class _Replayer:
             return
         kinds = {self.editor.axes[axis].is_reduction for axis in inputs}
         if len(kinds) > 1:
-            raise self._refusal("that would merge a reduction with an axis that is not one")
+            raise self._refusal("that would merge a reduction axis with a non-reduction axis")
         made = self.editor.replay(transform, inputs)
         self.copies.update(zip(transform.outputs, made, strict=True))
         for axis in inputs:
@@ -252,7 +252,7 @@ class _Replayer:
 
     def _refusal(self, reason: str) -> Error:
         message = (
-            f"Cannot give {self.tensor.name} the loops of {self.model.name}: {reason}. "
-            f"Propagate from {self.tensor.name} instead, or leave it out with `selected`."
+            f"Cannot replay the loop domain of {self.model.name} on {self.tensor.name}: {reason}. Propagate "
+            f"from {self.tensor.name} instead, or leave it out of the `selected` tensors."
         )
         return refusal(Kind.CANNOT_REPLAY, message, tensors=[self.tensor.id, self.model.id])

@@ -90,12 +90,13 @@ def why_promoted(state: State, axis: AxisId) -> str:
     promotion = loop_promotion(state)
     label, target = axis_label(state, axis), promotion.promoted(axis)
     if target == axis:
-        return f"{label} is not promoted: its loop runs as the axis itself."
+        return f"{label} is not promoted, so its loop has the axis's own extent."
     before, after = (shown_extent(state, promotion.axes[x].extent) for x in (axis, target))
     cause = because(state, axis)
     return (
-        f"{label}, of extent {before}, runs as {target_label(state, target)}, of extent {after}. "
-        f"Step {promotion.deciding_step(axis)} finds that{f', because {cause}' if cause else ''}."
+        f"{label}, of extent {before}, is promoted to {target_label(state, target)}, of extent {after}. "
+        f"Step {promotion.deciding_step(axis)} of the promotion analysis decides "
+        f"this{f', because {cause}' if cause else ''}."
     )
 
 
@@ -115,8 +116,8 @@ def needless_promotions(state: State) -> list[Diagnostic]:
         verb = "computes" if state.memory(tensor) is Memory.GLOBAL else "holds"
         message = (
             f"The promotion of {' and '.join(axis_label(state, axis) for axis in needless)} is needless: "
-            f"{tensor.name} {verb} {now} cells where {enough} would do, as the rest repeat along a broadcast "
-            "that no shared loop runs over. Use minimal promotion."
+            f"{tensor.name} {verb} {now} elements where {enough} would be enough. The extra elements are "
+            "copies along a broadcast that no shared loop iterates over. Use the minimal promotion policy."
         )
         found.append(Diagnostic(Kind.NEEDLESS_PROMOTION, message, (tensor.id,), needless))
     return found

@@ -310,15 +310,16 @@ def _problems(promoter: Promoter, targets: Mapping[AxisId, AxisId]) -> Iterator[
     for broadcast, resolvers in promoter.ambiguous.items():
         names, owner = " and ".join(axis_label(state, axis) for axis in resolvers), state.owners[broadcast]
         message = (
-            f"The broadcast {axis_label(state, broadcast)} is resolved to both {names} inside one loop. "
-            f"Inline {state[owner].name} less deeply."
+            f"The broadcast {axis_label(state, broadcast)} is resolved to both {names} inside one loop, so "
+            f"its promotion is ambiguous. Inline {state[owner].name} less deeply."
         )
         yield Diagnostic(Kind.AMBIGUOUS_PROMOTION, message, (owner,), (broadcast, *resolvers))
     for group, axis in _computed_loops(promoter).items():
         if group not in targets:
             message = (
-                f"No axis covers all that shares the loop of {axis_label(state, axis)}, so nvFuser finds no "
-                "promotion for it. Inline less deeply, or transform the tensors of that loop alike."
+                f"nvFuser finds no promotion for the loop of {axis_label(state, axis)}, because no axis "
+                "covers all the axes that share this loop. Inline less deeply, or give the tensors that "
+                "share the loop the same transforms."
             )
             members = tuple(promoter.members[group])
             owners = tuple(dict.fromkeys(state.owners[x] for x in members))

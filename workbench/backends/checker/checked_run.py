@@ -32,7 +32,7 @@ from workbench.backends.checker.inlined import InlinedCode
 from workbench.backends.cpu.jit import MachineCode, host
 from workbench.backends.cpu.launch import Launcher, Task, control_words, validate
 from workbench.backends.runtime.arrays import Array
-from workbench.backends.runtime.memory import require_memory
+from workbench.backends.runtime.memory import require_buffers
 from workbench.backends.runtime.progress import Progress, no_progress
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.ir.tensor import Memory
@@ -96,7 +96,10 @@ class CheckedRun:
         self._launcher = Launcher(program, control_words(program, scalars))
         threads = max((kernel.launch.threads for kernel in program.kernels if _runs(kernel)), default=1)
         if threads > THREAD_MASK:
-            raise refusal(Kind.TOO_MANY_THREADS, f"A block of {threads:,} threads cannot be checked.")
+            raise refusal(
+                Kind.TOO_MANY_THREADS,
+                f"A block of {threads:,} threads is too large to check. Use fewer threads.",
+            )
         syncs = max((executions(kernel.body, Barrier, AllReduce) for kernel in program.kernels), default=0)
         self._block_ticks = TICK * (1 + syncs)
         is_inlined = _is_worth_inlining(program)
@@ -164,8 +167,8 @@ def _shadow_memory(buffers: Iterable[Buffer], passed: Mapping[Buffer, Array], th
     """For each buffer, its data and the shadow arrays that have a word for each of its cells."""
     cells = {b: max(b.size, 0) * (threads if b.memory is Memory.LOCAL else 1) for b in buffers}
     shadowed = {b: shadows(b) for b in cells if not b.is_read_only}
-    nbytes = sum(cells[b] * (b.dtype.itemsize + 8 * len(words)) for b, words in shadowed.items())
-    require_memory(nbytes, "Checking this")
+    needs = {b: cells[b] * (b.dtype.itemsize + 8 * len(words)) for b, words in shadowed.items()}
+    require_buffers(needs, "Checking this schedule")
     arrays: _Arrays = {}
     for buffer, count in cells.items():
         own = arrays[buffer] = {word: np.zeros(count, np.int64) for word in shadowed.get(buffer, ())}
@@ -272,13 +275,13 @@ def _sentence(run: CheckedRun, witness: _Witness) -> str:
             return f"{did} {what}{where}, but it has {cells}."
         case Fault.MISALIGNED:
             start = f"offset {witness.index} is not a multiple of {site.width}"
-            return f"{did} a vector of {site.width} from {what} on, but {start}."
+            return f"{did} a vector of {site.width} elements starting at {what}, but {start}."
         case Fault.UNINITIALISED:
             return f"{did} {what}, but nothing has been stored in that {place}."
         case Fault.WRONG_ELEMENT:
             return f"{did} {what}, but that {place} holds {_name(buffer, witness.index, witness.other)}."
         case Fault.IN_FLIGHT if witness.other == witness.element:
-            return f"{did} {what} before the wait for the asynchronous copy that brings it."
+            return f"{did} {what} before waiting for the asynchronous copy that writes it."
         case Fault.IN_FLIGHT:
             copy = f"an asynchronous copy of {_name(buffer, witness.index, witness.other)}"
             late = "" if site.writes else " The slot was overwritten too soon."
@@ -286,7 +289,8 @@ def _sentence(run: CheckedRun, witness: _Witness) -> str:
         case Fault.UNPUBLISHED:
             copier = _who(run, site, witness.other)
             return (
-                f"{did} {what}, which {copier} copied asynchronously, with no barrier after that one's wait."
+                f"{did} {what}, which {copier} copied asynchronously, with no barrier after the copying "
+                "thread's wait."
             )
     other_did = "wrote" if witness.fault is Fault.AFTER_WRITE or witness.other & ECHO else "read"
     same_block = run.whose(witness.stamp)[0] == run.whose(witness.other)[0]

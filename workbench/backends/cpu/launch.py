@@ -157,7 +157,10 @@ def thread_count() -> int:
     """How many threads run a kernel: the cores that this process may use, or `WORKBENCH_NUM_THREADS`."""
     if setting := os.environ.get("WORKBENCH_NUM_THREADS", "").strip():
         if not setting.isdecimal() or not 1 <= int(setting) <= _MOST_THREADS:
-            message = f"WORKBENCH_NUM_THREADS is {setting!r}. Unset it, or give 1 to {_MOST_THREADS}."
+            message = (
+                f"WORKBENCH_NUM_THREADS is {setting!r}. Unset it, or set it to a number from 1 to "
+                f"{_MOST_THREADS}."
+            )
             raise refusal(Kind.BAD_SETTING, message)
         return int(setting)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -90,9 +90,9 @@ def _require_compilable(lines: Sequence[Line]) -> None:
         labels = [cell.buffer.label for statement in inside for cell in kir.written(statement)]
         source = f"The CUDA source that computes {labels[-1]}" if labels else "The CUDA source"
         message = (
-            f"{source} nests too deeply for Python: {error.msg}. It allows about 20 loops, or 200 "
-            "brackets, inside one another. Merge some loop axes, give part of a long formula a stage of "
-            'its own, or use backend="cpu".'
+            f"{source} nests too deeply for Python: {error.msg}. Python allows about 20 nested loops, or "
+            "200 nested brackets. Merge some loop axes, move part of a long formula into a separate stage, "
+            'or use backend="cpu".'
         )
         raise refusal(Kind.TOO_DEEP, message, tensors=sorted(line.tensors)) from None
 

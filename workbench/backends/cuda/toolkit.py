@@ -69,7 +69,8 @@ def gpu_obstacle() -> str | None:
     with suppress(CudaSupportError):  # a driver that does not start is reported below
         if (served := driver.get_version()[0]) < installed:
             return (
-                f"The NVIDIA driver serves only CUDA {served}. Update it for the installed CUDA {installed}."
+                f"The NVIDIA driver supports only CUDA {served}. Update it for the installed CUDA "
+                f"{installed}."
             )
     try:
         device = cuda.get_current_device()
@@ -156,8 +157,8 @@ def _reporting_failure(task: str) -> Iterator[None]:
     except Exception as error:
         said = textwrap.shorten(re.sub(r"\x1b\[\d*m", "", str(error)), 300)
         message = (
-            f"CUDA could not {task} ({type(error).__name__}: {said}). "
-            'If it is very large, cut it into smaller ones with f.segment. Otherwise use backend="cpu".'
+            f"CUDA could not {task} ({type(error).__name__}: {said}). If the kernel is very large, split it "
+            'into smaller kernels with f.segment. Otherwise use backend="cpu".'
         )
         raise refusal(Kind.CUDA_FAILED, message) from error
 

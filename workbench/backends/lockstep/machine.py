@@ -157,7 +157,7 @@ class Machine:
                 "This loop never ends, since its step is not positive."
                 if math.isinf(most)
                 else f"This loop's body runs {int(most) * times:,} times in a thread, and the limit is "
-                f"{MOST_ITERATIONS:,}. Look at its bounds, or use smaller inputs."
+                f"{MOST_ITERATIONS:,}. Check the loop's bounds, or use smaller inputs."
             )
             raise refusal(Kind.TOO_LARGE, message, line=loop.line)
         for count in range(int(most)):
@@ -226,7 +226,7 @@ class Machine:
         for each in group:
             sync = each.sync
             threads = (True, True, True) if sync.is_barrier else sync.threads
-            cases = [(anywhere, sync.blocks, "does not come to it")]
+            cases = [(anywhere, sync.blocks, "never reaches it")]
             cases += [(each.mask, tir.NO_AXES, "takes another branch")] * sync.is_aligned
             for present, blocks, why in cases:
                 here, come = (self._grouped(x, threads, blocks) for x in (each.mask, present))

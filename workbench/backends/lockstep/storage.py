@@ -76,7 +76,7 @@ class Storage:
         self.require_defined(offset, mask, f"is the address of {buffer.label}")
         offsets = self.each(offset.data, mask)
         if (start := int(offsets.min())) != offsets.max():
-            message = f"{buffer.label} starts at another address in each thread, which is not modelled."
+            message = f"{buffer.label} starts at a different address in each thread, which is not modelled."
             raise refusal(Kind.NOT_MODELLED, message, line=self.line)
         if start < 0 or start % buffer.dtype.itemsize:
             kind, why = (
@@ -84,7 +84,7 @@ class Storage:
                 if start < 0
                 else (Kind.MISALIGNED, f"not a multiple of {buffer.dtype.itemsize}")
             )
-            sentence = f"{buffer.label} lies at byte {start} of shared memory, which is {why}."
+            sentence = f"{buffer.label} starts at byte {start} of shared memory, which is {why}."
             self.faults.add(Fault(kind, self.line, sentence, buffer))
         self._offsets[buffer.name] = max(start, 0)
 
@@ -235,8 +235,8 @@ class Storage:
         if memory and buffer.size == tir.UNKNOWN_SIZE:
             if buffer.memory is Space.GLOBAL and (last := int(indices.max())) >= _MOST_GROWN:
                 message = (
-                    f"This uses {buffer.label}[{last}], and a buffer whose size is not given may have "
-                    f"{_MOST_GROWN:,} cells. Look at the index, or give the buffer's shape."
+                    f"The kernel accesses {buffer.label}[{last}], but a buffer whose size is not given can "
+                    f"have at most {_MOST_GROWN:,} cells. Check the index, or give the buffer's shape."
                 )
                 raise refusal(Kind.TOO_LARGE, message, line=self.line)
             memory.reserve(int(cells.max()) + _ROW)

@@ -58,7 +58,7 @@ def compare(
             sampled = "sampled " if is_sample and element else ""
             message = (
                 f"{tensor.name}{element} is {value} on {device}, but the reference gives {wanted}. "
-                f"{wrong[place]:,} of {compared[place]:,} {sampled}elements are off."
+                f"{wrong[place]:,} of {compared[place]:,} {sampled}elements are incorrect."
             )
             problems.append(Diagnostic(Kind.WRONG_VALUE, message, (tensor.id,)))
     return problems

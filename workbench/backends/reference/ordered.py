@@ -73,8 +73,8 @@ class Updater:
             return self.contents
         if math.prod(counts) > MOST_STEPS:
             message = (
-                f"The reference takes the steps of {self._name} one at a time, and at most {MOST_STEPS:,} of "
-                f"them, not {math.prod(counts):,}. Use smaller inputs."
+                f"The reference runs the steps of {self._name} one at a time, so it allows at most "
+                f"{MOST_STEPS:,} of them, not {math.prod(counts):,}. Use smaller inputs."
             )
             raise refusal(Kind.TOO_LARGE_TO_SIMULATE, message)
         for point in itertools.product(*map(range, counts)):

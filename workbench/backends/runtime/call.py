@@ -18,7 +18,7 @@ from workbench.arith.simplify import linear
 from workbench.backends.runtime.arrays import Array, GpuArray, as_array, corner, flat_view, on_host
 from workbench.backends.runtime.examples import example_layouts
 from workbench.backends.runtime.fitting import check_fits
-from workbench.backends.runtime.memory import aligned_empty, require_memory
+from workbench.backends.runtime.memory import aligned_empty, require_buffers, require_memory
 from workbench.diagnostics import Kind, plural, refusal, shown
 from workbench.ids import TensorId
 from workbench.ir.addressing import Addressing
@@ -78,8 +78,11 @@ class Layout:
         if self.stored == self.shape:
             return array
         if math.prod(self.shape) * array.itemsize > sys.maxsize:
-            message = f"{self.name} {list(self.shape)} is too large for NumPy, even with nothing stored."
-            raise refusal(Kind.OUT_OF_MEMORY, f"{message} Expand it less.")
+            message = (
+                f"{self.name} {list(self.shape)} is too large for NumPy, even though its expanded axes take "
+                "no memory."
+            )
+            raise refusal(Kind.OUT_OF_MEMORY, f"{message} Expand it to a smaller shape.")
         return np.broadcast_to(array, self.shape)
 
     def copy_of(self, values: Array | GpuArray) -> Array:
@@ -124,7 +127,8 @@ class Call:
 
     def host_buffers(self, program: Program) -> list[Array]:
         """A flat array for each of the program's buffers. Those of the inputs are views."""
-        require_memory(sum(b.nbytes for b in program.buffers if b.role is not Role.INPUT), "Running this")
+        needs = {buffer: buffer.nbytes for buffer in program.buffers if buffer.role is not Role.INPUT}
+        require_buffers(needs, "Running this schedule")
         return [
             self.flat_input(b) if b.role is Role.INPUT else aligned_empty(b.size, b.dtype.numpy)
             for b in program.buffers
@@ -255,7 +259,9 @@ def _require_expanded(tensor: Tensor, strides: Sequence[int]) -> None:
 def _scalar(symbol: Symbol, value: Any) -> Number:
     number, dtype = value.item() if getattr(value, "ndim", None) == 0 else value, symbol.dtype
     if not isinstance(number, int | float) or not fits(number, dtype):
-        raise refusal(Kind.BAD_INPUT, f"The input {symbol.name} must be one {dtype}, not {shown(value)}.")
+        raise refusal(
+            Kind.BAD_INPUT, f"The input {symbol.name} must be a single {dtype}, not {shown(value)}."
+        )
     return float(dtype.numpy.type(number)) if dtype.is_float else const(number, dtype).value
 
 

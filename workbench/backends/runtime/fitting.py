@@ -26,9 +26,9 @@ def check_fits(state: State, sizes: Mapping[str, int], scalars: Mapping[Symbol, 
         if (number := _number(need.value, known)) is not None and not fits(number, need.dtype):
             text = format_argument(state, need.value).replace("'", "")
             message = (
-                f"In this call {text:.80} is {number}, which does not fit in "
-                f"{need.dtype}, as {state.tensors[need.tensor].name} needs it to. "
-                "Use a wider type, or convert the scalar with wb.cast if it is meant to change."
+                f"In this call {text:.80} is {number}, which does not fit in {need.dtype}, the type that "
+                f"{state.tensors[need.tensor].name} uses for it. Use a wider type, or convert the scalar "
+                "with wb.cast if you intend its value to change."
             )
             raise refusal(Kind.BAD_DTYPE, message, tensors=[need.tensor] * (need.tensor in state))
 

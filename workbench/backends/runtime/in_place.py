@@ -27,8 +27,8 @@ def require_writable(state: State, arguments: Sequence[Any]) -> None:
         )
         if isinstance(array, GpuArray) and not is_on_gpu([given]):
             message = (
-                f"This fusion overwrites {tensor.name}, which on a GPU needs an array of a library with "
-                "from_dlpack, such as PyTorch or CuPy. Wrap it, as in cupy.asarray(x)."
+                f"This fusion overwrites {tensor.name}. On a GPU, that input must be an array of a library "
+                "that has from_dlpack, such as PyTorch or CuPy. Convert it, for example with cupy.asarray."
             )
             raise refusal(Kind.BAD_INPUT, message, tensors=[tensor.id])
         is_writable = array.is_writable if isinstance(array, GpuArray) else array.flags.writeable

@@ -38,7 +38,7 @@ def axis_extent(state: State, axis: IterDomain) -> str:
 def _describe(state: State, transform: Transform) -> tuple[str, str]:
     """A transform in words: a label for its vertex, and a phrase for the axes that it makes."""
     if isinstance(transform, Additional):
-        return "additional", "an axis that the tensor lacks, along which it is computed again"
+        return "additional", "an extra axis that is not in the tensor, along which the tensor is recomputed"
     first, *others = (state.axes[axis].name for axis in transform.inputs)
     match transform:
         case Split(factor=factor):
@@ -127,7 +127,7 @@ class Cells:
         group, ends = self.graph.group(axis.id), self._ends.get(axis.id, [])
         lines = [f"{name}{{{extent}}}{suffix}, in set #{group}", f"{axis.kind} axis of {tensor.name}"]
         if made := tensor.definitions.get(axis.id):
-            halves = ("rows", "columns") if isinstance(made, Swizzle) else ("outer half", "inner half")
+            halves = ("rows", "columns") if isinstance(made, Swizzle) else ("outer output", "inner output")
             half = f"{halves[made.outputs.index(axis.id)]} of " if made.outputs[1:] else ""
             lines[1] = half + _describe(self.state, made)[1]
         if axis.id in self._regions:
@@ -144,7 +144,7 @@ class Cells:
         if not axis.is_broadcast and group in self._tints:
             paint = f"tint{self._tints[group]}"
         if label := given.name if (given := self.loop_names.get(axis.id)) else "":
-            lines.append(f"the text calls it {label}")
+            lines.append(f"the pasted text calls it {label}")
         cell = Cell(axis.id, name, shortened(extent, 28), group, paint, axis.is_reduction, "\n".join(lines))
         return cell._replace(
             concretises=axis.id in self.concretises,

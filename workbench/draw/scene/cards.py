@@ -85,7 +85,7 @@ class CardMaker:
         card = self._full(tensor) if detail is Detail.FULL else self._brief(tensor, is_run)
         if is_run:
             badge = card.badge if len({x.dtype for x in tensors}) == 1 else _role(self.state, tensor)
-            whose = Note(f"{len(tensors)} tensors alike; these are the axes of {card.name}")
+            whose = Note(f"{len(tensors)} tensors scheduled alike; these are the axes of {card.name}")
             card = card._replace(
                 formula="",
                 equation=(),

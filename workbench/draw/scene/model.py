@@ -248,7 +248,7 @@ def legend_of(scene: Scene) -> list[Key]:
         *((Key(cell.paint, "a set"), True) for cell in tinted[:1]),
         (Key("alone", "a set of one"), "alone" in paints),
         (Key("broadcast", "broadcast"), "broadcast" in paints),
-        (Key("wedge", "concretises one"), any(cell.concretises for cell in cells)),
+        (Key("wedge", "concretises a broadcast"), any(cell.concretises for cell in cells)),
         (Key("reduction", "reduction"), any(cell.is_reduction for cell in cells)),
         (Key("inline", "inline position"), any(card.inline_position for card in grids)),
         (Key("site", "a stage is placed here"), any(card.sites for card in grids)),

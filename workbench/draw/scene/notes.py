@@ -59,7 +59,9 @@ class Placements:
         state, binding = self._state, self._binding
         loads = sum(len(tensor.op.loads) for tensor in state.live if tensor.op)
         if len(state.live) > _MOST_TENSORS or loads > _MOST_LOADS:
-            self.warnings.append("Regions are not drawn in a fusion this large. Ask for one with t.region().")
+            self.warnings.append(
+                "Regions are not drawn in a fusion this large. To see one, call region() on its tensor."
+            )
         elif binding:
             try:
                 self._facts = {t.id: region_facts(state, binding, t.id, _MOST_COUNTED) for t in placed}
@@ -117,12 +119,18 @@ class Placements:
         for axis, region in zip(tensor.domain(tensor.visible), facts.axes, strict=True):
             if region.extent == region.size > 1 and any(use.is_from_data for use in region.uses):
                 cause = self._cause(region)
-                yield Note(f"{axis.name} needs all {region.size}: {cause}, which may be any", "warning")
+                yield Note(
+                    f"{axis.name} needs all {region.size}: {cause}, which can have any value", "warning"
+                )
             elif region.extent > 1 and not _is_plain(region):
                 yield Note(f"{axis.name} needs {region.extent}: {self._cause(region)}")
         if facts.slides:
             axes = zip(tensor.domain(tensor.visible), facts.axes, strict=True)
-            rings = [f"{axis.name} in a ring of {region.stored}" for axis, region in axes if region.is_folded]
+            rings = [
+                f"{axis.name} in a ring buffer of {region.stored}"
+                for axis, region in axes
+                if region.is_folded
+            ]
             yield Note(f"its window slides{', with ' if rings else ''}{' and '.join(rings)}", "ink")
         if facts.recomputation is not None:
             ink = "warning" if is_repeated(facts.recomputation) else "faint"
@@ -167,13 +175,13 @@ class Orders:
         if tensor.allocation not in (None, tensor.logical) or choice:
             yield Note(f"in memory: {_names(tensor, tensor.allocation_domain)}", "ink")
         if tensor.needed_order and set(tensor.needed_order) <= tensor.axes.keys():
-            yield Note(f"needs in memory: {_names(tensor, tensor.needed_order)}", "order")
+            yield Note(f"required order: {_names(tensor, tensor.needed_order)}", "order")
         if choice:
             yield Note(choice.reason, "order")
         if followers := self._followers.get(tensor.id):
             yield Note(f"gives its order to {listed(followers)}", "order")
         for why, names in list(self._losses.get(tensor.id, {}).items())[:_MOST_VERDICTS]:
-            yield Note(f"passed over for {listed(names)}: {why}")
+            yield Note(f"not followed by {listed(names)}: {why}")
 
 
 def _choice(tensor: Tensor) -> OrderChoice | None:

@@ -16,11 +16,13 @@ from workbench.ir.state import State
 
 _RULES = (
     "A broadcast is promoted to the axis that concretises it, if the two share a loop.",
-    "Each split and merge is done again on its promoted inputs; where no tensor has the result, it is new.",
-    "Each loop takes one promoted axis that covers all of its members.",
-    "Where only a part of a split loop is shared, the splits are done again on that loop's promotion.",
-    "The loops that step 4 reached take their promotions, and the others keep those of step 3.",
-    "What the kernel uses: step 5, unless a loop has only one real axis, or only a broadcast.",
+    "Each split and merge is replayed on its promoted inputs, which creates a new axis if no tensor has "
+    "the result.",
+    "Each loop is promoted to one axis that covers all the axes that share the loop.",
+    "Where only one output of a split is inlined, the splits are replayed on the promotion of that loop.",
+    "The loops that step 4 reached get their new promotions, and the others keep those of step 3.",
+    "The kernel uses the result of step 5, unless a loop has only one non-broadcast axis, or only a "
+    "broadcast.",
 )
 _COMPARED_WITH = (None, 1, 2, 3, 3, 5)  # step 4 starts afresh, so step 5 follows on from step 3
 _OF_LOOPS = (3, 5, RESULT)  # the other axes of a loop group only follow its loops
@@ -56,7 +58,7 @@ def walk(state: State, promotion: Promotion | None, number: int) -> Walk:
         told, nouns = sorted(news & loops), ("loop", "loops")
     found = [f"drops {plural(n, 'promotion')}"] if number != 4 and (n := len(before.keys() - now)) else []
     if told:
-        found.append(f"promotes {plural(len(told), *nouns)} anew: {_by_target(state, told, marks)}")
+        found.append(f"newly promotes {plural(len(told), *nouns)}: {_by_target(state, told, marks)}")
     sentence = f"{rule} Here it {' and '.join(found) or 'changes nothing'}."
     if others := len(news) - len(told):
         sentence += (

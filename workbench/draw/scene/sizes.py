@@ -43,7 +43,9 @@ def example_binding(state: State) -> Binding | None:
 def sizes_sentence(state: State) -> str:
     binding = example_binding(state)
     if binding is None:
-        return "Figures are left out: sizes are missing or do not fit together. Choose some with f.set_sizes."
+        return (
+            "Figures are left out, because sizes are missing or do not match. Choose sizes with f.set_sizes."
+        )
     sizes = shortened(", ".join(f"{name} = {size}" for name, size in binding.values), 120)
     hint = "" if binding.sizes.keys() <= state.sizes.keys() else " Choose others with f.set_sizes."
     return f"Figures are at {sizes}.{hint}" if sizes else ""

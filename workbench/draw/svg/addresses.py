@@ -79,7 +79,7 @@ def _captions(state: State, tile: Tile, marked: Conflict | None, is_cut: bool) -
         who = (
             "It is written" if each.writes else f"{style.shortened(state[each.computing].name, 32)} reads it"
         )
-        how = {None: "where data says", 1: "with no conflict"}.get(
+        how = {None: "at data-dependent addresses", 1: "with no conflict"}.get(
             each.ways, f"with a {each.ways}-way conflict"
         )
         vectors = f" in vectors of {each.width}" * (each.width > 1)

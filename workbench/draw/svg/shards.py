@@ -40,7 +40,8 @@ class _Drawing:
         self._devices = devices[:_MOST_DEVICES]
         if len(shown) < len(tensors) or len(self._devices) < len(devices):
             self.sheet.say(
-                f"{len(shown)} tensors and {len(self._devices)} devices are shown. The tables have all."
+                f"{len(shown)} tensors and {len(self._devices)} devices are shown. The tables list all of "
+                "them."
             )
         texts = (shardings.shard_text(x, place) for x in shown for place in shardings.places(x).values())
         self._column = _WIDTH + 28 + max((style.text_width(text, style.SMALL) for text in texts), default=0)

@@ -53,7 +53,10 @@ def sentences(found: TensorMap) -> Iterator[str]:
     )
     yield f"TMA sees the tensor as {sizes}, in boxes of {boxes}. A tile is {taken}: {size:,} bytes."
     if found.swizzle_bytes:
-        yield f"In shared memory, its rows are swizzled in units of 16 bytes, across {found.swizzle_bytes}."
+        yield (
+            f"In shared memory, its rows are swizzled in units of 16 bytes, across {found.swizzle_bytes} "
+            "bytes."
+        )
     fate = "filled with 0" if found.is_load else "not stored"
     for place, each in enumerate(dimensions):
         if each.overhang and found.consumer.op_type is LoadStoreOpType.TENSOR_TILE:

@@ -30,13 +30,14 @@ def sentences(timeline: Timeline) -> Iterator[str]:
         yield f"{slot}, which it has just loaded. There is no prologue."
     if timeline.is_asynchronous:
         pending = plural(options.pending, "group")
-        yield f"Each load is a group of its own, and each wait leaves {pending} in flight."
+        yield f"Each load is a separate commit group, and each wait leaves {pending} in flight."
     else:
         yield "The loads are synchronous, so there is no wait."
     if options.warp_specialized:
         yield (
-            f"nvFuser adds a warp group along {options.warp_specialized} that issues the loads. The others "
-            "wait on an mbarrier for each slot, and free it with another."
+            f"nvFuser adds a warp group along {options.warp_specialized} that issues the loads. The "
+            "computing warps wait on one mbarrier until a slot is full, and arrive on another to release "
+            "it."
         )
 
 

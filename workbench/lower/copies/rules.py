@@ -59,7 +59,10 @@ def copy_notes(plan: Plan, is_legal: bool) -> Iterator[str]:
             copiers = (
                 f"the block's {threads} threads copy it together" if threads > 1 else "one thread copies it"
             )
-            yield f"{name} is {verb} with TMA, which numba.cuda lacks. For each tile, {copiers}."
+            yield (
+                f"{name} is {verb} with TMA, which numba.cuda does not support. In this kernel, for each "
+                f"tile, {copiers}."
+            )
             if is_legal and (misaligned := misaligned_tile(plan, stage)):
                 yield misaligned.message
 
@@ -85,12 +88,14 @@ def _stray_bulk_axes(plan: Plan, stage: Stage) -> Iterator[Diagnostic]:
             continue
         if not tensor.op_type.is_tma:
             message = (
-                f"{opening}, which only a TMA copy can be. Use set_op_type, or give the axis another type"
+                f"{opening}, but only a TMA copy can have a Bulk axis. Make it a TMA copy with set_op_type, "
+                "or give the axis another parallel type"
             )
             fix = Parallelize(tensor.id, position, ParallelType.SERIAL)
         elif len(loop.axes) > 1:
             message = (
-                f"{opening}, and TMA moves a tile in one piece, but inlining shares that loop. Uninline it"
+                f"{opening}, and TMA copies a whole tile with one instruction, but inlining shares that "
+                "loop with another tensor. Uninline it"
             )
             fix = Uninline(tensor.id, position)
         else:
@@ -105,14 +110,23 @@ def _instruction_problems(plan: Plan, stage: Stage) -> Iterator[Diagnostic]:
     kind = Kind.ILLEGAL_TMA if is_tma else Kind.ILLEGAL_CP_ASYNC
     opening = f"{tensor.name} cannot use {'TMA' if is_tma else 'cp.async'}"
     if path is None:
-        yield _problem(plan, stage, kind, f"{opening}: it is no longer a plain copy. Use Set", fixes=[plain])
+        yield _problem(
+            plan,
+            stage,
+            kind,
+            f"{opening}: it is no longer a plain copy. Set its op type to Set",
+            fixes=[plain],
+        )
     elif path != _LOAD and not (is_tma and path == _STORE):
         allowed = "between global and shared memory" if is_tma else "from global to shared memory"
         near = tensor.id if path[0] is Memory.GLOBAL else tensor.producers[0]
-        can_mend = Memory.LOCAL in path and Memory.GLOBAL in path and (is_tma or near == tensor.id)
-        advice = f"Keep {plan.state[near].name} in shared memory" if can_mend else "Use Set"
-        message = f"{opening}: it copies from {path[0]} to {path[1]} memory, and that only goes {allowed}"
-        fix = SetMemory(near, Memory.SHARED) if can_mend else plain
+        can_fix = Memory.LOCAL in path and Memory.GLOBAL in path and (is_tma or near == tensor.id)
+        advice = f"Keep {plan.state[near].name} in shared memory" if can_fix else "Set its op type to Set"
+        message = (
+            f"{opening}: it copies from {path[0]} to {path[1]} memory, but that instruction only copies "
+            f"{allowed}"
+        )
+        fix = SetMemory(near, Memory.SHARED) if can_fix else plain
         yield _problem(plan, stage, kind, f"{message}. {advice}", fixes=[fix])
     elif is_tma:
         if not any(_stray_bulk_axes(plan, stage)):
@@ -122,9 +136,9 @@ def _instruction_problems(plan: Plan, stage: Stage) -> Iterator[Diagnostic]:
         size = tensor.dtype.itemsize * (vectors[0].var.extent if vectors else 1)
         if size not in (sizes := tensor.cache_op.sizes):
             message = (
-                f"{opening}: each copy has {size} bytes, and with the cache operator {tensor.cache_op} "
-                f"it takes {'4, 8 or 16' if sizes[1:] else 16}. "
-                f"Vectorize an axis of {16 // tensor.dtype.itemsize} elements"
+                f"{opening}: each copy has {size} bytes, but with the cache operator {tensor.cache_op} a "
+                f"copy must have {'4, 8 or 16' if sizes[1:] else 16}. Vectorize an axis of "
+                f"{16 // tensor.dtype.itemsize} elements"
             )
             axes = [axis for loop in vectors for axis in loop.axes if axis in tensor.loop]
             yield _problem(plan, stage, kind, message, axes, [plain])
@@ -142,32 +156,62 @@ def _buffer_faults(
     along = {each: circular_axes(state, each.tensor, theirs)[0].id for each, theirs in buffered.items()}
     first = next(each for each in buffered if group(along[each]) == group(along[stage]))
     if (theirs := buffered[first]) != options:
-        reason = f"it has {options}, but {first.tensor.name} runs ahead in the same loop, with {theirs}"
+        reason = (
+            f"it has {options}, but {first.tensor.name} is circular-buffered along the same loop, with "
+            f"{theirs}"
+        )
         yield f"{reason}. Give them the same options", [along[stage]]
     if not (warps := options.warp_specialized):
         if tensor.op_type is LoadStoreOpType.BULK:
-            yield "CpAsyncBulk needs warp specialization. Add that, or use CpAsyncBulkTensorTile", []
+            yield (
+                (
+                    "CpAsyncBulk needs warp specialization. Pass warp_specialized, or use "
+                    "CpAsyncBulkTensorTile"
+                ),
+                [],
+            )
         return
     specialized = {
         each: theirs.warp_specialized for each, theirs in buffered.items() if theirs.warp_specialized
     }
     if (other := next(iter(specialized))) and specialized[other] is not warps:
-        yield f"{other.tensor.name} is warp-specialized on {specialized[other]}. Use that for both", []
+        yield (
+            (
+                f"{other.tensor.name} is warp-specialized on {specialized[other]}. Use the same thread "
+                "dimension for both"
+            ),
+            [],
+        )
     if not tensor.op_type.is_tma:
         yield "specialized warps load only with TMA. Use set_op_type, or leave warp_specialized out", []
     loaded_in = list(dict.fromkeys(group(along[each]) for each in specialized))
     if group(along[stage]) in loaded_in[_MOST_SPECIALIZED_LOOPS:]:
-        yield f"the loading warps run at most {_MOST_SPECIALIZED_LOOPS} loops. Inline the loads in fewer", []
+        yield (
+            (
+                f"at most {_MOST_SPECIALIZED_LOOPS} loops can be warp-specialized. Inline the loads into "
+                "fewer loops"
+            ),
+            [],
+        )
     outside = plan.nest.loops_around(stage)
     outside = outside[: next((at for at, loop in enumerate(outside) if along[stage] in loop.axes), 0)]
     if any(along[each] in loop.axes for each in buffered if each not in specialized for loop in outside):
-        yield "it is inside a loop that another tensor is pipelined along. Specialize that one too", []
+        yield (
+            (
+                "it is inside a loop along which another tensor is circular-buffered without warp "
+                "specialization. Warp-specialize that tensor too"
+            ),
+            [],
+        )
     for axis, loop in zip(tensor.domain(tensor.loop), stage.loops, strict=True):
         if loop.parallel is warps and not axis.is_broadcast:
             reason = (
-                f"the loading warps are added along {warps}, so its own {axis.name} cannot run as {warps}"
+                f"the loading warps are added along {warps}, so its own axis {axis.name} cannot be {warps}"
             )
-            yield f"{reason}. Inline it outside that loop, or specialize on another index", [axis.id]
+            yield (
+                f"{reason}. Inline it outside that loop, or specialize on another thread dimension",
+                [axis.id],
+            )
     yield from _uneven_warps(plan, warps)
     yield from _register_faults(plan, options.registers) if options.registers else ()
     yield from _slice_faults(plan, stage, options.slice_position or 0)
@@ -180,14 +224,16 @@ def _uneven_warps(plan: Plan, warps: ParallelType) -> Iterator[_Fault]:
             f"{_WARP_GROUP} loading threads are added along {warps}, so the block's other dimensions must"
         )
         yield (
-            f"{reason} divide {_WARP_GROUP}, but they have {across} threads. Specialize on another index",
+            f"{reason} divide {_WARP_GROUP}, but they have {across} threads. Specialize on another thread "
+            "dimension",
             [],
         )
     elif threads % _WARP_GROUP:
         reason = (
-            f"the threads that compute must be whole warp groups of {_WARP_GROUP}, and a block has {threads}"
+            f"the computing threads must form whole warp groups of {_WARP_GROUP}, but a block has {threads} "
+            "threads"
         )
-        yield f"{reason}. Change the split that makes the threads", []
+        yield f"{reason}. Change the split factor of the thread axis", []
 
 
 def _register_faults(plan: Plan, registers: tuple[int, ...]) -> Iterator[_Fault]:
@@ -207,11 +253,18 @@ def _slice_faults(plan: Plan, stage: Stage, position: int) -> Iterator[_Fault]:
     for place, axis in enumerate(tensor.domain(tensor.loop[:position])):
         consumer, opening = state[readers(state, tensor)[0]], f"axis {place} is outside its slice position"
         if axis.parallel is ParallelType.BULK:
-            yield f"{opening} but is Bulk, and a slot holds whole tiles. Use at most {place}", [axis.id]
+            yield (
+                (
+                    f"{opening} but is Bulk, and a slot must hold whole tiles. Use a slice position of at "
+                    f"most {place}"
+                ),
+                [axis.id],
+            )
         elif not any(
             id_graph(state, Mode.BROADCAST).mapped(axis.id, x) for x in consumer.loop[place : place + 1]
         ):
             yield (
-                f"{opening}, but is not the loop that {consumer.name} has there. Use at most {place}",
+                f"{opening}, but is not mapped to the loop that {consumer.name} has there. Use a slice "
+                f"position of at most {place}",
                 [axis.id],
             )

@@ -261,7 +261,10 @@ class _Inference:
         places, array = {each.axes[0]: place for place, each in enumerate(dimensions)}, self._array.name
         if not isinstance(step.transform, Split | Merge) or not places.keys() >= set(step.far):
             names = " and ".join(map(self._name, step.far))
-            reason = f"its loops transform {names} in a way that mixes the tile with the rest, or is no view"
+            reason = (
+                f"its loops transform {names} in a way that mixes tile axes with other axes, or that is not "
+                "a view"
+            )
             raise self._refusal(f"{reason} of {array}. Transform Bulk axes only with each other", *step.far)
         first, last = places[step.far[0]], places[step.far[-1]]
         new = [replace(dimensions[last], axes=(axis,), size=self._sizes[axis]) for axis in step.near]
@@ -269,9 +272,9 @@ class _Inference:
             whole, (outer, inner) = dimensions[last], new
             if outer.size * inner.size != whole.size:
                 reason = (
-                    f"the split of {self._name(step.far[0])} into {outer.size} by {inner.size} views {array} "
-                    f"anew, so it must be divisible, but that axis has {whole.size} elements. Only the split "
-                    "that makes a box may be indivisible"
+                    f"the split of {self._name(step.far[0])} into {outer.size} by {inner.size} reshapes "
+                    f"{array}, so it must be divisible, but that axis has {whole.size} elements. Only the "
+                    "split that defines a box may be indivisible"
                 )
                 raise self._refusal(reason, step.far[0], *step.near)
             new[0] = replace(outer, stride=whole.stride * inner.size, is_contiguous=True)
@@ -280,14 +283,15 @@ class _Inference:
             reason = (
                 f"{outer_name} and {inner_name} are merged, but are not contiguous in the memory of {array}"
             )
-            raise self._refusal(f"{reason}. Give each a box of its own", *step.far, *step.near)
+            raise self._refusal(f"{reason}. Give each of them its own box dimension", *step.far, *step.near)
         return [*dimensions[:first], *new, *dimensions[last + 1 :]]
 
     def _with_role(self, placed: Dimension) -> Dimension:
         [axis] = placed.axes
         if axis not in self._roles:
             reason = (
-                f"its loops do not say which part of {self._name(axis)} is in a tile. Split that axis itself"
+                f"its loops do not determine which part of {self._name(axis)} is in a tile. Split that axis "
+                "directly"
             )
             raise self._refusal(reason, axis)
         return replace(self._roles[axis], stride=placed.stride, is_contiguous=placed.is_contiguous)
@@ -301,8 +305,11 @@ class _Inference:
             reason = f"{name} must be contiguous. Declare it so, and pass an array with a stride of 1 there"
             raise self._refusal(reason, *innermost.axes)
         if innermost.step > 1:
-            reason = f"the tile takes one element in {innermost.step} of {name} which must be taken densely"
-            raise self._refusal(f"{reason}. Make the inner half of its split Bulk", *innermost.box_axes)
+            reason = (
+                f"the tile takes one element in {innermost.step} of {name} but the element stride there "
+                "must be 1"
+            )
+            raise self._refusal(f"{reason}. Make the inner axis of its split Bulk", *innermost.box_axes)
 
     def _joined(self, dimensions: list[Dimension], swizzle: int) -> tuple[Dimension, ...]:
         """First coordinates join each other, and so do boxes. Then a coordinate joins the box after it."""

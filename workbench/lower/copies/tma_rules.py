@@ -75,9 +75,10 @@ def misaligned_tile(plan: Plan, stage: Stage) -> Diagnostic | None:
     if point is None:
         return None
     message = (
-        f"Expect a misaligned address from nvFuser's kernel, which does not check for it: a tile starts "
-        f"{value_at(start, point)} bytes into {found.in_shared.name}, and TMA needs a multiple of {unit}. "
-        "Use tiles of such a size, or keep only one at a time."
+        "Expect a misaligned address error from nvFuser's kernel, because nvFuser does not check this: a "
+        f"tile starts {value_at(start, point)} bytes into {found.in_shared.name}, and TMA needs a multiple "
+        f"of {unit}. Use tiles whose size is a multiple of that, or keep only one tile in the buffer at a "
+        "time."
     )
     return Diagnostic(Kind.MISALIGNED, message, (found.in_shared.id,), tuple(loop.axes[0] for loop in bulk))
 
@@ -85,16 +86,25 @@ def misaligned_tile(plan: Plan, stage: Stage) -> Diagnostic | None:
 def _loop_faults(plan: Plan, stage: Stage) -> Iterator[_Fault]:
     tensor, bulk = stage.tensor, []
     if tensor.placement:
-        yield "compute_at gives it a region, whose box is not modelled. Split it, and inline it instead", ()
+        yield (
+            (
+                "it is placed by compute_at, and the workbench does not model a TMA box for such a region. "
+                "Split it, and inline it instead"
+            ),
+            (),
+        )
     for position, (axis, loop) in enumerate(zip(tensor.domain(tensor.loop), stage.loops, strict=True)):
         bulk += [axis.id] * (loop.parallel is ParallelType.BULK)
         if loop.parallel is ParallelType.BULK and axis.is_broadcast:
             yield (
-                f"axis {position} is a broadcast, and only an iteration can be Bulk. Make it Serial",
+                f"axis {position} is a broadcast, and only an iteration axis can be Bulk. Make it Serial",
                 (axis.id,),
             )
         elif axis.parallel in _NOT_FOR_TMA:
-            yield f"axis {position} is {axis.parallel}. Make it Bulk, to move it in one piece", (axis.id,)
+            yield (
+                (f"axis {position} is {axis.parallel}. Make it Bulk, so that one TMA instruction copies it"),
+                (axis.id,),
+            )
     if tensor.op_type is LoadStoreOpType.BULK and len(bulk) != 1:
         advice = "Merge them, or use CpAsyncBulkTensorTile" if bulk else "Make its innermost axis Bulk"
         yield f"CpAsyncBulk needs exactly one Bulk axis, and it has {len(bulk)}. {advice}", tuple(bulk)
@@ -103,12 +113,12 @@ def _loop_faults(plan: Plan, stage: Stage) -> Iterator[_Fault]:
             if isinstance(split, Split) and split.overruns(stage.sizes):
                 size, name = stage.sizes[split.source], tensor.axes[split.source].spelled()
                 reason = (
-                    f"CpAsyncBulk cannot stop at an edge, and the split of {name} does not divide "
-                    f"its {size} elements. Use a factor that does, or CpAsyncBulkTensorTile"
+                    f"CpAsyncBulk has no bounds check, and the split of {name} does not divide its {size} "
+                    "elements. Use a factor that divides them, or use CpAsyncBulkTensorTile"
                 )
                 yield reason, (split.source, split.inner)
     elif not bulk:
-        yield "none of its axes is Bulk, so a tile would be one element. Make those of the tile Bulk", ()
+        yield "none of its axes is Bulk, so a tile would be one element. Make the axes of the tile Bulk", ()
     yield from _unelectable(plan, stage)
 
 
@@ -122,7 +132,8 @@ def _unelectable(plan: Plan, stage: Stage) -> Iterator[_Fault]:
         )
         if axes := [x for loop in loops for x in loop.axes[:1] if find(Symbol, state.axes[x].extent)]:
             reason = (
-                f"one thread of a whole warp is elected to issue it, and TIDx has only {width} in this call"
+                f"one thread of a full warp is elected to issue the copy, but TIDx has only {width} threads "
+                "in this call"
             )
             yield f"{reason}. Give TIDx a constant extent, or at least {kir.WARP} threads", (axes[0],)
 
@@ -137,16 +148,21 @@ def _tiled_faults(plan: Plan, found: TensorMap) -> Iterator[_Fault]:
     if array.dtype not in _DTYPES:
         yield f"nvFuser has no tensor map for {array.dtype}. Use one of {', '.join(_DTYPES)}", ()
     if len(dimensions) > _MOST_DIMENSIONS:
-        reason = f"it sees {array.name} as {len(dimensions)} dimensions, and the most is {_MOST_DIMENSIONS}"
+        reason = (
+            f"the tensor map of {array.name} would have {len(dimensions)} dimensions, and the limit is "
+            f"{_MOST_DIMENSIONS}"
+        )
         yield f"{reason}. Merge contiguous axes before making boxes", tuple(x.axes[0] for x in dimensions)
     for each in dimensions:
         if each.box > LARGEST_BOX:
-            reason = f"its box has {each.box} elements along {_spelled(plan, each.box_axes)}, and the most is"
-            yield f"{reason} {LARGEST_BOX}. Split that, and make only the inner half Bulk", each.box_axes
+            reason = (
+                f"its box has {each.box} elements along {_spelled(plan, each.box_axes)}, and the limit is"
+            )
+            yield f"{reason} {LARGEST_BOX}. Split that axis, and make only the inner axis Bulk", each.box_axes
         if each.step > _LARGEST_STEP:
             reason = f"its tile takes one element in {each.step} of {_spelled(plan, each.box_axes)}"
             yield (
-                f"{reason}, and the largest element stride is {_LARGEST_STEP}. Split it by less",
+                f"{reason}, and the largest element stride is {_LARGEST_STEP}. Use a smaller split factor",
                 each.box_axes,
             )
     for outer, inner in pairwise(dimensions):
@@ -154,12 +170,13 @@ def _tiled_faults(plan: Plan, found: TensorMap) -> Iterator[_Fault]:
             reason = (
                 f"the rows of {array.name} along {_spelled(plan, outer.axes)} overlap, or are out of order"
             )
-            yield f"{reason}. Pass an array that lies in the order that it declares", outer.axes
+            yield f"{reason}. Pass an array whose order in memory matches the declared order", outer.axes
     row = dimensions[-1].box * array.dtype.itemsize
     if found.swizzle_bytes and (found.swizzle_bytes not in _SWIZZLES or row != found.swizzle_bytes):
         reason = (
             f"the allocation domain of {found.in_shared.name} asks for a swizzle of {found.swizzle_bytes} "
-            f"bytes, and the rows of its box have {row}. They must be equal, and be 32, 64 or 128"
+            f"bytes, and the rows of its box have {row} bytes. The two must be equal, and must be 32, 64 or "
+            "128"
         )
         yield reason, dimensions[-1].box_axes
 
@@ -179,7 +196,7 @@ def _misaligned(found: TensorMap) -> Iterator[_Fault]:
     if (row := innermost.box * itemsize) % UNIT_BYTES:
         reason = f"the innermost dimension of its box has {row} bytes, which must be {unit}"
         yield (
-            f"{reason}. Make the innermost axis of {array.name} Bulk, in {advice}",
+            f"{reason}. Make the innermost axis of {array.name} Bulk, with {advice}",
             innermost.box_axes or innermost.axes,
         )
     for each in [each for each in outer if each.stride * itemsize % UNIT_BYTES][-1:]:
@@ -198,15 +215,17 @@ def _shared_faults(plan: Plan, stage: Stage, found: TensorMap) -> Iterator[_Faul
     bulk, cell = bulk_loops(plan.state, stage), _shared_cell(plan, stage, found)
     start, is_real = (_at_corner(each, bulk) for each in (cell, stage.compute_predicate))
     axes = tuple(loop.axes[0] for loop in bulk)
-    layout = f"Give {shared.name} loops or an allocation domain that end with the axes of the tile"
+    layout = (
+        f"Give {shared.name} a loop domain or an allocation domain whose innermost axes are those of the tile"
+    )
     if counterexample(is_real, [start + math.prod(tiles) <= storage.buffer.size]) is not None:
         yield f"{shared.name} is not made of whole tiles of {math.prod(tiles)} elements. {layout}", axes
     elif stray := _stray_element(stage, found, cell - start, [loop.var for loop in bulk]):
         element, ours, theirs = stray
-        how = f"with a swizzle of {found.swizzle_bytes} bytes" if found.swizzle_bytes else "in one piece"
+        how = f"with a swizzle of {found.swizzle_bytes} bytes" if found.swizzle_bytes else "contiguously"
         reason = (
-            f"it keeps a tile {how}, in the order of {found.in_global.name}, which puts "
-            f"{shared.name}{element} at offset {theirs}. The schedule has it at {ours}. {layout}"
+            f"TMA stores a tile {how}, in the order of {found.in_global.name}, which puts "
+            f"{shared.name}{element} at offset {theirs}. The schedule expects it at offset {ours}. {layout}"
         )
         yield reason, axes
 

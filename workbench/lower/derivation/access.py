@@ -43,6 +43,7 @@ from workbench.ids import AxisId
 from workbench.ir.addressing import Addressing
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.op import BoundsCheck, Current, Load, OutOfBoundsMode, Update, clamped
+from workbench.ir.python_syntax import handle
 from workbench.ir.state import State
 from workbench.ir.tensor import Memory, Tensor
 from workbench.ir.transforms import Merge, Split
@@ -76,7 +77,7 @@ def derive(
     except NeedsSizesError as error:
         reason = str(error)
     except Error as error:
-        reason = f"lowering refuses some others: {error.diagnostic.message.rstrip('.')}"
+        reason = f"lowering fails at other sizes: {error.diagnostic.message.rstrip('.')}"
     setting = setting_of(state, binding, owner, is_symbolic=False)
     found = access(Walk(setting, setting.nest.stage_of[owner.id]), tensor, consumer, read)
     return replace(found, fixed_because=reason if binding.values else None)
@@ -89,18 +90,24 @@ def _require_access(state: State, tensor: Tensor, consumer: Tensor | None, read:
         raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id, consumer.id])
     if owner.is_input:
         message = (
-            f"{tensor.name} is an input, so no loop writes it. Give a consumer: it is read by {readers}."
+            f"{tensor.name} is an input, so no loop writes it. To see how it is read, name a consumer: it "
+            f"is read by {readers}."
         )
         raise refusal(Kind.NOT_COMPUTED, message, tensors=[tensor.id])
     if owner not in state.live:
-        message = f"{owner.name} has no indices: no output needs it. Make it one with f.output."
+        message = (
+            f"{owner.name} has no indices, because no output needs it. Make it an output with "
+            f"f.output({handle(owner.name)})."
+        )
         raise refusal(Kind.NOT_COMPUTED, message, tensors=[owner.id])
     count = len(consumer.loads_of(tensor.id)) if consumer else 1
     if not 0 <= read < count:
         what = (
-            f"{owner.name} has {plural(count, 'read')} of {tensor.name}" if consumer else "A write is no read"
+            f"{owner.name} has {plural(count, 'read')} of {tensor.name}"
+            if consumer
+            else "`read` applies only when a consumer is given"
         )
-        raise refusal(Kind.BAD_ARGUMENT, f"There is no read {read}. {what}, and they count from 0.")
+        raise refusal(Kind.BAD_ARGUMENT, f"There is no read {read}. {what}, and reads are numbered from 0.")
 
 
 def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> Derivation:
@@ -123,11 +130,11 @@ def access(path: Walk, tensor: Tensor, consumer: Tensor | None, read: int) -> De
     elif has_own_path(tensor, spanned_loops(setting.state, tensor, setting.nest)) or (
         tensor.placement and tensor.domains.is_allocation_transformed
     ):
-        raise NeedsSizesError(f"they decide which part of its allocation domain {tensor.name} holds")
+        raise NeedsSizesError(f"the sizes decide which part of its allocation domain {tensor.name} holds")
     elif tensor.placement and tensor.circular_buffer:
-        raise NeedsSizesError(f"they decide how large each slot of {tensor.name} is")
+        raise NeedsSizesError(f"the sizes decide how large each slot of {tensor.name} is")
     elif tensor.domains.unlooped:
-        raise NeedsSizesError(f"they decide how long the rows in the buffer of {tensor.name} are")
+        raise NeedsSizesError(f"the sizes decide how long the rows in the buffer of {tensor.name} are")
     elif tensor.placement and holds_whole_region(setting.state, setting.nest.stage_of[tensor.id]):
         found.address = _in_window(setting.window(setting.nest.stage_of[tensor.id]), tensor, found.element)
     else:
@@ -211,7 +218,9 @@ def _add_guards(found: Derivation, path: Walk, load: Load) -> None:
         [path.in_loop_indices(test) for test in side] for side in _guards(path.stage.op.expressions, load)
     ]
     if any(not _is_index(test) for side in sides for test in side):
-        found.notes.append("The read is also skipped where a condition on data picks the other side.")
+        found.notes.append(
+            "The read is also skipped where a data-dependent condition selects the other branch of a where."
+        )
     either = [all_of(filter(_is_index, side)) for side in sides]
     guard = TRUE if TRUE in either else reduce(lambda a, b: call("or", a, b), dict.fromkeys(either))
     tests = {simplify(test): test for test in conjuncts(guard)}
@@ -220,8 +229,8 @@ def _add_guards(found: Derivation, path: Walk, load: Load) -> None:
             del tests[key]
             found.predicates.append(each)
         else:
-            found.dropped.append(replace(each, reason="the resize adds nothing on this side"))
-    reason = "the formula reads it only where this holds"
+            found.dropped.append(replace(each, reason="the resize adds no padding on this side"))
+    reason = "the formula reads it only where this condition holds"
     found.predicates += [Predicate(test, None, None, reason) for key, test in tests.items() if key != TRUE]
 
 
@@ -254,17 +263,23 @@ def _bounded(found: Derivation, index: Expr, axis: IterDomain, size: Expr, polic
     for test in (index >= 0, index < size):
         tests, is_proved = found.dropped, _is_index(index) and can_prove(test)
         if is_proved:
-            reason = "the computed index never leaves the tensor on this side"
+            reason = "the computed index is never out of bounds on this side"
         elif policy is OutOfBoundsMode.CLAMP:
             reason, is_inside = "the index is clamped instead", False
         elif policy is OutOfBoundsMode.FILL:
-            tests, reason = found.predicates, "the index is computed, and outside the fill value is taken"
+            tests, reason = (
+                found.predicates,
+                "the index is computed, and an out-of-bounds read returns the fill value",
+            )
         elif _is_index(index):
-            reason = "lowering proves it at the sizes of each call, or refuses the call"
+            reason = "lowering proves this at the sizes of each call, and refuses the call otherwise"
         elif policy is OutOfBoundsMode.PROMISE:
-            reason = "it is promised, and only the checker tests it"
+            reason = 'the "promise" policy assumes this, and only the checker verifies it'
         else:
-            tests, reason = found.predicates, "the index comes from data, and outside the run fails"
+            tests, reason = (
+                found.predicates,
+                "the index comes from data, and the run fails if it is out of bounds",
+            )
         tests.append(Predicate(test, axis, None, reason))
     return index if is_inside else simplify(clamped(index, size))
 
@@ -290,7 +305,9 @@ def _written(setting: Setting, tensor: Tensor) -> Expr:
         measured += tuple(t.merged for t in history if isinstance(t, Merge))
         extents = (sizes.extent(setting.space.promotion.promoted(x) if x in kept else x) for x in measured)
         if any(isinstance(t, Merge) for t in history) and find(Symbol, *extents):
-            raise NeedsSizesError(f"how the merged loops of {tensor.name} lie in its order depends on them")
+            raise NeedsSizesError(
+                f"the sizes decide where the merged loops of {tensor.name} are in its allocation order"
+            )
     pipeline = pipeline_of(state, stage, setting.nest)
     address = iteration(setting, pipeline) % pipeline.options.stages if pipeline else ZERO
     for dimension in buffer_layout(tensor, kept, sizes, tile)[0]:
@@ -349,10 +366,16 @@ def _notes(found: Derivation, path: Walk) -> Iterator[str]:
     stage, tensor = path.stage, found.tensor
     name = (found.consumer or tensor).name
     if stage.op.reducer and not found.consumer:
-        yield f"{name} is a reduction: each point that passes adds one term, and the result is stored once."
+        yield (
+            f"{name} is a reduction: each iteration that passes the predicate adds one term, and the result "
+            "is stored once."
+        )
     if (update := stage.op.update) and not found.consumer:
         skips = "" if update.condition == TRUE else " A step whose condition fails stores nothing."
-        yield f"This is where one step stores, after all of {name} has been given its starting values.{skips}"
+        yield (
+            f"This is the index at which one step of the update stores, after all of {name} has been "
+            f"initialized.{skips}"
+        )
     elif stage.op.ordered and not update:
         along = ", ".join(axis.name for axis in stage.tensor.domain(stage.tensor.constrained))
         yield f"The loops of {name} run twice: to gather whole rows along {along}, and to store the results."
@@ -363,23 +386,38 @@ def _notes(found: Derivation, path: Walk) -> Iterator[str]:
         yield f"{new} overwrites {old} in place, so each element must be read before it is written."
     if found.repeats:
         axes = ", ".join(row.axis.name for row in found.repeats)
-        yield f"{name} has no elements along {axes}, so each index there computes the same ones again."
+        yield (
+            f"{name} does not vary along {axes}, so each iteration along those axes recomputes the same "
+            "elements."
+        )
     splits = (step.transform for step in stage.index_map.steps)
     if any(isinstance(split, Split) and path.window.extents.last_tile(split) for split in splits):
-        yield "A last tile that is shifted inwards computes some elements again."
+        yield "The last tile is shifted inwards, so it recomputes some elements of the previous tile."
     if not path.setting.plan and (placed := tensor if tensor.placement else stage.tensor).placement:
-        yield f"The region of {placed.name} has this shape at large sizes. At small ones, a kernel trims it."
+        yield (
+            f"The region of {placed.name} has this shape at large sizes. At small sizes, the kernel "
+            "computes a smaller region."
+        )
     for each, case in found.tile.cases if found.tile else ():
         if case and case.ends and simplify(case.test) == FALSE:
-            what = f"the test of {each.axis.name}" if each.axis else "one of the tests"
-            yield f"No whole tile is sure to pass {what}, so a kernel leaves it inside and hoists the others."
+            what = f"the predicate of {each.axis.name}" if each.axis else "one of the predicates"
+            yield (
+                f"No whole tile is guaranteed to pass {what}, so the kernel leaves it inside the unswitched "
+                "loop and hoists the others."
+            )
     if path.setting.state.memory(tensor) is Memory.GLOBAL and path.setting.binding.packing(tensor):
         names = ", ".join(axis.name for axis in tensor.domain(tensor.allocation_domain))
         yield f"The address is that of a dense buffer over the allocation domain of {tensor.name}: {names}."
         return
     is_dense = tensor.id not in dict(path.setting.binding.input_strides)
     if tensor.is_input and tensor.noncontiguous and is_dense and found.address not in (ZERO, ONE):
-        yield f"{tensor.name} is not declared contiguous. These are the strides of a dense array, as given."
+        yield (
+            f"{tensor.name} is not declared contiguous. The strides shown are those of the dense array that "
+            "this call passes."
+        )
     if not is_dense and found.sizes:
         strides = list(path.setting.binding.strides(tensor))
-        yield f"{tensor.name} has the strides {strides} in this call. One that leaves a gap stays a number."
+        yield (
+            f"{tensor.name} has the strides {strides} in this call. A non-contiguous stride is shown as a "
+            "number, not as a formula of the sizes."
+        )

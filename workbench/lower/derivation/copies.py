@@ -29,8 +29,8 @@ def copy_notes(setting: Setting, tensor: Tensor, consumer: Tensor | None) -> Ite
         when = f"{plural(options.prefetch, 'iteration')} earlier, or by the prologue"
         when = when if options.prefetch else "in the same iteration"
         yield (
-            f"{tensor.name} has a circular buffer of {options.stages} slots, and this iteration's is "
-            f"{format_expr(simplify(slot))}. It is loaded {when}."
+            f"{tensor.name} has a circular buffer of {options.stages} slots, and this iteration uses slot "
+            f"{format_expr(simplify(slot))}. The slot is loaded {when}."
         )
     if loops := bulk_loops(state, nest.stage_of[copy.id]):
         names = listed(format_expr(setting.variable(loop)) for loop in loops)
@@ -40,4 +40,7 @@ def copy_notes(setting: Setting, tensor: Tensor, consumer: Tensor | None) -> Ite
         )
         yield f"One TMA instruction covers all values of {names}.{ending} See f.tensor_map({copy.name!r})."
     if not consumer and is_asynchronous_load(state, tensor):
-        yield f"{tensor.name} is copied asynchronously, so a cell has its element only after a wait."
+        yield (
+            f"{tensor.name} is copied asynchronously, so an element is valid only after the kernel has "
+            "waited for the copy."
+        )

@@ -28,7 +28,10 @@ def device_notes(setting: Setting, tensor: Tensor, consumer: Tensor | None) -> I
         axes = listed(
             f"axis {tensor.visible.index(x.axis)} along {parallel}" for parallel, x in sharded.items()
         )
-        yield f"The devices shard {tensor.name}: {axes}. This address is in the whole tensor. See f.shards()."
+        yield (
+            f"{tensor.name} is sharded across devices: {axes}. This address is an offset into the whole "
+            "tensor. See f.shards()."
+        )
     for each in collectives(shardings):
         if (each.producer, each.consumer) == (tensor.id, running.id):
             yield each.sentence(state)
@@ -41,4 +44,4 @@ def grouping_notes(setting: Setting, tensor: Tensor) -> Iterator[str]:
         yield f"{tensor.name} is grouped with {listed(others)}: they are reduced in the same loops."
     if loops := [loop for loop in stage.loops if loop.parallel is ParallelType.GROUP]:
         names = listed(format_expr(setting.variable(loop)) for loop in loops)
-        yield f"One call of nvFuser's takes the elements of {tensor.name} for all values of {names}."
+        yield f"nvFuser handles the elements of {tensor.name} for all values of {names} in one grouped call."

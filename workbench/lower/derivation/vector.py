@@ -82,7 +82,7 @@ class Placement:
             return f"{self.tensor.name}[{', '.join(str(value_at(x, point)) for x in lanes.element)}]"
 
         if lanes.is_scattered and condition is not Condition.DIVISIBLE:
-            return "data picks an element for each lane"
+            return "the index of each lane comes from data"
         match condition:
             case Condition.INNERMOST:
                 if self.strides is not None:
@@ -93,7 +93,8 @@ class Placement:
             case Condition.CONTIGUOUS if point := _failure(premise, call("eq", address, first + lane)):
                 gap = value_at(address - first, point)
                 return (
-                    f"{element(point)} is lane {point.get(lane, 0)}, but lies {gap} after its vector's start"
+                    f"{element(point)} is lane {point.get(lane, 0)}, but is {gap} elements from the start "
+                    "of its vector"
                 )
             case Condition.DIVISIBLE if point := (
                 _failure(first_passes, premise) or _failure(premise, first_passes)
@@ -104,8 +105,8 @@ class Placement:
             ):
                 start = value_at(first, point) + self.start
                 return (
-                    f"the vector at {element(point | {lane: 0})} starts at offset {start}, "
-                    f"which is no multiple of {width}"
+                    f"the vector at {element(point | {lane: 0})} starts at offset {start}, which is not a "
+                    f"multiple of {width}"
                 )
         return None
 
@@ -224,8 +225,9 @@ def _misaligned(load: VectorAccess, reader: Tensor, reason: str) -> Diagnostic:
     start = f" and start at offset {real.start}" if real.start else ""
     message = (
         f"{reader.name} loads {name} in misaligned vectors of {load.width}: with its strides "
-        f"{list(real.strides or ())}{start}, {reason}. The widest vector that {name} allows has "
-        f"{real.widest(*Condition)}. Use that, or an aligned array. (f.run reads an aligned copy instead.)"
+        f"{list(real.strides or ())}{start}, {reason}. The largest vector width that {name} allows is "
+        f"{real.widest(*Condition)}. Use that width, or pass an aligned array. (f.run reads an aligned copy "
+        "instead.)"
     )
     fixes = tuple(Parallelize(reader.id, reader.loop.index(axis), ParallelType.UNROLL) for axis in axes)
     return Diagnostic(Kind.MISALIGNED, message, (reader.id, load.tensor.id), tuple(axes), fixes=fixes)

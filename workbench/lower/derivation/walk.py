@@ -118,8 +118,12 @@ class Walk:
             if isinstance(resize, Resize):
                 size, axis = self.setting.value(self._axes[resize.source].size), self._axes[resize.source]
                 index = self.root[resize.source]
-                yield Predicate(index >= 0, axis, resize, "before this is padding, where nothing is read")
-                yield Predicate(index < size, axis, resize, "after this is padding, where nothing is read")
+                yield Predicate(
+                    index >= 0, axis, resize, "smaller indices are padding, where nothing is read"
+                )
+                yield Predicate(
+                    index < size, axis, resize, "larger indices are padding, where nothing is read"
+                )
 
     def _test_path(self) -> None:
         # Towards the loops, so that each test knows those nearer to the logical axes, which may imply it.
@@ -151,8 +155,8 @@ class Walk:
             self.dropped.append(Predicate(test, axis, split, reason, holes))
         elif cap:
             reason = (
-                f"the test of {cap.name} implies it: {axis.name} is an outer part of that axis, "
-                "so each of its holes lies beyond that axis's end"
+                f"the predicate of {cap.name} implies it: {axis.name} is an outer part of that axis, so "
+                "each of its holes lies beyond the end of that axis"
             )
             self.dropped.append(Predicate(test, axis, split, reason, holes))
         else:
@@ -189,7 +193,9 @@ class Walk:
         stage = self.stage
         for loop, axis in zip(stage.loops, stage.tensor.domain(stage.tensor.loop), strict=True):
             if loop.parallel in self.setting.threads[stage].compute.first_only and loop.var.extent > 1:
-                reason = f"every {loop.parallel} index would compute the same element, so the first does"
+                reason = (
+                    f"every {loop.parallel} index would compute the same element, so only index 0 computes it"
+                )
                 test = call("eq", self.setting.variable(loop), 0)
                 self.kept.append(Predicate(test, axis, None, reason))
         for node in stage.index_map.redundant_axes:
@@ -199,10 +205,12 @@ class Walk:
             if any(x.condition == call("eq", index.value, 0) for x in self.kept):
                 continue
             if True in stage.is_reduced(node):
-                reason = "a reduction takes each term once"
+                reason = "a reduction must accumulate each term only once"
                 self.kept.append(Predicate(index.value < 1, axis, None, reason))
             elif split := self._split_of_one(node):
-                reason = "the split's axis has one element (a kernel may instead compute that again)"
+                reason = (
+                    "the axis that was split has one element (a kernel may recompute that element instead)"
+                )
                 self.kept.append(Predicate(index.value < 1, axis, split, reason))
             else:
                 self.repeats.append(self.row(node, index, self.window.extents))
@@ -226,15 +234,22 @@ class Walk:
                 self.kept.append(Predicate(self.logical[axis.id] < size, axis, None, "the axis is empty"))
             elif axis.id in self.window.starts:
                 tests = self.logical[axis.id] >= 0, self.logical[axis.id] < size
-                self._add(tests, axis, "the region may overhang the tensor")
+                self._add(tests, axis, "the region may extend beyond the tensor")
             elif node and size != ONE and self._axes[node.axis] not in tested:
                 step = self.indices[node].step
-                reason = "the axis comes from axes that are in range" if step else "it is a loop's own range"
+                reason = (
+                    "the axis is derived from axes that are in range"
+                    if step
+                    else "the loop's own bounds guarantee it"
+                )
                 test = self.logical[axis.id] < size
                 self.dropped.append(Predicate(test, axis, step.transform if step else None, reason))
-        self._add(self.window.needed, None, "elsewhere no consumer reads it")
+        self._add(self.window.needed, None, "no consumer reads the elements outside this range")
         if stage.region:
-            reason = "an earlier iteration left the rest in the buffer, or this one does not read it"
+            reason = (
+                "the other elements are still in the buffer from an earlier iteration, or are not read in "
+                "this one"
+            )
             self._add(conjuncts(stage.region.computes(self.element)), None, reason)
 
     def _add(self, tests: tuple[Expr, ...], axis: IterDomain | None, reason: str) -> None:

@@ -111,7 +111,7 @@ def _predicated_ends(reader: Walk, index: Expr) -> Iterator[Expr]:
 def _outermost(ends: Sequence[Expr], sign: int) -> Expr:
     gaps = [gap * sign for end in ends if (gap := as_int(simplify(end - ends[0]))) is not None]
     if len(gaps) < len(ends):
-        raise NeedsSizesError("its reads move apart")
+        raise NeedsSizesError("the distance between its reads is not constant")
     return simplify(ends[0] + max(gaps) * sign)
 
 

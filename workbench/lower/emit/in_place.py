@@ -80,7 +80,7 @@ def _evidence(read: Read, syncs: Syncs) -> str | None:
     if (update := read.producer.op.update) and read.reader is read.producer:
         # Its copy of the start writes what is there already.
         in_steps = any(load.tensor == old.id for load in find(Load, *update.expressions))
-        return f"the steps of {new.name} read {old.name} as well" if in_steps else None
+        return f"the update steps of {new.name} also read {old.name}" if in_steps else None
     unsynced = _unsynced_types(read, syncs)
     repeats = _repeats_elements(read)
     if update or repeats or (writer := read.any_writer()) is None:

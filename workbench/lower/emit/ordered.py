@@ -96,7 +96,9 @@ class _Update:
             stage.extents[node.axis] > 1 for node in stage.index_map.redundant_axes
         )
         if is_shifted:
-            raise self._refusal("it shares a loop whose last tile is shifted inwards. Guard that tail")
+            raise self._refusal(
+                "it shares a loop whose last tile is shifted inwards. Use a guarded tail for that split"
+            )
         if Memory.GLOBAL in writers and is_repeated:
             advice = "Keep it in registers or shared memory, or inline it less deeply"
             raise self._refusal(
@@ -104,12 +106,13 @@ class _Update:
             )
         if len({threads.first_only for threads in writers.values()}) > 1:
             raise self._refusal(
-                "its siblings are in other memories, which other threads write. Use one memory"
+                "its siblings are in different kinds of memory, which different threads write. Put them "
+                "all in the same memory"
             )
 
     def _refusal(self, reason: str) -> Error:
         tensor = self._stage.tensor
-        message = f"Some steps of the update of {tensor.name} would be taken twice: {reason}."
+        message = f"Some steps of the update of {tensor.name} would run twice: {reason}."
         return refusal(Kind.ORDERED_AXIS, message, tensors=[tensor.id])
 
     def _require_reach(self) -> None:
@@ -151,8 +154,8 @@ class _Update:
         if (writer := nest.stage_of.get(read.id)) and nest.shared_depth(writer, self._stage) > self._depth:
             fix = _move_out(read, self._stage, nest.loops_around(self._stage)[: self._depth])
             message = (
-                f"{tensor.name} starts from {read.name}, but {read.name} is computed inside the loops of the "
-                "update. Compute it further out."
+                f"{tensor.name} takes its initial values from {read.name}, but {read.name} is computed "
+                f"inside the loops of the update. Compute {read.name} further out."
             )
             raise refusal(Kind.CANNOT_ORDER, message, tensors=[read.id, tensor.id], fixes=[fix])
 
@@ -231,8 +234,8 @@ class _Collective:
             if nest.shared_depth(stage, consumer) > self._depth:
                 tensor, outside = stage.tensor, nest.loops_around(stage)[: self._depth]
                 message = (
-                    f"{consumer.tensor.name} would read {tensor.name} before its {stage.op.name} has seen "
-                    f"the whole row. Inline {tensor.name}, or its producers, less deeply."
+                    f"{consumer.tensor.name} would read {tensor.name} before its {stage.op.name} has "
+                    f"processed the whole row. Inline {tensor.name}, or its producers, less deeply."
                 )
                 fix = Uninline(tensor.id, sum(loop in outside for loop in stage.loops))
                 raise refusal(

@@ -7,7 +7,7 @@ a barrier:
 >>> t = wb.neg(f.input("x", (4, 4)), name="t").parallelize(0, "TIDx")
 >>> y = f.output(wb.exp(t, name="y")).parallelize(1, "TIDx")
 >>> print(f.kernel().problems[0])
-A block sync is missing between t and y, ... at TIDx = 0 y reads t[1, 0] ...: it was written at TIDx = 1. ...
+A block sync is missing between t and y, ... y reads t[1, 0] at TIDx = 0, but ... written at TIDx = 1 ...
 >>> _ = t.set_memory("shared")
 >>> print(f.kernel().passes["bind"])
 t = shared float32[16]
@@ -87,9 +87,11 @@ def _unmapped(read: Read, reach: SyncScope) -> Diagnostic | None:
         is_own = a in state.owners and b in state.owners
         if space.group(a) == space.group(b) or (is_own and id_graph(state, Mode.ALMOST_EXACT).mapped(a, b)):
             continue
+        unit = "block" if loop.parallel.is_block else "thread"
         evidence = (
-            f"the {loop.parallel} loop of {read.reader.tensor.name} runs as another set of axes, so nvFuser "
-            "takes its reads to cross. (At these sizes they happen not to.)"
+            f"the {loop.parallel} loop of {read.reader.tensor.name} is not mapped to the {loop.parallel} "
+            f"loop of {read.tensor.name}, so nvFuser assumes that one {unit} reads what another {unit} "
+            f"wrote. (At these sizes no {unit} actually does.)"
         )
         scope = SyncScope.GRID if loop.parallel.is_block else SyncScope.BLOCK
         return _missing_sync(read, scope, loop, evidence)
@@ -105,10 +107,10 @@ def _out_of_reach(read: Read, writer: Writer, scope: SyncScope, reach: SyncScope
 
     crossing = _crossing(read, writer, point := read.witness(reach.shared_types))
     evidence = (
-        f"at {thread_name(crossing.reader)} {read.reader.tensor.name} reads {_element(read, point)} "
-        f"from another {'block' if scope is SyncScope.GRID else 'thread'}'s "
-        f"{'registers' if reach is SyncScope.THREAD else 'shared memory'}: "
-        f"it was written at {thread_name(crossing.writer)}."
+        f"{read.reader.tensor.name} reads {_element(read, point)} at {thread_name(crossing.reader)}, but "
+        f"that element was written at {thread_name(crossing.writer)} and is in another "
+        f"{'block' if scope is SyncScope.GRID else 'thread'}'s "
+        f"{'registers' if reach is SyncScope.THREAD else 'shared memory'}."
     )
     blamed = next(filter(is_sole_cause, suspects), suspects[0] if suspects else None)
     return _missing_sync(read, scope, blamed, evidence, crossing)
@@ -143,7 +145,8 @@ def _missing_sync(
     level, memory = ("grid", Memory.GLOBAL) if scope is SyncScope.GRID else ("block", Memory.SHARED)
     message = (
         f"A {level} sync is missing between {tensor.name} and {reader.name}, which are parallelized "
-        f"inconsistently: {where}{evidence} Parallelize them alike, or keep {tensor.name} in {memory} memory."
+        f"inconsistently: {where}{evidence} Parallelize both tensors the same way, or keep {tensor.name} in "
+        f"{memory} memory."
     )
     axes = tuple(tensor.loop[position] for position in positions)
     fixes = SetMemory(tensor.id, memory), Segment((tensor.id,))  # a kernel's end is a sync that always works
@@ -155,8 +158,8 @@ def _missing_sync(
 def _not_computed(read: Read) -> Diagnostic:
     tensor, reader = read.tensor, read.reader.tensor
     message = (
-        f"{reader.name} reads {_element(read, read.witness(()))} in an iteration of their shared loops "
-        f"that does not compute it. Inline {tensor.name}, or its producers, less deeply."
+        f"{reader.name} reads {_element(read, read.witness(()))} in an iteration of their shared loops that "
+        f"does not compute that element. Inline {tensor.name}, or its producers, less deeply."
     )
     shared = tensor.loop[: tensor.inline_position]
     return Diagnostic(Kind.WRONG_ELEMENT, message, (tensor.id, reader.id), shared)

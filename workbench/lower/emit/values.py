@@ -280,7 +280,7 @@ class BodyLowering:
         failure = self._failure(site, writes)
         position = [prover.value_at(self._stage.logical[axis.id], point) for axis in self._point]
         message = failure.describe(prover.value_at(index, point), position)
-        message += " Take fewer steps" if self._is_step else f" Make {failure.reader} smaller"
+        message += " Reduce the number of steps" if self._is_step else f" Make {failure.reader} smaller"
         message += ", or clamp the index."
         if (as_int(site.index) or 0) < 0:
             message += " A negative index does not count from the end."

@@ -36,7 +36,9 @@ class Aliasing:
         for alias in plan.state.aliases:
             new, old = plan.storage[alias.output].buffer, plan.storage[alias.input].buffer
             if reason := self._obstacle(alias):
-                self.notes.append(f"{new.label} is stored aside, and then copied into {old.label}. {reason}")
+                self.notes.append(
+                    f"{new.label} is stored in a temporary buffer, and then copied into {old.label}. {reason}"
+                )
             else:
                 self._shared.append((new, old))
                 self.problems += [races[alias.output]] if alias.output in races else []
@@ -48,7 +50,7 @@ class Aliasing:
             return f"The old values of {old.name} are an output too."
         layouts = {(binding.stored_shape(x), binding.strides(x)) for x in (new, old)}
         if len(layouts) > 1 or binding.packing(new) or binding.packing(old):
-            return "The two do not lie alike in memory."
+            return "The two tensors have different layouts in memory."
         if new.id in self._races and not any(tensor.is_scheduled for tensor in state.live):
             return f"With no schedule, {self._races[new.id].message}"
         return None

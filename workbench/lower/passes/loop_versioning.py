@@ -105,12 +105,18 @@ def unswitch_notes(body: kir.Body, name_of: Callable[[AxisId], str]) -> Iterator
         opening = f"The Unswitch loop of {name_of(loop.axes[-1])}"
         if synchronises(loop):
             if kir.find_statements(kir.If, loop.body):
-                yield f"{opening} hoists no test: threads wait for each other inside, so all go the same way."
+                yield (
+                    f"{opening} hoists no predicate, because it contains a sync, so all threads must take "
+                    "the same branch."
+                )
             continue
         for branch, loops in with_loops((loop,)):
             for test in conjuncts(branch.condition) if isinstance(branch, kir.If) else ():
                 if _worst_case(test, loops) == FALSE:
-                    yield f"{opening} leaves `{format_expr(test)}` inside: no whole tile is sure to pass it."
+                    yield (
+                        f"{opening} leaves the predicate `{format_expr(test)}` inside, because no whole "
+                        "tile is guaranteed to pass it."
+                    )
 
 
 def _worst_case(test: Expr, loops: tuple[kir.For, ...]) -> Expr | None:

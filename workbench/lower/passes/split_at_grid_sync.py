@@ -50,7 +50,7 @@ def split_at_grid_sync(body: kir.Body, launch: kir.Launch) -> tuple[kir.Program,
         return None if all(isinstance(s, kir.Allocate) for s in kernel.body) else _without_idle_blocks(kernel)
 
     notes = [
-        f"{buffer.label} needs {buffer.nbytes:,} bytes in each thread, too much for local memory, "
+        f"{buffer.label} needs {buffer.nbytes:,} bytes in each thread, which is too much for local memory, "
         "so it is kept in global memory. Inline it to make it smaller."
         for buffer in too_large
     ]

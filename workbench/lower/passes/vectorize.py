@@ -49,7 +49,7 @@ class Vectorizer:
         test: Expr = TRUE
         first, *rest = loop.body
         if any(x.is_vectorized and x.var.extent > 1 for x in kir.find_statements(kir.For, loop.body)):
-            reason = "a loop inside it is too. Merge the two, or unroll one"
+            reason = "a loop inside it is also vectorized. Merge the two loops, or unroll one of them"
             self._refuse(loop, self._state.owners[loop.axes[-1]], reason)
             return (replace(loop, parallel=ParallelType.UNROLL, body=self.run(loop.body)),)
         if not rest and isinstance(first, kir.For):  # the loops inside it can as well run outside
@@ -129,13 +129,13 @@ class Vectorizer:
             # nvFuser takes this if the caller's pointer happens to make up for the shift.
             self.notes.append(
                 f"The vectors of {owner.name} start {shift} past a multiple of {width} in "
-                f"{source.buffer.label}, so they are moved element by element."
+                f"{source.buffer.label}, so they are misaligned and are copied element by element."
             )
             return (loop,)
         if reason := _obstacle(lane, test, target, source):
             # TVM and Halide vectorize what they can, where nvFuser refuses.
             if owner.is_stage or owner.placement or (owner.op and owner.op.kind is OpKind.COMPUTE):
-                self.notes.append(f"On a GPU, {owner.name} is moved element by element: {reason}.")
+                self.notes.append(f"On a GPU, {owner.name} is copied element by element: {reason}.")
                 return (loop,)
             self._refuse(loop, tensor, reason)
             if not _is_one_access(lane, target):
@@ -202,16 +202,19 @@ def _obstacle(lane: Var, test: Expr, *cells: kir.Cell) -> str | None:
     width, dtype, first_test = lane.extent, cells[0].dtype, _at_first(lane, test)
     if not _is_one_access(lane, cells[0]):
         size = f"{width} elements of {dtype} are {width * dtype.itemsize} bytes"
-        return f"{size}, and one access is 2, 4, 8 or 16. Split it by a power of two that fits"
+        return (
+            f"{size}, but a vector access must be 2, 4, 8 or 16 bytes. Split the axis by a power of two "
+            "that gives such a size"
+        )
     for cell in (cell for cell in cells if cell.buffer.memory is not Memory.LOCAL):
         (is_adjacent, is_aligned), name = _vector_conditions(lane, cell), cell.buffer.label
         if not is_static(cell.index) or counterexample(test, [is_adjacent]) is not None:
             advice = "Vectorize the innermost axis, by a factor that divides it"
             return f"its elements are not adjacent in the memory of {name}. {advice}"
         if counterexample(first_test, [is_aligned]) is not None:
-            advice = f"Use a factor that divides the rows of {name}"
+            advice = f"Use a factor that divides the row length of {name}"
             return f"its vectors do not all start at a multiple of {width} elements in {name}. {advice}"
     if counterexample(first_test, [test]) is not None or counterexample(test, [first_test]) is not None:
-        advice = "Use a factor that does"
-        return f"{width} does not divide it, so the last vector would run past the end. {advice}"
+        advice = "Use a factor that divides the extent"
+        return f"{width} does not divide the extent, so the last vector would run past the end. {advice}"
     return None

@@ -156,28 +156,33 @@ def _is_ignored_by_nvfuser(state: State, tensor: Tensor) -> bool:
 
 def _only_here(tensor: Tensor) -> str:
     return (
-        f"{tensor.name} lies as its allocation domain says, but nvFuser 0.2.36 would lay it out by its "
-        "loops, with other bank conflicts. In shared memory it follows only an allocation domain that is "
-        "swizzled, is copied by TMA, or is the loop domain in some order."
+        f"{tensor.name} is laid out by its allocation domain here, but nvFuser 0.2.36 would lay it out by "
+        "its loop domain, which gives different bank conflicts. In shared memory, nvFuser follows an "
+        "allocation domain only if it is swizzled, is copied by TMA, or is a permutation of the loop "
+        "domain."
     )
 
 
 def _is_copied(tensor: Tensor) -> str:
     copy = "its array into that layout first" if tensor.is_input else "it into a dense array afterwards"
-    return f"No array's strides give the allocation domain of {tensor.name}, so a call copies {copy}."
+    return (
+        f"The allocation domain of {tensor.name} cannot be expressed as the strides of an array, so each "
+        f"call copies {copy}."
+    )
 
 
 def _order_not_kept(tensor: Tensor) -> str:
     if tensor.domains.is_allocation_transformed:
         return (
-            f"{tensor.name} cannot lie as its allocation domain says: the part of it that a block holds is "
-            "not a box of those axes, so that part lies by its loops. Make the allocation domain from the "
-            "loops that are inlined or bound to blocks, and transform only the others."
+            f"{tensor.name} cannot be laid out by its allocation domain: the part of it that a block holds "
+            "is not a rectangular box of those axes, so that part is laid out by its loop domain. Build "
+            "the allocation domain from the loops that are inlined or bound to blocks, and transform only "
+            "the other loops."
         )
     return (
-        f"{tensor.name} cannot lie in the order {list(tensor.memory_order)}: the part of it that a block "
-        "holds is not a box of its logical axes, so that part lies in the order of its loops. "
-        "Split its axes into tiles before merging them."
+        f"{tensor.name} cannot be laid out in the order {list(tensor.memory_order)}: the part of it that a "
+        "block holds is not a rectangular box of its logical axes, so that part is laid out in the order "
+        "of its loops. Split its axes into tiles before merging them."
     )
 
 
@@ -189,8 +194,9 @@ def _require_one_pass(stage: Stage, region: Region, nest: LoopNest) -> None:
         tensor, place = stage.tensor, stage.tensor.placement
         assert place
         message = (
-            f"The window of {tensor.name} cannot slide: inlining puts a loop of a later tensor among those "
-            "that it slides along. Store it where it is computed, or inline its consumer less deeply."
+            f"The window of {tensor.name} cannot slide: inlining puts a loop of a later tensor among the "
+            "loops that the window slides along, which would overwrite values that are still needed. Store "
+            f"{tensor.name} where it is computed, or inline its consumer less deeply."
         )
         fix = StoreAt(tensor.id, place.consumer, place.position)
         raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, place.consumer], fixes=[fix])

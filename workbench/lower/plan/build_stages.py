@@ -54,7 +54,8 @@ def _require_no_tensor_cores(state: State) -> None:
             continue
         message = (
             f"This schedule can be drawn and stepped through, but not lowered or run: {what}, and tensor "
-            'cores are not modelled. For the values, use backend="reference", or f.auto_schedule().'
+            'cores are not modelled. To compute the values, use backend="reference", or replace the '
+            "schedule with f.auto_schedule()."
         )
         raise refusal(Kind.NEEDS_TENSOR_CORES, message, tensors=[tensor.id], axes=[axis.id for axis in axes])
 
@@ -104,8 +105,8 @@ class _StageBuilder:
         for other in siblings[1:]:
             if list(map(self._graph.group, other.loop)) != list(map(self._graph.group, first.loop)):
                 message = (
-                    f"{first.name} and {other.name} come from one op, but their loops differ. "
-                    "Schedule one of them, and propagate it."
+                    f"{first.name} and {other.name} are outputs of one op, but their loops differ. Schedule "
+                    "one of them, and propagate from it."
                 )
                 raise refusal(Kind.SIBLINGS_DIFFER, message, tensors=[first.id, other.id])
         stage = placed(self._stage(siblings, extents))
@@ -208,13 +209,20 @@ def _guarded_tails(tensor: Tensor, extents: Extents) -> Iterator[str]:
         if not isinstance(split, Split) or split.tail in _GUARDS or not split.overruns(extents):
             continue
         size, tile = extents[split.source], extents[split.inner]
-        opening = f"A loop of {size} in {tensor.name} is split into tiles of {tile}, and the last is guarded"
+        opening = (
+            f"A loop of {size} iterations in {tensor.name} is split into tiles of {tile}, and the last tile "
+            "is guarded"
+        )
         if split.tail is Tail.ROUND_UP:
             yield f"{opening}, not rounded up: there is no element beyond the edge to compute."
         elif split.tail is not Tail.SHIFT_INWARDS:
             yield f"{opening} in full, where {split.tail} would load or store beyond the edge."
         elif extents.last_tile(split) is None:
-            reason = "the loop is shorter than one tile" if size < tile else "it would take terms twice"
+            reason = (
+                "the loop is shorter than one tile"
+                if size < tile
+                else "a reduction would accumulate some terms twice"
+            )
             yield f"{opening}, not shifted inwards: {reason}."
 
 
@@ -238,7 +246,7 @@ def _parallel_type(members: Sequence[tuple[Tensor, int]]) -> ParallelType:
             raise refusal(
                 Kind.INCONSISTENT_PARALLELIZATION,
                 f"Axis {first_at} of {first.name} is {chosen} and axis {at} of {tensor.name} is {parallel}, "
-                "but inlining makes them one loop. Give them one type.",
+                "but inlining makes them one loop. Give both axes the same parallel type.",
                 tensors=[first.id, tensor.id],
                 axes=[first.loop[first_at], tensor.loop[at]],
                 fixes=[Parallelize(tensor.id, at, chosen), Parallelize(first.id, first_at, parallel)],
@@ -260,8 +268,8 @@ def _require_whole(state: State, stage: Stage) -> None:
             margins[resize.resized] = left + evaluate(resize.left), right + evaluate(resize.right)
             if min(margins[resize.resized]) < 0:
                 message = (
-                    f"The loops of {tensor.name} run over a slice of it, so the rest would never be "
-                    "written. Give it loops over all of its elements."
+                    f"The loops of {tensor.name} cover only a slice of it, so its other elements would "
+                    "never be written. Give it a loop domain that covers all of its elements."
                 )
                 raise refusal(Kind.BAD_LOOPS, message, tensors=[tensor.id], axes=[resize.resized])
 
@@ -290,14 +298,15 @@ def _check_loops(stage: Stage) -> None:
     for loop in stage.used_loops:
         if loop.parallel.is_launch and launched.setdefault(loop.parallel, loop) is not loop:
             message = (
-                f"Two loops of {tensor.name} are {loop.parallel}, so only a diagonal of it would be "
-                "computed. Give one of them another type, or merge them first."
+                f"Two loops of {tensor.name} are {loop.parallel}, so they would share one index and only a "
+                "diagonal of the tensor would be computed. Give one of them another parallel type, or "
+                "merge them first."
             )
             raise failure(Kind.REPEATED_PARALLEL_TYPE, message, loop, launched[loop.parallel])
     for axis, node in stage.index_map.logical.items():
         if stage.is_reduced(node) - {tensor.axes[axis].is_reduction}:
             message = (
-                f"Promotion mixes the reduction loops of {tensor.name} with its other axes, so terms would "
-                "go to the wrong element. Inline its producers less deeply."
+                f"Loop promotion mixes the reduction loops of {tensor.name} with its other axes, so terms "
+                "would be accumulated into the wrong element. Inline its producers less deeply."
             )
             raise failure(Kind.CANNOT_INDEX, message, *stage.reduction_loops)

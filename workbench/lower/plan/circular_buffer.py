@@ -68,24 +68,30 @@ def pipeline_of(state: State, stage: Stage, nest: LoopNest) -> Pipeline | None:
     if fault := next(circular_buffer_faults(state, tensor, options), None):
         raise Error(fault)
     if not (axes := {axis.id for axis in circular_axes(state, tensor, options)}):
-        reason = "every loop that it shares is a block, thread or broadcast loop. Inline it in a serial loop"
+        reason = (
+            "every loop that it shares with its consumers is a block, thread or broadcast loop. Inline it "
+            "into a serial loop"
+        )
         raise cannot_buffer(stage, reason)
     path = nest.paths[stage]
     if not (depths := [depth for depth, node in enumerate(path) if not axes.isdisjoint(node.loop.axes)]):
         return None  # they have one iteration, and the nest leaves them out
     for producer in nest.producers(stage):
         if nest.shared_depth(producer, stage) > depths[0]:
-            reason = f"its producer {producer.tensor.name} is computed inside the loop that it runs ahead in"
-            raise cannot_buffer(stage, f"{reason}. Compute that further out", producer)
+            reason = f"its producer {producer.tensor.name} is computed inside the circular-buffered loop"
+            raise cannot_buffer(stage, f"{reason}. Compute that producer further out", producer)
     for consumer in nest.consumers[stage]:
         if nest.shared_depth(stage, consumer) <= depths[-1]:
-            reason = f"its consumer {consumer.tensor.name} is outside the loop that it runs ahead in"
+            reason = f"its consumer {consumer.tensor.name} is outside the circular-buffered loop"
             raise cannot_buffer(stage, f"{reason}. Inline it less deeply", consumer)
     if any(node.loop.parallel in _WHOLE for node in path[: depths[-1] + 1]):
-        raise cannot_buffer(stage, "it is inlined into a loop that moves as one piece. Inline it less deeply")
+        raise cannot_buffer(
+            stage, "it is inlined into a loop that runs as a single instruction. Inline it less deeply"
+        )
     if any(node.loop.is_serial and node.loop in stage.attach_loops for node in path[depths[-1] + 1 :]):
         reason = (
-            "a slot holds one region, and it computes several in each iteration that it would run ahead in"
+            "a slot holds one region, but the tensor computes several regions in each iteration of the "
+            "circular-buffered loop"
         )
         raise cannot_buffer(stage, f"{reason}. Compute it outside the unrolled loop")
     return Pipeline(tuple(path[depths[0] : depths[-1] + 1]), depths[0], _in_whole_slots(stage, options))
@@ -109,15 +115,16 @@ def pipeline_notes(stage: Stage, pipeline: Pipeline) -> Iterator[str]:
     """Where the kernel departs from nvFuser's."""
     name, asked = stage.tensor.name, stage.tensor.circular_buffer
     if asked and asked.warp_specialized:
-        shares = ", and no registers change hands" if asked.registers else ""
+        shares = ", and registers are not reallocated between warps" if asked.registers else ""
         yield (
             f"{name} is warp-specialized on {asked.warp_specialized}, for which nvFuser adds 128 threads "
-            f"that only load. Here the threads that compute also load, through the same slots{shares}."
+            "that only load. In the workbench's kernel, the computing threads also do the loads, using the "
+            f"same slots{shares}."
         )
     if asked and (slices := _slices(stage, asked)) > 1:
         yield (
-            f"Each iteration loads {slices} of the {asked.stages} stages of {name}, so here they make "
-            f"{pipeline.options.stages} larger slots."
+            f"Each iteration loads {slices} of the {asked.stages} stages of {name}, so the workbench's "
+            f"kernel combines them into {pipeline.options.stages} larger slots."
         )
 
 

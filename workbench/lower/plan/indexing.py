@@ -182,7 +182,7 @@ def _bypassed_transforms(tensor: Tensor, extents: Extents) -> list[Transform]:
     evaluate = extents.binding.evaluate
     if any(isinstance(t, Resize) and max(evaluate(t.left), evaluate(t.right)) > 0 for t in ahead):
         message = (
-            f"The loops of {tensor.name} run over its axes before the pad, so the padding would never be "
+            f"The loops of {tensor.name} iterate over its unpadded axes, so the padding would never be "
             f"written. Propagate from {tensor.name} or a later tensor instead."
         )
         raise refusal(Kind.CANNOT_INDEX, message, tensors=[tensor.id], axes=tensor.loop)
@@ -223,9 +223,8 @@ class _PathSearch:
             )
             if not any(map(self._step_back, useful)):
                 message = (
-                    f"{self._tensor.name} cannot be indexed: its loops are promoted to axes from which its "
-                    "own cannot be worked out, so no iteration would know its element. "
-                    "Inline it, or its producers, less deeply."
+                    f"{self._tensor.name} cannot be indexed: its loops are promoted to axes from which the "
+                    "indices of its own axes cannot be derived. Inline it, or its producers, less deeply."
                 )
                 raise refusal(Kind.CANNOT_INDEX, message, tensors=[self._tensor.id], axes=self._tensor.loop)
 

@@ -97,7 +97,9 @@ class LoopNest:
             sorter.done(done[-1])
         if len(done) < len(groups):
             stuck = [stage for stage, index in number.items() if index not in done]
-            raise _unsortable(stuck, "one of their loops needs a result that is complete only after it")
+            raise _unsortable(
+                stuck, "one of their loops reads a result that is not complete until that loop ends"
+            )
         return [groups[index] for index in done]
 
     def _await_reduction(self, state: State, stage: Stage) -> None:

@@ -27,10 +27,12 @@ def make_launch(state: State, stages: Sequence[Stage]) -> Launch:
     launch = Launch((bx, by, bz), (tx, ty, tz))
     culprits = [loop for parallel, loop in widest.items() if loop.var.extent > _LIMITS[parallel]][:1]
     if culprits:
-        limit = f"a GPU allows {_LIMITS[culprits[0].parallel]:,}"
+        limit = f"a GPU allows at most {_LIMITS[culprits[0].parallel]:,}"
     elif launch.threads > H100.max_threads:
         culprits = [widest[parallel] for parallel in THREAD_TYPES if launch.var(parallel).extent > 1]
-        limit = f"that is {launch.threads:,} threads in a block, and a GPU allows {H100.max_threads:,}"
+        limit = (
+            f"that is {launch.threads:,} threads in a block, and a GPU allows at most {H100.max_threads:,}"
+        )
     else:
         return launch
     axes = [loop.axes[-1] for loop in culprits]
@@ -39,7 +41,10 @@ def make_launch(state: State, stages: Sequence[Stage]) -> Launch:
         f"axis {tensor.loop.index(axis)} of {tensor.name} is {loop.parallel} with extent {loop.var.extent:,}"
         for loop, axis, tensor in zip(culprits, axes, tensors, strict=True)
     ]
-    message = f"This cannot be launched: {', and '.join(facts)}; {limit}. Split it, and parallelize one part."
+    message = (
+        f"This kernel cannot be launched: {', and '.join(facts)}; {limit}. Split the axis, and parallelize "
+        "only one of the two parts."
+    )
     raise refusal(Kind.LAUNCH_TOO_LARGE, message, tensors=[tensor.id for tensor in tensors], axes=axes)
 
 

@@ -165,8 +165,8 @@ class RegionInference:
             return Span(ZERO + start, extent, start, start + extent - 1)
         if bounds(box.start)[1] + extent > size:
             self.notes.append(
-                f"The region of {self._tensor.name} is rounded up to {extent} along axis {axis}, which "
-                "at the edge is more than it has, so a guard remains."
+                f"The region of {self._tensor.name} is rounded up to {extent} along axis {axis}. At the "
+                "edge that extends beyond the tensor, so a guard remains."
             )
         return replace(box, extent=extent, last=size - 1)
 
@@ -197,16 +197,16 @@ class RegionInference:
         types = [axis.parallel for axis in tensor.domain(tensor.loop) if not axis.is_reduction]
         if spread := [p for p in types if p.is_block or (p.is_thread and is_private)]:
             self.notes.append(
-                f"{tensor.name} is computed again in each iteration, though it is stored further out: "
-                f"its {spread[0]} loop would leave what can be reused in another's memory."
+                f"{tensor.name} is computed again in each iteration, although it is stored further out: its "
+                f"{spread[0]} loop would leave the reusable values in the memory of another thread or block."
             )
             return None
         region, obstacles = slide(spans, [loop.var for loop in between], self._fixed)
         for var, reason in obstacles.items():
             owner, at = self._owner(next(loop for loop in self._outer if loop.var == var))
             self.notes.append(
-                f"The window of {tensor.name} cannot slide along axis {at} of {owner.name}: {reason}. "
-                "What overlaps is computed again."
+                f"The window of {tensor.name} cannot slide along axis {at} of {owner.name}: {reason}. The "
+                "elements that overlap are computed again."
             )
         return region if region.slides else replace(self._recomputed(spans), kept_across=region.kept_across)
 
@@ -222,7 +222,8 @@ class RegionInference:
             tensor, (owner, at) = self._tensor, self._owner(loop)
             message = (
                 f"{tensor.name} is stored outside axis {at} of {owner.name}, which is {loop.parallel}, and "
-                "computed inside it, so its iterations would race for the buffer. Store it inside that loop."
+                "computed inside it, so the iterations of that loop would race on the same buffer. Store "
+                "it inside that loop."
             )
             culprits, fix = [tensor.id, owner.id], StoreAt(tensor.id, owner.id, at + 1)
             raise refusal(Kind.STORE_RACE, message, tensors=culprits, axes=loop.axes, fixes=[fix])

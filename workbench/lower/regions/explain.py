@@ -63,9 +63,12 @@ class AxisRegion:
             return "it is an output"
         from_data = [use for use in self.uses if use.is_from_data]
         if from_data and self.extent == self.size:
-            return f"{from_data[0]}, which comes from data and may be any. Clamp it to need less"
+            return (
+                f"{from_data[0]}, which comes from data and can have any value. Clamp the index to shrink "
+                "the region"
+            )
         reads = " and ".join(map(str, self.uses)) or "nothing reads it at these sizes"
-        return f"{reads}, as far as its data can reach" if from_data else reads
+        return f"{reads}, over the range of values that the data can have" if from_data else reads
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -102,7 +105,7 @@ class RegionFacts:
     def __repr__(self) -> str:
         lines = [f"{self.tensor} {self.where}; {plural(self.cells, 'cell')} of {self.memory} memory"]
         for number, axis in enumerate(self.axes):
-            ring = f", in a ring of {axis.stored}" if axis.is_folded else ""
+            ring = f", in a ring buffer of {axis.stored}" if axis.is_folded else ""
             part = f"{axis.extent} of {axis.size} from {axis.start}{ring}"
             lines.append(f"axis {number}: {part}: {axis.reason}")
         if self.recomputation is not None:
@@ -117,7 +120,9 @@ def region_facts(state: State, binding: Binding, id_: TensorId, most_points: int
     """Describe a tensor's region. Beyond `most_points` iterations, its recomputation is sampled."""
     tensor, plans = state[id_], _plans(state, binding)
     if tensor not in state.live:
-        message = f"No output needs {tensor.name}, so it has no region. Read it, or make it an output."
+        message = (
+            f"No output needs {tensor.name}, so it has no region. Use it in an output, or make it an output."
+        )
         raise refusal(Kind.NO_CONSUMER, message, tensors=[id_])
     plan = plans[segment_numbers(state).get(id_, 0)]
     stages = {id_: stage for each in plans for id_, stage in each.nest.stage_of.items()}

@@ -46,7 +46,10 @@ class RequireOrder(Step):
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         if tensor.is_input:
-            message = f"{tensor.name} is an input, whose order is its caller's. Use set_allocation_order."
+            message = (
+                f"{tensor.name} is an input, so the caller decides its order in memory. Use "
+                "set_allocation_order to declare that order."
+            )
             raise refusal(Kind.BAD_ORDER, message, tensors=[tensor.id])
         subject, nouns = f"The order that {tensor.name} needs", ("array axis", "array axes")
         require_order(self.order, len(tensor.visible), subject, *nouns, tensors=[tensor.id])
@@ -100,9 +103,9 @@ class BuildAllocationFromLoops(Composite):
         back, onward = tensor.domains.route(tensor.loop)
         reason = None
         if tensor.domains.is_allocation_transformed:
-            reason = "it already has one that is more than an order"
+            reason = "it already has an allocation domain that is not just a permutation of its logical axes"
         elif back or not all(isinstance(transform, Split | Merge) for transform in onward):
-            reason = "they are not splits and merges of its logical axes"
+            reason = "they are not derived from its logical axes by splits and merges alone"
         if reason:
             message = f"Cannot build an allocation domain from the loops of {tensor.name}: {reason}."
             raise refusal(Kind.BAD_ALLOCATION, f"{message} Use set_allocation_domain.", tensors=[tensor.id])
@@ -156,24 +159,30 @@ def _differ(output: Tensor, first: OrderChoice, second: OrderChoice) -> bool:
 
 def _first_need(state: State, output: Tensor, needs: list[OrderChoice]) -> OrderChoice:
     first, *others = needs
-    why = f"it needs another order than {state[first.path[0]].name}, which comes first"
+    why = f"it needs a different order from {state[first.path[0]].name}, which comes first"
     return replace(first, losers=tuple((x.path[0], why) for x in others if _differ(output, first, x)))
 
 
 def _keep(builder: ScheduleBuilder, output: Tensor, needs: list[OrderChoice]) -> None:
     """The user's order stands. A kernel that needs another writes that, and a second kernel copies it."""
     order = output.memory_order
-    kept = OrderChoice(order, f"The order of {output.name} was given, so it stays.", is_given=True)
+    kept = OrderChoice(order, f"The order of {output.name} was set explicitly, so it is kept.", is_given=True)
     if needs and _differ(output, kept, need := _first_need(builder.state, output, needs)):
-        clash = f"{kept.reason} {builder.state[need.path[0]].name} needs another"
+        clash = f"{kept.reason} {builder.state[need.path[0]].name} needs a different order"
         try:
             copied = builder.make(CacheBefore(output.id))
         except Error as error:
-            kept = replace(kept, reason=f"{clash}, and does not get it. {error.diagnostic.message}")
+            kept = replace(
+                kept,
+                reason=f"{clash}, but no copy could be inserted to provide it. {error.diagnostic.message}",
+            )
         else:
             builder.do(ChooseOrder(copied, replace(need, path=(*need.path[:-1], copied))))
             builder.do(Cut((copied,)))
             output, between = builder.state[output.id], builder.state[copied].name
-            reason = f"{clash}, so it is written to {between}, and a second kernel copies that."
+            reason = (
+                f"{clash}, so the result is written to {between}, and a second kernel copies it to the "
+                "output."
+            )
             kept = replace(kept, order=output.memory_order, reason=reason)
     builder.do(ChooseOrder(output.id, kept))

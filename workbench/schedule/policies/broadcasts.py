@@ -152,7 +152,8 @@ class BypassSqueeze(Step):
         squeeze, end = state[self.squeeze], state[self.broadcast]
         if not _is(squeeze, OpKind.SQUEEZE) or end.id not in _undoing(state, squeeze):
             message = (
-                f"{end.name} does not put back, after pointwise ops alone, what {squeeze.name} squeezes."
+                f"Cannot bypass the squeeze {squeeze.name}: {end.name} must be a broadcast that restores "
+                "the squeezed axes, with only pointwise ops in between."
             )
             raise refusal(Kind.NOTHING_TO_BYPASS, message, tensors=[squeeze.id, end.id])
         require_nothing_inlined(state, f"bypass {squeeze.name}")
@@ -200,7 +201,10 @@ class BypassSqueezes(Composite):
             if made := builder.transitions[-1].made:
                 _schedule_like(builder, step.broadcast, tuple(made))
         if not builder.primitives:
-            message = "There is no squeeze whose axes a broadcast puts back after pointwise ops alone."
+            message = (
+                "There is nothing to bypass: no squeeze is followed by a broadcast that restores its axes, "
+                "with only pointwise ops in between."
+            )
             raise refusal(Kind.NOTHING_TO_BYPASS, message)
         return builder.primitives
 
@@ -220,7 +224,10 @@ def _schedule_like(builder: ScheduleBuilder, model: TensorId, tensors: tuple[Ten
 
 def _without_broadcasts(state: State, tensor: Tensor, kept: Sequence[AxisId]) -> State:
     if tensor.transforms:
-        message = f"Cannot remove the broadcasts of {tensor.name}: it is transformed. Remove them first."
+        message = (
+            f"Cannot remove the broadcasts of {tensor.name}: its axes have already been transformed. Remove "
+            "broadcasts before any split or merge."
+        )
         raise refusal(Kind.ALREADY_SCHEDULED, message, tensors=[tensor.id])
 
     def drop(load: Load) -> Iterable[Expr]:

@@ -208,7 +208,7 @@ class ComputeWith(Composite):
         if tensor.is_input:
             return []
         if not readers(state, tensor):
-            message = f"Cannot compute {tensor.name} with a consumer: nothing reads it."
+            message = f"Cannot compute {tensor.name} with a consumer: it has no consumer."
             raise refusal(Kind.NO_CONSUMER, message, tensors=[tensor.id])
         wanted = tensor.loop_boundary(self.position)
         limits = Limits(state, self.best_effort, keeps_buffer=True)
@@ -220,7 +220,7 @@ class ComputeWith(Composite):
         if position < tensor.inline_position:
             message = (
                 f"Cannot compute {tensor.name} with its consumer at position {position}: it is already "
-                f"inlined at {tensor.inline_position}. Choose a deeper position, or uninline it."
+                f"inlined at position {tensor.inline_position}. Choose a deeper position, or uninline it."
             )
             fix = Uninline(tensor.id, position)
             raise refusal(Kind.AXIS_INLINED, message, tensors=[tensor.id], fixes=[fix])
@@ -261,8 +261,8 @@ def _require_no_clash(state: State, tensor: Tensor) -> None:
     for id_ in (tensor.id, *siblings(state, tensor)):
         if reason := clash(state, state[id_]):
             message = (
-                f"Cannot inline {tensor.name}: {reason}. nvFuser refuses this. "
-                "Propagate from the consumer first, or use the policy consumer_aware."
+                f"Cannot inline {tensor.name}: {reason}. nvFuser refuses this too. Propagate from the "
+                'consumer first, or use policy="consumer_aware".'
             )
             raise refusal(Kind.CANNOT_REPLAY, message, tensors=[id_])
 
@@ -305,8 +305,8 @@ def _moved_along(state: State, tensor: Tensor, consumer: Tensor) -> set[TensorId
     before = upstream(state, consumer.id) - {consumer.id}
     if tensor.id not in before:
         message = (
-            f"Cannot compute {tensor.name} at {consumer.name}: {consumer.name} is not computed from it. "
-            f"Name a tensor that uses {tensor.name}."
+            f"Cannot compute {tensor.name} at {consumer.name}: {consumer.name} does not depend on it. Name "
+            f"a direct or indirect consumer of {tensor.name}."
         )
         raise refusal(Kind.NOT_A_CONSUMER, message, tensors=[tensor.id, consumer.id])
     after = downstream(state, tensor.id)

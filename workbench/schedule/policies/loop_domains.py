@@ -69,7 +69,10 @@ def _definition(state: State, axis: AxisId) -> Transform:
     owner = state[state.owners[axis]] if axis in state.owners else None
     if owner is None or not (made := owner.definitions.get(axis)) or not made.inputs:
         name = f"{owner.axes[axis].name} of {owner.name}" if owner else "that axis"
-        message = f"No transform makes {name}. Name an axis that a split, merge, resize or swizzle makes."
+        message = (
+            f"No transform produces {name}. Name an axis that is the output of a split, merge, resize or "
+            "swizzle."
+        )
         raise refusal(Kind.CANNOT_REPLAY, message, tensors=[owner.id] if owner else [])
     return made
 
@@ -119,7 +122,10 @@ class PropagateResizeToInputs(Composite):
     def expand(self, state: State) -> Sequence[Step]:
         tensor, builder = state[self.tensor], ScheduleBuilder(state)
         if tensor.op is None or tensor.op.kind not in (OpKind.SLICE, OpKind.PAD):
-            message = f"{tensor.name} is neither a slice nor a pad, so it has no resize. Choose one that is."
+            message = (
+                f"{tensor.name} is neither a slice nor a pad, so it has no resize. Choose the output of a "
+                "slice or a pad."
+            )
             raise refusal(Kind.CANNOT_REPLAY, message, tensors=[tensor.id])
         operand = tensor.producers[0]
         feeding = upstream(state, operand)

@@ -319,22 +319,22 @@ class _RouteWalker:
         if end.like is None or axis.is_broadcast:
             return end.axis
         if axis.is_reduction:
-            raise self._refusal(f"that would resize its reduction {axis.name}")
+            raise self._refusal(f"that would resize its reduction axis {axis.name}")
         if not self.from_loops and min(bounds(end.left)[0], bounds(end.right)[0]) < 0:
-            raise self._refusal(f"they may not reach every element along {axis.name}")
+            raise self._refusal(f"those loops may not cover every element along {axis.name}")
         resized = self.editor.resize(end.axis, end.left, end.right)
         self.twins.append((resized, end.like))
         return resized
 
     def _of_one_kind(self, axes: tuple[AxisId, ...]) -> tuple[AxisId, ...]:
         if len({self.editor.axes[axis].is_reduction for axis in axes}) > 1:
-            raise self._refusal("that would merge a reduction with an axis that is not one")
+            raise self._refusal("that would merge a reduction axis with a non-reduction axis")
         return axes
 
     def _refusal(self, reason: str) -> Error:
         reference = self.routes.reference
         message = (
-            f"Cannot give {self.tensor.name} the loops of {reference.name}: {reason}. "
-            "Leave it out, or choose another reference."
+            f"Cannot give {self.tensor.name} the loops of {reference.name}: {reason}. Leave "
+            f"{self.tensor.name} out, or choose another reference tensor."
         )
         return refusal(Kind.CANNOT_REPLAY, message, tensors=[self.tensor.id, reference.id])

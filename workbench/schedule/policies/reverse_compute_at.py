@@ -88,23 +88,28 @@ class ReverseComputeAt(Composite):
             whole = [] if producer.is_memory_chosen else [loops.SetMemory(producer.id, Memory.GLOBAL)]
             return [*whole, *(inline_position.SetComputeWith(id_, position) for id_ in together)]
         other = next(reader for reader in (*later, first) if reader.id != self.tensor)
-        rule = "Only its first reader, or both of two, can move there"
+        rule = "Only the first consumer, or both consumers if there are two, can be moved into those loops"
         raise self._refusal(state, f"{other.name} reads {producer.name} too. {rule}")
 
     def _require_ready(self, state: State, tensor: Tensor, producer: Tensor, position: int) -> None:
         if producer.is_input:
             raise self._refusal(state, f"{producer.name} is an input, so no loop computes it")
         if producer.id not in tensor.producers or tensor not in in_use(state):
-            raise self._refusal(state, f"no output needs it as a reader of {producer.name}")
+            raise self._refusal(
+                state, f"it is not a consumer of {producer.name} that contributes to an output"
+            )
         for output in (state[id_] for id_ in (producer.id, *producer.siblings)):
             if output.is_cut:
-                raise self._refusal(state, f"{output.name} ends its kernel. Undo the segment")
+                raise self._refusal(state, f"{output.name} is at a segment boundary. Undo the segment step")
         if (place := producer.placement) and (place.consumer == tensor.id or not position):
-            reason = f"{producer.name} is placed in the loops of {state[place.consumer].name}. Take it out"
+            reason = (
+                f"{producer.name} is placed in the loops of {state[place.consumer].name}. Move it out of "
+                "those loops first"
+            )
             raise self._refusal(state, reason, ComputeAt(producer.id, place.consumer, 0))
         for at, axis in enumerate(producer.domain(producer.loop[:position])):
             if axis.is_reduction:
-                reason = f"axis {at} is a reduction, so nothing is ready inside it"
+                reason = f"axis {at} is a reduction, so the result is not complete inside that loop"
                 raise self._refusal(state, reason, ReverseComputeAt(tensor.id, producer.id, at))
 
     def _taking_over(self, state: State, position: int) -> Sequence[Step]:
@@ -149,8 +154,9 @@ class ReverseComputeAt(Composite):
                 pace = None if tensor.history(tensor.logical) else _pace(tensor, load.indices[at])
                 if pace is None or pace != paces.setdefault(axis, pace) or pace.at in taken:
                     reason = (
-                        f"it reads {format_argument(state, load)}, so none of its own axes moves with "
-                        f"those loops. Tile {tensor.name}, and place {producer.name} in it with compute_at"
+                        f"it reads {format_argument(state, load)}, so none of its own axes corresponds to "
+                        f"those loops. Tile {tensor.name} instead, and place {producer.name} in its loops "
+                        "with compute_at"
                     )
                     raise self._refusal(state, reason)
         return _follow(state, tensor, producer, position, paces)
@@ -167,19 +173,25 @@ def _faults(state: State) -> Iterator[str]:
     for tensor in (tensor for tensor in in_use(state) if not tensor.is_input):
         kinds = [axis.parallel for axis in tensor.domain(tensor.loop) if axis.parallel.is_launch]
         for kind in (kind for kind in kinds if kinds.count(kind) > 1):
-            yield f"two loops of {tensor.name} would be {kind}. Make one of them serial first"
+            yield f"two loops of {tensor.name} would be {kind}. Make one of them Serial first"
         if tensor.placement:
             for inlined in (state[id_] for id_ in tensor.producers if state[id_].is_inlined):
                 yield (
-                    f"{inlined.name} would be inlined into {tensor.name}, which compute_at has placed. "
-                    f"Take {tensor.name} out first"
+                    f"{inlined.name} would be inlined into {tensor.name}, which is placed by compute_at. "
+                    f"Move {tensor.name} out with compute_root first"
                 )
     for fault in sorted(nest_faults(state)):
         names = " and ".join(state[id_].name for id_ in fault.tensors)
         if fault.kind == "nested-twice":
-            yield f"two loops of {names} would have to be one. Choose a position further out"
+            yield (
+                f"two different loops of {names} would have to become the same loop. Choose a position "
+                "further out"
+            )
         elif fault.kind != "dragged-in":  # which only repeats work
-            yield "a loop would need a result that is complete only after it. Choose a position further out"
+            yield (
+                "a loop would read a result that is not complete until that loop ends. Choose a position "
+                "further out"
+            )
 
 
 def plain_loops(tensor: Tensor) -> list[Step]:
@@ -195,7 +207,7 @@ def plain_loops(tensor: Tensor) -> list[Step]:
 
 @dataclass(frozen=True, slots=True)
 class _Pace:
-    """Root axis `at` of the consumer moves `stride` elements of the producer in every `period` trips."""
+    """The consumer's root axis `at` moves `stride` elements of the producer every `period` iterations."""
 
     at: int
     stride: int = 1

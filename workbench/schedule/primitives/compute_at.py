@@ -10,7 +10,7 @@ from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
 from workbench.ir.domain import ParallelType
 from workbench.ir.op import Load
-from workbench.ir.python_syntax import format_argument
+from workbench.ir.python_syntax import format_argument, handle
 from workbench.ir.state import State
 from workbench.ir.step import Step, working
 from workbench.ir.tensor import AttachPoint, Root, Tensor
@@ -79,7 +79,10 @@ class ComputeRoot(Step):
     def apply(self, state: State) -> State:
         tensor = state[self.tensor]
         if tensor.is_input:
-            message = f"{tensor.name} is an input, so nothing computes it. Use its cache_after() instead."
+            message = (
+                f"{tensor.name} is an input, so no loop computes it. Copy it with "
+                f"{handle(tensor.name)}.cache_after(), and place the copy instead."
+            )
             raise refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=[tensor.id])
         outputs = (state[id_].with_storage(stored_at=None) for id_ in (tensor.id, *tensor.siblings))
         return _moved(state, *(replace(t, location=Root(t.is_cut), is_stage=True) for t in outputs))
@@ -196,7 +199,8 @@ def _moved(state: State, *moved: Tensor) -> State:
             consumer = after[now.consumer]
             message = (
                 f"Cannot move {moved[0].name} there: {reader.name} would read {tensor.name} outside the "
-                f"loops of {consumer.name} that compute it. Move {tensor.name} out first."
+                f"loops of {consumer.name} in which {tensor.name} is computed. Move {tensor.name} out of "
+                "those loops first."
             )
             fix = ComputeAt(id_, consumer.id, _deepest(after, tensor, consumer))
             raise refusal(Kind.CANNOT_COMPUTE_AT, message, tensors=[moved[0].id, id_], fixes=[fix])
@@ -216,9 +220,9 @@ def _require_placeable(state: State, tensor: Tensor, point: AttachPoint) -> None
     reason = _obstacle(state, tensor, consumer)
     if not reason and (reader := _outside_reader(state, tensor, point)):
         reason = (
-            f"{reader.name} reads it outside those loops, "
-            f"as {format_argument(state, reader.loads_of(tensor.id)[0])}. "
-            f"Compute {reader.name} there first, or choose a position that holds every use"
+            f"{reader.name} reads it outside those loops, as "
+            f"{format_argument(state, reader.loads_of(tensor.id)[0])}. Compute {reader.name} there first, "
+            "or choose an outer position that encloses every use"
         )
         culprits.append(reader.id)
         if not (_obstacle(state, reader, consumer) or _outside_reader(state, reader, point)):
@@ -234,7 +238,10 @@ def _require_placeable(state: State, tensor: Tensor, point: AttachPoint) -> None
         fixes.append(ComputeAt(tensor.id, consumer.id, reducing[0]))
     starts = find(Load, *consumer.op.values) if consumer.op and consumer.op.update else []
     if not reason and reducing and any(load.tensor == tensor.id for load in starts):
-        reason = f"{consumer.name} starts from it, before the loops of its update, from axis {reducing[0]} on"
+        reason = (
+            f"{consumer.name} reads it for its initial values, before the loops of its update, which start "
+            f"at axis {reducing[0]}"
+        )
         fixes.append(ComputeAt(tensor.id, consumer.id, reducing[0]))
     if reason:
         message = f"Cannot compute {tensor.name} at position {point.position} of {consumer.name}: {reason}."
@@ -243,15 +250,18 @@ def _require_placeable(state: State, tensor: Tensor, point: AttachPoint) -> None
 
 def _obstacle(state: State, tensor: Tensor, consumer: Tensor) -> str | None:
     if tensor.is_input:
-        return "it is an input. Place its cache_after() instead"
+        return f"it is an input. Copy it with {handle(tensor.name)}.cache_after(), and place the copy instead"
     if tensor.id in state.output_ids:
-        return "it is an output, so all of it is needed. Place its cache_before() instead"
+        return (
+            f"it is an output, so all of it is needed. Call {handle(tensor.name)}.cache_before(), and place "
+            "the new tensor instead"
+        )
     if consumer.id in state.loop_partners(tensor.id):
-        return "those are its own loops. Name a stage that reads it"
+        return "those are its own loops. Name one of its consumers"
     if tensor.is_cut:
-        return "it ends its kernel. Undo the segment"
+        return "it is at a segment boundary. Undo the segment step"
     if tensor.siblings and not (tensor.op and tensor.op.update):
-        return "it has siblings, which are computed with it. Use inline_at"
+        return "it has siblings (other outputs of its op), which are computed with it. Use inline_at"
     if tensor.is_inlined:
         return "it is inlined. A tensor is placed by inline_at or by compute_at, not both"
     producers = (state[id_] for id_ in tensor.producers)
@@ -264,8 +274,9 @@ def _obstacle(state: State, tensor: Tensor, consumer: Tensor) -> str | None:
 def _stored(state: State, tensor: Tensor, point: AttachPoint) -> State:
     if point.position and (tensor.is_input or tensor.id in state.output_ids):
         message = (
-            f"{tensor.name} is an {'input' if tensor.is_input else 'output'}, so its buffer is the caller's. "
-            f"Store its {'cache_after' if tensor.is_input else 'cache_before'}() instead."
+            f"{tensor.name} is an {'input' if tensor.is_input else 'output'}, so the caller provides its "
+            f"buffer. Call {handle(tensor.name)}.{'cache_after' if tensor.is_input else 'cache_before'}(), "
+            "and use store_at on the new tensor instead."
         )
         raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id])
     if tensor.siblings and tensor.placement:
@@ -296,7 +307,9 @@ def require_storable(state: State, tensor: Tensor) -> None:
         f"position {tensor.placement.position} of {consumer.name}"
     )
     if (depth := _stored_depth(state, tensor)) is None:
-        message = f"{opening}: a buffer must be outside the loops that fill it. Store it further out."
+        message = (
+            f"{opening}: a buffer must be allocated outside the loops that write it. Store it further out."
+        )
         fix = StoreAt(tensor.id, consumer.id, tensor.placement.position)
         raise refusal(Kind.CANNOT_STORE_AT, message, tensors=[tensor.id, consumer.id], fixes=[fix])
     for axis in reversed(state.enclosing_axes(tensor.placement)[depth:]):
@@ -304,8 +317,8 @@ def require_storable(state: State, tensor: Tensor) -> None:
             owner = state[state.owners[axis.id]]
             at = owner.loop.index(axis.id)
             message = (
-                f"{opening}: axis {at} of {owner.name} lies between and is {axis.parallel}, so its "
-                "iterations would race for the buffer. Store it inside that loop."
+                f"{opening}: axis {at} of {owner.name} lies between the two and is {axis.parallel}, so its "
+                "iterations would race on the same buffer. Store it inside that loop."
             )
             fix = StoreAt(tensor.id, owner.id, at + 1)
             raise refusal(
@@ -338,7 +351,8 @@ def require_no_attachments(state: State, action: str, tensor: Tensor) -> None:
         for point, fix in ((stage.placement, ComputeRoot), (stage.stored_at, StoreRoot)):
             if _is_in_loops_of(point, tensor.id):
                 message = (
-                    f"Cannot {action}: {stage.name} is placed in its loops. Move {stage.name} out first."
+                    f"Cannot {action}: {stage.name} is placed in its loops. Move {stage.name} out of them "
+                    "first."
                 )
                 raise refusal(Kind.PLACED, message, tensors=[tensor.id, stage.id], fixes=[fix(stage.id)])
 

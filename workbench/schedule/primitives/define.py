@@ -50,7 +50,7 @@ def with_results(state: State, results: Sequence[TensorId], names: Sequence[str 
 def require_order(order: Sequence[int], count: int, subject: str, *nouns: str, **where: Any) -> None:
     """Refuse an order that is not a permutation of `count` things."""
     if sorted(order) != list(range(count)):
-        message = f"{subject} must list its {plural(count, *nouns)} once each, from 0."
+        message = f"{subject} must list its {plural(count, *nouns)} once each, numbered from 0."
         raise refusal(Kind.BAD_ORDER, message, **where)
 
 
@@ -373,8 +373,9 @@ class OutOfBounds(Step):
         fixed = [read for read in chosen if isinstance(read, BoundsCheck) and not read.is_adjustable]
         if fixed and {self.policy, *(read.policy for read in fixed)} != {OutOfBoundsMode.ERROR}:
             message = (
-                f"{fixed[0].label} was inlined into {reader.name} along with its policy. "
-                "Undo that, and set the policy first; or pick another tensor's loads with `of`."
+                f"{fixed[0].label} was inlined into {reader.name}, and its out-of-bounds policy can no "
+                "longer be changed. Undo the inlining and set the policy first, or select another tensor's "
+                "loads with `of`."
             )
             raise refusal(Kind.NO_SUCH_LOAD, message, tensors=[reader.id])
         assert reader.op
@@ -397,7 +398,7 @@ class OutOfBounds(Step):
         if not (loads := computed_reads(state, reader, self.of)):
             others = [t for t in state.live if computed_reads(state, t, self.of)][:5]
             names = ", ".join(other.name for other in others)
-            advice = f"Set the policy on {names}." if others else "Nor does any other."
+            advice = f"Set the policy on {names}." if others else "No other tensor does either."
             message = f"{reader.name} does not read {source} at a computed index. {advice}"
             fixes = [replace(self, tensor=other.id) for other in others]
             raise refusal(Kind.NO_SUCH_LOAD, message, tensors=[reader.id], fixes=fixes)

@@ -65,14 +65,16 @@ class DefineTensor(TensorStep):
         for transform in self.transforms:
             self._transform(editor, transform)
         if not editor.axes.keys() >= set(logical) or not set(self.broadcasts) <= set(range(len(logical))):
-            raise self._malformed("its logical domain has an axis that nothing makes")
+            raise self._malformed(
+                "its logical domain has an axis that is neither a root axis nor the output of a transform"
+            )
         if self.kinds is not None and len(self.kinds) != len(editor.axes):
             raise self._malformed("it does not give a kind for each axis")
         for id_, kind in zip(list(editor.axes), self.kinds or (), strict=False):
             editor.update(id_, kind=kind)
         is_reduced = any(axis.is_reduction for axis in editor.axes.values())
         if self.reducer is Reducer.WELFORD or (not self.reducer and (is_reduced or self.epilogue)):
-            raise self._malformed("it does not say how its reduction combines")
+            raise self._malformed("it has a reduction, but no supported reduction operator")
         units = [editor.axes[logical[place]] for place in self.broadcasts]
         for axis in units:
             editor.update(axis.id, kind=AxisKind.BROADCAST, extent=ONE)
@@ -112,7 +114,7 @@ class DefineTensor(TensorStep):
         loads = find(Load, *formulas)
         places = (part.axis for part in walk(*formulas) if isinstance(part, Position | Mapped))
         if not all(0 <= place < len(self.shape) for place in places):
-            raise self._malformed("its formula uses an axis that it lacks")
+            raise self._malformed("its formula uses an axis that the tensor does not have")
         for load in loads:
             element(state[load.tensor], load.indices)
             for index, axis in zip(load.indices, array_domain(state[load.tensor]), strict=True):
@@ -133,12 +135,12 @@ class DefineTensor(TensorStep):
 
     def _transform(self, editor: DomainEditor, transform: Transform) -> None:
         if not transform.inputs or not editor.axes.keys() >= set(transform.inputs):
-            raise self._malformed("a transform does not fit its axes")
+            raise self._malformed("a transform does not match its axes")
         for axis in transform.inputs if transform.only_regroups else ():
             if expanded := editor.axes[axis].expanded:  # as in any reshape, its copies become real
                 editor.update(axis, extent=expanded, expanded=None, kind=AxisKind.ITERATION)
         if isinstance(transform, Swizzle) or editor.replay(transform, transform.inputs) != transform.outputs:
-            raise self._malformed("a transform does not fit its axes")
+            raise self._malformed("a transform does not match its axes")
         for axis in () if transform.only_regroups else transform.outputs:  # `N + (min(N, 2) - N)` is short
             editor.update(axis, extent=simplify(editor.axes[axis].extent))
 

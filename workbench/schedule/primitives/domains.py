@@ -60,7 +60,7 @@ class SplitId(_MakeIds):
 
     def make(self, state: State, editor: DomainEditor, tensor: Tensor) -> tuple[AxisId, ...]:
         [source] = own_axes(tensor, [self.source])
-        factor = extent(self.factor, f"The factor that splits {tensor.name}", least=1)
+        factor = extent(self.factor, f"The split factor for {tensor.name}", least=1)
         return editor.split(source.id, factor, self.inner)
 
 
@@ -81,7 +81,7 @@ class MergeIds(_MakeIds):
         a, b = own_axes(tensor, [self.outer_id, self.inner_id])
         reason = _overlap(tensor, [a.id, b.id])
         if a.is_reduction != b.is_reduction:
-            reason = "a reduction merges only with a reduction"
+            reason = "a reduction axis can be merged only with another reduction axis"
         if reason:
             message = f"Cannot merge {a.name} and {b.name} of {tensor.name}: {reason}."
             raise refusal(Kind.CANNOT_MERGE, message, tensors=[tensor.id], axes=[a.id, b.id])
@@ -106,7 +106,7 @@ class ResizeId(_MakeIds):
         [source] = own_axes(tensor, [self.source])
         reason = None
         if source.is_reduction:
-            reason = "it is a reduction, which would gain or lose terms"
+            reason = "it is a reduction axis, and a resize would add or drop terms"
         elif not (self.left.dtype.is_integer and self.right.dtype.is_integer):
             reason = "the widths must be integers"
         elif can_prove(source.size + self.left + self.right < 1):
@@ -180,9 +180,12 @@ class MapIds(Step):
         [axis] = own_axes(tensor, [self.source])
         reason = None
         if axis.id not in tensor.domains.loose or axis.twin is not None:
-            reason = "only an axis that was made by hand is mapped, once, before a domain takes it up"
+            reason = (
+                "only an axis that was created by hand can be mapped, only once, and only before a domain "
+                "uses it"
+            )
         elif other.id in tensor.axes:
-            reason = "they are axes of one tensor"
+            reason = "they belong to the same tensor"
         elif not may_equal(state, axis, other.id):
             reason = "their extents differ"
         if reason:
@@ -194,7 +197,11 @@ class MapIds(Step):
 
 def _any_axis(state: State, axis: AxisId) -> IterDomain:
     if axis not in state.axes:
-        raise refusal(Kind.NO_SUCH_AXIS, "No tensor has that axis any longer. Ask its tensor for it again.")
+        raise refusal(
+            Kind.NO_SUCH_AXIS,
+            "That axis no longer belongs to any tensor, because a later step replaced it. Get the axis "
+            "from its tensor again.",
+        )
     return state.axes[axis]
 
 
@@ -217,7 +224,10 @@ class ParallelizeId(Step):
         tensor = state[self.tensor]
         [axis] = own_axes(tensor, [self.source])
         if axis.id not in tensor.loop and any(axis.id in made.inputs for made in tensor.history(tensor.loop)):
-            message = f"The loops of {tensor.name} are made from {axis.name}. Parallelize one of those."
+            message = (
+                f"{axis.name} has been transformed into other loop axes of {tensor.name}. Parallelize one "
+                "of those instead."
+            )
             raise refusal(Kind.NOT_A_LOOP, message, tensors=[tensor.id], axes=[axis.id])
         return state.with_tensors(parallelized(tensor, axis, self.parallel, axis.name))
 
@@ -298,12 +308,15 @@ def _losses(tensor: Tensor, ids: Sequence[AxisId]) -> Iterator[str]:
     for transform in back:
         name = tensor.axes[transform.inputs[0]].name
         if not transform.only_regroups:
-            yield f"{name} comes before a pad or a slice, so it has other elements than the tensor"
+            yield (
+                f"{name} is the input of a pad or a slice, so it does not have the same elements as the "
+                "tensor"
+            )
         if len({axis.is_reduction for axis in tensor.domain((*transform.inputs, *transform.outputs))}) > 1:
-            yield f"{name} comes before an rfactor, which keeps a partial result for some of its terms"
+            yield f"{name} is the input of an rfactor transform, so it mixes reduced and unreduced elements"
     for resize in (transform for transform in onward if isinstance(transform, Resize)):
         if not all(can_prove(call("le", ZERO, width)) for width in (resize.left, resize.right)):
-            yield f"the resize that makes {tensor.axes[resize.resized].name} may cut elements off"
+            yield f"the resize that produces {tensor.axes[resize.resized].name} may drop elements"
 
 
 class SwizzleMode(StrEnum):
@@ -373,20 +386,26 @@ class CommitLeafToLogical(Step):
 
     def _obstacles(self, state: State, tensor: Tensor) -> Iterator[str]:
         if tensor.is_input:
-            yield "it is an input, whose shape is its caller's. Reshape it"
+            yield "it is an input, so the caller decides its shape. Use wb.reshape instead"
         if tensor.consumers:
-            yield f"{state[tensor.consumers[0]].name} reads it in its present shape. Reshape it instead"
+            yield f"{state[tensor.consumers[0]].name} reads it in its current shape. Use wb.reshape instead"
         if alias := state.alias_of(tensor.id):
             yield f"it overwrites {state[alias.input].name}, so it must keep that shape"
         if tensor.op and tensor.op.ordered:
-            yield f"its {tensor.op.name} works along the axes that it has. Commit a copy from wb.set instead"
+            yield (
+                f"its {tensor.op.name} works along its current axes. Copy it with wb.set, and commit the "
+                "copy instead"
+            )
         if tensor.siblings:
-            yield "its siblings must keep the same shape as it. Reshape it instead"
+            yield "it must keep the same shape as its siblings. Use wb.reshape instead"
         back, onward = tensor.domains.route(tensor.loop)
         if not all(isinstance(transform, Split | Merge) for transform in (*back, *onward)):
-            yield "only splits and merges keep an array's elements. Undo the swizzle or the resize"
+            yield "only splits and merges can become part of a logical domain. Undo the swizzle or the resize"
         if any(axis.expanded for transform in onward for axis in tensor.domain(transform.inputs)):
-            yield "an expanded axis stores nothing to split or merge. Reshape it instead"
+            yield (
+                "an expanded axis is not stored, so it cannot be split or merged in memory. Use wb.reshape "
+                "instead"
+            )
         for axis, size, parts in _split_sizes(tensor):
             if None not in (as_int(size), as_int(parts)) and size != parts:
                 yield f"the split of {axis.spelled()} is indivisible. Use a factor that divides it"
@@ -403,7 +422,7 @@ def _split_sizes(tensor: Tensor) -> Iterator[tuple[IterDomain, Expr, Expr]]:
 def own_axes(tensor: Tensor, ids: Iterable[AxisId]) -> tuple[IterDomain, ...]:
     if not tensor.axes.keys() >= set(ids := tuple(ids)):
         names = listed(axis.name for axis in tensor.axes.values())
-        message = f"That axis is not one of {tensor.name}, which has {names}."
+        message = f"That axis does not belong to {tensor.name}, whose axes are {names}."
         raise refusal(Kind.NO_SUCH_AXIS, message, tensors=[tensor.id])
     return tensor.domain(ids)
 
@@ -424,7 +443,9 @@ def _require_domain(tensor: Tensor, ids: Sequence[AxisId], name: str, kind: Kind
         made = [*tensor.root, *(axis for transform in tensor.history(ids) for axis in transform.outputs)]
         uses = _uses(tensor, ids)
         missing = (x.name for x in tensor.domain(made) if x.id not in uses and not x.is_broadcast)
-        raise _not_a_domain(tensor, ids, name, kind, _overlap(tensor, ids) or f"they lack {listed(missing)}")
+        raise _not_a_domain(
+            tensor, ids, name, kind, _overlap(tensor, ids) or f"they do not cover {listed(missing)}"
+        )
 
 
 def _not_a_domain(tensor: Tensor, ids: Sequence[AxisId], name: str, kind: Kind, reason: str) -> Error:

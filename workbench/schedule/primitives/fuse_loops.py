@@ -7,6 +7,7 @@ from dataclasses import replace
 from workbench.analysis.dataflow import reachable
 from workbench.diagnostics import Kind, refusal
 from workbench.ids import TensorId
+from workbench.ir.python_syntax import handle
 from workbench.ir.state import State
 from workbench.ir.step import Step
 from workbench.ir.tensor import AttachPoint, Tensor
@@ -42,7 +43,10 @@ class FuseLoops(Step):
         if not (position := tensor.loop_boundary(self.position)):
             return apart
         if other.id in apart.loop_partners(tensor.id):
-            message = f"Cannot fuse the loops of {tensor.name} with those of {other.name}: they run together."
+            message = (
+                f"Cannot fuse the loops of {tensor.name} with those of {other.name}: they already run "
+                "together."
+            )
             raise refusal(Kind.CANNOT_COMPUTE_AT, f"{message} Name another stage.", tensors=[tensor.id])
         after = replace(state, fused={**fused, tensor.id: AttachPoint(other.id, position)})
         require_fused_soundly(after, tensor)
@@ -62,7 +66,10 @@ def require_fused_soundly(state: State, tensor: Tensor) -> None:
 def _obstacle(state: State, tensor: Tensor, other: Tensor, position: int) -> str | None:
     for each in (tensor, other):
         if each.is_input:
-            return f"{each.name} is an input, which has no loops. Name its cache_after() instead"
+            return (
+                f"{each.name} is an input, which has no loops. Copy it with "
+                f"{handle(each.name)}.cache_after(), and name the copy instead"
+            )
         if position > len(each.loop):
             return f"{each.name} has no position {position}. Fuse at most {len(each.loop)} of its loops"
         if each.is_inlined or any(state[id_].is_inlined for id_ in each.producers):

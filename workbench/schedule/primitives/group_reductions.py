@@ -60,7 +60,9 @@ class UngroupReductions(Step):
 
     def apply(self, state: State) -> State:
         if not state.reduction_group(self.tensor):
-            message = f"{state[self.tensor].name} is in no group of reductions. See group_reductions."
+            message = (
+                f"{state[self.tensor].name} is not in a group of reductions, so there is nothing to ungroup."
+            )
             raise refusal(Kind.CANNOT_GROUP, message, tensors=[self.tensor])
         return replace(
             state, reduction_groups=tuple(x for x in state.reduction_groups if self.tensor not in x)
@@ -72,11 +74,17 @@ def _obstacle(state: State, members: Sequence[Tensor]) -> str | None:
         if state.reduction_group(tensor.id):
             return f"{tensor.name} is in a group already. Ungroup it, and name all the reductions at once"
         if tensor.siblings and tensor.op and tensor.op.reducer:
-            return f"{tensor.name} comes from a Welford. Make an iteration axis of it Group instead"
+            return (
+                f"{tensor.name} is an output of a Welford. Parallelize one of its iteration axes with Group "
+                "instead"
+            )
         if not (tensor.op and tensor.op.kind is OpKind.REDUCTION):
             return f"{tensor.name} is not the result of a reduction. Name results of sum, prod, max or min"
         if tensor.placement or len(state.loop_partners(tensor.id)) > 1:
-            return f"{tensor.name} is computed in the loops of another stage. Use inline_at for a group"
+            return (
+                f"{tensor.name} is computed in the loops of another stage. Place grouped reductions with "
+                "inline_at instead"
+            )
     for other in members[1:]:
         if reason := _other_axes(state, members[0], other) or other_loops(members[0], other):
             return reason
@@ -93,7 +101,7 @@ def _other_axes(state: State, first: Tensor, other: Tensor) -> str | None:
     advice = "Group only reductions over the same axes"
     if (len(first.logical), len(first.root)) != (len(other.logical), len(other.root)):
         axes = plural(len(first.logical), "logical axis", "logical axes")
-        return f"{first.name} has {axes}, which {other.name} does not have in the same way. {advice}"
+        return f"{first.name} has {axes}, and {other.name} has a different logical or root domain. {advice}"
     exact = id_graph(state, Mode.EXACT)
     for ours, theirs in zip(*(x.domain((*x.logical, *x.root)) for x in (first, other)), strict=True):
         is_same = ours.is_broadcast or ours.extent == theirs.extent or exact.mapped(ours.id, theirs.id)
@@ -105,12 +113,17 @@ def _other_axes(state: State, first: Tensor, other: Tensor) -> str | None:
 def other_loops(first: Tensor, other: Tensor) -> str | None:
     """How the loops of two reductions differ, if they do. Those in a group must have the same."""
     if list(map(recipes(first).get, first.loop)) != list(map(recipes(other).get, other.loop)):
-        return f"the loops of {first.name} and {other.name} differ. Schedule one, and propagate it"
+        return (
+            f"the loops of {first.name} and {other.name} differ. Schedule one of them, and propagate from it"
+        )
     if (first.inline_position, first.compute_with_position) != (
         other.inline_position,
         other.compute_with_position,
     ):
-        return f"{first.name} and {other.name} are inlined at different positions. Inline them alike"
+        return (
+            f"{first.name} and {other.name} are inlined at different positions. Inline them at the same "
+            "position"
+        )
     if first.compute_with_position and set(first.consumers) != set(other.consumers):
         return (
             f"{first.name} is computed with a consumer, but {other.name} has other consumers. Use inline_at"

@@ -134,7 +134,7 @@ def in_place_hazards(state: State) -> Iterator[Diagnostic]:
             tensor, how = found
             message = (
                 f"{new.name} overwrites {old.name} in place, and in the same kernel {tensor.name} {how} the "
-                "old values. A schedule in which one thread reads an element that another one writes has a "
+                "old values. If one thread reads an element that another thread writes, the kernel has a "
                 f"race. f.segment_inplace_update({new.name!r}) moves the write into a later kernel."
             )
             fixes = (SegmentInplaceUpdate(new.id),)

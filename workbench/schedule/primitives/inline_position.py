@@ -173,7 +173,10 @@ def _require_matching_loops(
         or any(tensor.axes[axis].is_reduction for axis in tensor.loop[:position])
         or any(len(pair.consumer_positions(over_squeezed=True)) <= position for pair in pairings)
     ):
-        message = f"{tensor.name} cannot share {position} loops with its consumers. See f.why for the reason."
+        message = (
+            f"{tensor.name} cannot share {position} loops with its consumers. f.why({tensor.name!r}) gives "
+            "the reason."
+        )
         raise refusal(Kind.CANNOT_INLINE, message, tensors=[tensor.id])
 
 

@@ -29,7 +29,7 @@ def copied(state: State, tensor: Tensor) -> Tensor | None:
 
 def with_op_type(tensor: Tensor, op_type: LoadStoreOpType, cache_op: CacheOp | None = None) -> Tensor:
     if cache_op and op_type is not LoadStoreOpType.CP_ASYNC:
-        message = f"Only CpAsync takes a cache_op, and {tensor.name} would use {op_type}. Leave it out."
+        message = f"Only CpAsync takes a cache_op, but {tensor.name} would use {op_type}. Omit cache_op."
         raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
     return tensor.with_storage(op_type=op_type, cache_op=cache_op or CacheOp.ALL_LEVELS)
 
@@ -59,8 +59,8 @@ class SetOpType(Step):
         if self.op_type is not LoadStoreOpType.SET and not copied(state, tensor):
             message = (
                 f"{tensor.name} cannot use {self.op_type}: it {_what_it_does(tensor)}, and that instruction "
-                f"only copies. Use cache_after(op_type={self.op_type.value!r}) to load a tensor with it, or "
-                "cache_before to store one."
+                f"only copies. To load a tensor with it, pass op_type={self.op_type.value!r} to "
+                "cache_after. To store a tensor with it, pass the same to cache_before."
             )
             raise refusal(Kind.NOT_A_COPY, message, tensors=[tensor.id])
         return state.with_tensors(with_op_type(tensor, self.op_type, self.cache_op))
@@ -148,18 +148,27 @@ def _bad_option(options: CircularBufferOptions, loops: int) -> str | None:
     if not 2 <= options.stages <= MOST_STAGES:
         return f"it needs 2 to {MOST_STAGES} stages, not {options.stages}"
     if not (0 <= options.prefetch <= MOST_STAGES and 0 <= options.pending <= MOST_STAGES):
-        return f"prefetch runs from {-options.stages} to {options.stages - 1}, and pending from 0 up to that"
+        return (
+            f"prefetch must be from {-options.stages} to {options.stages - 1}, and pending must be from 0 "
+            "to the prefetch distance"
+        )
     if warps is None:
         is_given = registers is not None or position is not None
         return "registers and slice_position need warp_specialized" if is_given else None
     if not warps.is_thread:
         return f"warps are specialized along TIDx, TIDy or TIDz, not {warps}"
     if registers is not None and (len(registers) != 2 or any(n not in range(24, 257, 8) for n in registers)):
-        return "registers needs two multiples of 8 from 24 to 256: for the loading warps, and for the others"
+        return (
+            "registers needs two multiples of 8 from 24 to 256: one for the loading warps, and one for the "
+            "computing warps"
+        )
     if registers and registers[0] > registers[1]:
-        return "the loading warps give registers to the others, so the first number must not be the larger"
+        return (
+            "the loading warps give up registers to the computing warps, so the first number must not "
+            "exceed the second"
+        )
     if position is not None and not 0 <= position <= loops:
-        return f"slice_position runs from 0 to {loops}, not {position}"
+        return f"slice_position must be from 0 to {loops}, not {position}"
     return None
 
 
@@ -193,29 +202,37 @@ def circular_buffer_faults(
     # As in TVM, a stage that compute_at attached may compute as well as copy.
     is_stage = tensor.placement and tensor.op and not (tensor.op.reducer or tensor.op.ordered)
     if not (copied(state, tensor) or is_stage):
-        yield fault(f"it {_what_it_does(tensor)}, and only a copy can run ahead. Buffer a cache_after of it")
+        yield fault(
+            f"it {_what_it_does(tensor)}, and only a copy can be prefetched. Make a copy with "
+            "cache_after, and give that the circular buffer"
+        )
         return
     if not (tensor.inline_position or tensor.placement):
-        yield fault("it shares no loop with its consumers, so there is none to run ahead in. Inline it first")
+        yield fault(
+            "it shares no loop with its consumers, so there is no loop to prefetch along. Inline it first"
+        )
     elif not shared_axes(state, tensor):
-        yield fault("its outermost loop is unrolled, and the loop that it runs ahead in must be outside that")
+        yield fault(
+            "its outermost loop is unrolled, and the circular-buffered loop must be outside every "
+            "unrolled loop"
+        )
     if tensor.compute_with_position > tensor.inline_position:
-        yield fault("it is computed with its first consumer. Inline it instead", SetComputeWith(tensor.id, 0))
+        yield fault("it is placed by compute_with. Use inline_at instead", SetComputeWith(tensor.id, 0))
     if tensor.stored_at:
-        yield fault("store_at keeps it across iterations already. Store it where it is computed")
+        yield fault("store_at already keeps it across iterations. Store it where it is computed")
     memory, axes = state.memory(tensor), circular_axes(state, tensor, options)
     for producer in (state[id_] for id_ in tensor.producers):
         outside = tensor.loop.index(axes[0].id) if axes and not tensor.placement else None
         if outside is not None and producer.shared_position > outside:
             reason = (
-                f"its producer {producer.name} is computed inside loop {outside}, along which it would run "
-                f"ahead. Inline {producer.name} at position {outside} at most"
+                f"its producer {producer.name} is computed inside loop {outside}, which would be the "
+                f"circular-buffered loop. Inline {producer.name} at position {outside} at most"
             )
             yield fault(reason, Uninline(producer.id, outside), other=producer)
         if (source := state.memory(producer), memory) not in _BUFFERED_PATHS:
             reason = (
-                f"it copies from {source} to {memory} memory. Only a load from global memory to shared or "
-                "local, or from shared to local, can run ahead"
+                f"it copies from {source} to {memory} memory. Only a load from global to shared or local "
+                "memory, or from shared to local memory, can be prefetched"
             )
             fixes = SetMemory(producer.id, Memory.SHARED), SetMemory(tensor.id, Memory.LOCAL)
             yield fault(reason, fixes[source is not Memory.LOCAL], other=producer)

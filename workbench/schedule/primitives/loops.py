@@ -20,7 +20,7 @@ from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.domain_editor import DomainEditor
 from workbench.ir.op import Load, OpKind
-from workbench.ir.python_syntax import variable
+from workbench.ir.python_syntax import handle, variable
 from workbench.ir.state import State
 from workbench.ir.step import Composite, Step
 from workbench.ir.tensor import Memory, Root, Storage, Tensor
@@ -41,18 +41,18 @@ def require_free(state: State, tensor: Tensor, axis: int, action: str) -> None:
         if tensor.id in (id_, point.consumer) and axis < point.position:
             other = state[point.consumer if id_ == tensor.id else id_]
             message = (
-                f"Cannot {action} axis {axis} of {tensor.name}: {other.name} runs this loop too. "
-                "Transform both before fuse_loops."
+                f"Cannot {action} axis {axis} of {tensor.name}: {other.name} shares this loop. Transform "
+                "both tensors before calling fuse_loops."
             )
             raise _loop_refusal(
                 Kind.AXIS_INLINED, message, tensor, axis, FuseLoops(id_, point.consumer, axis)
             )
-    advice = "Uninline it, or transform before inlining."
+    advice = "Undo the inlining first, or apply transforms before inlining."
     if axis < own:
-        reason = f"it is inlined (position {own}), so its consumers run this loop too"
+        reason = f"it is inlined at position {own}, so its consumers share this loop"
     elif placed:
         reason = f"{placed[0].name} is computed inside it"
-        advice = "Move that out, as uninline does, or transform before compute_at."
+        advice = "Move that tensor out of the loop first, or apply transforms before compute_at."
     else:
         reason = f"a producer is inlined into it (up to position {shared})"
     message = f"Cannot {action} axis {axis} of {tensor.name}: {reason}. {advice}"
@@ -85,15 +85,15 @@ class SplitAxis(Step):
         tensor = state[self.tensor]
         at = tensor.loop_index(self.axis)
         require_free(state, tensor, at, "split")
-        factor = extent(self.factor, f"The factor that splits {tensor.name}", least=1)
+        factor = extent(self.factor, f"The split factor for {tensor.name}", least=1)
         if (parallel := tensor.axes[tensor.loop[at]].parallel) is not ParallelType.SERIAL:
             message = f"Cannot split axis {at} of {tensor.name}: it is {parallel}. Make it Serial first."
             fix = Parallelize(tensor.id, at, ParallelType.SERIAL)
             raise _loop_refusal(Kind.AXIS_PARALLEL, message, tensor, at, fix)
         if self.tail is Tail.SHIFT_INWARDS and tensor.axes[tensor.loop[at]].is_reduction:
             message = (
-                f"Cannot shift the last tile of axis {at} of {tensor.name} inwards: it is a reduction, "
-                "and would take some terms twice. Guard the tail."
+                f"Cannot shift the last tile of axis {at} of {tensor.name} inwards: it is a reduction axis, "
+                "so some terms would be accumulated twice. Use a guarded tail instead."
             )
             raise _loop_refusal(Kind.CANNOT_SHIFT, message, tensor, at, replace(self, tail=Tail.GUARD))
         editor = DomainEditor(state.next_axis, tensor)
@@ -126,9 +126,12 @@ class MergeAxes(Step):
         a, b = tensor.domain((tensor.loop[first], tensor.loop[second]))
         reason = None
         if first == second:
-            reason = "they are the same axis. Name two"
+            reason = "they are the same axis. Name two different axes"
         elif a.is_reduction != b.is_reduction:
-            reason = "a reduction merges only with a reduction. Reorder, or merge axes of one kind"
+            reason = (
+                "a reduction axis can be merged only with another reduction axis. Reorder first, or merge "
+                "axes of the same kind"
+            )
         elif ParallelType.SERIAL not in (a.parallel, b.parallel):
             reason = f"they are {a.parallel} and {b.parallel}. Make one Serial first"
         if reason:
@@ -160,8 +163,8 @@ class Reorder(Step):
         moves = [(tensor.loop_index(old), tensor.loop_index(new)) for old, new in self.moves]
         if (order := new_order(moves, len(tensor.loop))) is None:
             message = (
-                f"Cannot reorder {tensor.name} by {list(self.moves)}: an axis or a place is named twice. "
-                f"Move each of its {plural(len(tensor.loop), 'axis', 'axes')} at most once."
+                f"Cannot reorder {tensor.name} by {list(self.moves)}: an axis or a new position is named "
+                f"twice. Move each of its {plural(len(tensor.loop), 'axis', 'axes')} at most once."
             )
             raise refusal(Kind.REPEATED_AXIS, message, tensors=[tensor.id])
         for new, old in enumerate(order):
@@ -299,10 +302,10 @@ class SetLoops(Step):
         for transform in self.transforms:
             made = _fits(editor, transform) and editor.replay(transform, transform.inputs)
             if made != transform.outputs:
-                raise _malformed(old, "a transform does not fit its axes")
+                raise _malformed(old, "a transform does not match its axes")
         for axis, twin in self.twins:
             if axis in old.axes or axis not in editor.axes or not may_equal(state, editor.axes[axis], twin):
-                raise _malformed(old, "an axis does not have the extent of the one that it stands for")
+                raise _malformed(old, "an axis does not have the extent of the axis that it was copied from")
             editor.update(axis, twin=twin)
         new = editor.finish(old, self.loop)
         if not new.domains.is_domain((*new.loop, *new.domains.unlooped)):
@@ -382,8 +385,8 @@ def parallelized(tensor: Tensor, axis: IterDomain, parallel: ParallelType, name:
     is_unbounded = find(Symbol, axis.extent) and bounds(axis.extent)[1] == math.inf
     if is_spelled_out and parallel is not axis.parallel and is_unbounded and not _has_region(tensor):
         message = (
-            f"Cannot {parallel.lower()} {name} of {tensor.name}: its extent "
-            f"{format_extent(axis.extent)} is not a constant. Split it, and use the inner half."
+            f"Cannot {parallel.lower()} {name} of {tensor.name}: its extent {format_extent(axis.extent)} is "
+            f"not a constant. Split it by a constant factor, and {parallel.lower()} the inner axis."
         )
         raise refusal(Kind.EXTENT_NOT_CONSTANT, message, tensors=[tensor.id], axes=[axis.id])
     return replace(tensor, domains=tensor.domains.with_axes(replace(axis, parallel=parallel)))
@@ -440,7 +443,10 @@ class SetMemory(Step):
         tensor = state[self.tensor]
         if self.memory is not Memory.GLOBAL and (tensor.is_input or tensor.id in state.output_ids):
             role, cache = ("input", "cache_after") if tensor.is_input else ("output", "cache_before")
-            message = f"{tensor.name} is an {role}, so it stays in global memory. Move its {cache}() instead."
+            message = (
+                f"{tensor.name} is an {role}, so it stays in global memory. Call "
+                f"{handle(tensor.name)}.{cache}(), and set the memory of the new tensor instead."
+            )
             raise refusal(Kind.MUST_BE_GLOBAL, message, tensors=[tensor.id])
         return state.with_tensors(tensor.with_storage(memory=self.memory))
 

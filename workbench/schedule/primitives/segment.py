@@ -39,7 +39,9 @@ class Segment(Composite):
 
     def expand(self, state: State) -> Sequence[Step]:
         if not self.tensors:
-            message = "segment needs the tensor after which to cut, as in f.segment(t)."
+            message = (
+                "segment needs at least one tensor at which to end a kernel. Pass the tensor or its name."
+            )
             raise refusal(Kind.BAD_ARGUMENT, message)
         builder, wanted = ScheduleBuilder(state), {state[id_].id for id_ in self.tensors}
         for tensor in state.order:

@@ -190,7 +190,7 @@ class CacheWrite(TensorStep):
         if tensor.siblings:
             raise _cannot("cache the writes of", tensor, "it has siblings. Use cache_before")
         if tensor.op.ordered and not self.keep_loops:
-            reason = f"its {tensor.op.name} needs its own axes. Use cache_before"
+            reason = f"its {tensor.op.name} must keep its own axes. Use cache_before"
             raise _cannot("cache the writes of", tensor, reason, CacheBefore(tensor.id))
         action = f"cache the writes of {tensor.name}"
         require_uninlined(state, action, (tensor.id, *tensor.producers))

@@ -102,7 +102,7 @@ class ReverseComputeInline(Step):
         if len(own) == 1:
             return own[0]
         if own:
-            reason = f"it reads {_names(own)}. Name one of them"
+            reason = f"it reads {_names(own)}. Say which producer you mean"
         elif named:
             other = next(state[id_] for id_ in named[0].consumers if id_ != tensor.id)
             reason = f"{other.name} reads {named[0].name} too"
@@ -135,7 +135,7 @@ def _places(state: State, tensor: Tensor, producer: Tensor) -> list[int]:
     ):
         reason = f"its shape is not that of {producer.name}"
     elif not set(producer.history(producer.logical)) <= set(producer.history(producer.loop)):
-        reason = f"the loops of {producer.name} do not run over its own axes"
+        reason = f"the loop domain of {producer.name} is not derived from its logical domain"
     else:
         return places
     message = (
@@ -152,11 +152,11 @@ def _require_removable(state: State, tensor: Tensor) -> None:
     elif tensor.id in state.output_ids:
         reason = "it is an output, so it has to be stored"
     elif tensor.op and tensor.op.ordered:
-        reason = f"no formula gives one element of its {tensor.op.name} alone. Use compute_at"
+        reason = f"an element of its {tensor.op.name} cannot be computed on its own. Use compute_at"
     elif tensor.siblings:
         reason = "it is computed together with its siblings. Use inline_at"
     elif not tensor.consumers:
-        reason = "nothing reads it"
+        reason = "it has no consumer"
     else:
         require_uninlined(state, f"inline {tensor.name}", tensor.producers)
         return
@@ -178,7 +178,7 @@ def _inlined(state: State, tensor: Tensor, how: str) -> State:
     gone = InlinedTensor(
         tensor.name,
         tuple(consumer.id for consumer in leaders),
-        f"{how} wrote its formula into {_names(consumers)}. Schedule that instead, or undo",
+        f"{how} substituted its formula into {_names(consumers)}. Schedule that instead, or undo the step",
         tensor.shape,
         tuple(_reads_per_element(consumer, tensor) for consumer in leaders),
         _is_copy(tensor),
@@ -225,9 +225,9 @@ def _require_lowerable(tensor: Tensor) -> None:
         return 1 + max(map(depth, expr.children), default=0)
 
     if max(map(depth, tensor.op.expressions)) > _DEEPEST:
-        raise Tangled(f"its formula would nest over {_DEEPEST} deep")
+        raise Tangled(f"its formula would be nested more than {_DEEPEST} levels deep")
     if len(find(Expr, *tensor.op.expressions)) > _MOST_PARTS:
-        raise Tangled(f"its formula would have over {_MOST_PARTS:,} parts")
+        raise Tangled(f"its formula would have more than {_MOST_PARTS:,} subexpressions")
 
 
 def _not_inlinable(state: State, tensor: Tensor, consumer: Tensor, reason: str) -> Error:
@@ -255,7 +255,7 @@ def _substituted(state: State, producer: Tensor, consumer: Tensor) -> list[Tenso
         own = _finished(op.epilogue, ir.Reduce(op.reducer, op.values[0], ())) if op.reducer else op.values[0]
         op, over = lifted(joined(substitution.into(own)), consumer.id, len(consumer.root))
     elif producer.op and producer.op.reducer:
-        raise Tangled(f"{op.name} cannot take over another reduction")
+        raise Tangled(f"{op.name} cannot absorb another reduction")
     else:
         kind = op.kind if op.ordered else ir.OpKind.COMPUTE
         op, over = replace(op.changed(substitution.into), kind=kind), ()

@@ -133,7 +133,10 @@ class LoopsAsAxes:
 
         def position(place: int) -> Expr:
             if (axis := model.root[place]) not in self._at:
-                message = f"The loops of {name} do not run over its own axes. Do this before propagating."
+                message = (
+                    f"The loop domain of {name} is not derived from its own logical domain. Take this step "
+                    "before propagating."
+                )
                 raise refusal(Kind.CANNOT_INDEX, message, tensors=[model.id])
             return ZERO if model.axes[axis].is_broadcast and axis in model.logical else self._at[axis]
 

@@ -87,7 +87,9 @@ class Reapply(TensorStep):
             raise _cannot(tensor, "its op is not pointwise")
         types = [state[id_].dtype for id_ in tensor.producers]
         if [x.dtype for x in operands] != types or len({len(x.visible) for x in operands}) != 1:
-            raise _cannot(tensor, "the new operands need one rank, and the types of the old ones")
+            raise _cannot(
+                tensor, "the new operands must all have the same rank, and the same types as the old operands"
+            )
         loads = dict(zip(tensor.producers, map(aligned, operands), strict=True))
 
         def moved(expr: Expr) -> Expr:
@@ -118,7 +120,7 @@ class Redefine(Step):
     def apply(self, state: State) -> State:
         tensor, value = state[self.tensor], state[self.value]
         if not (tensor.op and tensor.op.is_elementwise) or tensor.id in upstream(state, value.id):
-            raise _cannot(tensor, f"it must be an elementwise op that {value.name} does not need")
+            raise _cannot(tensor, f"it must be an elementwise op that {value.name} does not depend on")
         kinds = [[axis.kind for axis in t.domain(t.visible)] for t in (tensor, value)]
         if tensor.dtype is not value.dtype or kinds[0] != kinds[1]:
             raise _cannot(tensor, f"{value.name} has another type or other axes")

@@ -54,13 +54,13 @@ def indexing_axes(state: State, tensor: TensorId, reader: TensorId) -> list[int]
     source, user = state[tensor], state[reader]
     loads = user.loads_of(tensor) if reader in source.consumers else []
     if not loads:
-        reason = "it does not read it"
+        reason = f"{user.name} does not read {source.name}"
     elif user.op is None or not (user.is_stage or user.op.kind is OpKind.COMPUTE) or user.op.ordered:
-        reason = "it is no stage with a formula. Use cache_read"
+        reason = f"{user.name} is not a stage that is defined by a formula. Use cache_read"
     elif len(set(loads)) > 1:
-        reason = "it reads it at several indices. Use cache_read"
+        reason = f"{user.name} reads {source.name} at several indices. Use cache_read"
     elif any(axis.is_broadcast for axis in user.domain(user.root)):
-        reason = "it has a broadcast axis. Use cache_read"
+        reason = f"{user.name} has a broadcast axis. Use cache_read"
     else:
         return sorted({part.axis for part in walk(loads[0]) if isinstance(part, Position | Mapped)})
     message = f"Cannot reindex {source.name} for {user.name}: {reason}."

@@ -80,11 +80,13 @@ class RFactor(TensorStep):
         if tensor.op is None or not reductions:
             reason = "it is not a reduction"
         elif tensor.op.ordered:
-            reason = f"the steps of its {tensor.op.name} are not terms that can be combined in any order"
+            reason = f"the steps of its {tensor.op.name} must run in order, so they cannot be reassociated"
         elif not chosen or not chosen.issubset(reductions):
             reason = f"only reduction axes can be factored out. Choose among {reductions}"
         elif len(chosen) == len(reductions):
-            reason = "one reduction axis must be left for the second stage. Split one first"
+            reason = (
+                "at least one reduction axis must be left for the second stage. Split a reduction axis first"
+            )
         else:
             return tensor.op.widened(), {tensor.loop[place] for place in chosen}
         message = f"Cannot rfactor axes {shown(self.axes)} of {tensor.name}: {reason}."
@@ -244,13 +246,13 @@ class FactorStage(TensorStep):
         if tensor.op is None or not reductions:
             reason = "it is not a reduction"
         elif tensor.op.ordered:
-            reason = f"the steps of its {tensor.op.name} are not terms that can be combined in any order"
+            reason = f"the steps of its {tensor.op.name} must run in order, so they cannot be reassociated"
         elif tensor.siblings or any(axis.is_broadcast for axis in tensor.domain(tensor.visible)):
             reason = f"it has {'siblings' if tensor.siblings else 'a broadcast axis'}. Use rfactor(axes)"
         elif not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(reductions):
             reason = f"only reduction axes can be kept, each once. Choose among {reductions}"
         elif not -rank - 1 <= self.factor_axis <= rank:
-            reason = f"its array has {plural(rank, 'axis', 'axes')}, so factor_axis is from 0 to {rank}"
+            reason = f"it has {plural(rank, 'axis', 'axes')}, so factor_axis must be from 0 to {rank}"
         else:
             return tensor.op.widened(), [tensor.loop[place] for place in chosen]
         message = f"Cannot rfactor {tensor.name}, keeping axes {shown(self.keep)}: {reason}."

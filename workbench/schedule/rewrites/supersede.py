@@ -94,5 +94,7 @@ def _aliases(before: State, after: State) -> tuple[OutputAlias, ...]:
 
 def _require_alike(old: Tensor, new: Tensor) -> None:
     if (old.dtype, len(old.shape)) != (new.dtype, len(new.shape)):
-        message = f"{with_shape(new)}, of {new.dtype}, cannot stand for {with_shape(old)}, of {old.dtype}."
+        message = (
+            f"{with_shape(new)}, of type {new.dtype}, cannot replace {with_shape(old)}, of type {old.dtype}."
+        )
         raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[old.id, new.id])

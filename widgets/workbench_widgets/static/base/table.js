@@ -2,13 +2,13 @@
 import { h } from "./dom.js";
 
 const COLUMN_HELP = {
-  differs: "The step that tells it from the other rows of its fusion",
+  differs: "The step that distinguishes this row from the other rows of its fusion",
   compile_ms: "Lowering and compiling, when they were first done",
-  spread_ms: "The range between the quartiles",
-  verdict: "Against the best of those that were timed in turns with it",
-  vs_best: "Its median over the best one's",
-  copy_share: "Its GB/s, over those of a copy of as many bytes on this device",
-  checked: "The share of the outputs that was compared with NumPy's",
+  spread_ms: "The interquartile range",
+  verdict: "Compared with the fastest schedule that was timed in turns with it",
+  vs_best: "Its median time divided by that of the fastest schedule",
+  copy_share: "Its bandwidth divided by that of a plain copy of the same size on this device",
+  checked: "The fraction of the outputs that was compared with NumPy's",
   finalist: "Only the finalists were timed side by side",
 };
 

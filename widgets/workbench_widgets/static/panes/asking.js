@@ -71,7 +71,7 @@ export class Asking {
       h("div.menu-heading", {}, "nvFuser, for its log as steps"),
       releases.length > 0 && h("label", {}, h("b", {}, "Release"), chooser),
       item(null, "Default", "this machine's GPU, or else an H100"),
-      cards.map((card) => item(card, card, "described, so no GPU is needed")),
+      cards.map((card) => item(card, card, "compiled for that GPU without needing one")),
       h("div.menu-heading", {}, "This schedule, beside ours"),
       ["Halide", "TVM"].map((compiler) => opinion(compiler, "its loops, buffers and values", { compiler })),
       h("div.menu-heading", {}, "Halide's autoschedulers"),

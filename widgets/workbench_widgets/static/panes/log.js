@@ -108,7 +108,7 @@ function notesOf({ change, attempts, cuts, unchanged, assumed, parameters, cuda 
     change.length > 0 && difference(change),
     attempts.length > 0 && attemptList(attempts),
     cuts.length > 0 && fold("The cuts", () => points(cuts), true),
-    assumed.length > 0 && fold(`Assumed, as the log does not say (${assumed.length})`, () => paragraphs(assumed)),
+    assumed.length > 0 && fold(`Assumed, because the log does not say (${assumed.length})`, () => paragraphs(assumed)),
     unchanged.length > 0 && fold(`Passes that changed nothing (${unchanged.length})`, () => unchanged.join(", ")),
     parameters && fold("Heuristic parameters", () => h("pre.excerpt", {}, parameters)),
     cuda && fold("nvFuser's CUDA", () => [copyButton(() => cuda), h("pre.excerpt", {}, cuda)]),

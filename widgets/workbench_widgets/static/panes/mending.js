@@ -1,4 +1,4 @@
-// Mending a paste: the notice of its stop, with what gets past that, and the editor of its text.
+// Fixing a paste: the notice that it stopped, with the ways to continue, and the editor of its text.
 import { fill, h } from "../base/dom.js";
 import { codeBox, goToLine } from "../forms/codebox.js";
 import { prose } from "../forms/form.js";
@@ -56,7 +56,7 @@ export class StopNotice {
       h("p", {}, h("b", {}, `The paste stopped${line ? ` at line ${line}` : ""}. `), prose(text)),
       h(
         "form.fields",
-        { "aria-label": "Mend the paste", onsubmit },
+        { "aria-label": "Fix the paste", onsubmit },
         values.map((value) => this.#field(value)),
         values.length > 0 && h("button.primary", { type: "submit" }, "Read on"),
         can_skip && button("Skip this line and go on", doubt, () => bench.send("mend", { skip: [...skip, line] })),

@@ -66,7 +66,7 @@ export function reduceMenu(bench) {
     ["Minimize", "a smaller reproducer of the fault", () => bench.stage("minimize")],
   ]);
   menu.classList.add("wb-reduce");
-  menu.querySelector("summary").title = "Find a smaller case, or the step at fault";
+  menu.querySelector("summary").title = "Find a smaller case, or the first step that fails";
   return menu;
 }
 

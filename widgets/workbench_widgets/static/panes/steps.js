@@ -206,7 +206,7 @@ export class Steps {
   }
 
   #stop(reason) {
-    return h(".stopped", {}, prose(reason), h("button.quiet", { onclick: () => this.bench.stop.show() }, "Mend"));
+    return h(".stopped", {}, prose(reason), h("button.quiet", { onclick: () => this.bench.stop.show() }, "Fix"));
   }
 
   #row(ids, number, line, mark) {

@@ -125,7 +125,7 @@ export class IndicesTab {
       choices.length > 0 && [heading("The whole tile"), test({ condition: tile[0], holds: tile[1], reason: "" })],
       choices.map((choice) => h("p.hint.index-choice", {}, choice)),
       vector.length > 0 && [heading(`Vectors: the widest allowed is ${widest}`), vector.map(test)],
-      dropped.length > 0 && [heading("Tests that are not needed"), dropped.map(test)],
+      dropped.length > 0 && [heading("Predicates that are not needed"), dropped.map(test)],
       [...notes, sizes && `The numbers are for ${sizes}.`].map((note) => note && h("p.hint", {}, note)),
     );
   }

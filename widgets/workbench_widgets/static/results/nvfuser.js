@@ -25,7 +25,7 @@ export class SideBySide {
       problems.map((problem) => this.#remark(problem, "error")),
       nvfuser_check?.notes.map(hint),
       !nvfuser.is_of_this_step &&
-        hint("All this is about the log's last stage. Our kernel is that of the present step."),
+        hint("nvFuser's kernel is from the log's last stage. The workbench's kernel is from the current step."),
       nvfuser.differences.map((difference) => this.#remark(difference, "note")),
       nvfuser.differences.length === 0 && hint("The two have the same syncs, buffers and guarded accesses."),
     );

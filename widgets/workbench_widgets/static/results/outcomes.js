@@ -6,7 +6,7 @@ import { table } from "../base/table.js";
 
 /** @param {Py.Verdict} run */
 export function progressOf({ kind, seconds, search, compiler }) {
-  if (kind === "opinion") return `${compiler} is compiling and running it. The first question also has to load it…`;
+  if (kind === "opinion") return `${compiler} is compiling and running it. The first request also loads the compiler…`;
   if (kind === "bisect") return "Checking each step in turn…";
   if (kind === "minimize") return `Dropping ops, steps and sizes while the fault remains, for up to ${seconds} s…`;
   if (kind === "race") return "Timing, and comparing the values with NumPy's…";
@@ -79,7 +79,7 @@ function foundCode(lines, canCopy) {
  */
 export function timingsTab({ timings, timed_steps: steps, doing, kind, notes }, bench) {
   if (!timings) return h("p.hint", {}, "Each run that passes its check adds a row here.");
-  const title = "Runs at different moments cannot tell a small difference from noise";
+  const title = "Timings taken at different moments cannot separate a small difference from noise";
   const onclick = () => bench.stage("race", { steps, by_fusion: true });
   const race = h("button.toggle", { title, disabled: Boolean(doing), onclick }, "Time these in turns, for a verdict");
   const remarks = kind === "race" && notes.map((note) => h("span.hint.force", {}, note));

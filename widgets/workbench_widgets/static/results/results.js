@@ -35,7 +35,7 @@ const FORMS_OF_TAB = {
   devices: ["devices"],
 };
 const PASS_TITLES = { nest: "as scheduled", vectorize: "vectorized", bind: "bound to threads", unswitch: "unswitched" };
-const FAULTY = "This schedule is faulty. Run says why.";
+const FAULTY = "This schedule is incorrect. Press Run to see why.";
 const SETTLING_MS = 120; // so that stepping quickly does not lower every state on the way
 
 /** @param {Py.Verdict} check */
@@ -226,7 +226,7 @@ export class Results {
       if (made.threads) this.#lookForCrossing(made.threads);
       return this.map.element;
     }
-    if (tab === "addresses" && this.selection.tensor == null) return hint("Select a tensor to see where it lies.");
+    if (tab === "addresses" && this.selection.tensor == null) return hint("Select a tensor to see its layout in memory.");
     if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");
     // The markup comes from workbench.draw, which escapes all text.
     if (tab === "addresses" || tab === "devices") return Object.assign(h(".addresses"), { innerHTML: made[tab].svg });
@@ -246,7 +246,7 @@ export class Results {
   #latest() {
     const { before, waiting, contests, kind, number } = this.data;
     const shown = (run) => (run.kind === "check" ? this.#verdict(run) : outcome(run, this.bench));
-    const queue = waiting.map((title) => h("p.hint.waiting", { role: "status" }, `${title} is waiting its turn.`));
+    const queue = waiting.map((title) => h("p.hint.waiting", { role: "status" }, `${title} is waiting for another job to finish.`));
     const earlier = ["tune", "race"].includes(kind) ? contests.filter((run) => run.number !== number) : [];
     const others = [before ?? [], earlier.filter((run) => run.number !== before?.number)].flat();
     return [queue, shown(this.data), others.map((run) => [h("h4.subheading", {}, "Before that"), shown(run)])];
@@ -258,7 +258,7 @@ export class Results {
       this.bench.stage("race", { steps: [this.data.step] });
     };
     const title =
-      "The checker follows every access, which takes minutes on a large product. This compares a sample of the values";
+      "The checker follows every access, which takes minutes on a large matrix product. This compares a sample of the values";
     return h("button.toggle.force", { title, onclick }, "Only time it");
   }
 
@@ -273,7 +273,7 @@ export class Results {
     const note = finding(
       {
         tone: "limit",
-        text: "No loop is parallel, so this runs on one thread. These schedule it afresh, on a new branch, for a GPU or for the CPU.",
+        text: "No loop is parallel, so this runs on one thread. These buttons schedule it automatically, on a new branch, for a GPU or for the CPU.",
         fixes: [],
       },
       this.bench,
@@ -305,7 +305,7 @@ export class Results {
           h("b", {}, titleOf(run)),
           " ",
           right && summary,
-          forced && "It was run all the same.",
+          forced && "It was run despite these problems.",
           can_force && force,
         ),
       stopNotice(stopped, this.bench),

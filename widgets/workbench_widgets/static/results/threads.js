@@ -282,7 +282,7 @@ export class ThreadMap {
   #reading(events) {
     const { map } = this;
     const now = Number(this.slider.value);
-    if (!events && this.shade.value === "fault") return "Point at an element to see who touches it.";
+    if (!events && this.shade.value === "fault") return "Point at an element to see which threads access it.";
     if (!events) return map.moments.length ? `Moment ${now + 1} of ${map.moments.length}: ${map.moments[now]}` : "";
     return cellSentence(map, { name: this.name, writes: this.writes, cell: this.pointed, events });
   }
