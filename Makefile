@@ -10,7 +10,7 @@ PEERS := 'halide>=19' 'apache-tvm>=0.27,<0.28' 'torch==2.13.0'
 NODE := widgets/node_modules/.package-lock.json
 NODE_BIN := widgets/node_modules/.bin
 
-.PHONY: install lab docs check test test-js test-nvfuser lint lint-js benchmark notebooks
+.PHONY: install lab docs check test test-js test-nvfuser lint lint-js benchmark notebooks pictures
 
 install: $(DEV)
 
@@ -77,3 +77,7 @@ benchmark: install
 # Runs the notebooks and stores their outputs. ARGS may name some.
 notebooks: install
 	PYTHONPATH=tests $(BIN)/python -m support.notebooks $(ARGS)
+
+# Runs the manual's examples and stores the pictures that they draw. ARGS may name some pages.
+pictures: install
+	PYTHONPATH=tests $(BIN)/python -m support.examples $(ARGS)

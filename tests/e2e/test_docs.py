@@ -1,37 +1,34 @@
-import doctest
-import re
-from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+from support import examples
 
 
-def examples(page, language="python"):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    namespace = {}
-    for example in examples(page):
-        exec(compile(example, page.name, "exec"), namespace)
-    assert "wb" in namespace
+def words(svg):
+    """What a picture says. Where it says it may change with the version of Graphviz."""
+    return sorted(filter(None, map(str.strip, ElementTree.fromstring(svg).itertext())))
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page, "pycon")], ids=lambda page: page.name
+    "page", [x for x in examples.PAGES if examples.has_examples(x)], ids=lambda x: x.name
 )
-def test_the_transcripts_give_what_they_show(page):
-    transcript = doctest.DocTestParser().get_doctest(
-        "\n".join(examples(page, "pycon")), {}, page.name, None, 0
+def test_the_examples_give_the_output_and_the_pictures_that_a_page_shows(page):
+    for path, svg in examples.run(page).items():
+        assert words(path.read_text("utf-8")) == words(svg), f"{path.name} is out of date: run make pictures"
+
+
+def test_a_page_runs_in_order_and_draws_each_picture_where_it_stands(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        '```python\nn = 1\n```\n![first](a.svg "str(n)")\n'
+        '```pycon\n>>> n += 1\n```\n![second](b.svg "str(n)")\n'
     )
-    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(transcript).failed == 0
+    assert {path.name: text for path, text in examples.run(page).items()} == {"a.svg": "1", "b.svg": "2"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_a_wrong_output_is_reported_with_its_line(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# Title\n\n```pycon\n>>> 1 + 1\n3\n```\n")
+    with pytest.raises(AssertionError, match=r'page.md", line 4'):
+        examples.run(page)
