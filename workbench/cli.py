@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Error as error:
         return _fail(str(error))
     except MemoryError:
-        return _fail("There is not enough memory. Use smaller sizes.")
+        return _fail("There is not enough memory. Use smaller sizes, with --size or --shrink.")
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
@@ -70,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("workbench", description="See, step through and run tensor schedules.")
     parser.add_argument("--version", action="version", version=f"workbench {_version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    about = "open the tour in JupyterLab, which is given any further arguments"
+    about = "open the tour and the manual in JupyterLab; further arguments are passed to JupyterLab"
     commands.add_parser("lab", help=about, description=about, usage="workbench lab [ARGUMENT ...]")
 
     def command(name: str, function: Callable[..., int], about: str) -> argparse.ArgumentParser:
@@ -78,48 +78,74 @@ def _parser() -> argparse.ArgumentParser:
         own.set_defaults(command=function)
         add = own.add_argument
         add("file", metavar="FILE", help="a reproducer, a .fusion.json, or - for standard input")
-        add("--pick", type=int, default=0, metavar="N", help="which program of the text, from 0")
-        add("--inlining", choices=POLICIES, default="classic", help="the policy for its inlining calls")
-        size = "a symbolic size, or a number or a type that the text leaves undefined; may be repeated"
+        add(
+            "--pick",
+            type=int,
+            default=0,
+            metavar="N",
+            help="which program of the file to read, counted from 0",
+        )
+        add(
+            "--inlining", choices=POLICIES, default="classic", help="the policy for the file's inlining calls"
+        )
+        size = "set a symbolic size, or a number or type that the file leaves undefined; may be repeated"
         add("--size", type=_size, action="append", default=[], metavar="NAME=VALUE", help=size)
-        skip = "leave out the statement on this line, to read on past it; may be repeated"
+        skip = "skip the statement on this line and continue reading; may be repeated"
         add("--skip", type=int, action="append", default=[], metavar="LINE", help=skip)
         add("--shrink", action="store_true", help="make the sizes smaller, keeping ratios and divisibility")
-        add("--auto-schedule", choices=["cuda", "cpu"], help="replace its schedule with an automatic one")
+        add("--auto-schedule", choices=["cuda", "cpu"], help="replace the schedule with an automatic one")
         return own
 
     run = command("run", _run, "check a fusion, run it and time it")
-    run.add_argument("--backend", choices=["auto", "cuda", "cpu", "simulator", "reference"], default="auto")
+    run.add_argument(
+        "--backend",
+        choices=["auto", "cuda", "cpu", "simulator", "reference"],
+        default="auto",
+        help="where to run it (default: a GPU if there is one, otherwise the CPU)",
+    )
 
-    inspect = command("inspect", _inspect, "show its steps, tensors and loop nest")
+    inspect = command("inspect", _inspect, "show a fusion's steps, tensors and loop nest")
     form = inspect.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print describe() instead")
+    form.add_argument("--json", action="store_true", help="print the domains and ID graphs as JSON instead")
     form.add_argument("--kernel", action="store_true", help="print the numba.cuda source instead")
-    form.add_argument("--ir", action="store_true", help="print it as nvFuser does, with transforms, instead")
-    inspect.add_argument("--svg", type=Path, metavar="PATH", help="also write the picture")
+    form.add_argument(
+        "--ir", action="store_true", help="print the IR and its transforms in nvFuser's format instead"
+    )
+    inspect.add_argument(
+        "--svg", type=Path, metavar="PATH", help="also write the fusion's picture to this file"
+    )
 
     bisect = command("bisect", _bisect, "find the first step at which a check fails")
-    minimize = command("minimize", _minimize, "print a smaller reproducer of its fault")
+    minimize = command("minimize", _minimize, "print a smaller reproducer that has the same problem")
     for search in (bisect, minimize):
-        search.add_argument("--kind", help="the kind of diagnostic to follow; by default the first problem's")
-    bisect.add_argument("--lasting", action="store_true", help="pass over faults that later steps mend")
-    minimize.add_argument("--form", choices=_FORMS, help="by default the text's own")
+        search.add_argument(
+            "--kind", help="the kind of problem to search for (default: the kind of the first problem)"
+        )
+    bisect.add_argument("--lasting", action="store_true", help="ignore problems that a later step fixes")
+    minimize.add_argument(
+        "--form", choices=_FORMS, help="the language of the reproducer (default: that of the file)"
+    )
     minimize.add_argument("--seconds", type=float, default=60, help="how long to search (default: 60)")
 
-    inspect.add_argument("--nvfuser", action="store_true", help="show what the real nvFuser does with it")
+    inspect.add_argument(
+        "--nvfuser", action="store_true", help="compile with the real nvFuser, and show what it did"
+    )
     for asking in (inspect, minimize):
-        asking.add_argument("--card", help="the GPU to describe to nvFuser: A100, H100 or B200")
-        asking.add_argument("--python", help="an interpreter that has nvFuser, or an installed version")
+        asking.add_argument("--card", help="the GPU that nvFuser compiles for: A100, H100 or B200")
+        asking.add_argument(
+            "--python",
+            help="a Python that has nvFuser, or the version of an nvFuser that workbench installed",
+        )
     inspect.add_argument("--log", type=Path, metavar="PATH", help="also write nvFuser's log")
 
     nvfuser = commands.add_parser("nvfuser", help="install the real nvFuser, for inspect --nvfuser")
-    about = "install a private nvFuser, of 6 to 7 GB"
+    about = "install nvFuser into a separate environment, which takes 6 to 7 GB"
     install = nvfuser.add_subparsers(required=True, metavar="COMMAND").add_parser("install", help=about)
-    install.add_argument("--version", metavar="V", help="0.2.36, the default, or 0.2.27 of April 2025")
-    install.add_argument("--python", help="the Python 3.12 to build on, if none is found")
+    install.add_argument("--version", metavar="V", help="the release: 0.2.36 (default) or 0.2.27")
+    install.add_argument("--python", help="the path of a Python 3.12 interpreter, if none is found")
 
-    export = command("export", _export, "print it as Python, or as code for nvFuser, Halide or TVM")
-    export.add_argument("--form", choices=_FORMS, default="python")
+    export = command("export", _export, "print a fusion as Python, or as code for nvFuser, Halide or TVM")
+    export.add_argument("--form", choices=_FORMS, default="python", help="the language (default: python)")
     return parser
 
 
@@ -194,7 +220,7 @@ def _run(fusion: Fusion, options: argparse.Namespace) -> int:
             f"{row['gb_per_s']:.3g} GB/s, {plural(row['runs'], 'run')}"
         )
     if not fusion._has_schedule():
-        print("It has no schedule, so it runs serially. --auto-schedule gives it one.")
+        print("The fusion has no schedule, so it runs serially. --auto-schedule gives it one.")
     _show_reading(fusion)
     has_failed_assertion = any(assertion.holds is False for assertion in fusion.assertions)
     return 0 if report.ok and not has_failed_assertion else _FAILED
@@ -212,7 +238,7 @@ def _minimize(fusion: Fusion, options: argparse.Namespace) -> int:
     asked = {"card": options.card, "python": options.python}
     small = fusion.minimize(options.kind, form=options.form, seconds=options.seconds, **asked)
     print(small.reproducer.rstrip())
-    note = "" if small.is_complete else " Time ran out; --seconds allows more."
+    note = "" if small.is_complete else " Time ran out, so it may not be minimal. Try a larger --seconds."
     print(f"workbench: {small.problem.kind}: {small.problem.message}{note}", file=sys.stderr)
     return 0
 
@@ -224,7 +250,9 @@ def _export(fusion: Fusion, options: argparse.Namespace) -> int:
 
 def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
     if not options.nvfuser and (options.card or options.python or options.log):
-        raise refusal(Kind.BAD_ARGUMENT, "--card, --python and --log are for asking nvFuser. Add --nvfuser.")
+        raise refusal(
+            Kind.BAD_ARGUMENT, "--card, --python and --log apply only when nvFuser is run. Add --nvfuser."
+        )
     _require_apart(options.file, options.svg, "picture", "--svg")
     _require_apart(options.file, options.log, "log", "--log")
     if options.nvfuser:

@@ -31,7 +31,7 @@ def test_the_error_of_a_log_has_the_workbenchs_diagnosis_beside_it(name, kind, n
     assert named_by(f, error)[0] == named
     assert error.diagnosis[0].kind == kind
     assert error.diagnosis[0] in report.problems
-    assert f"finds the same fault: {kind}" in error.message
+    assert f"finds the same problem: {kind}" in error.message
 
 
 def test_the_reason_why_a_producer_is_not_inlined_comes_with_fixes_that_mend_the_schedule():
@@ -50,7 +50,7 @@ def test_a_sound_schedule_points_at_nvfusers_check():
     report = wb.paste(failed_log("grid_sum_then_use")).check()
     assert [problem.kind for problem in report.problems] == ["nvfuser-error"]
     assert not report.ok
-    assert "the fault is probably in nvFuser's check" in report.summary
+    assert "the bug is probably in nvFuser's check" in report.summary
 
 
 def test_the_error_is_about_the_logs_schedule_and_no_other(tmp_path):
@@ -147,7 +147,7 @@ def test_a_log_opens_at_the_segment_that_failed():
 def test_a_failure_in_the_segmenter_clears_no_schedule():
     report = wb.paste(failed_log("in_the_segmenter")).check()
     assert not report.ok
-    assert "nvFuser had not scheduled this yet" in report.summary
+    assert "nvFuser failed before it scheduled the fusion" in report.summary
     assert "only the workbench's own schedule was checked" in report.summary
     assert "probably" not in report.summary
 
@@ -162,9 +162,7 @@ def test_the_set_that_indexing_cannot_reach_is_highlighted():
 
 
 def test_a_script_points_to_the_program_that_is_its_log():
-    assert (
-        "Its log is another program of the text, pick=1" in wb.paste(failed_log("no_index")).check().summary
-    )
+    assert "paste the text with pick=1" in wb.paste(failed_log("no_index")).check().summary
 
 
 def test_a_crash_after_a_kernel_was_written_is_laid_to_the_next_segment():
@@ -184,7 +182,7 @@ def test_a_shrunk_copy_is_not_the_schedule_that_failed():
 def test_a_verdict_on_inferred_loops_says_that_it_rests_on_them():
     dump = "%kernel {\nT1_g_float[iS2{2}, ithreadIdx.x3{4}]\n   = -T0_g_float[iS0{8}];\n}\n"
     summary = wb.paste(f"{dump}{ERROR}T1_g_float[iS2{{2}}, ithreadIdx.x3{{4}}]").check().summary
-    assert "probably in nvFuser's check. That rests on what was assumed" in summary
+    assert "probably in nvFuser's check. This depends on assumptions" in summary
 
 
 @pytest.mark.parametrize("name", ["tables_2025", "cross_threads"])

@@ -29,7 +29,7 @@ class Addresses:
     >>> x = f.output(wb.neg(f.input("in", (2, 4)), name="x"))
     >>> pair, lane = x.split_id(1, 2)
     >>> f.addresses(x.set_allocation_domain([pair, 0, lane]))
-    x has 8 cells of global memory:
+    x has 8 elements in global memory:
     [[0 1 4 5]
      [2 3 6 7]]
     """
@@ -59,7 +59,9 @@ class Addresses:
         """The shared memory bank in which each element starts, in an array of the same shape as `array`."""
         if (tile := self._tile).memory is not Memory.SHARED:
             message = f"{tile.tensor.name} is in {tile.memory} memory, and only shared memory has banks."
-            raise refusal(Kind.BAD_ARGUMENT, f"{message} Use .array.", tensors=[tile.tensor.id])
+            raise refusal(
+                Kind.BAD_ARGUMENT, f"{message} Use .array for the addresses.", tensors=[tile.tensor.id]
+            )
         return tile.banks(self.array)
 
     @property
@@ -82,7 +84,7 @@ class Addresses:
 
     def __repr__(self) -> str:
         tile = self._tile
-        heading = f"{tile.tensor.name} has {plural(tile.size, 'cell')} of {tile.memory} memory"
+        heading = f"{tile.tensor.name} has {plural(tile.size, 'element')} in {tile.memory} memory"
         return f"{heading}:\n{self.array}" if math.prod(tile.shape) <= 1 << 20 else f"{heading}."
 
 

@@ -41,7 +41,7 @@ class Timeline:
             raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
         if not (found := timeline_of(*_planned(state, binding, tensor))):
             message = (
-                f"The loop that {tensor.name} would run ahead in has one iteration, so its circular buffer "
+                f"The circular-buffered loop of {tensor.name} has one iteration, so the buffer "
                 "does nothing. Use larger sizes."
             )
             raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
@@ -88,8 +88,8 @@ class TensorMap:
     def __init__(self, state: State, binding: Binding, tensor: Tensor) -> None:
         if not tensor.op_type.is_tma or set(memories(state, tensor) or ()) != {Memory.GLOBAL, Memory.SHARED}:
             message = (
-                f"{tensor.name} is not a TMA copy between global and shared memory. Give the tensor that "
-                'such a copy writes, as x.cache_after(op_type="CpAsyncBulkTensorTile").set_memory("shared").'
+                f"{tensor.name} is not a TMA copy between global and shared memory. Pass the tensor that "
+                'the copy writes, e.g. x.cache_after(op_type="CpAsyncBulkTensorTile").set_memory("shared").'
             )
             raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
         if 0 in binding.shape(tensor):

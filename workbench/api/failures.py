@@ -35,12 +35,12 @@ _DOING = {
     Phase.LOWERING: "in lowering",
     Phase.CUDA: "while compiling",
     Phase.LAUNCH: "at the launch",
-    Phase.VALIDATION: "a test's validation",
+    Phase.VALIDATION: "a test's check of the output values",
 }
 _SUSPECTS: dict[Phase | None, str] = {
     Phase.LOWERING: "nvFuser's check",
-    Phase.CUDA: "the CUDA that nvFuser wrote for it",
-    Phase.VALIDATION: "the CUDA that nvFuser wrote for it, or in the test",
+    Phase.CUDA: "the CUDA that nvFuser generated",
+    Phase.VALIDATION: "the CUDA that nvFuser generated, or in the test",
 }
 _LIMIT = re.compile(r"not (?:yet )?(?:supported|implemented|allowed)|[Uu]nsupported|invalid to")
 _OWN_ONLY = "Only the workbench's own schedule was checked"
@@ -83,7 +83,7 @@ def nvfuser_errors(history: History, problems: Sequence[Diagnostic], has_run: bo
     ... RuntimeError: No index for T1_g_float[iS1{8}]''')
     >>> print(f.check())
     nvfuser-error: nvFuser failed: No index for T1_g_float[iS1{8}]
-      The workbench finds this schedule sound, so the fault is probably in nvFuser itself. ...
+      The workbench finds this schedule correct, so the bug is probably in nvFuser itself. ...
     """
     return [_explained(error, history, problems, has_run) for error in _present_errors(history)]
 
@@ -114,7 +114,7 @@ def caveat(history: History) -> Caveat | None:
         reports = f"Line {failure.line} of the text reports a failure: “{quote}”"
         if not source.is_nvfusers:
             compiler = "TVM" if source.dialect == "tvm" else "Halide"
-            return Caveat(f"{reports} {_OWN_ONLY}, not the code that {compiler} makes.")
+            return Caveat(f"{reports} {_OWN_ONLY}, not the code that {compiler} generates.")
         if source.is_printed and standing == failure.after and any(x.is_scheduled for x in history.state):
             return Caveat(f"{reports} The schedule is nvFuser's, but its CUDA was not checked.")
         return Caveat(f"{reports} {_OWN_ONLY}.", offers_asking=True)
@@ -236,34 +236,37 @@ def _verdict(error: Failure, history: History, diagnosis: Sequence[Diagnostic], 
         if not error.has_schedule:
             return f"The workbench finds {found} in its own schedule, which may be the cause."
         if first.kind == error.topic and _is_near(first, error, state):
-            return f"The workbench finds the same fault: {found}."
+            return f"The workbench finds the same problem: {found}."
         if error.topic:
-            return f"The workbench finds {found}. nvFuser names another fault; both may have one cause."
+            return f"The workbench finds {found}. nvFuser reports another problem, which may be related."
         return f"The workbench finds {found}, which may be the cause."
-    sound = "sound" if has_run else "sound, as far as it can without a run"
+    correct = "correct" if has_run else "correct, as far as can be told without running it"
     if error.has_schedule:
         phase = error.phase or (Phase.LOWERING if error.raised_at else None)
         suspect = _SUSPECTS.get(phase, "nvFuser itself")
-        said = [f"The workbench finds this schedule {sound}, so the fault is probably in {suspect}."]
+        said = [f"The workbench finds this schedule {correct}, so the bug is probably in {suspect}."]
         if _LIMIT.search(error.message):
-            said.append("Its message may also name a limit that it knows of.")
+            said.append("The message may also describe a known limitation of nvFuser.")
         if source.assumptions:  # such as the transforms, which an older release does not print
-            said.append("That rests on what was assumed where the log is silent; see f.assumptions.")
+            said.append("This depends on assumptions about what the log omits; see f.assumptions.")
         return " ".join(said)
-    own = f"only the workbench's own schedule was checked. That one is {sound}."
+    own = f"only the workbench's own schedule was checked. That schedule is {correct}."
     if error.phase and error.phase.precedes_lowering and error.is_logged:
-        advice = "f.minimize('nvfuser-error') looks for the ops at fault."
-        return f"nvFuser had not scheduled this yet, so {own} {advice}"
+        advice = "f.minimize('nvfuser-error') searches for the operations that cause the error."
+        return f"nvFuser failed before it scheduled the fusion, so {own} {advice}"
     if error.pick is not None:
-        return f"Its log is another program of the text, pick={error.pick}. Here {own}"
+        return f"To see the log with this error, paste the text with pick={error.pick}. Here {own}"
     if error.is_logged and not source.is_printed:
         return f"nvFuser printed nothing before it failed, so {own}"
     if source.is_printed and not error.is_logged:
         return (
-            f"The error stands apart from the printed fusion, and may be of another run. This one is {sound}."
+            f"The error is not part of the printed log, so it may come from another run. "
+            f"The printed schedule is {correct}."
         )
     lack = (
-        "The log does not show the schedule that failed" if error.is_logged else "The text has no log of this"
+        "The log does not show the schedule that failed"
+        if error.is_logged
+        else "The text has no log of this run"
     )
     return f"{lack}, so {own}"
 

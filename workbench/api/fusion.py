@@ -101,11 +101,12 @@ def _is_nvfusers(kernel: str, backend: str, grid: Dim3, block: Dim3) -> bool:
     if one_of(kernel, ("ours", "nvfuser"), "kernel", Kind.BAD_ARGUMENT) == "ours":
         if grid is not None or block is not None:
             message = (
-                'Our kernels get their launch from the schedule. grid and block are for kernel="nvfuser".'
+                'grid and block apply only with kernel="nvfuser". Leave them out: the workbench computes '
+                "its own launch dimensions from the schedule."
             )
             raise refusal(Kind.BAD_ARGUMENT, message)
     elif backend not in ("auto", "cpu"):
-        raise refusal(Kind.UNKNOWN_BACKEND, "nvFuser's kernels run only on the CPU here. Leave backend out.")
+        raise refusal(Kind.UNKNOWN_BACKEND, 'kernel="nvfuser" always runs on the CPU. Remove `backend`.')
     return kernel == "nvfuser"
 
 
@@ -1208,9 +1209,8 @@ class Fusion(ExplainsForeignNames):
         if any(tensor.inline_position for tensor in self._state):
             limits = (why(self._state, t) for t in self._state.live if t.op and not t.inline_position)
             found += islice((limit.message for limit in limits if limit.axis is not None), _MOST_LIMITS)
-        unrun = (
-            f"{'' if problems else 'The ID graphs and lowering show no fault. '}The values were not checked."
-        )
+        no_problem = "" if problems else "The ID graphs and lowering show no problem. "
+        unrun = f"{no_problem}The values were not checked."
         return [*found, unrun] if report is None else [repr(report), *found]
 
     # How a pasted text was read
@@ -1335,8 +1335,9 @@ class Fusion(ExplainsForeignNames):
                 require_outputs(self._history, "run")
             warn_if_stopped(self._history)
             finds = "no such problem" if symptom else "no problem"
-            message = f"There is nothing to minimize: check() finds {finds}. Name a symptom that it has."
-            raise refusal(Kind.NOTHING_TO_MINIMIZE, message)
+            message = f"There is nothing to minimize: check() finds {finds}."
+            advice = "Pass the kind of a problem that it has, or a function that recognizes a bad fusion."
+            raise refusal(Kind.NOTHING_TO_MINIMIZE, f"{message} {advice}")
         history, problem, is_complete = found
         small = _holding(history)
         try:
@@ -1402,7 +1403,7 @@ class Fusion(ExplainsForeignNames):
         """
         nodes = self._history.nodes
         if not isinstance(step, Integral) or not 0 <= int(step) < len(nodes):
-            message = f"There is no step {shown(step)}. Use 0 to {len(nodes) - 1}; see history()."
+            message = f"There is no step {shown(step)}. Use 0 to {len(nodes) - 1}; f.history() lists them."
             raise refusal(Kind.NO_SUCH_STEP, message)
         self._history.undone.clear()
         self._move(int(step))

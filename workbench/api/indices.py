@@ -32,9 +32,9 @@ from workbench.lower.pipeline import lower
 
 _LONGEST = 20_000  # operations in a formula that is written out
 _HOLDS = {
-    Condition.INNERMOST: "the lanes step along the axis that is innermost in memory",
-    Condition.CONTIGUOUS: "the lanes of every vector are adjacent",
-    Condition.DIVISIBLE: "every vector is wholly in range or wholly out",
+    Condition.INNERMOST: "the vectorized loop runs along the axis that is innermost in memory",
+    Condition.CONTIGUOUS: "the elements of every vector are adjacent in memory",
+    Condition.DIVISIBLE: "every vector is either entirely in bounds or entirely out of bounds",
     Condition.ALIGNED: "every vector starts at a multiple of its width",
 }
 _BROKEN = {each.value: f"not {each}" for each in Condition} | {"aligned": "misaligned"}
@@ -67,7 +67,10 @@ class Formula(str):
         """
         given, leaves = {**self._sizes, **(values or {}), **more}, dict[Expr, Any]()
         if find(Load, self.expr):
-            raise refusal(Kind.BAD_ARGUMENT, f"{self} depends on data, so the loop indices do not decide it.")
+            raise refusal(
+                Kind.BAD_ARGUMENT,
+                f"{self} depends on tensor data, so it cannot be evaluated from the loop indices.",
+            )
         for leaf in walk(self.expr):
             if isinstance(leaf, Var | IndexVar | Symbol):
                 if leaf.name not in given:
@@ -228,9 +231,9 @@ class Indices:
             rows += [(*head, loop.name, *self._choice(loop, case)) for loop in moving if case]
             if not moving:
                 why = (
-                    "it is the same in the whole tile"
+                    "the predicate is the same in the whole tile"
                     if case
-                    else "it is no inequality of indices, so it stays"
+                    else "the predicate is not an inequality of indices, so it is not hoisted"
                 )
                 rows.append((*head, None, None, why))
         return _table(["condition", "hoisted", "variable", "takes", "why"], rows)
@@ -273,8 +276,10 @@ class Indices:
         if found.fixed_because:
             notes.insert(0, f"This holds only at the sizes of this call, because {found.fixed_because}.")
         if found.consumer and (count := len(found.consumer.loads_of(found.tensor.id))) > 1:
-            notes.append(f"This is read {self._read} of {count}, from 0. Choose another with read=.")
-        return [*notes, *(f"The schedule is faulty here. {fault}" for fault in self._faults())]
+            notes.append(
+                f"The consumer has {count} reads, and this is read={self._read}. Pass another to see it."
+            )
+        return [*notes, *(f"The schedule is incorrect here. {fault}" for fault in self._faults())]
 
     def _faults(self) -> list[str]:
         """A read on chip has an address even if the element is not there, so lowering is asked."""
@@ -291,15 +296,15 @@ class Indices:
         last = self._formula(linear(loop.extent - 1).expr())
         if remainder := case.wraps.get(loop.index):
             why = (
-                f"{self._formula(remainder)} wraps round, so the last iteration need not be the largest: it "
-                "takes the first remainder plus the length of the run, up to the largest that there is"
+                f"{self._formula(remainder)} wraps around, so its maximum may not be in the last iteration. "
+                "The bound is its first value plus the loop's span, capped at the largest remainder"
             )
             return f"0 to {last}", why
         if case.ends[loop.index] == {End.LAST}:
-            return f"its last value, {last}", "the test comes nearer to failing as it grows"
+            return f"its last value, {last}", "the predicate gets closer to failing as this variable grows"
         if case.ends[loop.index] == {End.FIRST}:
-            return "its first value, 0", "the test comes nearer to failing as it shrinks"
-        return f"0 and {last}", "it raises one part of the index and lowers another, so each takes its worst"
+            return "its first value, 0", "the predicate gets closer to failing as this variable shrinks"
+        return f"0 and {last}", "it raises one term and lowers another, so each term takes its worst case"
 
     def _formula(self, expr: Expr) -> Formula:
         return Formula.of(expr, self._state, self._found.sizes)
@@ -368,7 +373,7 @@ class Indices:
             if not real or declared is False
         ]
         return [
-            f"The vectors' width is {self._vectors[0].width}. The widest allowed is {self.widest_vector}.",
+            f"The vector width is {self._vectors[0].width}. The widest allowed is {self.widest_vector}.",
             *lines,
         ]
 
@@ -388,7 +393,9 @@ class Indices:
             f"{condition}: {reason}" + (f" ({transform or axis})" if axis else "")
             for condition, axis, transform, _, reason in self.predicates.to_numpy()
         ]
-        tile = [f"The whole tile passes if {self.tile_predicate}"] if self.tile_predicate and tests else []
+        tile = (
+            [f"The whole tile is in bounds if {self.tile_predicate}"] if self.tile_predicate and tests else []
+        )
         return "\n".join([f"{self._title}:", self._nest, *tests, *tile, *self._vector_summary, *self.notes])
 
     def _repr_html_(self) -> str:

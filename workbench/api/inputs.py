@@ -55,11 +55,13 @@ def with_strides(step: AddInput, strides: Any, strides_at: Any, offset: Any) -> 
     name, offset = step.name, integer(offset, "The offset")
     if strides is None:
         if strides_at is not None or offset != 0:
-            message = f"`strides_at` and `offset` describe `strides`. Give {name} those too."
+            message = f"`strides_at` and `offset` can only be used with `strides`. Give {name} strides too."
             raise refusal(Kind.BAD_STRIDES, message)
         return step
     if strides_at is None and None in (strides_at := tuple(map(as_int, step.shape))):
-        message = f"{name} has a symbolic size, so say which shape has these strides: strides_at=[5, 8]."
+        message = (
+            f"{name} has a symbolic size, so pass the shape that has these strides, as in strides_at=[5, 8]."
+        )
         raise refusal(Kind.BAD_STRIDES, message)
     shape = integers(strides_at, f"The sizes in strides_at of {name}")
     layout = ArrayLayout(shape, integers(strides, f"The strides of {name}"), offset)

@@ -89,8 +89,8 @@ class LogTables:
         """
         segments = self._log.segments
         if not 1 <= integer(kernel, "The kernel") <= len(segments):
-            message = f"There is no kernel {kernel}: the log has {plural(len(segments), 'segment')}, from 1."
-            raise refusal(Kind.BAD_ARGUMENT, message)
+            message = f"There is no kernel {kernel}: the log has {plural(len(segments), 'segment')}."
+            raise refusal(Kind.BAD_ARGUMENT, f"{message} They are numbered from 1.")
         return segments[kernel - 1].cuda
 
     def __repr__(self) -> str:

@@ -57,7 +57,9 @@ def sweep(
         message = f"sweep needs a function that returns a Fusion, not {schedule!r:.60}."
         raise refusal(Kind.BAD_ARGUMENT, message)
     if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
-        message = f"The executor must be a concurrent.futures one, not {executor!r:.60}."
+        message = (
+            f"The executor must be a concurrent.futures.Executor or a Dask client, not {executor!r:.60}."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     if hasattr(executor, "get_executor"):  # a Dask client, whose own futures are of another kind
         executor = executor.get_executor()  # type: ignore[union-attr]
@@ -77,7 +79,10 @@ def _builder(schedule: Callable[..., Fusion]) -> Callable[[Point, Point], Histor
         passed = {name: size for name, size in sizes.items() if takes_any or name in parameters}
         made: Any = schedule(**setting, **passed)
         if not isinstance(made, Fusion):
-            raise refusal(Kind.BAD_ARGUMENT, f"The function returned {made!r:.60}. End it with `return f`.")
+            raise refusal(
+                Kind.BAD_ARGUMENT,
+                f"The function given to sweep returned {made!r:.60}, not a Fusion. End it with `return f`.",
+            )
         fusion = made.copy()
         for name, size in sizes.items():
             try:

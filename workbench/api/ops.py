@@ -45,7 +45,10 @@ def _reduction(
         dtype = None if dtype is None else parse_dtype(dtype).value
         return define_one(reducer, x, axes, name=name, keep_dim=keep_dim, dtype=dtype)
     if isinstance(x, Tensor) or keep_dim or name is not None:
-        message = f"{reducer} takes where= for a term in compute, and keep_dim or name= for a whole tensor."
+        message = (
+            f"{reducer} accepts where= only for a term inside wb.compute, "
+            "and accepts keep_dim and name= only for a whole tensor."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     return _reduced(Reducer(reducer), x, axes, dtype, where)
 
@@ -281,10 +284,10 @@ def compute(
     value = formula_of("compute", formula, len(sizes))
     owner = fusion_if_any("compute", value, sizes) or fusion
     if not isinstance(owner, Fusion):
-        message = "This formula reads no tensor, so say whose stage it is"
+        message = "This formula reads no tensor, so its fusion is unknown. Pass the fusion"
         raise refusal(Kind.BAD_ARGUMENT, f"{message}: wb.compute(shape, formula, fusion=f).")
     if fusion is not None and fusion is not owner:
-        raise refusal(Kind.OTHER_FUSION, "The formula of compute reads another fusion than the one given.")
+        raise refusal(Kind.OTHER_FUSION, "The formula of compute reads a different fusion than `fusion=`.")
     return define_one("compute", sizes, _renumbered(shallow(expression(value))), name=name, fusion=owner)
 
 
@@ -301,7 +304,9 @@ def reduce_axis(span: Any, name: str = "k") -> Scalar:
     if len(ends) != 2:
         raise refusal(Kind.BAD_ARGUMENT, f"reduce_axis needs an extent or (start, stop), not {shown(span)}.")
     if find(Position, *(end for end in ends if isinstance(end, Expr))):
-        message = f"The ends of {name} cannot depend on an index. Use the widest range and where=."
+        message = (
+            f"The bounds of {name} cannot depend on an index. Use the widest range, and mask with where=."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     start, stop = (extent(end, f"Each end of {checked_name(name)}", None) for end in ends)
     length = stop if start == ZERO else fold("max", simplify(stop - start), ZERO)

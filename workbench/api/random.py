@@ -13,7 +13,7 @@ __all__ = ["dropout", "rand_like", "randn_like"]
 
 def _like(operator: str, x: Tensor, name: str | None, **stream: Operand | None) -> Tensor:
     if not isinstance(x, Tensor):
-        raise refusal(Kind.BAD_ARGUMENT, f"Random numbers can be like a tensor, but not like {shown(x)}.")
+        raise refusal(Kind.BAD_ARGUMENT, f"rand_like and randn_like need a tensor, not {shown(x)}.")
     return define_one(operator, x.shape, 0.0, 1.0, x.dtype, name=name, fusion=x._fusion, **stream)
 
 

@@ -60,7 +60,7 @@ class Shards:
         found, array = self._tensor(tensor), np.asarray(whole)
         if array.shape != (shape := self._binding.shape(found)):
             message = f"{found.name} has the shape {list(shape)}, and this array has {list(array.shape)}."
-            raise refusal(Kind.SHAPE_MISMATCH, f"{message} Give the whole tensor.", tensors=[found.id])
+            raise refusal(Kind.SHAPE_MISMATCH, f"{message} Pass the unsharded array.", tensors=[found.id])
 
         def shard(place: Place) -> NDArray[Any]:
             part = array

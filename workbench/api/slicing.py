@@ -78,7 +78,7 @@ def _bounds(tensor: Tensor, index: slice) -> tuple[Any, Any]:
     if index.step is not None and extent(plain(index.step), "The step of a slice", None) != ONE:
         message = (
             f"Cannot slice {tensor.name} with a step of {shown(index.step)}: the step must be 1. "
-            "Write any other as a stage, as in wb.compute([n // 2], lambda i: x[2 * i])."
+            "For another step, use a formula, as in wb.compute([n // 2], lambda i: x[2 * i])."
         )
         raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
     ends = (0 if index.start is None else plain(index.start), plain(index.stop))

@@ -66,5 +66,7 @@ def require_outputs(history: History, verb: str) -> None:
     """Refuse a fusion that has no output, and say so if that is because the paste stopped."""
     if not history.state.outputs:
         stop = history.source and history.source.stopped
-        cause = f"The paste stopped before one. {stop}" if stop else "Mark one with f.output."
+        cause = (
+            f"The paste stopped before it reached an output. {stop}" if stop else "Mark one with f.output."
+        )
         raise refusal(Kind.NO_OUTPUTS, f"This fusion has no output, so there is nothing to {verb}. {cause}")

@@ -101,8 +101,12 @@ def what_if_table(state: State, tensor: Tensor, policy: str) -> pd.DataFrame:
     """What each inline position of a tensor would cost, read from the plan that lowering would follow."""
     require_policy(policy)
     if tensor.is_input or tensor not in state.live:
-        reason = "it is an input. Ask about its cache_after()" if tensor.is_input else "no output needs it"
-        message = f"{tensor.name} has no loops to share: {reason}."
+        reason = (
+            "it is an input. Cache it with cache_after(), and ask about the copy"
+            if tensor.is_input
+            else "no output needs it"
+        )
+        message = f"{tensor.name} cannot be inlined: {reason}."
         raise refusal(Kind.NOT_COMPUTED, message, tensors=[tensor.id])
     rows = [
         {"current": position == tensor.inline_position, **_what_if_row(state, tensor, position, policy)}
@@ -123,7 +127,7 @@ def _what_if_row(state: State, tensor: Tensor, position: int, policy: str) -> di
     try:
         return row | _costs(state, state[tensor.id])
     except Error as error:
-        return row | {"why_not": f"It may be inlined there, but not lowered. {error.diagnostic.message}"}
+        return row | {"why_not": f"Inlining allows this, but lowering fails. {error.diagnostic.message}"}
 
 
 def _costs(state: State, tensor: Tensor) -> dict[str, object]:

@@ -857,8 +857,8 @@ class Tensor(Value, ExplainsForeignNames):
         at, keep_loops = integer(factor_axis, "factor_axis"), flag(keep_loops, "keep_loops")
         if (axes is None) == (keep is None) or (keep is None and (at or not keep_loops)):
             message = (
-                "rfactor needs either the axes to reduce first, as in nvFuser, or keep= with those to "
-                "reduce last, as in TVM and Halide. factor_axis and keep_loops go with keep."
+                "rfactor needs either the axes to reduce first, as in nvFuser, or keep= with the axes to "
+                "reduce last, as in TVM and Halide. factor_axis and keep_loops apply only with keep=."
             )
             raise refusal(Kind.BAD_ARGUMENT, message, tensors=[self._id])
         if keep is not None:
@@ -996,7 +996,7 @@ class Axis(ExplainsForeignNames):
         """Set the parallel type of this loop, and return the axis. See `Tensor.parallelize`."""
         tensor = self._tensor._ir
         if self._ir.id not in tensor.loop:
-            message = f"{self.name} is not a loop of {self._tensor!r}. Parallelize one of those."
+            message = f"{self.name} is not a loop of {self._tensor!r}. Only a loop can be parallelized."
             raise refusal(Kind.NO_SUCH_AXIS, message, tensors=[tensor.id], axes=[self._id])
         self._tensor.parallelize(tensor.loop.index(self._id), parallel)
         return self
@@ -1017,7 +1017,7 @@ class Axis(ExplainsForeignNames):
     def _ir(self) -> IterDomain:
         axis = self._tensor._ir.axes.get(self._id)
         if axis is None or self._step_that_made_it() != self._made_at:
-            message = f"{self._tensor.name} no longer has the axis {self._name}. Ask it for its axes again."
+            message = f"{self._tensor.name} no longer has the axis {self._name}. Read its axes again."
             raise refusal(Kind.NO_SUCH_AXIS, message)
         return axis
 
@@ -1083,7 +1083,7 @@ def _instruction(op_type: Any, cache_op: Any = None) -> tuple[LoadStoreOpType, C
 def _fill_value(value: Any, *dtypes: DType) -> float:
     if not isinstance(number := plain(value), int | float):
         message = f"The fill value must be a number, not {shown(value)}."
-        raise refusal(Kind.BAD_ARGUMENT, f"{message} For any other, guard the load with where.")
+        raise refusal(Kind.BAD_ARGUMENT, f"{message} To fill with a computed value, use wb.where.")
     if dtypes and not any(fits(number, dtype) for dtype in dtypes):
         message = f"The fill value {shown(number)} does not fit in {dtypes[0]}, the type of the tensor."
         raise refusal(Kind.BAD_DTYPE, message)
@@ -1097,7 +1097,7 @@ def _flattened_devices(devices: Any) -> tuple[tuple[int, ...], tuple[int, ...] |
     try:
         array = np.asarray(devices)
     except ValueError:
-        message = f"The rows of the mesh {shown(devices)} differ in length. Give each as many devices."
+        message = f"The rows of the mesh {shown(devices)} differ in length. Make them all equally long."
         raise refusal(Kind.BAD_MESH, message) from None
     if not array.ndim:
         message = f"A mesh is a list of devices, such as [0, 1] or range(4), not {shown(devices)}."

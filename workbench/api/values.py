@@ -163,8 +163,8 @@ class Value:
         return elementwise("abs", self)  # type: ignore[no-any-return]
 
     def __bool__(self) -> NoReturn:
-        message = f"{shown(self)} has no value until the fusion runs. Use wb.where, & and |."
-        raise refusal(Kind.NO_VALUE_YET, message)
+        message = f"{shown(self)} has no value until the fusion runs."
+        raise refusal(Kind.NO_VALUE_YET, f"{message} Use wb.where for `if`, & for `and`, and | for `or`.")
 
     def __float__(self, *_: Any) -> NoReturn:
         message = (
@@ -243,7 +243,7 @@ def fusion_if_any(name: str, *arguments: Any) -> Owner | None:
     """The fusion that the handles among an op's arguments belong to."""
     fusions = {handle._fusion for handle in _handles(arguments) if handle._fusion}
     if len(fusions) > 1:
-        message = f"The operands of {name} belong to different fusions. Use those of one."
+        message = f"The operands of {name} belong to different fusions. Use tensors of a single fusion."
         raise refusal(Kind.OTHER_FUSION, message)
     return fusions.pop() if fusions else None
 
@@ -328,7 +328,7 @@ def formula_of(
         raise refusal(Kind.BAD_ARGUMENT, message) from None
     made = formula(*indices)
     if any(isinstance(x, Scalar) and x._stages - {stage} for x in _handles(parts(made))):
-        message = f"The formula of {operator} uses an index of another stage. Use only its own."
+        message = f"The formula of {operator} uses an index of another stage. Use only its own parameters."
         raise refusal(Kind.BAD_ARGUMENT, message)
     return made
 
