@@ -96,7 +96,7 @@ def test_a_log_is_not_ok_where_its_error_has_a_fence_of_its_own():
     dump = "%kernel_math {\nT1_g_float[iS1{8}]\n   = -T0_g_float[iS0{8}];\n}\n"
     report = wb.paste(f"```\n{dump}```\nAnd on stderr:\n```\n{ERROR}this.\n```").check()
     assert not report.ok
-    assert "may be of another run" in report.summary
+    assert "may come from another run" in report.summary
 
 
 def test_a_complaint_is_never_answered_with_a_bare_ok():

@@ -112,7 +112,7 @@ def test_an_index_from_data_is_a_subscript():
     y = f.output(wb.compute(("K", 3), lambda i, j: table[ids[i], j]))
     found, sizes = f.indices(table, consumer=y), {"M": 5, "K": 2, "ids": np.array([4, 9], np.int32)}
     assert addresses(found, sizes) == [12, 13, 14]
-    with pytest.raises(wb.Error, match="depends on data"):
+    with pytest.raises(wb.Error, match="depends on tensor data"):
         found.address.at(dict.fromkeys(found.loops, 0))
 
 

@@ -142,7 +142,7 @@ def test_a_thread_with_a_script_and_its_kernel_needs_only_the_launch():
         ({"kernel": "nvfuser"}, "not pasted with a CUDA kernel"),
         ({"kernel": "theirs"}, "ours, nvfuser"),
         ({"block": 32}, "from the schedule"),
-        ({"kernel": "nvfuser", "backend": "cuda"}, "only on the CPU"),
+        ({"kernel": "nvfuser", "backend": "cuda"}, "always runs on the CPU"),
     ],
 )
 def test_a_call_that_cannot_be_met_is_refused(how, message):

@@ -35,7 +35,8 @@ class Shards:
     >>> _ = x.set_device_mesh([0, 1]).split(0, 2, inner=False).parallelize(0, "DIDx")
     >>> f.shards()
     x: device 0 has [0:4, :], device 1 has [4:8, :]
-    Allreduce along DIDx for y: each device reduces its own terms, and all of them get the combined result.
+    Allreduce along DIDx for y: each device reduces its own shard, and every device receives the combined
+    result.
     y: whole on DeviceMesh{0 1}
     """
 
