@@ -24,6 +24,11 @@ def test_no_name_is_both_read_and_unsupported(language):
     assert [name for name in names if op_table.unsupported(name.rpartition(".")[2], language)] == []
 
 
+def test_gamma_is_not_taken_for_a_tensor_core_instruction():
+    features = [op_table.unsupported(name, "cpp") for name in ("lgamma", "outGamma", "wgmma", "isMma")]
+    assert features == [None, None, "tensor cores", "tensor cores"]
+
+
 def test_a_row_gives_the_step_for_a_call():
     row = Row("split", python="{tensor}.cut({axis}, by={factor}{inner:, inner_split=%})")
     signature = row.signature("python")

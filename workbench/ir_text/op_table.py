@@ -300,7 +300,7 @@ UNSUPPORTED = (
     Unsupported("swizzles across devices", cpp="swizzle1d", python="swizzle1d"),
     Unsupported(
         "tensor cores",
-        cpp=r".*(?:[mM]ma(?![a-z])|MMA).*",
+        cpp=r".*(?:(?<![gG]a)[mM]ma(?![a-z])|MMA).*",  # but not gamma
         python=r"\w*(?:grouped|scaled)_(?:mm|matmul)\w*|mma",
     ),
     Unsupported(
