@@ -1,6 +1,6 @@
 """Lower `nvfuser_direct` exports in the real nvFuser, and compare its loops and inline positions with ours.
 
-It needs g++ and a Python that has nvFuser's wheel, but no GPU. docs/reference/exporting.md has the set-up.
+It needs g++ and a Python that has nvFuser's wheel, but no GPU. docs/reference/performance.md has the set-up.
 """
 
 import argparse
