@@ -2,12 +2,13 @@
 
 A page's `python` and `pycon` blocks run in order, in one namespace. An image with a title is drawn by the
 product: in `![what to see](../images/name.svg "f.svg('loop')")`, the title is evaluated at that place in
-the page, and its value is the text of the file.
+the page, and its value is the text of the file. The logs that lie beside a page are in its working directory.
 """
 
 import contextlib
 import doctest
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -31,6 +32,8 @@ def run(page):
     """The text of each picture, by its path. An example that fails, or shows the wrong output, raises."""
     text, namespace, pictures = page.read_text("utf-8"), {}, {}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for log in page.parent.glob("*.log"):
+            shutil.copy(log, scratch)
         for part in PART.finditer(text):
             line = text.count("\n", 0, part.start()) + 1
             if part["image"]:
