@@ -1,11 +1,12 @@
 """The widget in a real JupyterLab. Each notebook is also held to ask nothing of any other host."""
 
 import re
+import shutil
 
 import pytest
 
 from support.clicking import card, enter, expect, press, run_in_kernel
-from support.lab import set_theme, tour_cells
+from support.lab import ROOT, set_theme, tour_cells
 
 pytestmark = pytest.mark.browser
 
@@ -75,6 +76,22 @@ def test_the_tour_by_clicks(lab):
         expect(current).to_contain_text("consumer_aware")
         press(page, "Result", "tab")
         expect(results).to_contain_text("From step")
+
+        follow_a_link_to_the_manual(lab, page)
+
+
+def follow_a_link_to_the_manual(lab, page):
+    """The page opens rendered, with its pictures, at the heading that the link names."""
+    shutil.copytree(ROOT / "docs", lab.folder / "docs")
+    cell = {"cell_type": "markdown", "source": "[the manual](docs/concepts/inlining.md#squeezed-axes)"}
+    page.evaluate("cell => { jupyterapp.shell.currentWidget.model.sharedModel.insertCell(0, cell) }", cell)
+    page.evaluate("jupyterapp.shell.currentWidget.content.scrollToItem(0)")
+    page.get_by_role("link", name="the manual").click()
+    manual = page.locator(".jp-MarkdownViewer")
+    expect(manual.locator('[data-jupyter-id="Squeezed-axes"]')).to_be_in_viewport()
+    page.wait_for_function("document.querySelector('.jp-MarkdownViewer img').naturalWidth > 0")
+    page.evaluate("jupyterapp.shell.currentWidget.close()")
+    page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext")
 
 
 def test_a_fusion_is_built_scheduled_mended_and_timed_from_nothing(lab):
