@@ -51,37 +51,23 @@ def matmul(nest: Nest) -> None:
         depth=power_of_two(kernel.size([term]), 4, _DEEPEST),
     )
     operands = [operand for operand, dims in ((found.left, left), (found.right, right)) if dims]
-    slabs = [
-        nest.stage(
-            x,
-            Memory.SHARED,
-            "The copy is in shared memory, because many threads of a block read each element.",
-        )
-        for x in operands
-    ]
+    reason = "The copy is in shared memory, because many threads of a block read each element."
+    slabs = [nest.stage(x, Memory.SHARED, reason) for x in operands]
     stages = _tune_stages(nest, operands)
     tiles: list[Label] = [*(dim for dim in kernel.kept if dim not in (*down, *across)), "row", "column"]
     for loops in nest.references():
-        loops.merge(
-            down, "row", "These axes together index the rows of the left operand, so they are merged."
-        )
-        loops.merge(
-            across,
-            "column",
-            "These axes together index the columns of the right operand, so they are merged.",
-        )
+        reason = "These axes together index the rows of the left operand, so they are merged."
+        loops.merge(down, "row", reason)
+        reason = "These axes together index the columns of the right operand, so they are merged."
+        loops.merge(across, "column", reason)
         reason = f"Each thread computes {height} rows, which reuse each element of the right operand."
         loops.split("row", height, "rows", reason)
         loops.split("row", _THREADS_Y, "y", f"Each block has {_THREADS_Y} threads along TIDy.")
         loops.split("column", _THREADS_X, "x", "The threads of a warp compute adjacent columns.")
         reason = f"Each thread computes {width} columns, which reuse each element of the left operand."
         loops.split("column", width, "columns", reason)
-        loops.split(
-            term,
-            depth,
-            "depth",
-            f"The operands are loaded in tiles that span {depth} elements of the reduction axis.",
-        )
+        reason = f"The operands are loaded in tiles that span {depth} elements of the reduction axis."
+        loops.split(term, depth, "depth", reason)
         order: list[Label] = [*tiles, "y", "x", *kernel.reduced, "depth", "rows", "columns"]
         loops.order(
             order,
@@ -90,18 +76,15 @@ def matmul(nest: Nest) -> None:
         loops.merge(tiles, "tiles", "The loops over output tiles are merged into one.")
         loops.bind("tiles", ParallelType.BIDX, "Each block computes one output tile.")
         loops.bind("y", ParallelType.TIDY, "The rows of the tile are distributed over TIDy.")
-        loops.bind(
-            "x", ParallelType.TIDX, "Adjacent threads write adjacent outputs, so the stores are coalesced."
-        )
+        reason = "Adjacent threads write adjacent outputs, so the stores are coalesced."
+        loops.bind("x", ParallelType.TIDX, reason)
         reason = "Unrolling lets the compiler load four elements from shared memory in one access."
         loops.bind("depth", ParallelType.UNROLL, reason)
         loops.bind("rows", ParallelType.UNROLL, _IN_REGISTERS)
         loops.bind("columns", ParallelType.UNROLL, _IN_REGISTERS)
     nest.inline("Inlining lets the ops after the matmul read each thread's outputs from its registers.")
-    total, reason = (
-        nest.shaped[0],
-        "The block loads one tile of the operand in each iteration of the outer reduction loop.",
-    )
+    total = nest.shaped[0]
+    reason = "The block loads one tile of the operand in each iteration of the outer reduction loop."
     for slab, operand in zip(slabs, operands, strict=True):
         nest.builder.do(ComputeAt(slab, total.tensor, total.depth(term)), reason)
         is_transposed = operand is found.right and operand.order[-1] not in across
