@@ -143,7 +143,7 @@ def test_the_worker_calls_only_what_is_listed(method):
     ("options", "words"),
     [
         ({"card": "H10"}, "Use one of A100, H100, B200"),
-        ({"card": "B200"}, "built for CUDA 12.4, which does not know the B200"),
+        ({"card": "B200"}, "built for CUDA 12.4, which does not support the B200"),
         ({"seconds": 0}, "above 0"),
         ({"python": 3}, "path of an interpreter"),
         ({"python": "/no/such/python"}, "not an interpreter"),
@@ -171,7 +171,7 @@ def test_an_interpreter_whose_nvfuser_is_broken_or_absent_says_why(fake):
     with pytest.raises(wb.Error, match=r"libfoo\.so is missing"):
         wb.paste(SCRIPT).ask_nvfuser()
     (fake.folder / "nvfuser_direct.py").unlink()
-    with pytest.raises(wb.Error, match="neither of the modules"):
+    with pytest.raises(wb.Error, match="neither nvfuser_direct nor nvfuser"):
         wb.paste(SCRIPT).ask_nvfuser()
 
 

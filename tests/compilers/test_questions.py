@@ -80,7 +80,7 @@ def test_a_schedule_that_nvfuser_lacks_is_refused_with_the_way_back():
     t = f.input("x", (8,)) + 1
     f.output(t * 2)
     f.segment(t)
-    with pytest.raises(wb.Error, match=r"ask after f.goto\(4\)"):
+    with pytest.raises(wb.Error, match=r"call f.goto\(4\) and ask again"):
         sent(f)
 
 

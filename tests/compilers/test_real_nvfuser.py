@@ -130,7 +130,7 @@ def test_the_answer_computes_the_same_on_each_card(python, card):
     try:
         asked = f.ask_nvfuser(card=card, python=python)
     except wb.Error as error:
-        if "does not know the B200" not in str(error):
+        if "does not support the B200" not in str(error):
             raise
         pytest.skip(str(error))
     inputs = f.example_inputs()

@@ -55,7 +55,7 @@ def test_a_random_fusion_comes_back_the_same(form):
         if len(g.tensors) == len(f.tensors):
             assert_same(f, g)
         else:
-            assert "Left out, as no output needs it" in f.export(form)
+            assert "Left out, because no output needs it" in f.export(form)
             assert described(g)[0] == {tensor.name: described(f)[0][tensor.name] for tensor in g.tensors}
             assert_same_values(f, g)
     assert set(refusals) <= {"cannot-export"}
@@ -293,13 +293,13 @@ def normalised(x):
 @pytest.mark.parametrize(
     ("op", "shape", "comment"),
     [
-        (wb.sin, (64, 64), "declared as contiguous as its example is"),
-        (lambda x: wb.sum(x, [0]), (512, 64), "needs the rfactor"),
+        (wb.sin, (64, 64), "declared with the contiguity of its example"),
+        (lambda x: wb.sum(x, [0]), (512, 64), "gets an rFactor"),
         (normalised, (6, 256), "a fixed number of registers"),
         (
             lambda x: wb.max(x, [1], keep_dim=True) - x._fusion.input("y", x.shape),
             (6, 3),
-            "reaches all threads",
+            "result to all threads",
         ),
     ],
 )

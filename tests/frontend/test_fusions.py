@@ -44,7 +44,7 @@ def test_each_copy_is_a_branch_with_its_own_schedule_and_sizes(tmp_path):
     f = pasted(SUM + first + second + "EXPECT_EQ(total->nDims(), 1);")
     assert [assertion.holds for assertion in f.assertions] == [True] * 3
     assert loops(f, "total") == [8]
-    assert ["another fusion" in each.reason for each in f.skipped] == [True]
+    assert ["a different fusion" in each.reason for each in f.skipped] == [True]
     f.save(path := tmp_path / "copies.fusion.json")
     f = wb.load(path)
     for end, length, rank in zip(ends(f), (50, 70), (1, 3), strict=True):
@@ -99,7 +99,9 @@ def test_a_cleared_fusion_starts_again():
 
 def test_a_fault_in_a_later_fusion_is_listed_and_spares_the_compiled_one():
     f = pasted(SUM + copy_that("out->split(0, 8);", 40) + copy_that("out->split(3, 8);", 40))
-    assert any("read up to here" in each.reason and "axis 3" in each.reason for each in f.skipped)
+    assert any(
+        "reading that one stopped here" in each.reason and "axis 3" in each.reason for each in f.skipped
+    )
     assert loops(f, "total")[1:] == [8]
 
 

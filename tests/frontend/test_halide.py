@@ -103,7 +103,7 @@ def test_a_boundary_condition_gives_an_output_of_the_inputs_size(condition, mode
         program(f"ImageParam in(UInt(8), 2); g = BoundaryConditions::{condition}; f(x, y) = g(x - 3, y + 2);")
     )
     np.testing.assert_array_equal(result(fusion, PHOTO), np.pad(PHOTO, 3, mode)[5:14, :14])
-    assert "f_width is taken to be in_width" in str(fusion)
+    assert "f_width is assumed to be in_width" in str(fusion)
 
 
 GENERATOR = """
@@ -191,7 +191,7 @@ TABLE = np.arange(1, 6, dtype=np.float32)
 def test_an_unbounded_index_is_checked_when_it_runs():
     fusion = pasted(LOOKUP.replace("SOURCE", "self.table"))
     np.testing.assert_array_equal(result(fusion, np.array([0, -1, 3, -5]), TABLE), [2, 10, 8, 2])
-    assert "Nothing bounds where doubled is read" in fusion.skipped[0].reason
+    assert "doubled that its consumers read is unbounded" in fusion.skipped[0].reason
     with pytest.raises(wb.Error, match=r"table.*9|9.*table"):
         fusion.run(np.array([0, 9, 0, 0]), TABLE)
 
@@ -253,18 +253,18 @@ def test_a_stage_at_root_is_a_kernel_of_its_own():
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("h(x) = reinterpret<float>(x);", "the bits of a float"),
-        ("h(x) = Tuple(x, x); h(x) = x;", "h holds 2 values here, but is given 1"),
-        ("f.specialize(x > 2);", "depends on no Var"),
-        ("h(x) = u8(x) + 300;", "300 does not fit the uint8"),
-        ("h(x) = select(x > 0, u8(x), 0.5f);", "a uint8 and a float32"),
-        ("h(x) = y;", "uses y"),
-        ("g(x, y) += 1;", "cannot be updated once"),
-        ("f.vectorize(xi);", "no loop xi in f. It has x, y"),
+        ("h(x) = reinterpret<float>(x);", "bit operations on a float"),
+        ("h(x) = Tuple(x, x); h(x) = x;", "h has 2 values per element, but this definition gives 1"),
+        ("f.specialize(x > 2);", "does not depend on a Var"),
+        ("h(x) = u8(x) + 300;", "300 does not fit in uint8"),
+        ("h(x) = select(x > 0, u8(x), 0.5f);", "uint8 and float32"),
+        ("h(x) = y;", "uses the pure Var y"),
+        ("g(x, y) += 1;", "cannot be updated after"),
+        ("f.vectorize(xi);", "no loop xi in f. Its loops are: x, y"),
         ("g.vectorize(x, 4);", "g is inlined"),
         ("f.compute_at(g, x);", "f is an output"),
         ("f.parallel(y); g.store_root().compute_at(f, y);", "race"),
-        ("tune(f);", "does not know tune"),
+        ("tune(f);", "does not recognize tune"),
         ("if (rand() > 5) f.parallel(y);", "Cannot tell whether this statement runs"),
         ("f.split(x, x, xi, 4;", "not complete C++"),
     ],
@@ -300,7 +300,7 @@ def test_code_that_fills_and_checks_buffers_is_skimmed():
 
 def test_what_a_skimmed_loop_computes_is_not_guessed():
     body = "Buffer<int> b(9); int n = 0;\nfor (int i = 0; i < 9; i++) { b(i) = 0; n++; }\nf(x) = x * n;"
-    assert "not followed to its end" in wb.paste(program(body)).stopped.message
+    assert "not read to its last iteration" in wb.paste(program(body)).stopped.message
 
 
 def test_each_pipeline_of_a_program_is_offered():
@@ -308,7 +308,7 @@ def test_each_pipeline_of_a_program_is_offered():
         "f(x) = x; f.realize({3});\n{ Func k;\nk(x) = -x; k.realize({2}); }\nFunc z; z(x) = x; z(x) = y;"
     )
     assert [result(pasted(text, pick=pick)).tolist() for pick in (0, 1)] == [[0, 1, 2], [0, -1]]
-    assert "uses y" in wb.paste(text, pick=2).stopped.message
+    assert "uses the pure Var y" in wb.paste(text, pick=2).stopped.message
 
 
 def test_a_fragment_may_leave_its_names_undeclared_and_its_schedule_for_later():
@@ -320,7 +320,7 @@ def test_a_fragment_may_leave_its_names_undeclared_and_its_schedule_for_later():
     data = PHOTO.astype(np.float32)
     np.testing.assert_array_equal(result(fusion, data, 0.5), (data[:, :-2] + data[:, 2:]) / 2)
     reasons = " ".join(assumption.reason for assumption in fusion.assumptions)
-    assert all(words in reasons for words in ("in, so it is taken to be an input", "start at -1", "gain"))
+    assert all(words in reasons for words in ("in, so it is assumed to be an input", "start at -1", "gain"))
 
 
 def test_a_loaded_image_has_as_many_dimensions_as_its_uses_need():
@@ -341,7 +341,7 @@ def test_a_float_that_sets_a_size_is_fixed_by_the_paste():
     text = program("Param<float> sigma; RDom r(0, cast<int>(ceil(3 * sigma))); f() = sum(r * sigma);")
     fusion = pasted(text, sigma=1.5)
     assert result(fusion) == 15
-    assert "sigma sets a size" in str(fusion)
+    assert "sigma determines a size" in str(fusion)
 
 
 def test_a_param_may_set_the_bounds_of_a_func_that_is_inlined():

@@ -244,8 +244,8 @@ def test_the_check_allows_for_an_index_that_rounding_tips():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("HalideExtern_1(int, tally, int);\nFunc f;\nf(x) = tally(x);", "extern functions (tally)"),
-        ("Func f;\nf(x) = squash(x * 0.5f);", "does not know squash"),
+        ("HalideExtern_1(int, tally, int);\nFunc f;\nf(x) = tally(x);", "the extern function tally"),
+        ("Func f;\nf(x) = squash(x * 0.5f);", "does not recognize squash"),
     ],
 )
 def test_a_function_that_is_not_halides_is_named(text, message):
@@ -301,4 +301,4 @@ out.split(x, tile, x, 3);
     f, data = wb.paste(text, **asked), np.arange(7, dtype=np.float32)
     assert f["out"].loop_domain[-1].extent == inner
     assert f.run(data)[0].tolist() == (data * 2).tolist()
-    assert "Give one of 5, 6, or 0" in wb.paste(text, specialization=4).stopped.message
+    assert "Use one of the lines 5, 6, or 0" in wb.paste(text, specialization=4).stopped.message

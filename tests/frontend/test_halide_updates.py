@@ -164,7 +164,7 @@ def test_an_extern_function_is_followed_only_if_it_is_arithmetic():
         HalideExtern_2(float, scaled, int, float);
         int main() {{ Func f; Var x; f(x) = scaled(x, 0.5f); f.realize({{3}}); }}"""
     assert wb.paste(text.format("k * v + 1")).run()[0].tolist() == [1, 1.5, 2]
-    assert "extern functions" in wb.paste(text.format("k * v + calls")).stopped.message
+    assert "the extern function" in wb.paste(text.format("k * v + calls")).stopped.message
 
 
 def test_a_pipeline_with_all_of_these_is_saved_and_exported(tmp_path):

@@ -163,7 +163,7 @@ def test_an_unknown_function_is_not_asked_for():
 def test_a_value_that_is_wrong_or_unused_is_named():
     with pytest.raises(wb.Error, match="dtype must be a number, or a type"):
         wb.paste(TYPED["bare"], dtype="flaot16")
-    with pytest.raises(wb.Error, match="no size or type named other"):
+    with pytest.raises(wb.Error, match="other, but the text has no undefined size or type"):
         wb.paste(CPP % "", other="float16")
     assert "You gave rwos, which nothing" in wb.paste(TYPED["cpp"], rwos=4).stopped.message
 

@@ -217,8 +217,8 @@ def test_cpp_ops_compute_what_nvfusers_kernels_do(expression, letter, given, res
     ("expression", "letter", "message"),
     [
         ("Welford(tv0, {0}).avg", "i", "Welford reduction in int32"),
-        (f"reductionOp(BinaryOpType::Max, {{0}}, {val(-1e10)}, tv0)", "f", "starts from"),
-        (f"reductionOp(BinaryOpType::Min, {{0}}, {val(2**31)}, tv0)", "l", "starts from"),
+        (f"reductionOp(BinaryOpType::Max, {{0}}, {val(-1e10)}, tv0)", "f", "initial value"),
+        (f"reductionOp(BinaryOpType::Min, {{0}}, {val(2**31)}, tv0)", "l", "initial value"),
     ],
 )
 def test_what_would_differ_from_nvfuser_stops_the_paste(expression, letter, message):

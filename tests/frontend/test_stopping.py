@@ -36,7 +36,7 @@ RUN = "KernelExecutor ke; ke.compile(&fusion);\n"
         ("tv1->swizzle1d(0, ParallelType::DIDx);", "swizzles"),
         ("auto r = indexPutAccumulate(tv0, tv0, tv0);", "indexPutAccumulate"),
         ("auto z = makeSymbolicTensor(1, DataType::ComplexFloat);", "ComplexFloat"),
-        ("auto r = reductionOp(BinaryOpType::Add, {0}, new Double(5), tv0);", "starts from 5"),
+        ("auto r = reductionOp(BinaryOpType::Add, {0}, new Double(5), tv0);", "initial value 5"),
         ("tv1->split(0, 2)", "not complete C++"),
         ("tv1->split(0, 2;", "not complete C++"),
         ("tv1->split(0, 2));", "not complete C++"),
@@ -45,12 +45,12 @@ RUN = "KernelExecutor ke; ke.compile(&fusion);\n"
         ("#if 1 +", "not complete C++"),
         ("EACH(tv, all) { tv->merge(0); }", ""),
         ("goto end;", "goto"),
-        ("while (true) {}", "trips"),
+        ("while (true) {}", "iterations"),
         ("int64_t n = 2; while (true) n *= n;", "64 bits"),
         ("std::vector<int> v(1000000000);", "10,000 items"),
         ("std::vector<int> v{1}; while (true) v.insert(v.end(), v.begin(), v.end());", "10,000 items"),
-        ("auto f = [](auto g) { g(g); }; f(f);", "Calls nest"),
-        ("int n = " + "(" * 500 + "1" + ")" * 500 + ";", "nests"),
+        ("auto f = [](auto g) { g(g); }; f(f);", "calls are nested"),
+        ("int n = " + "(" * 500 + "1" + ")" * 500 + ";", "is nested"),
         (
             "auto s = tv0->axis(0)->extent(); s = castOp(DataType::Double, s); for (;;) s = add(s, s);",
             "terms",
@@ -106,7 +106,7 @@ def test_an_unknown_call_after_the_run_stops_only_if_a_step_follows():
 def test_a_loop_that_builds_several_fusions_gives_the_first():
     f = pasted(f"for (int n : {{2, 3}}) {{ Fusion fusion;\n{DEFINITION}tv2->split(0, n);\n{RUN}}}")
     assert f["tv2"].axis(1).extent == 2
-    assert "another fusion" in f.skipped[0].reason
+    assert "a different fusion" in f.skipped[0].reason
 
 
 def test_the_text_is_never_executed(tmp_path):

@@ -229,7 +229,7 @@ def test_strides_that_contradict_the_contiguity_are_kept_and_named(text, tmp_pat
     [assumption] = f.assumptions
     assert "Axis 0 of tv0 is declared contiguous, but its stride is not 8" in assumption.reason
     assert (layout(f), contiguity(f)) == (((5, 8), (12, 1), 0), [True, True])
-    assert all("nvFuser refuses" in f.export(form) for form in FORMS[1:])
+    assert all("nvFuser rejects" in f.export(form) for form in FORMS[1:])
     assert_kept(f, tmp_path)
 
 
@@ -300,4 +300,4 @@ def test_a_view_in_place_counts_where_the_text_has_no_run():
 
 def test_an_array_that_the_reader_cannot_follow_is_listed_as_assumed():
     [assumption] = pasted(cpp("makeSymbolicTensor(2)", "at::randn({8, 5}, options).t().flip(0)")).assumptions
-    assert "dense strides" in assumption.reason
+    assert "contiguous strides" in assumption.reason

@@ -73,7 +73,7 @@ def test_pick_counts_the_programs_of_every_dialect():
     [
         ("Nothing here but words.", "no fusion in this text"),
         ("", "no fusion in this text"),
-        (b"bytes", "needs text"),
+        (b"bytes", "as a string"),
         ("x" * 2_000_000, "over 1,000,000 characters"),
     ],
     ids=lambda text: str(text[:20]),

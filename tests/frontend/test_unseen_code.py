@@ -72,7 +72,7 @@ def test_one_that_only_runs_or_looks_does_not(text):
 
 def test_a_helper_that_is_taken_to_run_the_fusion_is_an_assumption():
     [assumption] = wb.paste(SCRIPT + "run_it(fd, [torch.randn(16)])").assumptions
-    assert "run_it. It is taken to run the fusion" in assumption.reason
+    assert "run_it. It is assumed to run the fusion" in assumption.reason
 
 
 def test_a_loop_that_fills_an_array_keeps_its_other_effects():
@@ -96,7 +96,7 @@ for row in range(400):
         image[row, column] = row
         count += 1
 """
-    assert "too long to follow" in wb.paste(text + "out[x] = data[x] / count").stopped.message
+    assert "too long to read" in wb.paste(text + "out[x] = data[x] / count").stopped.message
     assert (wb.paste(text + "out[x] = data[x] * scale").run(DATA)[0] == DATA * 3).all()
 
 
@@ -109,7 +109,7 @@ def test_a_loop_that_prints_the_schedule_after_each_step_takes_them_all():
 
 def test_a_number_from_a_loop_that_was_cut_short_is_unknown():
     f = wb.paste(SCRIPT + "for n in [2, 4]:\n    fd.execute([torch.randn(16)])\nout.split(0, n)")
-    assert "not followed to its end" in f.stopped.message
+    assert "not read to its last iteration" in f.stopped.message
 
 
 @pytest.mark.parametrize(

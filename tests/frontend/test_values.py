@@ -130,7 +130,11 @@ def test_a_size_overrides_an_example_value():
 
 @pytest.mark.parametrize(
     ("sizes", "complaint"),
-    [({"typo": 3}, "no size named typo"), ({"i0": -1}, "at least 0"), ({"i0": "3"}, "must be a number")],
+    [
+        ({"typo": 3}, "typo, but the text has no undefined size"),
+        ({"i0": -1}, "at least 0"),
+        ({"i0": "3"}, "must be a number"),
+    ],
 )
 def test_a_size_that_cannot_be_used_is_refused(sizes, complaint):
     with pytest.raises(wb.Error, match=complaint):

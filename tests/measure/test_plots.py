@@ -71,7 +71,7 @@ def test_a_roofline_measures_the_peak_of_this_machine(brief_timings):
         ({"value": "device"}, "does not hold numbers"),
         ({"kind": "heatmap", "x": "shapes", "y": "device"}, "Several rows"),
         ({"kind": "roofline"}, "cannot be measured on this machine"),
-        ({"kind": "roofline", "table": rows("")}, "No row"),
+        ({"kind": "roofline", "table": rows("")}, "this table has none"),
     ],
 )
 def test_what_cannot_be_drawn_is_refused(options, words):

@@ -180,7 +180,7 @@ def test_an_interrupt_keeps_what_workers_have_just_finished():
 
 def test_an_executor_that_was_shut_down_is_refused():
     (executor := ThreadPoolExecutor()).shutdown()
-    with pytest.raises(wb.Error, match="must be open"):
+    with pytest.raises(wb.Error, match="not been shut down"):
         wb.sweep(scaled, GRID, SHAPES, executor=executor)
 
 
@@ -191,10 +191,10 @@ def test_an_executor_that_was_shut_down_is_refused():
         ({"grid": [1, 2]}, "values by name"),
         ({"grid": {"threads": []}}, "no value for 'threads'"),
         ({"grid": {"threads": range(10**12)}}, "Use fewer"),
-        ({"grid": {"device": [1]}}, "is a column"),
+        ({"grid": {"device": [1]}}, "is already a column"),
         ({"grid": {"N": [1]}, "shapes": {"N": [2]}}, "in both"),
         ({"executor": ThreadPoolExecutor}, "concurrent.futures"),
-        ({"backend": "simulator"}, "says nothing"),
+        ({"backend": "simulator"}, "does not reflect"),
         ({"path": 3}, "not the path"),
     ],
 )

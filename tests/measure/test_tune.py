@@ -102,7 +102,7 @@ def test_a_second_interrupt_skips_the_final_and_keeps_the_trials(three_trials, m
 def test_an_interrupt_after_the_last_trial_still_gives_the_table(three_trials, monkeypatch):
     monkeypatch.setattr("workbench.measure.timings.copy_gb_per_s", interrupt)
     f = by_hand()
-    with pytest.warns(UserWarning, match="Interrupted"):
+    with pytest.warns(UserWarning, match="was interrupted"):
         table = f.tune(seconds=600, backend="cpu")
     assert table.median_ms.tolist() == [0.25, 0.5, 1, 0.125]
     f.auto_schedule("cpu", knobs=table.knobs[0])

@@ -43,7 +43,7 @@ def outcome(seed, compiler):
             said.append("cannot express: " + error.diagnostic.message.rpartition("`: ")[2].partition(".")[0])
             f.undo()
             continue
-        if any("reduces no terms" in note for note in answer.notes):
+        if any("reduction over zero elements" in note for note in answer.notes):
             return [*said, "TVM leaves an empty reduction unwritten"], f
         if answer.outputs:
             pasted = wb.paste(f.export(compiler))

@@ -39,6 +39,6 @@ def test_from_halides_refusal_to_its_step_and_to_its_loops_before_that(browser, 
 
         f.goto(6)
         ask_halide()
-        expect(body).to_contain_text("its values equal the reference's")
+        expect(body).to_contain_text("its results match the reference")
         expect(page.locator(".wb-opinion")).to_contain_text("produce across")
         expect(body).to_contain_text("float32[160]")

@@ -28,7 +28,7 @@ def export(history: History, form: str = "python", tensors: Sequence[TensorId] |
     """Code for the present state, or for `tensors` and all that they are computed from."""
     one_of(form, ["python", *_NVFUSER_WRITERS, *WRITERS], "form", Kind.UNKNOWN_FORM)
     if tensors is not None and not tensors:
-        message = "No tensor is selected. Select some, or leave `tensors` out for all."
+        message = "No tensor is selected. Select at least one, or omit `tensors` to export all of them."
         raise refusal(Kind.BAD_ARGUMENT, message)
     names = [history.state[id_].name for id_ in tensors or ()]
     history = straightened(history)

@@ -78,8 +78,8 @@ class Writer(ABC):
         self.script, self.final = script, script.state
         for tensor in self.final:
             if not TYPES[tensor.dtype].is_general:
-                reason = f"{tensor.name} is {tensor.dtype}, which {self.title} cannot take."
-                cannot_export(reason, tensor.id, advice='Export it as "python".')
+                reason = f"{tensor.name} has the type {tensor.dtype}, which {self.title} does not support."
+                cannot_export(reason, tensor.id, advice='Use f.export("python") instead.')
         prefix = "fd.ops." * (self.language == "python")
         self.pointwise = {op: prefix + name for op, name in templates(POINTWISE, self.language).items()}
         self.templates = templates((*OPS, *STEPS), self.language)
@@ -91,7 +91,10 @@ class Writer(ABC):
         self.is_scheduled &= not _is_only_sharded(script)
         if self.is_scheduled and example_collectives(self.final):
             self.notes[
-                "nvFuser makes collectives only under its own schedulers. This runs one device's kernel."
+                (
+                    "nvFuser generates collectives only with its own schedulers, so this script runs the "
+                    "kernel of a single device."
+                )
             ] = None
         self._sizes = example_sizes(self.final)
         self._variables: dict[TensorId | Symbol, str] = {}
@@ -176,7 +179,7 @@ class Writer(ABC):
         domains = (x for x in ("loop", "logical", "root", "allocation_domain") if x in self.syntax)
         if (name := next((x for x in domains if axis in getattr(tensor, x)), None)) is None:
             lost = f"{tensor.axes[axis].name}, which is in no domain of {tensor.name}"
-            cannot_export(f"{self.title} has no name for {lost}.", tensor.id)
+            cannot_export(f"{self.title} cannot refer to {lost}.", tensor.id)
         return self.syntax[name].format(self.tensor(tensor.id), getattr(tensor, name).index(axis))
 
     # Calls
@@ -199,8 +202,10 @@ class Writer(ABC):
         for name in {"pad": ["value"], "iota": ["start", "step"]}.get(step.operator, ()):
             given[name] = _of_kind(as_expr(given[name]), result.dtype)
         if step.operator == "sdpa" and given["dropout_p"] and as_expr(given["seed"]) != ZERO:
-            reason = f"nvFuser's attention takes no seed, so {result.name} would have another dropout."
-            cannot_export(reason, result.id, advice="Leave the seed out, or export as Python.")
+            reason = (
+                f"nvFuser's attention op takes no seed, so {result.name} would get a different dropout mask."
+            )
+            cannot_export(reason, result.id, advice='Omit the seed, or use f.export("python").')
         if step.operator in DISTRIBUTIONS:
             _complete_random(given, self.after[result.id])
         if step.operator == "scatter" and not isinstance(given["source"], TensorRef):
@@ -258,10 +263,15 @@ class Writer(ABC):
         if _means_the_same(name, operands) or (name == "ceil_div" and dtype.is_float):
             return self._applied(name, operands)
         if name not in _EQUIVALENTS:
-            cannot_export(f"nvFuser's {name} would give {result.name} other values.", result.id)
+            cannot_export(f"nvFuser's {name} would compute different values for {result.name}.", result.id)
         template, count = re.subn(r"\w+(?=\()", lambda op: self.pointwise[op[0]], _EQUIVALENTS[name])
         if count > 1 or result.dtype.is_narrow_float:
-            self.notes[f"{result.name!a} takes several ops, as nvFuser's {name} is not the same."] = None
+            self.notes[
+                (
+                    f"{result.name} is written as several ops, "
+                    f"because nvFuser's {name} has different semantics."
+                )
+            ] = None
         zero = self._scalar(cast(ZERO, dtype))
         call = template.format(*(self.argument(x, as_val=True) for x in operands), zero=zero)
         return self._cast(call, result.dtype) if result.dtype.is_narrow_float else call
@@ -280,10 +290,10 @@ class Writer(ABC):
         pairs = zip(source.domain(source.visible), result.domain(result.root), strict=False)
         reduced = [axis for axis, own in pairs if own.is_reduction]
         if step.operator == "welford" and all(axis.is_broadcast for axis in reduced):
-            reason = f"cannot take the welford of {source.name}, which has no real axis to reduce"
+            reason = f"cannot take the welford of {source.name}, because all the reduced axes are broadcasts"
             cannot_export(f"{self.title} {reason}.", result.id)
         if self.is_scheduled and any(axis.size == ZERO for axis in reduced):
-            reason = f"has no loops to schedule for {result.name}, a reduction of no elements"
+            reason = f"cannot schedule {result.name}, because it is a reduction over zero elements"
             cannot_export(f"{self.title} {reason}.", result.id)
 
     def _scalar(self, expr: Expr) -> str:
@@ -309,7 +319,12 @@ class Writer(ABC):
         return self._applied(name, expr.args)
 
     def free_size(self, size: Symbol) -> str:
-        self.notes[f"{self.length(size)} stands for the size {size.name!a}, which no input has."] = None
+        self.notes[
+            (
+                f"{self.length(size)} is an example value for the size {size.name}, "
+                "which is not a size of any input."
+            )
+        ] = None
         return self.constant(const(self.length(size)))
 
     # Inputs
@@ -329,7 +344,7 @@ class Writer(ABC):
         tensor = self.final[given]
         layout = tensor.example_layout(tuple(map(self.length, tensor.shape)))
         if contradiction := tensor.contradiction(layout):
-            self.notes[f"nvFuser refuses this argument: {contradiction!a}"] = None
+            self.notes[f"nvFuser rejects this argument: {contradiction!a}"] = None
         shape, view = allocation_and_view(layout, self.argument)
         limit, dtype = 2 if tensor.dtype is DType.BOOL else self._index_limit(), tensor.dtype
         array = self.syntax["randn" if dtype.is_float else "randint"]
@@ -362,7 +377,9 @@ def _is_only_sharded(script: Script) -> bool:
     return is_plain and is_distributed(state) and not state.reduction_groups
 
 
-def cannot_export(reason: str, *tensors: TensorId, advice: str = "Export as Python.") -> NoReturn:
+def cannot_export(
+    reason: str, *tensors: TensorId, advice: str = 'Use f.export("python") instead.'
+) -> NoReturn:
     raise refusal(Kind.CANNOT_EXPORT, f"{reason} {advice}", tensors=tensors)
 
 

@@ -42,7 +42,7 @@ def adapted(script: Script) -> Script:
     if buffer := next((t.name for t in new.state if _has_symbolic_buffer(new.state, t)), None):
         new.has_fixed_sizes = True
         reason = f"{buffer!a} needs a fixed number of registers"
-        new.notes.append(f"The inputs have their example sizes, as {reason}.")
+        new.notes.append(f"The input sizes are fixed at their example values, because {reason}.")
     return new
 
 
@@ -57,7 +57,10 @@ class _Adapter:
         self._has_symbolic_resize = bool(find(Symbol, *widths))
         if self._has_symbolic_resize:
             self.new.has_fixed_sizes = True
-            self._note("The inputs have their example sizes, as a scheduled slice or pad needs fixed widths.")
+            self._note(
+                "The input sizes are fixed at their example values, because nvFuser needs constant widths "
+                "to schedule a slice or a pad."
+            )
 
     def _with_example_sizes(self, expr: Expr) -> Expr:
         """An integer that depends on sizes alone, as a number."""
@@ -75,12 +78,17 @@ class _Adapter:
                     self.new.do(step.map_ids(expr=self._with_example_sizes))
                 case Parallelize(id_, _, parallel) if _is_predicated(state, state[id_], parallel):
                     name = state[id_].name
-                    self._note(f"{name!a} does not use {parallel}, over which its operand has been reduced.")
+                    self._note(
+                        f"{name} is not parallelized on {parallel}, "
+                        f"because its operand was already reduced over {parallel}."
+                    )
                 case SplitAxis(factor=factor) if not isinstance(factor, Const):
                     self.new.do(replace(step, factor=Const(self._value(factor))))
-                    self._note(f"The split factor {format_extent(factor)!a} has its example value.")
+                    self._note(f"The split factor {format_extent(factor)!a} is fixed at its example value.")
                 case Parallelize(id_, _, ParallelType.VECTORIZE) if _is_reshape(tensor := state[id_]):
-                    self._note(f"{tensor.name!a} is not vectorized, as nvFuser cannot vectorize a reshape.")
+                    self._note(
+                        f"{tensor.name!a} is not vectorized, because nvFuser cannot vectorize a reshape."
+                    )
                 case _:
                     self.new.do(step)
 
@@ -96,12 +104,15 @@ class _Adapter:
         stored = [axis for axis in inward if layout.shape[axis] > 1 and axis not in tensor.expanded]
         if stored and not flags[stored[-1]]:
             message = (
-                f"nvFuser cannot load {tensor.name} in vectors, as its innermost axis is not contiguous. "
-                'Use f.auto_schedule(knobs={"vector": 1}), or export as Python.'
+                f"nvFuser cannot vectorize the load of {tensor.name}, because its innermost axis is not "
+                f'contiguous. Use f.auto_schedule(knobs={{"vector": 1}}), or f.export("python").'
             )
             raise refusal(Kind.CANNOT_EXPORT, message, tensors=[tensor.id])
         if any(flags[axis] for axis in tensor.noncontiguous):
-            self._note(f"{tensor.name!a} is declared as contiguous as its example is, for the vector loads.")
+            self._note(
+                f"{tensor.name} is declared with the contiguity of its example array, "
+                "which the vectorized loads need."
+            )
         order = step.order or range(len(step.shape))
         return replace(step, contiguity=contiguity_field([flags[axis] for axis in order]))
 
@@ -118,7 +129,10 @@ class _Adapter:
                 self.new.do(Propagate(model.id, selected=between))
                 self.new.do(ParallelizeLike(model.id, selected=between))
                 name = state[id_].name
-                self._note(f"{name!a} has the loops of {model.name!a}, so that it reaches all threads.")
+                self._note(
+                    f"The broadcast {name} is scheduled like {model.name}, so that nvFuser sends the "
+                    "reduction's result to all threads."
+                )
 
     def factor_grid_reductions(self) -> tuple[TensorId, ...]:
         """nvFuser refuses a reduction that is both serial and across blocks."""
@@ -131,7 +145,10 @@ class _Adapter:
             if serial and any(parallel.is_block for parallel in reducing.values()):
                 self.new.do(RFactor(id_, serial))
                 made += self.new.results
-                self._note(f"nvFuser needs the rfactor of {tensor.name!a}, which is reduced across blocks.")
+                self._note(
+                    f"{tensor.name} gets an rFactor, because nvFuser does not allow a grid reduction to "
+                    "have serial reduction axes."
+                )
         return tuple(made)
 
     def _value(self, size: Expr) -> int:

@@ -149,8 +149,11 @@ class CppWriter(nvfuser.Writer):
                 return "reshape({x}, {original}, {shape})"
             case "fused_multiply_sum" if not self.before[given["x"].id].dtype.is_half:
                 if self.is_scheduled:
-                    reason = f"nvFuser has `{step.summary(self.before)}` as one op only for 16-bit floats."
-                    nvfuser.cannot_export(reason, advice="Undo the schedule, or export as Python.")
+                    reason = (
+                        f"nvFuser can schedule `{step.summary(self.before)}` as a single op "
+                        "only for 16-bit floats."
+                    )
+                    nvfuser.cannot_export(reason, advice='Undo the schedule, or use f.export("python").')
                 return "sum(mul({x}, {y}), {axes})"
             case "scan" | "scatter" if given["combine"]:
                 given["combine"] = f"BinaryOpType::{given['combine'].title()}"

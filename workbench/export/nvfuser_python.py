@@ -104,12 +104,12 @@ class DirectWriter(nvfuser.Writer):
         match step.operator:
             case "matmul" | "linear" if self.is_scheduled:
                 reason = f"nvfuser_direct cannot schedule the loops of `{step.summary(self.before)}`."
-                nvfuser.cannot_export(reason, advice="Undo the schedule, or export as Python.")
+                nvfuser.cannot_export(reason, advice='Undo the schedule, or use f.export("python").')
             case "scan":
                 given["function"] = SCANS[given["combine"]]
             case "scatter" if given["combine"]:
                 reason = f"nvfuser_direct has no scatter that combines values: `{step.summary(self.before)}`."
-                nvfuser.cannot_export(reason, advice='Export it as "cpp".')
+                nvfuser.cannot_export(reason, advice='Use f.export("cpp") instead.')
             case "slice":
                 shape = self.before[given["x"].id].shape
                 given["starts"] = [_from_front(x, n, 0) for x, n in zip(given["starts"], shape, strict=True)]
@@ -127,7 +127,7 @@ class DirectWriter(nvfuser.Writer):
             case SplitAxis() if not isinstance(step.factor, Const):
                 given["factor"], factor = self.length(step.factor), format_extent(step.factor)
                 note = f"{given['factor']} is the example value of the split factor {factor!a}"
-                self.notes[f"{note}: the bindings take only a number."] = None
+                self.notes[f"{note}, because nvFuser's Python bindings accept only a constant."] = None
             case MergeAxes(inner=None):
                 given["inner"] = step.outer + 1
             case SetDeviceMesh(mesh=mesh) if mesh:
@@ -140,8 +140,8 @@ class DirectWriter(nvfuser.Writer):
             case SetAllocationDomain():
                 given["contiguity"] = nvfuser.uniform_contiguity(self.after[step.tensor])
                 if given["contiguity"] is None:
-                    reason = "nvfuser_direct takes one contiguity for all the axes of an allocation domain."
-                    nvfuser.cannot_export(reason, step.tensor, advice='Export it as "cpp".')
+                    reason = "nvfuser_direct accepts only one contiguity flag for a whole allocation domain."
+                    nvfuser.cannot_export(reason, step.tensor, advice='Use f.export("cpp") instead.')
             case SetAllocationOrder():
                 given["contiguity"] = nvfuser.uniform_contiguity(self.before[step.tensor])
                 if given["contiguity"] is None:  # so it is an input, which `declare` gave its last order
@@ -152,8 +152,11 @@ class DirectWriter(nvfuser.Writer):
     def _require_uncached(self, tensor: Tensor) -> None:
         earlier = (x.step for x in self.script.transitions if x.before.next_tensor < self.before.next_tensor)
         if any(isinstance(step, CacheAfter) and step.tensor == tensor.id for step in earlier):
-            reason = f"cannot reorder {tensor.name} after caching it, as only some of its axes are contiguous"
-            advice = 'Set its allocation order first, or export it as "cpp".'
+            reason = (
+                f"cannot change the allocation order of {tensor.name} after caching it, because only some "
+                "of its axes are contiguous"
+            )
+            advice = 'Set its allocation order first, or use f.export("cpp").'
             nvfuser.cannot_export(f"nvfuser_direct {reason}.", tensor.id, advice=advice)
 
     def literal(self, value: Any) -> str:

@@ -68,7 +68,7 @@ def as_definitions(script: Script, language: Target) -> Script:
             graph.copy_loops(new, taken)
         elif taken in late or (taken in rest and not taken.step.defines):
             new.take(taken, graph.with_parts(new.carried(taken)))
-    note = "The ops are those that the schedule's copies, recomputations and moved views lead to."
+    note = "The ops below already include the copies, recomputations and moved views that the schedule added."
     return Script(new.state, new.transitions, [*script.notes, note])
 
 
@@ -185,7 +185,9 @@ class _Graph:
             new.do(Propagate(new.tensors[source.id], selected=(new.tensors[taken.results[0]],)))
 
     def _refusal(self, id_: TensorId) -> Error:
-        message = f"nvFuser has no call that makes {self.state[id_].name} as this schedule does."
+        message = (
+            f"nvFuser has no call that creates {self.state[id_].name} in the way that this schedule does."
+        )
         return refusal(
-            Kind.CANNOT_EXPORT, f"{message} Undo the schedule, or export as Python.", tensors=[id_]
+            Kind.CANNOT_EXPORT, f'{message} Undo the schedule, or use f.export("python").', tensors=[id_]
         )

@@ -140,13 +140,13 @@ class _Retrace:
             return  # it had nothing to do
         elif self._target and old.made and self._used.isdisjoint(old.made):
             self._unsaid.update(old.made)
-            self.notes.append(f"Left out, as no output needs it: {old.summary.removeprefix('# ')}")
+            self.notes.append(f"Left out, because no output needs it: {old.summary.removeprefix('# ')}")
         elif step and self._target and not self._target.has(step) and working(new.state, [step]):
-            message = f"{self._target.title} has nothing like `{whole.summary}`."
-            raise refusal(Kind.CANNOT_EXPORT, f"{message} Undo that step, or export as Python.")
+            message = f"{self._target.title} has no equivalent of `{whole.summary}`."
+            raise refusal(Kind.CANNOT_EXPORT, f'{message} Undo that step, or use f.export("python").')
         elif old.made or not self._selection:
-            message = f"Cannot export `{whole.summary}` without the tensors that are left out."
-            raise refusal(Kind.CANNOT_EXPORT, f"{message} Select more of them.")
+            message = f"Cannot export `{whole.summary}`, because it needs tensors that are not selected."
+            raise refusal(Kind.CANNOT_EXPORT, f"{message} Add them to the selection.")
         else:
             self.notes.append(f"Left out of the selection: {old.summary}")
 

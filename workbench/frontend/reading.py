@@ -114,7 +114,7 @@ def _stopped_at(damage: Diagnostic, history: History) -> History:
 def _furthest(
     read_into: Callable[[Recording], None], inlining: str, sizes: Mapping[str, Number | DType]
 ) -> Recording:
-    """A shape that the text leaves undefined gets the rank with which the text reads furthest."""
+    """A shape that the text leaves undefined gets the rank that lets the most lines be read."""
     read_into(best := Recording(inlining, sizes, {}))
     for number in range(_MOST_SHAPES):
         for rank in _OTHER_RANKS:
@@ -128,10 +128,14 @@ def _furthest(
 
 def _regions(text: str) -> list[Region]:
     if not isinstance(text, str):
-        raise refusal(Kind.BAD_ARGUMENT, f"paste needs text, not {type(text).__name__}. Read the file first.")
+        message = (
+            f"wb.paste needs the program as a string, not {type(text).__name__}. If it is in a file, "
+            "read the file first."
+        )
+        raise refusal(Kind.BAD_ARGUMENT, message)
     _require_size(len(text), max(text.count("\n"), text.count("\r")), may_hold_log(text))
     if max(map(len, text.splitlines()), default=0) > LIMITS.line_characters:
-        raise too_large(f"A line has over {LIMITS.line_characters:,} characters. Paste the reproducer alone.")
+        raise too_large(f"A line has over {LIMITS.line_characters:,} characters. Paste only the reproducer.")
     return regions(text)
 
 
@@ -140,7 +144,7 @@ def _require_size(characters: int, lines: int, is_log: bool) -> None:
     most_lines = LIMITS.log_lines if is_log else LIMITS.text_lines
     if characters > most_characters or lines > most_lines:
         limits = f"{most_characters:,} characters or {most_lines:,} lines"
-        raise too_large(f"The text has over {limits}. Paste the reproducer alone.")
+        raise too_large(f"The text has over {limits}. Paste only the reproducer.")
 
 
 def _programs(whole: Sequence[Region]) -> tuple[list[Region], list[Program]]:
@@ -153,10 +157,13 @@ def _programs(whole: Sequence[Region]) -> tuple[list[Region], list[Program]]:
         logs.require_ir()
     found = found or list(dialects.programs(whole, ["nvfuser.dump"]))  # the IR that an error quotes
     if not found and (marked := first_marked_line(parts)):
-        message = f"There is no fusion in this text that can be read. {unreadable(marked).message}"
+        message = f"This text contains no fusion that the workbench can read. {unreadable(marked).message}"
         raise refusal(Kind.NO_PROGRAM, message, line=marked.line)
     if not found and (lines := [line for part in whole for line in error_lines(part)]):
-        message = f"This text has an error, but not the fusion that it is about. Paste it with {_READ}."
+        message = (
+            "This text has an error message, but not the fusion that caused it. "
+            f"Paste the error together with {_READ}."
+        )
         raise refusal(Kind.NO_PROGRAM, message, line=min(lines))
     if not found:
         raise no_program("\n".join(part.text for part in parts), _READ)

@@ -22,7 +22,10 @@ from workbench.schedule.builder import ScheduleBuilder
 from workbench.schedule.primitives.define import AddInput, contiguity_field, with_name
 from workbench.schedule.replay import Edit, Replay, replay, with_result_names
 
-STANDS_APART = "This code stands apart from the program. Move it there if it belongs."
+STANDS_APART = (
+    "This code is quoted separately from the program, so it is not applied. "
+    "If it belongs to the program, move it there."
+)
 
 
 @dataclass(eq=False)
@@ -165,9 +168,8 @@ class Recording:
         if any(as_int(size) not in (None, n) for size, n in zip(given.shape, layout.shape, strict=True)):
             return
         if contradiction := given.contradiction(layout):
-            self.assume(
-                given.name, f"{contradiction} nvFuser refuses such an argument.", self._steps[birth].line
-            )
+            reason = f"{contradiction} nvFuser rejects such an argument."
+            self.assume(given.name, reason, self._steps[birth].line)
         layout = layout.with_expanded(given.expanded)  # a kernel here reads one element of such an axis
         if not layout.lies_as(given.example_layout(layout.shape)):
             strided = replace(step, strides=layout.strides, strides_at=layout.shape, offset=layout.offset)
@@ -238,15 +240,19 @@ class Recording:
     def _report_unused(self, unused: Collection[str], programs: Sequence[Choice]) -> None:
         names = ", ".join(sorted(unused))
         if names and self.stopped:
-            message = f"{self.stopped.message} You gave {names}, which nothing up to here uses."
+            message = (
+                f"{self.stopped.message} You passed {names}, which the text does not use before this line."
+            )
             self.stopped = replace(self.stopped, message=message)
         elif names:
             what = "size or type" if any(isinstance(self._sizes[x], DType) for x in unused) else "size"
-            message = f"The text leaves no {what} named {names} undefined."
-            message += " To change one that it sets, edit it."
+            message = f"You passed {names}, but the text has no undefined {what} with that name."
+            message += " To change a value that the text defines, edit the text."
             if programs[1:]:
                 picked = next(program for program in programs if program.is_picked)
-                message += f" Only program {picked.pick} was read, {picked.title}. For another, give pick."
+                message += (
+                    f" Only program {picked.pick} ({picked.title}) was read. To read another, pass pick=."
+                )
             raise refusal(Kind.NO_SUCH_SIZE, message)
 
     def _kept_sizes(self) -> tuple[tuple[str, Number | str], ...]:

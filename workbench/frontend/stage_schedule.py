@@ -324,4 +324,4 @@ class Refusal:
     why: Diagnostic
 
 
-_TOO_LATE = "It needs a step from after the stop."
+_TOO_LATE = "It depends on a step that comes after the line where the paste stopped."

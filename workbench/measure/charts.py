@@ -23,10 +23,10 @@ BLUE, PALE, RED, GREY = "#1f6fb2", "#a9c7e2", "#c0392b", "#666666"
 _TITLES = {
     "median_ms": "median time, ms",
     "gb_per_s": "GB/s",
-    "copy_share": "share of a copy's bandwidth",
+    "copy_share": "fraction of a plain copy's bandwidth",
     "gflop_per_s": "GFLOP/s",
     "compile_ms": "compile time, ms",
-    "vs_best": "time over the best",
+    "vs_best": "time relative to the fastest",
 }
 _ALWAYS_NEEDED = ("schedule", "shapes", "device", "median_ms", "correct", "problem")
 _MOST_BARS = 200
@@ -48,8 +48,11 @@ def draw_bars(table: pd.DataFrame, value: str) -> Chart:
     """A bar for each row, as long as its `value`."""
     table = _checked(table, value)
     if len(table) > _MOST_BARS:
-        message = f"{len(table):,} bars are too many to read."
-        raise refusal(Kind.BAD_ARGUMENT, f"{message} Use a heat map, or table.nsmallest(20, 'median_ms').")
+        message = f"The table has {len(table):,} rows, which is too many for a bar chart."
+        raise refusal(
+            Kind.BAD_ARGUMENT,
+            f"{message} Use a heat map, or select rows with table.nsmallest(20, 'median_ms').",
+        )
     chart, axes = _new_chart(table, 9, 1.2 + 0.4 * len(table))
     has_spread = value == "median_ms" and "spread_ms" in table
     for place, row in enumerate(table.to_dict("records")):
@@ -63,7 +66,7 @@ def draw_bars(table: pd.DataFrame, value: str) -> Chart:
         axes.annotate(_remark(row, value), end, (4, 0), textcoords="offset points", **look)
     axes.set_yticks(range(len(table)), [_plain(name, 38) for name in _row_labels(table)], fontsize=9)
     axes.set(ylim=(len(table) - 0.5, -0.5), xlim=(0, max(axes.get_xlim()[1], 0) * 1.2 or 1))
-    axes.set_xlabel(_title_of(value) + ("; a line is as long as the spread" if has_spread else ""))
+    axes.set_xlabel(_title_of(value) + ("; error bars show the spread" if has_spread else ""))
     return chart
 
 
@@ -83,8 +86,9 @@ def draw_heatmap(table: pd.DataFrame, value: str, x: str | None, y: str | None) 
     (columns, column_names), (rows, row_names) = _places(table, across), _places(table, down)
     if len(set(zip(rows, columns, strict=True))) < len(table):
         message = (
-            f"Several rows have the same {' and '.join(map(str, [*across, *down]))}. "
-            "To give each a cell, select rows, as in table[table.N == 1024], or name others as x and y."
+            f"Several rows have the same {' and '.join(map(str, [*across, *down]))}, so they would share a "
+            "cell of the heat map. Select rows, as in table[table.N == 1024], "
+            "or pass other columns as x= and y=."
         )
         raise refusal(Kind.BAD_ARGUMENT, message)
     cells = np.full((len(row_names), len(column_names)), np.nan)
@@ -124,7 +128,10 @@ def _places(table: pd.DataFrame, names: Sequence[str]) -> tuple[list[int], list[
     labels = [", ".join(str(table[name][row]) for name in names) for row in table.index]
     order = {label: place for place, label in enumerate(dict.fromkeys(labels))}
     if len(order) > _MOST_CELLS_ACROSS:
-        message = f"{len(order):,} values of {', '.join(names)} are too many to read. Select rows first."
+        message = (
+            f"There are {len(order):,} values of {', '.join(names)}, "
+            "which is too many for a heat map. Select fewer rows."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     return [order[label] for label in labels], list(order)
 
@@ -134,10 +141,13 @@ def draw_roofline(table: pd.DataFrame, peak: float | None) -> Chart:
     table = _checked(table, "gflop_per_s", "gb_per_s", "copy_share")
     shown = table[table["correct"].astype(bool) & (table["gflop_per_s"] > 0) & (table["gb_per_s"] > 0)]
     if shown.empty:
-        message = "No row is both right and does arithmetic on floats. Plot bars of 'copy_share' instead."
+        message = (
+            "A roofline needs a row with a correct result and floating-point arithmetic, and this table "
+            "has none. Plot 'copy_share' as a bar chart instead."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     if len(devices := _distinct(shown["device"])) != 1:
-        message = f"A roofline is of one device, not {devices}. Select the rows of one."
+        message = f"A roofline shows one device, but this table has {devices}. Select the rows of one device."
         raise refusal(Kind.BAD_ARGUMENT, message)
     if peak is None:
         peak = peak_gflop_per_s(_backend_of(devices[0]))
@@ -154,7 +164,7 @@ def draw_roofline(table: pd.DataFrame, peak: float | None) -> Chart:
         axes.plot(rest["intensity"], rest["gflop_per_s"], ".", color=GREY, zorder=1, label=label)
     if left_out := len(table) - len(shown):
         axes.plot([], [], " ", label=f"not shown: {plural(left_out, 'row')} with a\nproblem or no arithmetic")
-    axes.set(xscale="log", yscale="log", ylabel="GFLOP/s", xlabel="FLOP for each byte of input and output")
+    axes.set(xscale="log", yscale="log", ylabel="GFLOP/s", xlabel="FLOP per byte of input and output")
     axes.tick_params("x", which="minor", labelbottom=False)  # in a narrow range they overlap
     axes.grid(alpha=0.25)
     axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=8, frameon=False)
@@ -171,7 +181,7 @@ def _draw_roofs(axes: Axes, rows: pd.DataFrame, peak: float) -> None:
     axes.plot([ridge, high], [peak, peak], color="black", label=f"float32 peak, {_number(peak)} GFLOP/s")
     slopes = [("fastest copy", "-"), ("slowest copy", ":")]
     if rates and rates[0] < 1.1 * rates[1]:
-        slopes = [("a copy", "-")]
+        slopes = [("plain copy", "-")]
     for rate, (name, style) in zip(rates, slopes, strict=False):
         ends = np.array([low, peak / rate])
         axes.plot(ends, ends * rate, style, color=BLUE, label=f"{name}, {_number(rate)} GB/s")
@@ -182,7 +192,9 @@ def _backend_of(device: str) -> str:
         return "cpu"
     if toolkit.can_use_gpu() and device == toolkit.device_name():
         return "cuda"
-    message = f"The peak of {device} cannot be measured on this machine. Give it as peak_gflop_per_s."
+    message = (
+        f"The peak FLOP rate of {device} cannot be measured on this machine. Pass it as peak_gflop_per_s."
+    )
     raise refusal(Kind.BAD_ARGUMENT, message)
 
 

@@ -58,10 +58,11 @@ def grid_points(grid: Grid | None, shapes: Grid | None) -> list[tuple[Point, Poi
     parameters, size_names = _names(settings), _names(sizes)
     for name in [*parameters, *size_names]:
         if name in (*COLUMNS, "parallel_run"):
-            message = f"{name!r} is a column of the table. Give the parameter another name."
+            message = f"{name!r} is already a column of the result table. Give the parameter another name."
             raise refusal(Kind.BAD_ARGUMENT, message)
         if name in parameters and name in size_names:
-            raise refusal(Kind.BAD_ARGUMENT, f"{name!r} is in both the grid and the shapes. Keep it in one.")
+            message = f"{name!r} is in both the grid and the shapes. Remove it from one of them."
+            raise refusal(Kind.BAD_ARGUMENT, message)
     return [(setting, size) for size in sizes for setting in settings]
 
 
@@ -77,7 +78,7 @@ def _points(grid: Grid | None, what: str) -> list[Point]:
         found = [{}]
     else:
         example = '{"tile": [16, 32]}, or a list of points, as in [{"tile": 16}, {"tile": 32}]'
-        message = f"For {what}, give values by name, as in {example}; not {grid!r:.60}."
+        message = f"{what.capitalize()} must list values by name, as in {example}, not {grid!r:.60}."
         raise refusal(Kind.BAD_ARGUMENT, message)
     if odd := [name for name in _names(found) if not isinstance(name, str)]:
         raise refusal(Kind.BAD_ARGUMENT, f"The names in {what} must be strings, not {odd[0]!r}.")
@@ -94,7 +95,9 @@ def _label(point: Point) -> str:
 
 def _require_few(count: int) -> None:
     if count > _MOST_POINTS:
-        message = f"The sweep has over {_MOST_POINTS:,} points, and each takes a second or so. Use fewer."
+        message = (
+            f"The sweep has over {_MOST_POINTS:,} points, and each takes about a second. Use fewer values."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
 
 
@@ -126,7 +129,10 @@ class SweepRun:
                 self._measure_all()
         except KeyboardInterrupt:
             self._collect(0)  # workers may have finished points since the last look
-            message = f"Interrupted after {len(self._rows)} of {len(self.points)} points. A rerun resumes."
+            message = (
+                f"The sweep was interrupted after {len(self._rows)} of {len(self.points)} points. "
+                "Run it again to resume."
+            )
             warnings.warn(message, stacklevel=3)
         finally:
             for future in self._pending:
@@ -154,8 +160,8 @@ class SweepRun:
             return "parallel " + _submit(self.executor, _conditions, self.backend).result()
         except Exception as error:
             message = (
-                f"The executor could not run a first task ({reason(error)}). "
-                "It must be open, and its workers need this package."
+                f"The executor could not run a test task ({reason(error)}). Check that it has not been shut "
+                "down, and that its workers can import workbench."
             )
             raise refusal(Kind.BAD_EXECUTOR, message) from error
 
@@ -178,7 +184,7 @@ class SweepRun:
             try:
                 row = future.result()
             except CancelledError:
-                row = {"problem": "The executor cancelled it."}
+                row = {"problem": "The executor cancelled this point."}
             except Exception as error:
                 row = {"problem": reason(error)}
             self._finish(place, row, key)

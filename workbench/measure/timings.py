@@ -49,7 +49,10 @@ Row = dict[str, Any]
 
 def timed_backend(backend: str) -> str:
     if (resolved := resolve_backend(backend)) == "simulator":
-        message = "The simulator's speed says nothing of a kernel's. Use backend=\"auto\"."
+        message = (
+            "The simulator's speed does not reflect a kernel's speed, so it is not timed. "
+            'Use backend="auto".'
+        )
         raise refusal(Kind.NEVER_TIMED, message)
     return resolved
 

@@ -73,9 +73,12 @@ def tune(
     A last row is for the schedule that it started from, which is timed in the final but never chosen.
     """
     if not isinstance(seconds, Real) or not 0 <= seconds < math.inf:
-        raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a number from 0 up, not {seconds!r:.60}.")
+        raise refusal(Kind.BAD_ARGUMENT, f"seconds must be a non-negative number, not {seconds!r:.60}.")
     if (backend := timed_backend(backend)) == "reference":
-        raise refusal(Kind.BAD_ARGUMENT, 'The reference runs no schedule. Tune with backend="auto".')
+        raise refusal(
+            Kind.BAD_ARGUMENT,
+            'The reference backend ignores the schedule, so there is nothing to tune. Use backend="auto".',
+        )
     deadline = time.perf_counter() + seconds
     trials = _Trials(history, inputs, backend)
     before, step = schedule_target(history), history.current.id
@@ -83,11 +86,18 @@ def tune(
         report = progress if callable(progress) else lambda news: bar.set_description_str(str(news))
         search = Search(trials.automatic(), trials.attempt, deadline)
         report(search.progress())
-        start = Trial(None, Candidate(f"start (step {step})", problem="The search was cut short before it."))
+        start = Trial(
+            None,
+            Candidate(f"start (step {step})", problem="The search ended before this schedule was timed."),
+        )
         winner = _winner(search, lambda: report(search.progress()), start, trials.prepare_start)
     if winner is None:
         problem = search.trials[0].candidate.problem
-        raise refusal(Kind.NOTHING_TUNED, f"No trial was right, so nothing has changed. The first: {problem}")
+        message = (
+            "No trial gave a correct result, so the schedule is unchanged. "
+            f"The first trial's problem was: {problem}"
+        )
+        raise refusal(Kind.NOTHING_TUNED, message)
     ranked = sorted(search.trials, key=lambda t: (t is not winner, not t.is_finalist, t.score))
     ranked.append(start)
     # The rows are first made without timing a copy, so that there is a table however soon it is wanted.
@@ -97,10 +107,16 @@ def tune(
             filled = rows([trial.candidate for trial in ranked], backend)
             auto_schedule(history, backend, inputs, winner.choice)
         if before not in (None, backend):
-            message = "The schedule was for %s, and the tuned one is for %s. f.goto(%d) goes back to it."
+            message = (
+                "The previous schedule was for %s, and the tuned one is for %s. "
+                "f.goto(%d) restores the previous one."
+            )
             logging.getLogger("workbench").warning(message, before, backend, step)
     except KeyboardInterrupt:
-        message = "Interrupted after the last trial. For the best, use f.auto_schedule(knobs=table.knobs[0])."
+        message = (
+            "Tuning was interrupted after the last trial. To apply the best schedule, pass the first row "
+            "of the table's knobs column to f.auto_schedule(knobs=...)."
+        )
         warnings.warn(message, stacklevel=3)
     return as_table(filled).assign(
         finalist=[trial.is_finalist for trial in ranked],
@@ -156,7 +172,8 @@ class _Trials:
         call = make_call(self._history.state, self._inputs)
         with start.noting_failure():
             if _longest_run(lower_call(call)[1].program, self._backend) > _MOST_STATEMENTS[self._backend]:
-                raise refusal(Kind.NOT_TIMED, "It is not timed, since it would take far too long.")
+                message = "This schedule was not timed, because a run would take far too long."
+                raise refusal(Kind.NOT_TIMED, message)
             ready = Candidate(start.name, call)  # aside, so that an interrupt leaves no half of a row
             ready.prepare(self._backend, self._expected)
             vars(start).update(vars(ready))

@@ -28,7 +28,9 @@ def from_torch(
         message = f"from_torch needs a function or a module, not {shown(function_or_module)}."
         raise refusal(Kind.BAD_ARGUMENT, message)
     if find_spec("torch") is None:
-        message = "from_torch needs PyTorch, whose CPU build is enough. Install it with: pip install torch"
+        message = (
+            "from_torch needs PyTorch, which is not installed. The CPU build is enough: pip install torch"
+        )
         raise refusal(Kind.NO_PYTORCH, message)
     from workbench.pytorch.graph import translate
     from workbench.pytorch.trace import trace

@@ -52,7 +52,8 @@ class Call:
 
 def dtype_name(dtype: torch.dtype, subject: str) -> str:
     if (name := str(dtype).removeprefix("torch.")) not in list(DType):
-        raise refusal(Kind.BAD_DTYPE, f"{subject} is {name}, and the workbench has only {', '.join(DType)}.")
+        message = f"{subject} has the type {name}, but the workbench supports only {', '.join(DType)}."
+        raise refusal(Kind.BAD_DTYPE, message)
     return name
 
 

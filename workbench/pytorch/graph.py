@@ -102,7 +102,10 @@ class _Translator:
             return attribute_name(spec.target), partial(operator.attrgetter(spec.target), self._trace.root)
         constant = self._trace.program.constants[spec.target]
         if not isinstance(constant, torch.Tensor) or isinstance(constant, FakeTensor):
-            message = "torch.export lost track of a tensor that the function computes. Trace a smaller part."
+            message = (
+                "torch.export recorded a tensor that the function computes as a constant with no value. "
+                "Trace a smaller part of the function."
+            )
             raise refusal(Kind.OUT_OF_SCOPE, message)
         names = (name for name, tensor in self._trace.captured.items() if tensor.is_set_to(constant))
         return next(names, "constant"), lambda: constant
@@ -120,7 +123,7 @@ class _Translator:
         op = str(getattr(node.target, "overloadpacket", getattr(node.target, "__name__", node.target)))
         if node.target is not operator.getitem and op not in TRANSLATIONS:
             advice = "Compute it in PyTorch, and trace the parts before and after it."
-            raise refusal(Kind.OUT_OF_SCOPE, f"from_torch does not know the op {op}{where}. {advice}")
+            raise refusal(Kind.OUT_OF_SCOPE, f"from_torch does not support the op {op}{where}. {advice}")
         try:
             call = Call(self._draft, node, self._sizes)
             if node.target is operator.getitem:

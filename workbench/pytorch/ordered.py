@@ -42,7 +42,7 @@ def _scatter(
     include_self: bool = True,
 ) -> Tensor:
     if not include_self or reduce not in (None, *_COMBINERS):
-        message = "It must include the tensor's own elements, and reduce by a sum, a product, amax or amin."
+        message = "Only include_self=True with a sum, prod, amax or amin reduction is supported."
         raise refusal(Kind.OUT_OF_SCOPE, message)
     if isinstance(source, Tensor) and list(map(str, source.shape)) != list(map(str, index.shape)):
         larger = source  # of which PyTorch reads the corner

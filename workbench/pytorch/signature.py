@@ -91,8 +91,8 @@ class TorchSignature(Signature):
 def _require_same(name: str, given: Any, traced: Any) -> None:
     if given != traced:
         message = (
-            f"{name} was {shown(traced)} when the function was traced, and the fusion holds that value, not "
-            f"{shown(given)}. Trace it again, or make {name} a tensor."
+            f"{name} was {shown(traced)} when the function was traced, and that value is a constant in the "
+            f"fusion, so it cannot be {shown(given)}. Trace the function again, or make {name} a tensor."
         )
         raise refusal(Kind.BAD_INPUT, message)
 

@@ -99,6 +99,7 @@ class Sizes:
             case "OpaqueUnaryFn_sqrt":
                 return elementwise("sqrt", operands[0] * 1.0)
         message = (
-            f"from_torch cannot compute {function} of a symbolic size. Pass dynamic=False to fix the sizes."
+            f"from_torch cannot compute {function} of a symbolic size. "
+            "Pass dynamic=False to make the sizes constant."
         )
         raise refusal(Kind.OUT_OF_SCOPE, message)

@@ -200,10 +200,12 @@ def _reporting_failures() -> Iterator[None]:
     except Exception as error:
         line = users_line(reversed(list(walk_tb(error.__traceback__))))
         if isinstance(error, GuardOnDataDependentSymNode):
-            reason = "Python's control flow depends on the values in a tensor. Use torch.where instead."
+            reason = "A Python `if` or loop depends on the values in a tensor. Use torch.where instead."
         else:
             first_line = str(error).strip().partition("\n")[0]
-            reason = f"{type(error).__name__}: {first_line:.300} (Check that it runs on these inputs.)"
+            reason = (
+                f"{type(error).__name__}: {first_line:.300} (Check that the function runs on these inputs.)"
+            )
         where = f" at {line}" if line else ""
         raise refusal(
             Kind.BAD_ARGUMENT, f"torch.export cannot trace the function{where}. {reason}"

@@ -141,7 +141,9 @@ class AdvancedIndex:
         self._sizes = x.shape
         self.tensors = {axis: index for axis, index in enumerate(indices) if index is not None}
         if any(index.dtype in ("bool", "uint8") for index in self.tensors.values()):
-            message = "Indexing by a mask gives a size that depends on the data. Use torch.where instead."
+            message = (
+                "Indexing with a mask gives a result whose size depends on the data. Use torch.where instead."
+            )
             raise refusal(Kind.OUT_OF_SCOPE, message)
         shapes = zip_longest(*(index.shape[::-1] for index in self.tensors.values()), fillvalue=1)
         self.shape = [next((n for n in sizes if not is_number(n, 1)), 1) for sizes in shapes][::-1]
@@ -171,7 +173,8 @@ def _as_strided(call: Call, x: Tensor, sizes: Any, strides: Sequence[Any], offse
     axes = zip(x.shape, map(call.sizes.of, example.stride()), strides, strict=False)
     is_same = list(map(str, x.shape)) == list(map(str, call.shape)) and offset is None
     if not is_same or any(str(old) != str(new) for size, old, new in axes if not is_number(size, 1)):
-        raise refusal(Kind.OUT_OF_SCOPE, "Its result depends on the strides. Use view, permute or unfold.")
+        message = "Its result depends on the input's strides. Use view, permute or unfold instead."
+        raise refusal(Kind.OUT_OF_SCOPE, message)
     return x
 
 

@@ -113,12 +113,14 @@ def at_step(history: History, node: Node) -> History:
 def checked_kind(symptom: object) -> str | None:
     """Refuse a misspelt kind. It would be found at no step, which would read as "no step fails"."""
     if not isinstance(symptom, str | None):
-        message = f"A symptom is a kind of diagnostic or a function, not {symptom!r:.60}."
+        message = (
+            f"The symptom must be a diagnostic kind, such as 'race', or a function, not {symptom!r:.60}."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     if symptom is not None and symptom not in (kinds := sorted([*KINDS, *OF_COMPILERS])):
         close = difflib.get_close_matches(symptom.lower(), kinds, n=1)
         guess = f" Did you mean {close[0]!r}?" if close else ""
-        message = f"No check gives the kind {symptom!r:.60}.{guess} The kinds are {', '.join(kinds)}."
+        message = f"No check reports the kind {symptom!r:.60}.{guess} The kinds are {', '.join(kinds)}."
         raise refusal(Kind.UNKNOWN_KIND, message)
     return symptom
 
@@ -135,7 +137,7 @@ def find_problems(
             yield (
                 verdict
                 if isinstance(verdict, Diagnostic)
-                else Diagnostic(Kind.SYMPTOM, "The function finds this bad.")
+                else Diagnostic(Kind.SYMPTOM, "Your symptom function reports a failure at this step.")
             )
         return
     if symptom:
@@ -186,8 +188,8 @@ def _within(history: History, budget: float) -> History | None:
             if _statement_count(small.state) <= budget and not _lowered(small.state).problems:
                 return small
     message = (
-        f"The step {history.current.summary} is not run: it repeats too much work, even at the "
-        "smallest sizes that its splits allow."
+        f"The schedule after {history.current.summary} was not run, because it recomputes too much, even at "
+        "the smallest sizes that its split factors allow."
     )
     warnings.warn(message, stacklevel=1)
     return None

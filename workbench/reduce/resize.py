@@ -105,7 +105,7 @@ class _Resizer:
 
     def __call__(self, new: Replay, old: Transition) -> None:
         if new.take(old, self._resized(old, new.state)).made != old.made:
-            raise refusal(Kind.CANNOT_SHRINK, "A step makes other tensors at these sizes.")
+            raise refusal(Kind.CANNOT_SHRINK, "A step creates different tensors at the smaller sizes.")
         if isinstance(old.step, Define) and old.step.operator == "compute":
             _require_same_reads(old.after, new.state, old.results[0])
         for id_ in filter(old.after.__contains__, old.made):
@@ -218,7 +218,8 @@ def _groups(sizes: Sequence[tuple[int, int]], target: Sequence[int]) -> Iterator
             elif new:
                 after.append(new.pop(0))
             else:
-                raise refusal(Kind.CANNOT_SHRINK, "A reshape does not fit its operand.")
+                message = "A reshape's target shape does not match the size of its operand."
+                raise refusal(Kind.CANNOT_SHRINK, message)
         yield before, after
 
 
@@ -230,7 +231,7 @@ def _fitted(sizes: Sequence[int], total: int, expected: Sequence[int | None]) ->
             value, remainder = divmod(total * chosen[free], math.prod(chosen))
             if not remainder and min(sizes[free], 2) <= value <= sizes[free]:
                 return [*chosen[:free], value, *chosen[free + 1 :]]
-    raise refusal(Kind.CANNOT_SHRINK, "No smaller shape fits a reshape.")
+    raise refusal(Kind.CANNOT_SHRINK, "No smaller target shape is valid for one of the reshapes.")
 
 
 def _moved(bound: Any, was: int, now: int) -> Any:
@@ -360,7 +361,8 @@ def _require_same_reads(old: State, new: State, stage: TensorId) -> None:
     before, after = (list(_reaches(state, state[stage])) for state in (old, new))
     is_different = has_sizes and (before != after or "beyond" in after)
     if is_different or after.count("beyond") > before.count("beyond"):
-        raise refusal(Kind.CANNOT_SHRINK, "A formula holds sizes of its own.")
+        message = "A formula has constant indices that are valid only at the original sizes."
+        raise refusal(Kind.CANNOT_SHRINK, message)
 
 
 def _reaches(state: State, stage: Tensor) -> Iterator[str]:

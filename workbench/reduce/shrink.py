@@ -36,7 +36,11 @@ def shrunk_copy(history: History, elements: int) -> History:
         changes = [f"{name} is {n}" for name, n in after.sizes.items() if before.sizes.get(name) != n]
         inputs = (now for now in after if now.is_input and now.shape != before[now.id].shape)
         changes += [f"{now.name} is {format_shape(now)}" for now in inputs]
-        note = Assumption(1, "the sizes", f"They are shrunk: {', '.join(changes) or 'see the shapes'}.")
+        note = Assumption(
+            1,
+            "the sizes",
+            f"They were reduced from the original sizes: {', '.join(changes) or 'see the tensor shapes'}.",
+        )
         # An assertion that held may depend on the sizes.
         assertions = tuple(replace(a, holds=None) if a.holds else a for a in source.assertions)
         assumptions = (*source.assumptions, note)
@@ -47,14 +51,14 @@ def shrunk_copy(history: History, elements: int) -> History:
 def shrunk(history: History, elements: int) -> History:
     """A version in which no array has more `elements`, and whose schedule divides as the original's does.
 
-    Sizes go below 16, and a split loop is left with a single trip, only where nothing else is enough.
+    Sizes go below 16, and a split loop is left with a single iteration, only where nothing else is enough.
     """
     for least, keeps_loops in ((16, True), (2, True), (2, False)):
         history = shrink_while(history, elements, least, partial(_is_alike, history, keeps_loops))
     if (reached := max(map(math.prod, _extents(history.state, is_array=True)), default=0)) > elements:
         message = (
-            f"Cannot shrink to {elements:,} elements: its splits, reshapes and formulas need {reached:,}. "
-            "Allow that many, or use smaller split factors."
+            f"Cannot shrink the fusion to {elements:,} elements, because its splits, reshapes and formulas "
+            f"need {reached:,}. Allow that many elements, or use smaller split factors."
         )
         raise refusal(Kind.CANNOT_SHRINK, message)
     return history

@@ -73,7 +73,7 @@ for i, k in T.grid(4, {trips}):
 def test_an_output_that_only_an_empty_loop_writes_is_zero_and_says_so():
     f = read(function(BODIES["repeats a store"].format(0)))
     assert f.run(A, backend="cpu")[0].tolist() == [0] * 4
-    assert "No loop that writes B has any trips" in reasons(f.assumptions)
+    assert "Every loop that writes B has zero iterations" in reasons(f.assumptions)
 
 
 @pytest.mark.parametrize(("ends", "n"), [("0, 0", ()), ("3, 1", ()), ("2, n", (2,))])

@@ -80,7 +80,7 @@ def test_a_scope_that_the_text_registers_is_ordinary_memory():
         s[staged].compute_at(s[C], C.op.axis[0])
     """
     f = read(FILTER, TE, schedule)
-    assert "scratch.tile is the text's own" in reasons(f.assumptions)
+    assert "scratch.tile is not a standard one" in reasons(f.assumptions)
     assert f["staged"].region().shape == (1, 10)
 
 
@@ -93,7 +93,7 @@ def test_a_reduce_axis_that_runs_at_once_is_reported(how):
 
 
 def test_a_range_that_runs_backwards_is_reported():
-    assert "k runs backwards" in reasons(read(FILTER.replace("(0, 3)", "(3, 0)"), TE).assumptions)
+    assert "k ends before it starts" in reasons(read(FILTER.replace("(0, 3)", "(3, 0)"), TE).assumptions)
     script = "@T.prim_func\ndef main(B: T.Buffer((4,))):\n    for i in range(4, 0):\n        B[i] = 1.0"
     assert "i runs backwards" in reasons(read(script).assumptions)
 

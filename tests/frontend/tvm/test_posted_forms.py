@@ -216,7 +216,7 @@ def test_padding_follows_its_edge_when_the_sizes_shrink():
     ("line", "message"),
     [
         ("B = te.compute((9,), lambda i: A[i] if i > 0 else 0.0)", "Use te.if_then_else"),
-        ("B = topi.flip(A)", "does not know topi.flip"),
+        ("B = topi.flip(A)", "does not recognize topi.flip"),
     ],
 )
 def test_a_stop_names_the_first_line_that_cannot_be_read(line, message):

@@ -136,7 +136,7 @@ def test_an_inlined_reduction_gives_its_axis_to_the_consumer():
 def test_an_intermediate_among_the_arguments():
     build = "tvm.lower(s, [x, doubled, out])"
     inlined = read(CHAIN, "s[doubled].compute_inline()", build)
-    assert "no output" in reasons(inlined.assumptions)
+    assert "not an output" in reasons(inlined.assumptions)
     computes(inlined, chained)
     placed = read(CHAIN, "s[doubled].compute_at(s[shifted], shifted.op.axis[0])", build)
     assert placed["doubled"].inline_position == 1
@@ -195,8 +195,8 @@ def test_knobs_take_their_first_values_unless_given():
     [
         ("s[out].tensorize(inner, intrinsic)", "tensor intrinsics"),
         ("s.cache_read(x, 'wmma.matrix_a', [doubled])", "tensor cores"),
-        ("my_schedule(s, out)", "does not know my_schedule"),
-        ("s[out].split(out.op.axis[0], 2)", "not one of the present loops"),
+        ("my_schedule(s, out)", "does not recognize my_schedule"),
+        ("s[out].split(out.op.axis[0], 2)", "not one of the current loops"),
         ("s[out].split(inner, factor=settings.tile)", "settings"),
         ("s[doubled].compute_at(s[out], outer)", "shifted reads it"),
         ("s[out].split(inner, factor=(2", "not complete Python"),
@@ -245,7 +245,7 @@ def test_a_thread_offers_its_schedules_and_not_its_fragments():
     f = read(*parts, pick=1)
     assert len(f.programs) == 2
     assert [code for code, _ in steps(f)] == ["out.split(1, 4)"]
-    assert "stands apart" in reasons(f.skipped)
+    assert "quoted separately" in reasons(f.skipped)
 
 
 def test_a_fragment_that_never_makes_its_schedule():

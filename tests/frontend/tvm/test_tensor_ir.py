@@ -327,9 +327,9 @@ def test_loops_mean_what_they_say(body, expected, said):
     ("line", "words"),
     [
         ("t[0] = t[0] + A[i]; B[i] = t[0]", "before it is complete"),
-        ("B[i] = u[i]; u[i + 1] = A[i]", "one trip of a loop"),
+        ("B[i] = u[i]; u[i + 1] = A[i]", "from one loop iteration"),
         ("B[i // 2] = A[i]; u[i] = B[0]", "before it is complete"),
-        ("s = s + A[i]", "scalar that a loop"),
+        ("s = s + A[i]", "scalar that is reassigned"),
         ("T.evaluate(T.tvm_storage_sync('warp', B.data))", "tvm_storage_sync"),
     ],
 )

@@ -38,7 +38,7 @@ def ask(
     raise_if_cancelled()
     notes = list(reply.notes)
     if history.source and (skipping := history.source.skip_note):
-        notes.append(f"It was asked about a paste that left something out. {skipping}")
+        notes.append(f"nvFuser was given a paste with skipped statements. {skipping}")
     if notes and answer.source:
         assumptions = (*(Assumption(1, "nvFuser", note) for note in notes), *answer.source.assumptions)
         answer.source = replace(answer.source, assumptions=assumptions)
@@ -50,13 +50,18 @@ def first_reply(session: Session, question: Question, seconds: float) -> tuple[Q
     reply = session.logged(question, seconds)
     if reply.lacks and question.as_export:
         lack = f"nvFuser {session.version} has no {reply.lacks}"
-        note = f"{lack}, so it was given the workbench's export instead."
+        note = f"{lack}, so it was given the workbench's exported script instead of the pasted one."
         question = replace(question.as_export(), options=question.options)
         reply = session.logged(question, seconds)
         reply = replace(reply, notes=(note, *reply.notes))
     if reply.lacks:
-        message = f"nvFuser {session.version} has no {reply.lacks} in Python, and this fusion needs it."
-        raise refusal(Kind.CANNOT_EXPORT, f"{message} Ask another release, or do without that step.")
+        message = (
+            f"The Python API of nvFuser {session.version} has no {reply.lacks}, which this fusion needs."
+        )
+        raise refusal(
+            Kind.CANNOT_EXPORT,
+            f"{message} Choose another release with python=, or remove the step that needs it.",
+        )
     return question, reply
 
 
@@ -74,7 +79,10 @@ def read_reply(session: Session, question: Question, reply: Reply) -> History:
             raise
         with tempfile.NamedTemporaryFile(prefix="nvfuser-", suffix=".log", delete=False) as file:
             file.write(text.encode())
-        message = f"nvFuser's log cannot be read, and is kept in {file.name}. {error.diagnostic.message}"
+        message = (
+            f"The workbench could not read nvFuser's log, and saved it to {file.name}. "
+            f"{error.diagnostic.message}"
+        )
         raise refusal(error.diagnostic.kind, " ".join([message, *reply.errors[:1]])) from None
 
 

@@ -53,9 +53,9 @@ def installed() -> dict[str, Path]:
 def no_nvfuser(cause: str) -> Error:
     message = (
         f"{cause}\nInstall nvFuser with `workbench nvfuser install` (about "
-        f"{next(iter(RELEASES.values())).gigabytes} GB), or name an interpreter that has it with python= or "
-        f"{VARIABLE}. Or run the script on another machine, and paste what this prints:\n"
-        f"    NVFUSER_DUMP={DUMPS} NVFUSER_NUM_THREADS=1 python script.py 2>&1"
+        f"{next(iter(RELEASES.values())).gigabytes} GB), or set python= or {VARIABLE} to a Python "
+        "interpreter that has it. You can also run the script on another machine and paste the output "
+        f"of:\n    NVFUSER_DUMP={DUMPS} NVFUSER_NUM_THREADS=1 python script.py 2>&1"
     )
     return refusal(Kind.NO_NVFUSER, message)
 
@@ -81,7 +81,9 @@ def find_python(python: str | os.PathLike[str] | None) -> Path:
     path = os.path.expanduser(named)
     program = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
     if program is None:
-        raise no_nvfuser(f"{'python=' if python else VARIABLE} names {named}, which is not an interpreter.")
+        raise no_nvfuser(
+            f"{'python=' if python else VARIABLE} is set to {named}, which is not an interpreter."
+        )
     return Path(program).absolute()  # not resolved, as a virtual environment's is a link out of it
 
 
@@ -92,8 +94,8 @@ def cpp_compiler() -> list[str]:
         if command and (program := shutil.which(command[0])):
             return [os.path.abspath(program), *command[1:]]
     message = (
-        "To describe a GPU to nvFuser, a small library has to be built, and there is no C++ compiler here. "
-        "Install one, as with `apt install g++` or conda-forge's `cxx-compiler`, or name it in CXX."
+        "Running nvFuser without a GPU needs a small C++ library, but there is no C++ compiler to build "
+        "it. Install one (`apt install g++`, or conda-forge's `cxx-compiler`), or set CXX to its path."
     )
     raise refusal(Kind.NO_NVFUSER, message)
 
@@ -109,7 +111,7 @@ def install(version: str | None, python: str | None, needs_card: bool, say: Call
     if chosen is None:
         message = (
             f"Cannot install nvFuser {shown(version)}. Use {' or '.join(RELEASES)}, or install another "
-            f"yourself and name its interpreter in {VARIABLE}."
+            f"version yourself and set {VARIABLE} to its Python interpreter."
         )
         raise refusal(Kind.BAD_ARGUMENT, message)
     if chosen in installed():
@@ -128,11 +130,11 @@ def install(version: str | None, python: str | None, needs_card: bool, say: Call
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            message = f"nvFuser {chosen} is being installed. Wait for that."
+            message = f"nvFuser {chosen} is being installed by another process. Wait for it to finish."
             raise refusal(Kind.CANNOT_INSTALL, message) from None
         shutil.rmtree(draft, ignore_errors=True)  # what an install that was killed left
         if (free := shutil.disk_usage(home()).free / 1e9) < release.gigabytes:
-            advice = "Make room, or set XDG_DATA_HOME to another disk."
+            advice = "Free some space, or set XDG_DATA_HOME to a directory on another disk."
             raise refusal(Kind.CANNOT_INSTALL, f"{home()} has only {free:.1f} GB free. {advice}")
         packages = [f"{release.package}=={release.build}", f"torch=={release.torch}", "numpy"]
         try:
@@ -158,12 +160,13 @@ def _base_python(named: str | None) -> str:
         banner = subprocess.run([program, "--version"], capture_output=True, text=True, check=False)
         if banner.stdout.startswith(f"Python {_PYTHON}."):
             return program
-    found = f"{named} is not that" if named else "there is none here"
-    message = f"nvFuser needs Python {_PYTHON}, and {found}. Install it, and name it with --python."
+    found = f"{named} is a different version" if named else "it was not found"
+    message = f"nvFuser needs Python {_PYTHON}, but {found}. Install it, and pass its path with --python."
     raise refusal(Kind.CANNOT_INSTALL, message)
 
 
 def _run(command: list[str]) -> None:
     if status := subprocess.run(command, check=False).returncode:
         failure = f"`{shlex.join(command)}` failed with status {status}"
-        raise refusal(Kind.CANNOT_INSTALL, f"{failure}, so nothing was installed. See why above.")
+        message = f"{failure}, so nothing was installed. Its output above has the cause."
+        raise refusal(Kind.CANNOT_INSTALL, message)

@@ -38,7 +38,7 @@ def minimize(
         question, reply = first_reply(session, question, max(seconds, SECONDS_TO_COMPILE))
         if not reply.errors:
             message = f"There is nothing to minimize: nvFuser {session.version} compiles this with no error."
-            raise refusal(Kind.NOTHING_TO_MINIMIZE, f"{message} Name the release that fails with python=.")
+            raise refusal(Kind.NOTHING_TO_MINIMIZE, f"{message} Choose the release that fails with python=.")
         error, deadline = reply.errors[0], time.monotonic() + seconds
 
         def fails(candidate: Question) -> bool:

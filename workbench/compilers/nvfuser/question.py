@@ -112,7 +112,7 @@ def _require_whole(history: History) -> None:
         )
         raise refusal(Kind.PASTE_STOPPED, message, line=stop.line)
     if not history.state.outputs:
-        message = "This fusion has no output, so there is nothing to ask nvFuser. Mark one with f.output."
+        message = "This fusion has no output, so nvFuser has nothing to compile. Mark one with f.output."
         raise refusal(Kind.NO_OUTPUTS, message)
 
 
@@ -169,7 +169,10 @@ def _program(history: History) -> list[Any]:
 def _as_exported(history: History, inputs: Sequence[Any]) -> Question:
     """The export is written as a script, and its calls are those that the reader finds in that."""
     if is_distributed(history.state):
-        message = "nvFuser is asked as one GPU, and this fusion is on a mesh. Export it, or unshard it."
+        message = (
+            "ask_nvfuser compiles for a single GPU, but this fusion is on a device mesh. Remove the mesh, "
+            "or export the fusion and run it on several GPUs yourself."
+        )
         raise refusal(Kind.CANNOT_EXPORT, message)
     arguments, sizes = arguments_of(history.state, inputs)
     if inputs:  # the export writes some sizes as numbers
@@ -178,7 +181,10 @@ def _as_exported(history: History, inputs: Sequence[Any]) -> Question:
     try:
         script = export(history, "nvfuser_direct")
     except Error as error:
-        message = f"nvFuser has to be sent the export. {error.diagnostic.message}{_without_schedule(history)}"
+        message = (
+            "The fusion must be exported before nvFuser can compile it, and the export failed. "
+            f"{error.diagnostic.message}{_without_schedule(history)}"
+        )
         raise Error(replace(error.diagnostic, message=message)) from None
     question = from_script(script)
     return replace(question, inputs=dict(zip(question.inputs, arguments, strict=True)))
@@ -192,7 +198,9 @@ def _without_schedule(history: History) -> str:
         earlier.goto(first.parent)
         with suppress(Error):
             if earlier.state.outputs and export(earlier, "nvfuser_direct"):
-                return f" For nvFuser's own schedule, ask after f.goto({first.parent.id})."
+                return (
+                    f" To see nvFuser's own schedule instead, call f.goto({first.parent.id}) and ask again."
+                )
     return ""
 
 
@@ -201,8 +209,8 @@ def from_script(script: str) -> Question:
     found = transcribe(script, 0, {})
     stop = found[0].source.stopped if found and found[0].source else None
     if not found or stop or not found[1].is_whole:
-        why = stop.message if stop else "it uses a tensor that no call makes."
-        raise refusal(Kind.CANNOT_EXPORT, f"Cannot turn this fusion into calls for nvFuser: {why}")
+        why = stop.message if stop else "it uses a tensor that no call in the script creates."
+        raise refusal(Kind.CANNOT_EXPORT, f"Cannot translate this fusion into nvFuser calls: {why}")
     return _question(found[1].calls, found[0].state, ())
 
 

@@ -98,7 +98,9 @@ class Session(ExitStack):
 
     @property
     def title(self) -> str:
-        where = f"a described {self.card}, with nothing launched" if self.card else "this machine's GPU"
+        where = (
+            f"a simulated {self.card} (compiled only, not launched)" if self.card else "this machine's GPU"
+        )
         return f"nvFuser {self.version}, for {where}"
 
     def logged(self, question: Question, seconds: float) -> Reply:
@@ -118,7 +120,10 @@ class Session(ExitStack):
         for culprit in _FRAGILE_DUMPS if reply.signatures != real else ():
             other = self.compile(question, seconds, [dump for dump in dumps if dump != culprit])
             if other.signatures == real:
-                note = f"nvFuser {self.version} fails in printing {culprit}, so its log is without that."
+                note = (
+                    f"nvFuser {self.version} fails while printing the dump option {culprit}, so the log was "
+                    "made without that option."
+                )
                 return replace(other, notes=(note,))
         return reply
 
@@ -162,8 +167,8 @@ class Session(ExitStack):
                 raise no_nvfuser(f"Cannot load nvFuser in {self._python}: {why}{printed}")
             cuda = outcome.answer["cuda"]
             if self.card and cuda and tuple(map(int, cuda.split("."))) < CARDS[self.card].oldest_cuda:
-                message = f"This nvFuser was built for CUDA {cuda}, which does not know the {self.card}."
-                raise refusal(Kind.BAD_ARGUMENT, f"{message} Choose another card, or ask a newer release.")
+                message = f"This nvFuser was built for CUDA {cuda}, which does not support the {self.card}."
+                raise refusal(Kind.BAD_ARGUMENT, f"{message} Choose another card, or use a newer release.")
             self.push(starting.pop_all())
         self.module: str = outcome.answer["module"]
         self.version: str = outcome.answer["version"]

@@ -50,7 +50,7 @@ def prepare(request: dict[str, Any]) -> str:
     """
     name: str | None = next((name for name in request["modules"] if importlib.util.find_spec(name)), None)
     if name is None:
-        raise Lacking("it has neither of the modules nvfuser_direct and nvfuser")
+        raise Lacking("it can import neither nvfuser_direct nor nvfuser")
     if request["card"]:
         describe_card(request["compiler"], request["card"])
     torch = importlib.import_module("torch")
@@ -72,8 +72,8 @@ def describe_card(compiler: list[str], card: dict[str, Any]) -> None:
     source, library = Path(__file__).with_name("card.cpp"), Path("card.so").resolve()
     command = [*compiler, "-std=c++17", "-shared", "-fPIC", *options, str(source), "-o", str(library)]
     if subprocess.run(command, stdin=subprocess.DEVNULL, check=False).returncode:
-        advice = "CUDA_HOME names CUDA's headers"
-        raise Lacking(f"{compiler[0]} cannot build the description of the card. {advice}")
+        advice = "Set CUDA_HOME to the directory that has CUDA's headers."
+        raise Lacking(f"{compiler[0]} cannot build the library that stands in for the GPU. {advice}")
     ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 

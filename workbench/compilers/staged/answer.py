@@ -81,7 +81,7 @@ class Answer:
         if not self.checked:
             return f"{self.compiler} lowers it for {self.target}. It was not run, so no values were compared."
         sample = f", in a sample of {self.checked:.2%} of the elements" if self.checked < 1 else ""
-        return f"{self.compiler} compiles it, and its values equal the reference's{sample}."
+        return f"{self.compiler} compiles it, and its results match the reference{sample}."
 
     @property
     def allocations(self) -> pd.DataFrame:

@@ -35,7 +35,7 @@ def settings_for(
     if compiler == "tvm" and target is not None:
         target = one_of(target, ("llvm", "cuda"), "target for TVM", Kind.BAD_ARGUMENT)
     if not (target is None or (isinstance(target, str) and re.fullmatch(r"[\w-]{1,500}", target))):
-        message = f'A target is one of Halide\'s strings, such as "host-strict_float", not {shown(target)}.'
+        message = f'target must be a Halide target string, such as "host-strict_float", not {shown(target)}.'
         raise refusal(Kind.BAD_ARGUMENT, message)
     name = (
         None
@@ -165,9 +165,11 @@ def symptom(history: History, compiler: str, is_strict: bool) -> Callable[[Histo
             if error.diagnostic.kind != Kind.CANNOT_EXPORT:
                 raise
             if not is_strict:
-                warnings.warn(
-                    f"Step {other.current.id} is passed over. {error.diagnostic.message}", stacklevel=1
+                reason = (
+                    f"Step {other.current.id} was not tested, because it cannot be exported. "
+                    f"{error.diagnostic.message}"
                 )
+                warnings.warn(reason, stacklevel=1)
             return None
         if fault is None or words not in (None, _words(fault)):
             return None
@@ -201,4 +203,4 @@ def _skipped(history: History, settings: Settings) -> list[str]:
     if history.source is None or not (count := len(history.source.skipped)):
         return []
     title = settings.session.title
-    return [f"{title} gets the steps, without the {plural(count, 'statement')} that f.skipped lists."]
+    return [f"{title} was given the program without the {plural(count, 'statement')} listed in f.skipped."]

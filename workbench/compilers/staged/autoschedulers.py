@@ -27,7 +27,7 @@ def scheduled_script(
     translation = _Translation(writer, funcs)
     directives = list(translation.statements(source))
     algorithm = [line.text for line in (*writer.algorithm, *writer.bounds)]
-    heading = comments([f"The schedule is that of Halide's {name}.", *translation.notes])
+    heading = comments([f"This schedule was chosen by Halide's {name} autoscheduler.", *translation.notes])
     ending = [f"pipeline.compile_to_callable([{', '.join(writer.arguments)}])"]
     script = paragraphs(heading, writer.IMPORTS[:1], algorithm, translation.declarations, directives, ending)
     return script, translation.notes
@@ -58,7 +58,9 @@ class _Translation:
         chain = assigned[2] if assigned else statement
         owners = re.findall(r"(?:^|_at\(|\.in\()([\w$]+)", chain)
         if hidden := [owner for owner in owners if not self._known.get(owner)]:
-            self.notes.append(f"{hidden[0]} is inside a boundary condition, so this is left out: {statement}")
+            self.notes.append(
+                f"{hidden[0]} is internal to a boundary condition, so this directive is omitted: {statement}"
+            )
             return
         python = _NAME.sub(lambda name: self._variable(name[0]), chain)
         python = re.sub(r"(?<=[{,])\{(.*?)\}", r"(\1)", python)  # the pairs of an rfactor

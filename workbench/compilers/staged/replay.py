@@ -27,7 +27,7 @@ from workbench.ir.history import History, Node
 from workbench.schedule.builder import flattened
 
 _LONGEST_MESSAGE = 1500
-_TARGETS = '. Give one such as "host" or "host-strict_float".'
+_TARGETS = '. Pass a target such as "host" or "host-strict_float".'
 _PLACE = re.compile(rf"^{STATEMENT}(.*)\n", re.MULTILINE)
 _CPP_FRAMES = re.compile(r"^(Stack trace:|\s+File .*, line \d+.*|\s+\d+: .*)\n?", re.MULTILINE)
 
@@ -96,7 +96,10 @@ class Replay(Runner):
     def run(self) -> list[Array]:
         """Lower it and run it, and keep it in the worker for timing."""
         if not self.can_run:
-            message = f"It is for the target {self.target}, and {self.session.title} is only run on this CPU."
+            message = (
+                f"This was compiled for the target {self.target}, but the workbench runs "
+                f"{self.session.title} only on this machine's CPU."
+            )
             raise refusal(Kind.NOT_RUN, message)
         with self.session.held():
             self.lower()
@@ -105,7 +108,9 @@ class Replay(Runner):
     def run_lowered(self, key: str | None = None) -> list[Array]:
         """The session must have been held since `lower`."""
         call, results = self._call, self.writer.outputs
-        require_memory(2 * sum(int(np.prod(x.shape)) * x.dtype.itemsize for x in results), "Running this")
+        require_memory(
+            2 * sum(int(np.prod(x.shape)) * x.dtype.itemsize for x in results), "Running this pipeline"
+        )
         with tempfile.TemporaryDirectory(prefix="workbench-") as folder:
 
             def filed(name: str, shape: tuple[int, ...], dtype: str) -> dict[str, Any]:

@@ -46,7 +46,10 @@ _SAME_NAME = "exp log sqrt erf floor ceil trunc round pow atan2 min max abs sin 
 _SAME_NAME += " sinh cosh tanh asinh acosh atanh"
 _MEMORIES = {Memory.LOCAL: "Stack", Memory.SHARED: "GPUShared", Memory.GLOBAL: "Heap"}
 _CHECKED = (OutOfBoundsMode.ERROR, OutOfBoundsMode.PROMISE)
-_CLAMPED = "Halide must bound each load, so an index from data, or one that a select guards, is clamped."
+_CLAMPED = (
+    "Halide must infer bounds for every load, so indices that depend on data, or that a select guards, "
+    "are clamped."
+)
 
 
 class HalideFormulas(Formulas):
@@ -87,7 +90,7 @@ class HalideFormulas(Formulas):
             case "log2" | "log10":
                 return call("log", a) * (1 / math.log(int(expr.function[3:])))
             case "erf" if expr.dtype is DType.FLOAT64:
-                raise self.lacking("its erf is only for float32")
+                raise self.lacking("its erf supports only float32")
         return super().expanded(expr)
 
     def special(self, expr: Call, operands: list[Code]) -> Code | None:
@@ -163,7 +166,7 @@ class HalideWriter(Writer):
 
     def type_of(self, dtype: DType, step: int) -> str:
         if dtype is DType.BFLOAT16 or dtype.is_float8:
-            raise self.origins.lacking(step, f"its Python bindings take no arrays of {dtype}")
+            raise self.origins.lacking(step, f"its Python bindings do not accept arrays of {dtype}")
         family = "Float" if dtype.is_float else "UInt" if dtype.is_unsigned else "Int"
         return "hl.Bool()" if dtype is DType.BOOL else f"hl.{family}({8 * dtype.itemsize})"
 
@@ -363,7 +366,10 @@ class HalideWriter(Writer):
             guest, host = stages[id_], stages[point.consumer]
             own, other = (nests[stage].order[: point.position] for stage in (guest, host))
             if own != other:
-                raise self.origins.lacking(step, "it fuses only loops that were made alike in both stages")
+                message = (
+                    "compute_with needs the shared loops to be split and fused in the same way in both stages"
+                )
+                raise self.origins.lacking(step, message)
             loop = self._loop(guest, own[-1])
             yield Line(f"{_scheduled(guest)}.compute_with({_scheduled(host)}, {loop})", step)
 

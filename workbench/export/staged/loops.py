@@ -21,9 +21,13 @@ _PLAIN_TYPES = (ParallelType.SERIAL, ParallelType.VECTORIZE, ParallelType.UNROLL
 # What neither compiler has on a CPU or through its schedule, as the aspect of a tensor and its description.
 _LACKED: dict[str, Callable[[Tensor], object]] = {
     "it has no circular buffers of this kind": lambda tensor: tensor.circular_buffer,
-    "its schedule chooses no copy instruction": lambda tensor: tensor.op_type is not LoadStoreOpType.SET,
+    "its schedules cannot choose a copy instruction": lambda tensor: (
+        tensor.op_type is not LoadStoreOpType.SET
+    ),
     "it has no tensor memory": lambda tensor: tensor.memory is Memory.TENSOR,
-    "it cannot share loops with one consumer alone": lambda t: t.compute_with_position > t.inline_position,
+    "it cannot share loops with only one of a tensor's consumers": lambda t: (
+        t.compute_with_position > t.inline_position
+    ),
 }
 
 
@@ -131,13 +135,14 @@ class Schedule:
                     raise self.origins.lacking(self.origins.of(tensor.id, aspect), reason)
             if tensor.provenance.specialized_for:
                 self.pipeline.notes.append(
-                    f"{tensor.name} has only the loops of the specialization that was read."
+                    f"{tensor.name} has only the schedule of the specialization that was pasted."
                 )
             if not has_own_layout(tensor):
                 continue
             step = self.origins.of(tensor.id, lambda each: each.allocation)
             if tensor.id in self.state.output_ids or (tensor.is_input and step != self.origins.of(tensor.id)):
-                raise self.origins.lacking(step, "its inputs and outputs are written as row-major arrays")
+                message = "the exported script supports only row-major inputs and outputs"
+                raise self.origins.lacking(step, message)
             if tensor.is_input:
                 self.pipeline.notes.append(f"{tensor.name} is passed as a row-major array.")
 
@@ -150,7 +155,7 @@ class Schedule:
         moved = self.origins.of(tensor.id, lambda each: each.loop)
         undone, done = tensor.domains.route(tensor.loop)
         if undone:
-            raise self.origins.lacking(moved, f"the loops of {tensor.name} are not made from its own axes")
+            raise self.origins.lacking(moved, f"the loops of {tensor.name} are not derived from its own axes")
         for transform in done:
             self._follow(nest, tensor, transform)
         own = [nest.names[axis] for axis in tensor.loop[tensor.inline_position :]]
@@ -169,7 +174,9 @@ class Schedule:
         elif sharing[-1] == {True} and isinstance(transform, transforms.Merge):
             nest.names[transform.merged] = nest.names[transform.inner]
         elif True in sharing[-1]:
-            reason = f"the part of {tensor.name} that is computed inside the shared loops is not a box"
+            reason = (
+                f"the region of {tensor.name} that is computed inside the shared loops is not rectangular"
+            )
             raise self.origins.lacking(self.origins.of(tensor.id, lambda each: each.location), reason)
         elif isinstance(transform, transforms.Split):
             self._split(nest, step, tensor, transform)
@@ -199,14 +206,16 @@ class Schedule:
             owner = self._marked_owner(axis)
             parallel = owner[0].axes[owner[1]].parallel
             if parallel.is_thread and self._is_for_cpu:
-                self.pipeline.notes.append("The target is a CPU, so the loops over threads are serial.")
+                self.pipeline.notes.append(
+                    "The target is a CPU, so the loops that were bound to threads are serial."
+                )
             elif parallel is not ParallelType.SERIAL:
                 yield self._mark(nest.names[axis], parallel, *owner)
 
     def _mark(self, loop: str, parallel: ParallelType, tensor: Tensor, axis: AxisId) -> Mark:
         step = self.origins.of(tensor.id, lambda each: axis in each.axes and each.axes[axis].parallel)
         if not (parallel.is_launch or parallel in _PLAIN_TYPES):
-            raise self.origins.lacking(step, f"it has no loop of the type {parallel}")
+            raise self.origins.lacking(step, f"it has no equivalent of the parallel type {parallel}")
         return Mark(step, loop, parallel)
 
     def _marked_owner(self, axis: AxisId) -> tuple[Tensor, AxisId]:
@@ -223,10 +232,10 @@ class Schedule:
             return None
         step = self.origins.of(tensor.id, lambda each: each.location)
         if tensor.id in self.state.output_ids:
-            raise self.origins.lacking(step, f"the output {tensor.name} must have loops of its own")
+            raise self.origins.lacking(step, f"the output {tensor.name} must be computed at root")
         level = self.level(step, tensor.placement or self._shared_point(step, tensor))
         if not self._read_outside_loops(level.host).isdisjoint(stage.results):
-            reason = f"{tensor.name} is read before or after the reduction whose loops it is computed in"
+            reason = f"{tensor.name} is computed inside a reduction's loops, but is also read outside them"
             raise self.origins.lacking(step, reason)
         return level
 

@@ -47,7 +47,9 @@ class Origins:
         """The refusal of a step that the compiler cannot express."""
         taken = self.transitions[step]
         message = f"{self.title} cannot express `{taken.summary:.200}`: {reason}."
-        return refusal(Kind.CANNOT_EXPORT, f"{message} Undo that step, or export as Python.", line=taken.line)
+        return refusal(
+            Kind.CANNOT_EXPORT, f'{message} Undo that step, or use f.export("python").', line=taken.line
+        )
 
     def before_inlining(self, with_reductions: bool) -> dict[TensorId, Tensor]:
         """The tensors that `compute_inline` changed or removed, as they were before it.

@@ -124,7 +124,9 @@ class Pipeline:
         self.outputs = list(self._outputs())
         merged = [gone.name for id_, gone in self.state.substituted.items() if id_ not in self.arrays]
         if merged:
-            self.notes.append(f"These are written into the formulas that read them: {', '.join(merged)}.")
+            self.notes.append(
+                f"These tensors are inlined into their consumers' formulas: {', '.join(merged)}."
+            )
 
     def size(self, extent: Expr) -> int:
         value = evaluate(extent, self.sizes)
@@ -160,7 +162,7 @@ class Pipeline:
         assert tensor.op
         op, step = tensor.op, self.origins.of(tensor.id)
         if op.reducer is Reducer.WELFORD or (op.ordered and not (op.update and self._has_updates)):
-            raise self.origins.lacking(step, f"none of its stages can compute `{op.name}`")
+            raise self.origins.lacking(step, f"it has no stage that can compute `{op.name}`")
         present = None if tensor.id in self.state.gone else self.state[tensor.id]
         name, variables = self.names.new((present or tensor).name), loop_variables(tensor, self)
         for place, id_ in enumerate(op.outputs):
@@ -191,7 +193,10 @@ class Pipeline:
         value = substitute(epilogue, {Reduced(dtype): Load(id_, stage.indices, dtype)})
         self.stages.append(replace(stage, name=name, results=(id_,)))
         self.stages.append(replace(stage, values=(value,), tensor=None, reduced=(), reducer=None))
-        self.notes.append(f"{name} has the loops of {stage.name}, whose epilogue follows in plain loops.")
+        self.notes.append(
+            f"{stage.name} is written as two stages: the reduction {name}, which has the schedule, "
+            "and an unscheduled epilogue."
+        )
 
     def _over(self, variables: Mapping[AxisId, Var], tensor: Tensor, op: Op) -> Op:
         """The op with a variable for each logical axis, in place of positions along the root axes."""

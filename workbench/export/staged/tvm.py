@@ -95,7 +95,9 @@ class TvmWriter(Writer):
         for index in stage.reduced:
             yield f'{axes[index.name]} = te.reduce_axis((0, {index.extent}), name="{index.name}")'
         if any(index.extent == 0 for index in stage.reduced):
-            self.notes.append(f"{stage.name} reduces no terms, and TVM then leaves its buffer unwritten.")
+            self.notes.append(
+                f"{stage.name} is a reduction over zero elements, so TVM leaves its buffer unwritten."
+            )
         body = TvmFormulas(self.pipeline, stage.step, axes).text(stage.values[0])
         if stage.reducer and axes:
             reducer = "product" if stage.reducer is Reducer.PROD else f"te.{stage.reducer}"
@@ -142,7 +144,8 @@ class TvmWriter(Writer):
             return
         if tensor.stored_at and tensor.placement and tensor.stored_at != tensor.placement:
             step = self.origins.of(tensor.id, lambda each: each.stored_at)
-            raise self.origins.lacking(step, "it allocates a buffer where the stage is computed")
+            message = "it always allocates a buffer at the loop where the stage is computed"
+            raise self.origins.lacking(step, message)
         if has_own_layout(tensor) and stage.results[0] in self.state:
             step = self.origins.of(tensor.id, lambda each: each.allocation)
             index_map = self._index_map(step, stage, tensor)
@@ -155,7 +158,8 @@ class TvmWriter(Writer):
     def _index_map(self, step: int, stage: Stage, tensor: Tensor) -> str:
         undone, done = tensor.domains.route(tensor.allocation_domain)
         if undone or not all(isinstance(each, transforms.Split | transforms.Merge) for each in done):
-            raise self.origins.lacking(step, "its layouts only split, merge and reorder a buffer's own axes")
+            message = "transform_layout can only split, merge and reorder a buffer's own axes"
+            raise self.origins.lacking(step, message)
 
         at = tensor.loop_indices(dict(zip(tensor.visible, stage.indices, strict=True)))
         formulas = TvmFormulas(self.pipeline, step, {})
@@ -170,7 +174,8 @@ class TvmWriter(Writer):
         match directive:
             case Split(step, loop, outer, inner, factor, pieces, tail, divides):
                 if tail is not transforms.Tail.GUARD and not divides:
-                    raise self.origins.lacking(step, "it guards the tail of every split")
+                    message = "it supports only a predicate (a guard) for the tail of a split"
+                    raise self.origins.lacking(step, message)
                 factors = [pieces, None] if pieces else [None, factor]
                 return f"{loops(outer, inner)} = sch.split({loops(loop)}, {factors})"
             case Fuse(_, outer, inner, fused):

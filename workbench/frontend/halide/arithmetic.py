@@ -74,7 +74,7 @@ def constant(value: Number, dtype: DType) -> Const:
         with np.errstate(over="ignore"):
             return Const(float(dtype.numpy.type(float(value))), dtype)
     if not math.isfinite(value):
-        raise invalid(f"{value} is not a {dtype}.")
+        raise invalid(f"{value} cannot be represented as {dtype}.")
     return const(int(value) & 1 if dtype is DType.BOOL else value, dtype)
 
 
@@ -134,7 +134,10 @@ def _beside(value: Operand, other: Operand) -> Expr:
     if not isinstance(value, int) or not isinstance(other, Expr) or not fits(value, DType.INT32):
         return literal(value)
     if constant(value, other.dtype).value != value:
-        raise invalid(f"The constant {value} does not fit the {other.dtype} beside it. Cast one of them.")
+        raise invalid(
+            f"The constant {value} does not fit in {other.dtype}, the type of the other operand. "
+            "Cast one of them."
+        )
     return constant(value, other.dtype)
 
 
@@ -152,7 +155,9 @@ def binary(symbol: str, left: Operand, right: Operand) -> Expr:
         return apply(_RELATIONS[symbol], a, b)
     if symbol in _BITWISE:
         if a.dtype.is_float or (len(symbol) == 2 and a.dtype is not DType.BOOL):
-            raise invalid(f"{symbol} does not take a {a.dtype}. Compare it, or cast it.")
+            raise invalid(
+                f"{symbol} does not take a {a.dtype}. Use a comparison to get a bool, or cast the operand."
+            )
         return call(_BITWISE[symbol], a, b)
     if a.dtype is DType.BOOL:
         if symbol not in _ON_BOOLS:
@@ -167,7 +172,9 @@ def binary(symbol: str, left: Operand, right: Operand) -> Expr:
 
 def _require_same_signedness(symbol: str, a: DType, b: DType) -> None:
     if not (a.is_float or b.is_float) and is_unsigned(a) != is_unsigned(b):
-        raise invalid(f"{symbol} takes two signed or two unsigned integers, not {a} and {b}. Cast one.")
+        raise invalid(
+            f"{symbol} takes two signed or two unsigned integers, not {a} and {b}. Cast one of them."
+        )
 
 
 def _divided(symbol: str, a: Expr, b: Expr) -> Expr:
@@ -214,7 +221,9 @@ def unary(symbol: str, value: Expr) -> Expr:
     if symbol == "-":
         return binary("-", 0, value)
     if value.dtype.is_float or (symbol == "!" and value.dtype is not DType.BOOL):
-        raise invalid(f"{symbol} does not take a {value.dtype}. Compare it, or cast it.")
+        raise invalid(
+            f"{symbol} does not take a {value.dtype}. Use a comparison to get a bool, or cast the operand."
+        )
     return call("not", value)
 
 
@@ -227,9 +236,15 @@ def select(condition: Operand, chosen: Operand, other: Operand) -> Expr:
     if is_signed_constant(other):
         other = cast(other, chosen.dtype)
     if condition.dtype is not DType.BOOL:
-        raise invalid(f"The condition of select must be a bool, not a {condition.dtype}. Compare it.")
+        raise invalid(
+            f"The condition of select must be a bool, not a {condition.dtype}. Use a comparison, "
+            "such as != 0."
+        )
     if chosen.dtype is not other.dtype:
-        raise invalid(f"The sides of select are a {chosen.dtype} and a {other.dtype}. Cast one.")
+        raise invalid(
+            f"The two values of select have different types, {chosen.dtype} and {other.dtype}. "
+            "Cast one of them."
+        )
     return call("where", condition, chosen, other)
 
 
@@ -247,9 +262,12 @@ def limit_for(value: Expr, limit: Operand) -> Expr:
     limit = literal(limit)
     if isinstance(limit, Const) and constant(limit.value, value.dtype).value != limit.value:
         if not value.dtype.is_float:
-            raise invalid(f"The limit {limit.value} does not fit the {value.dtype} that it clamps. Cast one.")
+            raise invalid(
+                f"The clamp limit {limit.value} does not fit in {value.dtype}, "
+                "the type of the clamped value. Cast one of them."
+            )
     elif not isinstance(limit, Const) and not value.dtype.is_float and _may_change(limit, value.dtype):
-        raise invalid(f"A {limit.dtype} cannot clamp a {value.dtype}. Cast one.")
+        raise invalid(f"A {limit.dtype} limit cannot clamp a {value.dtype} value. Cast one of them.")
     return cast(limit, value.dtype)
 
 

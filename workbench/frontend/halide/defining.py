@@ -73,13 +73,16 @@ def assign(m: Model, element: Element, given: Any, symbol: str = "") -> Definiti
 
 def _require_count(func: Func | Image, held: Sequence[object], values: Sequence[Expr]) -> None:
     if len(held) != len(values):
-        raise invalid(f"{func.name} holds {plural(len(held), 'value')} here, but is given {len(values)}.")
+        raise invalid(
+            f"{func.name} has {plural(len(held), 'value')} per element, "
+            f"but this definition gives {len(values)}."
+        )
 
 
 def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom | None = None) -> Definition:
     m.change()
     if len(m.definitions) >= (most := LIMITS.halide_definitions):
-        raise too_large(f"The text has over {most:,} definitions. Paste a smaller one.")
+        raise too_large(f"The text has over {most:,} definitions. Paste a smaller program.")
     if func.rank not in (None, checked_rank(len(args))):
         raise operands.wrong_rank(func, len(args))
     value, types = within_limits(value), [func.dtype] if func.dtype else []
@@ -88,12 +91,14 @@ def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom
         domain = domain or domain_of(value, *args)
     for held, given in zip(types, components(value), strict=False):
         if held is not given.dtype:
-            raise invalid(f"{func.name} holds {held}, but this value is a {given.dtype}. Cast it.")
+            raise invalid(f"{func.name} has the type {held}, but this value is a {given.dtype}. Cast it.")
     value, *args = randomness.drawn(m, args, value, domain)
     if not func.definitions:
         definition = _pure(m, func, args, value)
     elif func.is_used:
-        raise invalid(f"{func.name} cannot be updated once another Func has used it. Move the update up.")
+        raise invalid(
+            f"{func.name} cannot be updated after another Func has used it. Move the update before that use."
+        )
     else:
         definition = update(m, func.definitions[-1], Assignment(tuple(args), value, domain))
         if domain:
@@ -120,13 +125,18 @@ def within_limits(value: Expr) -> Expr:
 def _pure(m: Model, func: Func, args: Sequence[Expr], value: Expr) -> Definition:
     pure = [arg for arg in args if isinstance(arg, Var)]
     if len(set(pure)) < len(args) or find(RVar, value):
-        message = f"The first definition of {func.name} takes distinct Vars, and no RDom. Define it first."
+        message = (
+            f"The first (pure) definition of {func.name} must use distinct Vars and no RDom. Add a pure "
+            "definition before this one."
+        )
         raise invalid(message)
     if free := [var for var in find(Var, value) if var not in pure]:
         name = m.label(free[0].name)
-        raise invalid(f"The definition of {func.name} uses {name}, which is not on its left.")
+        raise invalid(
+            f"The definition of {func.name} uses {name}, which does not appear on its left-hand side."
+        )
     if find(Undefined, value):
-        m.assume(f"{func.name} is taken to start at 0 where it is undef.")
+        m.assume(f"{func.name} is assumed to start at 0 where it is undef.")
         value = without_undefined(value)
     func.args, func.rank, func.dtype = pure, len(pure), value.dtype
     names = [var.name for var in pure]

@@ -190,5 +190,5 @@ def _is_extreme(value: Expr, own: Access, compared: Sequence[Expr]) -> bool:
 
 def _not_associative(func: Func) -> Error:
     return out_of_scope(
-        f"an rfactor of an update that is no sum, product, min, max or argmax, as in {func.name}"
+        f"an rfactor of the update of {func.name}, which is not a sum, product, min, max or argmax"
     )

@@ -66,7 +66,7 @@ def power(x: Expr, y: Expr) -> Expr:
     if exponent is None or y.dtype.is_unsigned:
         return _on_floats("pow", x, y)
     if abs(exponent) > _LARGEST_POWER:
-        raise invalid(f"The exponent {exponent} is too large. Give it as a float.")
+        raise invalid(f"The integer exponent {exponent} is too large. Write it as a float.")
     if exponent < 0:
         return binary("/", 1, power(x, constant(-exponent, y.dtype)))
     if exponent < 2:
@@ -90,7 +90,7 @@ def _fast(function: str, x: Expr) -> Expr:
 
 def _select(condition: Expr, chosen: Expr, *rest: Expr) -> Expr:
     if len(rest) % 2 == 0:
-        raise invalid("select takes pairs of a condition and a value, then one last value.")
+        raise invalid("select takes pairs of a condition and a value, followed by a default value.")
     cases, value = [condition, chosen, *rest[:-1]], rest[-1]
     for at in reversed(range(0, len(cases), 2)):
         value = select(cases[at], cases[at + 1], value)
@@ -160,7 +160,7 @@ def _widened(x: Expr, code: str | None = None) -> Expr:
 def _widening(symbol: str, a: Expr, b: Expr) -> Expr:
     """Only a product lets each side keep its signedness."""
     if symbol == "*" and a.dtype.is_float != b.dtype.is_float:
-        raise invalid(f"widening_mul does not take a {a.dtype} and a {b.dtype}. Cast one.")
+        raise invalid(f"widening_mul does not take a {a.dtype} and a {b.dtype}. Cast one of them.")
     a, b = (_as_wide_as(a, b), _as_wide_as(b, a)) if symbol == "*" else matched(a, b)
     code = "int" if symbol == "-" else None
     return binary(symbol, _widened(a, code), _widened(b, code))
@@ -191,7 +191,7 @@ def _halving(symbol: str, rounding: int, a: Expr, b: Expr) -> Expr:
 def _widen_right(symbol: str, a: Expr, b: Expr) -> Expr:
     if not a.dtype.is_integer or (wide := _widened(b)).dtype is not a.dtype:
         raise invalid(
-            f"The left side must be an integer twice as wide as the {b.dtype} on the right. Cast one."
+            f"The left side must be an integer twice as wide as the {b.dtype} on the right. Cast one of them."
         )
     return binary(symbol, a, wide)
 
@@ -234,7 +234,7 @@ def _by_byte(symbol: str, x: Expr, divisor: Expr) -> Expr:
 
 def _as_bits(x: Expr) -> Expr:
     if not x.dtype.is_integer:
-        raise invalid(f"Only an integer's bits can be counted, not a {x.dtype}'s. Cast it.")
+        raise invalid(f"Counting bits needs an integer, not a {x.dtype}. Cast it.")
     return cast(x, unsigned(x.dtype))
 
 
@@ -262,13 +262,15 @@ def _trailing_zeros(x: Expr) -> Expr:
 
 def _unsigned_bits(x: Expr, *others: DType) -> Expr:
     if not all(dtype.is_integer for dtype in (x.dtype, *others)):
-        raise out_of_scope("the bits of a float or a bool")
+        raise out_of_scope("bit operations on a float or a bool")
     return cast(x, unsigned(x.dtype))
 
 
 def reinterpreted(dtype: DType, x: Expr) -> Expr:
     if bits(dtype) != bits(x.dtype):
-        raise invalid(f"Cannot reinterpret a {x.dtype} as a {dtype}, which has another number of bits.")
+        raise invalid(
+            f"Cannot reinterpret a {x.dtype} as a {dtype}, because they have different numbers of bits."
+        )
     return x if x.dtype is dtype else cast(_unsigned_bits(x, dtype), dtype)
 
 

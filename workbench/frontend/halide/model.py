@@ -73,7 +73,7 @@ class Model:
 
     def func(self, name: str, **fields: Any) -> Func:
         if len(self.funcs) >= LIMITS.halide_funcs:
-            raise too_large(f"The text makes over {LIMITS.halide_funcs:,} Funcs. Paste a smaller one.")
+            raise too_large(f"The text creates over {LIMITS.halide_funcs:,} Funcs. Paste a smaller program.")
         self.funcs.append(made := Func(next(self.numbers), self.origin, name, **fields))
         return made
 

@@ -67,7 +67,7 @@ def _followed(interpret: Interpret, m: Model) -> Diagnostic | None:
     try:
         interpret(m)
     except Enough:
-        m.skip("The text goes on to build more pipelines than are offered.")
+        m.skip("The text builds more pipelines than the workbench reads, so reading stops here.")
     except (Error, RecursionError) as error:
         return located(error, m.origin.line)
     return None
@@ -90,16 +90,21 @@ def _read(interpret: Interpret, settings: Settings, number: int, recording: Reco
     stop = _followed(interpret, m)
     pipelines = _pipelines(m, stop)
     if number >= len(pipelines):
-        message = "This text defines no such Func to compute. Paste the pipeline's definitions with it."
+        message = (
+            "This text does not define the Func that is to be computed. Paste the pipeline's definitions too."
+        )
         recording.stop(stop or Diagnostic(Kind.NO_PROGRAM, message, line=m.origin.line))
         return
     pipeline = pipelines[number]
     if stop and not m.is_last(pipeline):
-        m.skip(f"Reading ends here, after this pipeline. {stop.message}")
+        m.skip(f"Reading stopped here, but the selected pipeline was already complete. {stop.message}")
         stop = None
     if not m.pipelines and pipeline.outputs and not stop:
         names = ", ".join(func.name for func in pipeline.outputs)
-        reason = f"The text realizes nothing, so what nothing reads is the output: {names}."
+        reason = (
+            "The text never calls realize, so the outputs are assumed to be the Funcs "
+            f"with no consumers: {names}."
+        )
         m.assume(reason, pipeline.outputs[0].definitions[-1].origin)
     failure = _emitted(m, pipeline)
     if stop and failure:  # a schedule that was cut short may not make sense as it stands

@@ -60,20 +60,24 @@ def is_undeclared(value: Any) -> bool:
 
 def unfit(value: Any, wanted: str) -> Error:
     if isinstance(value, Unknown):
-        return not_understood(f"Cannot tell {wanted}: {value.why}.", value.wanted)
-    return not_understood(f"The reader cannot take this value as {wanted}. Check the arguments.")
+        return not_understood(f"Cannot use this as {wanted}: {value.why}.", value.wanted)
+    return not_understood(f"Cannot use this value as {wanted}. Check the arguments.")
 
 
 def wrong_rank(owner: Buffered, given: int) -> Error:
     """Of this kind, so that a rank which was only assumed is tried again."""
     count = plural(owner.rank or 0, "dimension")
-    return refusal(Kind.SHAPE_MISMATCH, f"{owner.name} has {count}, but is given {given}. Give one for each.")
+    message = f"{owner.name} has {count}, but is given {given}. Pass one argument for each dimension."
+    return refusal(Kind.SHAPE_MISMATCH, message)
 
 
 def operand(m: Model, value: Any, beside: Any = None) -> Operand:
     """Numbers stay numbers, since their type depends on what they are beside."""
     if isinstance(value, RVar) and value.domain is None:
-        raise invalid(f"{m.label(value.name)} belongs to no RDom, so it can only name a loop.")
+        raise invalid(
+            f"{m.label(value.name)} does not belong to an RDom, so it can name a loop but cannot "
+            "be used in an expression."
+        )
     if isinstance(value, int | float | Expr):
         return value
     if isinstance(value, Datum) and value.element:
@@ -90,7 +94,8 @@ def operand(m: Model, value: Any, beside: Any = None) -> Operand:
         first, *others = values(m, value)
         if others:
             raise invalid(
-                f"This is a tuple of {len(others) + 1} values, where one is needed. Pick one, as in [0]."
+                f"This is a Tuple of {len(others) + 1} values, but a single value is needed. Select one, "
+                "as in [0]."
             )
         return first
     if is_undeclared(value):
@@ -119,7 +124,7 @@ def values(m: Model, given: Any) -> list[Expr]:
 
 
 def component(m: Model, element: Element, key: Any) -> Element:
-    at, count = integer(key, "the number of a value in a tuple"), len(values(m, element))
+    at, count = integer(key, "the index into a Tuple"), len(values(m, element))
     if not 0 <= at < count:
         raise invalid(f"{element.source.name} holds {plural(count, 'value')}, so it has no [{at}].")
     return replace(element, component=at) if count > 1 else element
@@ -140,7 +145,7 @@ def _assumed(m: Model, name: str, is_float: bool) -> Expr:
 def only_var(m: Model, domain: RDom) -> RVar:
     if len(domain.ranges) != 1:
         count = plural(len(domain.ranges), "dimension")
-        message = f"{m.label(domain.name)} has {count}. Name one, as in {m.label(domain.name)}.x."
+        message = f"{m.label(domain.name)} has {count}. Specify one of them, as in {m.label(domain.name)}.x."
         raise refusal(Kind.SHAPE_MISMATCH, message)  # as in `wrong_rank`
     return domain.vars[0]
 
@@ -168,7 +173,7 @@ def size(m: Model, value: Any) -> Expr:
     if holds(found, Var, RVar):
         raise invalid("A size or a bound cannot depend on a Var.")
     if find(Access, found):
-        raise out_of_scope("sizes that are read from a buffer, but for an RDom's extent that is clamped")
+        raise out_of_scope("sizes that are loaded from a buffer, except for the clamped extent of an RDom")
     return found
 
 
@@ -199,7 +204,7 @@ def ranges(m: Model, values: Sequence[Any]) -> list[Range]:
 def rank_of(m: Model, owner: Buffered) -> int:
     if owner.rank is None and isinstance(owner, Image):
         owner.rank = m.recording.assumed_rank(owner.name)
-        m.assume(f"{owner.name} is taken to have {plural(owner.rank, 'dimension')}.")
+        m.assume(f"{owner.name} is assumed to have {plural(owner.rank, 'dimension')}.")
     if owner.rank is None:
         raise invalid(f"{owner.name} has no definition yet. Define it first.")
     return owner.rank
@@ -209,8 +214,12 @@ def type_of(m: Model, owner: Buffered) -> DType:
     if owner.dtype is None and (isinstance(owner, Image) or getattr(owner, "is_declared", False)):
         given = m.recording.given(f"{owner.name}_bits")
         owner.dtype = {8: DType.UINT8, 16: DType.UINT16}.get(int(given or 0), DType.FLOAT32)
-        choice = "" if given else f" For uint8 or uint16, paste with {owner.name}_bits=8 or 16."
-        m.assume(f"{owner.name} is taken to hold {owner.dtype}.{choice}")
+        choice = (
+            ""
+            if given
+            else f" For uint8 or uint16, use wb.paste(text, {owner.name}_bits=8) or {owner.name}_bits=16."
+        )
+        m.assume(f"{owner.name} is assumed to have the type {owner.dtype}.{choice}")
     if owner.dtype is None:
         raise invalid(f"{owner.name} has no definition yet. Define it first.")
     return owner.dtype
@@ -252,7 +261,7 @@ def expanded(args: Sequence[Expr], count: int) -> list[Expr]:
 
 def access(m: Model, source: Func | Image, given: Sequence[Any]) -> Access:
     if isinstance(source, Func) and source.is_factored:
-        raise out_of_scope("a formula that reads the Func that rfactor makes")
+        raise out_of_scope("an expression that reads the intermediate Func of an rfactor")
     if isinstance(source, Func) and not source.definitions:
         raise invalid(f"{source.name} is used before it is defined. Define it first.")
     args = [coordinate(m, arg) for arg in flat(given)]

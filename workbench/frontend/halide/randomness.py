@@ -27,8 +27,8 @@ def draw(m: Model, seed: Any = None, *, name: str) -> Expr:
     if seeds and seeds[0].dtype not in (DType.INT32, DType.UINT32):
         raise invalid(f"The seed of {name} must be an int32, not a {seeds[0].dtype}. Cast it.")
     m.assume(
-        "Halide seeds a random number with how many calls and definitions its process has made before. "
-        "These are counted in this text alone, so a real run may draw other numbers."
+        "Halide's random seed depends on how many calls and definitions the process has made so far. The "
+        "workbench counts only those in this text, so a real run may produce different numbers."
     )
     m.draws += 1
     return Draw((*seeds, literal(m.draws - 1)), _TYPES[name])

@@ -174,12 +174,15 @@ def _check_vars(m: Model, func: Func, args: Sequence[Expr], values: Sequence[Exp
         if var not in pure:
             name = m.label(var.name)
             raise invalid(
-                f"This update of {func.name} uses {name}, so its left side needs {name} alone, "
-                "in the place that it has in the pure definition."
+                f"This update of {func.name} uses the pure Var {name}, so {name} must appear by itself on "
+                "the left-hand side, in the same position as in the pure definition."
             )
     for read in reads_of(func, *args, *values):
         if any(var in pure and var != other for var, other in zip(func.args, read.args, strict=True)):
-            raise invalid(f"This update must read {func.name} with each pure Var alone and in its own place.")
+            raise invalid(
+                f"When this update reads {func.name}, each pure Var must appear by itself, in the same "
+                "position as in the pure definition."
+            )
 
 
 def _solve(arg: Expr, rvar: RVar, value: Expr, places: dict[Expr, Expr]) -> tuple[Expr, list[Expr]] | None:

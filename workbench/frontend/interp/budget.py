@@ -27,8 +27,11 @@ class Budget:
         self._repeated_work += work if self.repeats or is_repeated else 0
         if self._repeated_work > LIMITS.cpp_repeated_work:
             most = LIMITS.cpp_repeated_work
-            message = f"The loops and calls take over {most:,} operations to read. Shorten them."
+            message = (
+                f"The loops and function calls take over {most:,} operations to read. "
+                "Reduce their trip counts."
+            )
             raise refusal(Kind.TOO_LARGE, message)
         if self._work > LIMITS.cpp_work:
-            message = f"The text takes over {LIMITS.cpp_work:,} operations to read. Shorten it."
+            message = f"The text takes over {LIMITS.cpp_work:,} operations to read. Paste a smaller program."
             raise refusal(Kind.TOO_LARGE, message)

@@ -32,7 +32,7 @@ class Unknown:
 def undefined(name: str, of_fusion: bool = False) -> Unknown:
     """The value of a name that the text does not define."""
     wanted = name if name.isidentifier() else None
-    advice = f" (if it is a number or a type, give it to paste: {name}=…)" if wanted else ""
+    advice = f" (if it is a number or a type, pass it as wb.paste(text, {name}=…))" if wanted else ""
     return Unknown(f"the text does not define {name}{advice}", of_fusion, name, wanted=wanted, origin=name)
 
 
@@ -118,9 +118,13 @@ def located(error: Error | RecursionError, line: int | None = None) -> Diagnosti
 
 def unknown_call(name: str, lacked: str | None) -> Error:
     """For a call that cannot be skipped. `lacked` is the feature that it belongs to, if that is known."""
-    message = f"The reader does not know {name}, which may change the program. Write out what it does."
+    message = (
+        f"The workbench does not recognize {name}, and cannot skip it because it may change the program. "
+        "Replace the call with the code that it runs."
+    )
     return out_of_scope(f"{lacked} ({name})") if lacked else not_understood(message)
 
 
 def out_of_scope(feature: str) -> Error:
-    return refusal(Kind.OUT_OF_SCOPE, f"The workbench does not model {feature}. Remove it to read on.")
+    message = f"The workbench does not model {feature}. Remove or replace that part, and paste again."
+    return refusal(Kind.OUT_OF_SCOPE, message)

@@ -62,7 +62,8 @@ class Context(Reachability):
             return self.state[axis.tensor]
         if axis.id not in self.state.owners:
             raise not_understood(
-                "A later step has replaced this IterDomain. Ask its tensor for the axis again."
+                "This IterDomain no longer exists, because a later step replaced it. "
+                "Get the axis from its tensor again."
             )
         return self.state[self.state.owners[axis.id]]
 
@@ -116,4 +117,4 @@ class Context(Reachability):
 
 def _check_axes(count: int) -> None:
     if count > LIMITS.iter_domains:
-        raise too_large(f"A tensor here has over {LIMITS.iter_domains} IterDomains. Transform it less.")
+        raise too_large(f"A tensor here has over {LIMITS.iter_domains} IterDomains. Use fewer transforms.")

@@ -43,11 +43,11 @@ class NoProgram(Diagnostic):
 def no_program(text: str, wanted: str) -> Error:
     """The refusal of a text that has none of the `wanted` kinds of program."""
     message = (
-        f"There is no fusion in this text. Paste {wanted}. If it only describes or draws one, start from an "
-        "example in the gallery of wb.Fusion().explore(), or from a case study in notebooks/cases/."
+        f"There is no fusion in this text. Paste {wanted}. If the text only describes a fusion, start from "
+        "an example in the gallery of wb.Fusion().explore(), or from a case study in notebooks/cases/."
     )
     if "__global__" in text:
-        message += " wb.check_cuda checks one of nvFuser's kernels alone."
+        message += " To check a CUDA kernel from nvFuser without its fusion, use wb.check_cuda(text)."
     if case := case_study_of(text):
-        message += f" The text seems to be about {case.subject}, as is {case.path}."
+        message += f" The text seems to be about {case.subject}, which the case study {case.path} covers."
     return Error(NoProgram(Kind.NO_PROGRAM, message, case_study=case))

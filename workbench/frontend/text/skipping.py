@@ -19,7 +19,7 @@ from workbench.frontend.text.sentences import excerpt
 from workbench.ir.history import Skipped
 
 _LONGEST = 500  # lines of one C++ statement, with its block
-_CHOSEN = "It is left out at your request, so the fusion may differ from the text."
+_CHOSEN = "It was skipped at your request, so the fusion may differ from the text."
 
 
 class Statements:
@@ -98,7 +98,7 @@ def checked_lines(skip: object) -> tuple[int, ...]:
     """The argument `skip` of `paste`, which is a line or several, in order."""
     lines: list[Any] = list(skip) if isinstance(skip, list | tuple | set | frozenset | range) else [skip]
     if not all(isinstance(line, Integral) and not isinstance(line, bool) for line in lines):
-        message = f"skip takes the numbers of lines, as in skip=[12, 15], not {shown(skip)}."
+        message = f"skip takes line numbers, as in skip=[12, 15], not {shown(skip)}."
         raise refusal(Kind.BAD_ARGUMENT, message)
     return tuple(sorted(set(map(int, lines))))
 

@@ -128,10 +128,10 @@ class Context:
         try:
             return function(*arguments, **options)
         except (*MISTAKES, StopIteration, Mismatch):
-            problem = f"The reader cannot follow `{excerpt(self.py.here.text, 60)}`"
+            problem = f"The workbench cannot evaluate `{excerpt(self.py.here.text, 60)}`"
             if unknown := first_unknown([*arguments, *options.values()]):
                 raise blocked(problem, unknown) from None
-            raise not_understood(f"{problem}. Look at the number and the kinds of its arguments.") from None
+            raise not_understood(f"{problem}. Check the number and the types of its arguments.") from None
 
     def tried(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         try:

@@ -101,7 +101,10 @@ class TvmDialect(Dialect):
 
     def item(self, owner: Any, key: Any) -> Any:
         if isinstance(key, Tensor) and (name := undefined_name(owner)):
-            self.assume("The text does not make this schedule, so it is taken to be of all its tensors.")
+            self.assume(
+                "The text does not create this schedule, so it is assumed to be a schedule "
+                "of all the tensors in the text."
+            )
             self.py.store(name, owner := create_schedule(self.context, sinks(self.context.tensors)))
         if isinstance(owner, Scheduling):
             return self.apply(Member(owner, "__getitem__"), [key], {})
@@ -126,8 +129,8 @@ class TvmDialect(Dialect):
     def truth_of(self, value: Any) -> bool | Unknown:
         if isinstance(plain(value), Value | Slice):
             return Unknown(
-                f"line {self.context.line} gives Python's `if`, `and`, `or` or `not` an expression, which "
-                "has no value yet. Use te.if_then_else, te.all and te.any"
+                f"line {self.context.line} uses a symbolic expression in Python's `if`, `and`, `or` or "
+                "`not`. Use te.if_then_else, te.all or te.any instead"
             )
         return isinstance(plain(value), Modelled) or super().truth_of(plain(value))
 
@@ -247,7 +250,10 @@ class TvmDialect(Dialect):
             for sch in (x.sch for x in items if isinstance(x, Scheduling)):
                 sch.pass_to_unknown(self.context.cause(error))
             if any(isinstance(x, Modelled) for x in items):
-                self.note("The reader does not know this call, and the program does not need it.")
+                self.note(
+                    "The workbench does not recognize this call, "
+                    "but the program does not depend on its result."
+                )
                 return self.context.failed(error)
         result = super().foreign(path, arguments, options)
         failed = next((x for x in items if isinstance(x, Unknown) and x.why in self.context.failures), None)

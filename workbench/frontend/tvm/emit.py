@@ -88,11 +88,15 @@ def _declare_outputs(sch: TvmSchedule, recording: Recording, listed: list[Tensor
     ):
         stage = sch.stage(tensor)
         if tensor not in sch.roots and (isinstance(stage.placement, Inlined) or not sch.is_computed(stage)):
-            reason = "is an argument, but TVM never writes what is inlined, so it is no output"
+            reason = (
+                "is an argument of the function, but TVM never writes an inlined tensor, "
+                "so it is not an output"
+            )
             _assume(sch, recording, tensor.line, f"{tensor.label} {reason}.")
             continue
         if sch.arguments is not None and tensor not in listed:
-            _assume(sch, recording, sch.site[-1], f"{tensor.label} is no argument, but is made an output.")
+            reason = f"{tensor.label} is not in the argument list, but the workbench makes it an output."
+            _assume(sch, recording, sch.site[-1], reason)
         recording.take(AddOutput(TensorId(stage.number)))
 
 
@@ -110,16 +114,21 @@ def _declare_symbols(sch: TvmSchedule, recording: Recording, spare: list[Tensor]
         users = (t for t in made if raw in find(Symbol, *t.sizes, *filter(None, [t.formula])))
         line, name = next((t.line for t in users), sch.site[-1]), symbol.name
         if raw in undefined and raw not in of_shapes:
-            error = not_understood(f"The text does not define {name}. Give it to paste: {name}=…", name)
+            error = not_understood(
+                f"The text does not define {name}. Pass it as wb.paste(text, {name}=…).", name
+            )
             raise Error(replace(error.diagnostic, line=line))
         if raw in undefined:
-            _assume(
-                sch, recording, line, f"The text does not define {name}, so it is taken as a symbolic size."
-            )
+            reason = f"The text does not define {name}, so it is assumed to be a symbolic size."
+            _assume(sch, recording, line, reason)
         if raw not in of_inputs and symbol not in recording.state.inputs:
             recording.take(AddScalar(name, symbol.dtype))
         if (raw in listed) == (raw in of_inputs):
-            how = "comes from an input's shape" if raw in listed else "is passed after the other inputs"
+            how = (
+                "is not passed as an argument, because it comes from an input's shape"
+                if raw in listed
+                else "is not in the argument list, so it is passed after the other inputs"
+            )
             _assume(sch, recording, line, f"{name} {how}.")
         if (given := recording.given(name)) is not None:
             if raw in of_shapes:

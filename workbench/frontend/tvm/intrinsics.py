@@ -36,7 +36,7 @@ _KINDS: dict[str, Callable[[DType], bool]] = {
 
 def _require(kind: str, name: str, *operands: Any) -> None:
     for dtype in (value.dtype for value in map(value_of, operands) if not _KINDS[kind](value.dtype)):
-        advice = "Compare first" if kind == "bools" else "Cast first"
+        advice = "Use a comparison to get a bool" if kind == "bools" else "Cast the operand"
         raise refusal(Kind.BAD_DTYPE, f"TVM's {name} takes {kind}, not {dtype}. {advice}.")
 
 

@@ -29,13 +29,20 @@ class AcrossCores(Directive):
         tensor, at = schedule.state[stage.tensor], stage.depth(self.loop) - 1
         taken = [axis.parallel for k, axis in enumerate(tensor.domain(tensor.loop)) if k != at]
         if tensor.placement:
-            schedule.assume("Only a stage at root runs across cores, so this loop stays serial.")
+            schedule.assume(
+                "The workbench parallelizes only stages that are computed at root, so this loop stays serial."
+            )
         elif 0 < tensor.shared_position <= at:
-            schedule.assume(f"{tensor.name} is inside loops that it shares, so this one stays serial.")
+            schedule.assume(
+                f"{tensor.name} is computed inside loops that it shares with another stage, "
+                "so this loop stays serial."
+            )
         elif free := [block for block in _BLOCKS if block not in taken]:
             schedule.do(Parallelize(tensor.id, at, free[0]))
         else:
-            schedule.assume("Three loops run across cores already, so this one stays serial.")
+            schedule.assume(
+                "The workbench parallelizes at most three loops of a stage, so this loop stays serial."
+            )
 
 
 def split(sch: TvmSchedule, stages: Sequence[Block], loop: Loop, factor: Expr, inner: bool) -> list[Loop]:
@@ -46,7 +53,7 @@ def split(sch: TvmSchedule, stages: Sequence[Block], loop: Loop, factor: Expr, i
     for stage in stages:
         sch.require(stage, loop)
         if len(stage.loops) >= LIMITS.tvm_stage_loops:
-            raise too_large(f"{stage.name} has over {LIMITS.tvm_stage_loops} loops here. Split it less.")
+            raise too_large(f"{stage.name} has over {LIMITS.tvm_stage_loops} loops here. Use fewer splits.")
         _make_serial(sch, stage, loop)
         sch.split(stage, loop, sch.cleaned(factor) if loop in stage.axes else factor, (first, second), inner)
     return [first, second]
@@ -62,7 +69,10 @@ def fuse(sch: TvmSchedule, stages: Sequence[Block], loops: Sequence[Loop]) -> Lo
         sch.require(stage, *loops)
         shown = [loop for loop in stage.loops if not loop.is_hidden]
         if shown[shown.index(loops[0]) :][: len(loops)] != list(loops):
-            message = f"Cannot fuse these loops of {stage.name}: each must be just inside the one before."
+            message = (
+                f"Cannot fuse these loops of {stage.name}: they must be adjacent, and listed from outer to "
+                "inner. Reorder them first."
+            )
             raise refusal(Kind.CANNOT_MERGE, f"{message} Reorder.")
         first, *units = [*real[:1], *(loop for loop in loops if loop not in axes)]
         for loop in real[1:]:
@@ -101,15 +111,15 @@ def reorder(sch: TvmSchedule, stage: Block, *order: Loop) -> None:
 def mark(sch: TvmSchedule, stages: Sequence[Block], loop: Loop, how: str) -> None:
     """`how` is `parallel`, `vectorize`, `unroll`, or the name of a thread."""
     if how.startswith(("vthread", "cthread")):
-        sch.assume("A virtual thread is run as a serial loop, where it stands.")
+        sch.assume("A virtual thread runs as a serial loop, at the same position in the loop nest.")
         return
     if how not in ("parallel", "vectorize", "unroll") and not how.startswith(("blockIdx.", "threadIdx.")):
-        raise out_of_scope(f"the thread {how[:40]}")
+        raise out_of_scope(f"the thread tag {how[:40]}")
     if loop.is_reduction and loop.length != ONE and how.startswith(("parallel", "vectorize", "blockIdx.")):
         sch.assume(
-            f"{loop.label} is a reduction axis, so with {how} its iterations update one element at once. "
-            "TVM gives wrong results for that, or refuses it in TensorIR. Here the terms are combined "
-            "correctly. For TVM, rfactor the axis first."
+            f"{loop.label} is a reduction axis, so with {how} its iterations would update the same element "
+            "concurrently. TVM gives incorrect results for that, or rejects it in TensorIR, but the "
+            "workbench reduces correctly. To make it work in TVM, rfactor the axis first."
         )
     sch.note_change()
     sch.across_cores.pop(loop, None)
@@ -138,10 +148,10 @@ def memory_of(sch: TvmSchedule, scope: str) -> Memory:
     if scope.startswith(("wmma", "m16n8", "metal")):
         raise out_of_scope("tensor cores")
     if scope == "warp":
-        sch.assume("Warp memory is kept in shared memory.")
+        sch.assume("The warp scope is treated as shared memory.")
         return Memory.SHARED
     if (kind := scope.partition(".")[0] or "global") not in ("global", "shared", "local"):
-        sch.assume(f"The scope {scope[:40]} is the text's own. It is taken as ordinary memory, as global is.")
+        sch.assume(f"The scope {scope[:40]} is not a standard one, so it is treated like the global scope.")
         return Memory.GLOBAL
     return Memory(kind)
 

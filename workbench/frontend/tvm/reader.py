@@ -44,9 +44,9 @@ class _Host(TvmDialect):
 
     def statement(self, statement: Statement) -> None:
         if isinstance(statement.node, ast.Assert):
-            self.note("It tests TVM's own objects or data.")
+            self.note("This assertion is about TVM's own objects or about data, so it is not evaluated.")
         elif isinstance(statement.node, ast.For) and self._works_on_data(statement):
-            self.note("It works on data.")
+            self.note("It only handles data and does not change the program.")
             any_number_of_trips(self.py, statement, self.py.unknown_here())
         else:
             super().statement(statement)
@@ -125,7 +125,8 @@ class _Host(TvmDialect):
 
 def _schedule_of_module(context: Survey) -> Any:
     context.assume(
-        "The text does not make this schedule, so it is taken to be of the first function before it."
+        "The text does not create this schedule, so it is assumed to be a schedule of "
+        "the first function before it."
     )
     return tir_schedule(context, context.modules[0])
 
@@ -223,7 +224,7 @@ def _fixtures(context: Survey, function: Function) -> list[Any]:
     for decorator in function.source.decorators if names[:1] == ["target"] else ():
         match decorator:
             case ast.Call(ast.Attribute(attr="parametrize_targets"), [first, *_]):
-                context.assume("The test is read for the first case of target.")
+                context.assume("The test is parametrized, and only the first value of target is used.")
                 return [context.py.evaluate(first)]
     return []
 

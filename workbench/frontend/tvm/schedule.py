@@ -134,7 +134,10 @@ class TvmSchedule(StageSchedule[Block], Reachability):
 
     def stage(self, tensor: Tensor) -> Block:
         if tensor not in self.numbers:
-            raise not_understood(f"{tensor.label} is not in this schedule: none of its outputs needs it.")
+            raise not_understood(
+                f"{tensor.label} is not in this schedule, "
+                "because none of the schedule's outputs depends on it."
+            )
         return self.stages[self.numbers[tensor]]
 
     def block(self, given: Any) -> Block:
@@ -143,7 +146,7 @@ class TvmSchedule(StageSchedule[Block], Reachability):
         if not isinstance(given, BlockRV) or given.number is None or given.number >= len(self.stages):
             raise mistaken(None if isinstance(given, BlockRV) else given, "the block")
         if (block := self.stages[given.number]).tensor is not None and not self.is_computed(block):
-            raise not_understood(f"The block {block.name} is gone: it has been inlined.")
+            raise not_understood(f"The block {block.name} no longer exists, because it has been inlined.")
         return block
 
     def block_named(self, name: str) -> BlockRV:
@@ -152,7 +155,7 @@ class TvmSchedule(StageSchedule[Block], Reachability):
         if found or name == "root":
             return BlockRV(found[0].number if found else None)
         names = ", ".join(block.name for block in blocks[:12])
-        raise refusal(Kind.NO_SUCH_TENSOR, f"There is no block named {name[:80]!r}. There are {names}.")
+        raise refusal(Kind.NO_SUCH_TENSOR, f"There is no block named {name[:80]!r}. The blocks are {names}.")
 
     @property
     def blocks(self) -> list[Block]:
@@ -164,8 +167,11 @@ class TvmSchedule(StageSchedule[Block], Reachability):
 
     def id_of(self, stage: Block) -> TensorId:
         if stage.tensor is None:
-            why = "it starts a reduction, only holds other blocks, or is not needed"
-            raise not_understood(f"The reader cannot do this to {stage.name}, which is no stage here: {why}.")
+            why = "it is a reduction's init block, only contains other blocks, or is unused"
+            raise not_understood(
+                f"The workbench cannot apply this to {stage.name}, "
+                f"because that block has no tensor of its own: {why}."
+            )
         return stage.tensor
 
     def tensor(self, stage: Block) -> ir.Tensor:
@@ -182,7 +188,10 @@ class TvmSchedule(StageSchedule[Block], Reachability):
 
     def require(self, stage: Block, *loops: Loop) -> None:
         for loop in (loop for loop in loops if loop not in stage.loops):
-            message = f"{loop.name} is not one of the present loops of {stage.name}: it is another stage's"
+            message = (
+                f"{loop.name} is not one of the current loops of {stage.name}. "
+                "Either it belongs to another stage"
+            )
             raise not_understood(f"{message}, or a split, a fuse or a cache has replaced it.")
 
     def outer_loops(self, stage: Block) -> list[Loop]:

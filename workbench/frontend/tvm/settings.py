@@ -38,19 +38,19 @@ def target(context: Context, target: Any = None, host: Any = None, **options: An
 @FUNCTIONS.entry("target.cuda", "current", "current_target")
 def cuda(context: Context, *others: Any, name: str, **options: Any) -> Any:
     if name != "cuda":
-        context.assume("The current target is taken to be CUDA.")
+        context.assume("The current target is assumed to be CUDA.")
     return target(context, "cuda")
 
 
 @HELPERS.entry()
 def enabled_targets(context: Context) -> Any:
-    context.assume("The only enabled target is taken to be CUDA.")
+    context.assume("The only enabled target is assumed to be CUDA.")
     return [("cuda", context.py.unknown_here())]
 
 
 @HELPERS.entry("testing.parameter")
 def parameter(context: Context, *values: Any, by_dict: Any = None, ids: Any = None) -> Any:
-    context.assume("The test is read for the first case of this parameter.")
+    context.assume("The test is parametrized, and only the first value of this parameter is used.")
     return [*values, *(by_dict or {}).values()][0]
 
 
@@ -122,7 +122,10 @@ class Config(Modelled):
 
     def define_knob(self, name: str, candidate: Any) -> None:
         if (given := self.context.py.given(name)) is None:
-            self.context.assume(f"{name} takes its first value. Give paste another: {name}=…")
+            self.context.assume(
+                f"The knob {name} takes its first candidate value. To change it, "
+                f"use wb.paste(text, {name}=…)."
+            )
         self.chosen[name] = option(self.context, candidate[0] if given is None else given)
 
     def define_split(
@@ -131,11 +134,14 @@ class Config(Modelled):
         given, count = self.context.py.given(name), min(number_of(num_outputs, "num_outputs"), _MOST_PIECES)
         size = list(options["candidate"][0]) if "candidate" in options else [-1, *[1] * (count - 1)]
         if given is None:
-            self.context.assume(f"{name} takes its first value, {size}. Give paste the last size: {name}=…")
+            self.context.assume(
+                f"The split knob {name} takes its first candidate, {size}. To change the innermost factor, "
+                f"use wb.paste(text, {name}=…)."
+            )
         self.chosen[name] = entity(self.context, size if given is None else [*size[:-1], given])
 
     def define_reorder(self, name: str, *axes: Any, **options: Any) -> None:
-        self.context.assume(f"{name} leaves the loops as they are.")
+        self.context.assume(f"The reorder knob {name} is assumed to keep the current loop order.")
         self.chosen[name] = entity(self.context, [])
 
     def axis(self, loop: Any) -> Any:
@@ -163,7 +169,9 @@ def parser(context: Context, *others: Any, **options: Any) -> Instance:
         defaults[name] = default if (given := context.py.given(name)) is None else given
 
     def parse_args() -> Instance:
-        context.assume("Each option has its default. Give paste another by name.")
+        context.assume(
+            "Each command-line option has its default value. To change one, pass it to wb.paste by name."
+        )
         return Instance(dict(defaults))
 
     return Instance(

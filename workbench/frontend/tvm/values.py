@@ -32,7 +32,7 @@ class Modelled(Opaque):
         return self is other
 
     def item(self, key: Any) -> Any:
-        raise not_understood("The reader cannot index this.")
+        raise not_understood("This value cannot be indexed.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +112,7 @@ class Nameless(Modelled):
 def mistaken(given: Any, wanted: str) -> Error:
     """To raise where the text gives something else than what is wanted."""
     if isinstance(given, Unknown):
-        return blocked(f"Cannot tell what {wanted} is here", given)
+        return blocked(f"Cannot evaluate {wanted} here", given)
     kind = "nothing" if given is None else f"a {type(given).__name__.lower()}"
     return refusal(Kind.BAD_ARGUMENT, f"Expected {wanted} here, not {kind}.")
 
@@ -199,7 +199,7 @@ def index_of(given: Any, what: str = "the index") -> Expr:
 
 def number_of(given: Any, what: str) -> int:
     if (known := as_int(index_of(given, what))) is None:
-        raise not_understood(f"The reader needs a constant for {what}.")
+        raise not_understood(f"The workbench needs a constant for {what}.")
     return known
 
 
@@ -246,7 +246,7 @@ def apply(function: str, *operands: Any) -> Value:
     if dtype is DType.BOOL and function not in ("and", "or", "xor", "not", "eq", "ne"):
         logical = {"mul": "and", "min": "and", "max": "or"}.get(function)
         if logical is None:
-            raise refusal(Kind.BAD_DTYPE, "This is arithmetic on bools. Cast them first.")
+            raise refusal(Kind.BAD_DTYPE, "Arithmetic on bools is not supported. Cast them first.")
         function = logical
     if dtype.is_float and function in ("and", "or", "xor", "not"):
         raise refusal(Kind.BAD_DTYPE, f"A logical or bitwise operation needs integers or bools, not {dtype}.")

@@ -125,7 +125,9 @@ def test_borrowed_loops_are_saved_and_exported(tmp_path):
 
 
 def test_an_export_leaves_out_the_wait_for_another_kernel():
-    assert "Left out, as no output needs it: T11 = waitForPriorGrid" in kernel("short_softmax").export("cpp")
+    assert "Left out, because no output needs it: T11 = waitForPriorGrid" in kernel("short_softmax").export(
+        "cpp"
+    )
 
 
 def test_loops_over_a_slice_are_refused_where_the_rest_is_needed():

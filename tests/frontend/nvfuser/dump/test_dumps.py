@@ -106,7 +106,7 @@ def test_a_schedule_is_worked_out_from_its_extents(make, old):
     assert [x.inline_position for x in sorted(f.tensors, key=lambda x: int(x.name[1:]))] == [
         tensor.inline_position for tensor in model._state
     ]
-    assert any("its shape is taken as" in assumption.reason for assumption in f.assumptions)
+    assert any("its shape is assumed to be" in assumption.reason for assumption in f.assumptions)
     assert_same_values(f, model)
 
 
@@ -116,8 +116,9 @@ def test_folded_sizes_are_taken_to_divide_and_that_is_said():
         "%kernel {\nT1_g_float[iblockIdx.x4{4}, iS5{2}, iS3{11}] = -T0_g_float[iS8{4}, iS9{2}, iS1{11}];\n}"
     )
     assert f["T0"].shape == (8, 11)
-    assert "Assumed for T0 (line 2): The dump shows only its loops, so its shape is taken as [8, 11]" in repr(
-        f
+    assert (
+        "Assumed for T0 (line 2): The dump shows only its loop domain, so its shape is assumed to be [8, 11]"
+        in repr(f)
     )
 
 
@@ -300,7 +301,7 @@ def test_example_sizes_suit_the_vectors():
     g = pasted(re.sub(r"// Sizes.*", "", str(f.ir(transforms=True))))
     [x] = g.example_inputs()
     assert x.shape[1] % 4 == 0
-    assert any("its vectors" in each.reason for each in g.assumptions)
+    assert any("vector widths" in each.reason for each in g.assumptions)
     np.testing.assert_array_equal(g.run(x)[0], -x)
     assert g.check().ok
 
@@ -355,13 +356,13 @@ def test_a_launch_size_is_assumed_unless_given():
         (f"{Y} = {X} * std::complex<double>((1,2));", "complex types"),
         (
             f"T9_g_float[iS2{{4}}, rS3{{6}}] = reduction( {X}, op = add, initial value = float(5) )",
-            "starts from 5",
+            "initial value 5",
         ),
         (f"T9_g___e2m1[iS2{{4}}, iS3{{6}}] = __float2e2m1({X});", "e2m1"),
         (f"T9_g_float[iS2{{4}}, iQ3{{6}}] = Set( {X} )", "parallel type Q"),
         (f"T9_g_float[iS2{{4}}, iS3{{6}} = Set( {X} )", "expected an axis"),
         ("...", "expected a statement"),
-        (f"{Y} = " + "-(" * 100 + X, "nests"),
+        (f"{Y} = " + "-(" * 100 + X, "is nested"),
     ],
     ids=lambda text: text[:25],
 )

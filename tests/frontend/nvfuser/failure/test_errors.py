@@ -163,5 +163,5 @@ def test_an_error_in_a_comment_takes_no_code_with_it():
 
 
 def test_an_error_alone_asks_for_its_fusion():
-    with pytest.raises(wb.Error, match="Line 1: This text has an error, but not the fusion"):
+    with pytest.raises(wb.Error, match="Line 1: This text has an error message, but not the fusion"):
         wb.paste(FORMS["a check"][0])

@@ -79,11 +79,11 @@ def renumbered_permutation(sizes, order):
 def test_a_renumbered_permutation_follows_its_sizes(order):
     f, x = renumbered_permutation(["i0", "i1", "i2"], order), random(4, 4, 4)
     assert_gives(f, [x], [x.transpose(order)])
-    assert "permutes by" not in reasons(f)
+    assert "a permute with the order" not in reasons(f)
 
 
 def test_a_renumbered_permutation_of_equal_sizes_is_an_assumption():
-    assert "permutes by" in reasons(renumbered_permutation([4, 4, 4], (1, 2, 0)))
+    assert "a permute with the order" in reasons(renumbered_permutation([4, 4, 4], (1, 2, 0)))
 
 
 def test_a_pad_fills_with_the_scalar_that_the_cuda_calls_by_anothers_name():

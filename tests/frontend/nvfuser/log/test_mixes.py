@@ -41,7 +41,7 @@ def test_any_print_of_the_whole_fusion_gives_its_inputs_and_outputs_in_order(nam
 def test_kernels_alone_are_joined_and_the_order_of_outputs_is_an_assumption(option, fill):
     f = pasted(name := f"four_kernels.2026.{option}")
     assert (f.stopped, len(f.programs), len(f.segments())) == (None, 1, 4)
-    assert any("in order of number" in assumption.reason for assumption in f.assumptions)
+    assert any("sorted by tensor number" in assumption.reason for assumption in f.assumptions)
     assert_values(f, name, fill=fill, order=[1, 0])
 
 
@@ -51,7 +51,7 @@ def test_kernels_with_no_transforms_are_joined_too():
 
 
 def test_a_log_with_no_ir_names_the_options_to_add():
-    with pytest.raises(wb.Error, match=r"has no IR\. Add segmented_fusion,fusion_ir"):
+    with pytest.raises(wb.Error, match=r"no fusion IR\. Run again with segmented_fusion,fusion_ir"):
         pasted("four_kernels.2026.cuda_kernel")
 
 

@@ -130,13 +130,13 @@ AUTOMATIC = """with FusionDefinition() as fd:
 def test_nvfusers_schedulers_are_listed_as_not_run():
     f = wb.paste(AUTOMATIC + "fd.manual_execute([torch.randn(8)], parameters)")
     assert (f.stopped, [each.holds for each in f.assertions]) == (None, [None])
-    assert [each.line for each in f.skipped if "not run here" in each.reason] == [4, 6, 7]
+    assert [each.line for each in f.skipped if "does not run" in each.reason] == [4, 6, 7]
 
 
 @pytest.mark.parametrize("call", ["y.split(0, 2)", "assert len(y.get_loop_domain()) == 3"])
 def test_a_call_that_needs_nvfusers_schedule_stops_the_paste(call):
     stopped = wb.paste(f"{AUTOMATIC}    {call}").stopped
-    assert (stopped.line, "on line 7" in stopped.message) == (8, True)
+    assert (stopped.line, "from line 7" in stopped.message) == (8, True)
 
 
 def test_each_binding_names_a_call_that_the_cpp_reader_has():

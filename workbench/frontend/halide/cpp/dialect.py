@@ -265,11 +265,11 @@ class Halide(Dialect):
             if isinstance(owner, Expr | OfFusion | list | dict | Record):
                 raise library.unknown_call(name)
             if is_mutable(rest) or (is_undeclared(owner) and library.has_method(Func, name)):
-                raise operands.unfit(owner, "whose method this is")
+                raise operands.unfit(owner, "the object that this method is called on")
         elif made := self._unknown_function(name, arguments):
             return made
         self.cpp.passed_over = "It does not change the pipeline."
-        return Unknown(f"the reader does not know {name}")
+        return Unknown(f"the workbench does not recognize {name}")
 
     def _unknown_function(self, name: str, arguments: Sequence[Any]) -> Any:
         if name in library.LACKED:
@@ -302,8 +302,8 @@ class Halide(Dialect):
             return pipelines.run(self.m, callee, list(arguments))
         if not isinstance(callee, Func | Image):
             if is_mutable(arguments) or any(map(is_symbolic, arguments)):
-                raise operands.unfit(callee, f"what {name} is")
-            return Unknown(f"the reader does not know {name}")
+                raise operands.unfit(callee, f"a call of {name}")
+            return Unknown(f"the workbench does not recognize {name}")
         found = buffers.element(callee, list(arguments))
         self.data_touched += isinstance(found, Datum)
         return found
@@ -321,21 +321,22 @@ class Halide(Dialect):
         A broken one may have been meant to do anything, so it stops the paste until a pipeline has been run.
         """
         if _ON_THE_COMPILER.match(node.text):
-            self.cpp.note("It looks into Halide's compiler, which is not run.")
+            self.cpp.note("It inspects the internals of Halide's compiler, which is not run.")
             return None
         outer, changes, cut = self.m.origin, self.m.changes, self._loops_cut
         self.m.origin = here = Origin(node.line, node.excerpt)
         try:
             jump = super().execute(node)
             if node.kind in LOOPS and self._loops_cut > cut:
-                skim.forget(self.cpp, node, f"the loop on line {node.line} is not followed to its end")
+                reason = f"the loop on line {node.line} was not read to its last iteration"
+                skim.forget(self.cpp, node, reason)
         except Error as error:
             is_broken = error.diagnostic.kind is Kind.SYNTAX_ERROR and not self.m.pipelines
             if is_broken or self.m.changes != changes or not self._can_pass_over(node):
                 raise Error(located(error, self.m.origin.line)) from None
             self.m.origin, jump = here, None
-            skim.forget(self.cpp, node, f"the reader does not follow line {node.line}")
-            self.m.skip("It is not understood, but does not touch the pipeline.")
+            skim.forget(self.cpp, node, f"line {node.line} could not be read")
+            self.m.skip("The workbench cannot read this statement, but it does not affect the pipeline.")
         self.m.origin = outer
         return jump
 
@@ -346,7 +347,7 @@ class Halide(Dialect):
         )
 
     def trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Iterator[Unknown | None]:
-        """One trip is enough of a loop over data, or of one that only runs a pipeline again."""
+        """One iteration is enough for a loop over data, or for one that only runs a pipeline again."""
         m, is_plain = self.m, skim.is_plain(self.cpp, self.m, body)
         for trip in trips:
             changes, touched, runs = m.changes, self.data_touched, m.runs
@@ -355,7 +356,11 @@ class Halide(Dialect):
             is_over_data = is_plain and (self.data_touched > touched or self._plain_trips > _PLAIN_TRIPS)
             if m.changes == changes and (is_over_data or m.runs > runs):
                 self._loops_cut += 1
-                m.skip(buffers.ON_DATA if is_plain else "Only the first trip that runs the pipeline is read.")
+                m.skip(
+                    buffers.ON_DATA
+                    if is_plain
+                    else "This loop runs the pipeline repeatedly, and only its first run is read."
+                )
                 return
 
     def perhaps(self, branches: Sequence[Syntax], why: Unknown) -> Jump | None:
@@ -364,7 +369,7 @@ class Halide(Dialect):
         if not jump or jump.kind != "return" or not isinstance(jump.value, int | Unknown | None):
             return jump
         self._early_returns += 1
-        self.cpp.note("The text may return here. It is read as if it went on.")
+        self.cpp.note("The code may return here. The workbench assumes that it continues.")
         return None
 
 

@@ -30,7 +30,10 @@ def call(cpp: Interpreter, m: Model, name: str, arguments: Sequence[Any]) -> Exp
     callee = cpp.held(name)
     function = callee.overloads[0] if isinstance(callee, Function) and callee.overloads else None
     if function is None or not _is_arithmetic(cpp, function):
-        raise out_of_scope(f"extern functions ({name}), but for the text's own arithmetic on the arguments")
+        raise out_of_scope(
+            f"the extern function {name}, which is not defined in the text as plain "
+            "arithmetic on its arguments"
+        )
     values = [operands.expression(m, argument) for argument in arguments]
     if [value.dtype for value in values] != [cpp.dtype(each["type"].text) for each in function.parameters]:
         raise invalid(f"The arguments of {name} do not have the types that it declares. Cast them.")

@@ -58,8 +58,9 @@ def member(cpp: Interpreter, interface: Interface, role: str, held: str, argumen
         item, _, length = held[:-1].rpartition("[")
         count = cpp.lookup(length) if length else cpp.recording.given(f"{name}_size")
         if not isinstance(count, int):
-            advice = f"Paste with {name}_size=… to give it."
-            raise not_understood(f"The build sets the length of {name}. {advice}", f"{name}_size")
+            advice = f"Pass it as wb.paste(text, {name}_size=…)."
+            message = f"The length of the array {name} is set when the generator is built. {advice}"
+            raise not_understood(message, f"{name}_size")
         names = [f"{name}_{at}" for at in range(check_length(count))]
         return Vector(
             (member(cpp, interface, role, item, [each, *rest]) for each in names), f"{role}<{item}>"

@@ -71,7 +71,7 @@ def _lost_class(code: Passage, entry: Passage | None) -> Diagnostic | None:
     if entry is None or not entry.header or entry.header["name"] != "generate":
         return None
     schedule = next((x for x in top_level(code) if x.header and x.header["name"] == "schedule"), None)
-    message = "This method of a generator stands outside its class. Paste the whole class."
+    message = "This generator method appears outside its class. Paste the whole class."
     return Diagnostic(Kind.SYNTAX_ERROR, message, line=schedule.line) if schedule else None
 
 

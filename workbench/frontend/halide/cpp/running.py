@@ -61,7 +61,7 @@ def _enter(d: Halide, entry: Passage, items: Sequence[Passage]) -> None:
     has_defaults = bool(_HAS_DEFAULTS.search(entry.bare)) and not _NEEDS_ARGUMENTS.search(entry.bare)
     if has_defaults:
         d.cpp.scope["argc"] = Place([1])
-        d.m.assume("The program is taken to be run with no arguments.")
+        d.m.assume("The program is assumed to be run with no arguments.")
     jump = program.execute_function(d.cpp, entry, partial(_argument, d))
     if jump and isinstance(jump.value, Func) and not d.m.pipelines:
         d.m.use((jump.value,))

@@ -117,7 +117,7 @@ def constructed(cpp: Interpreter, m: Model, name: str, template: str, arguments:
         case [TypedInt() | TypedFloat() as number] if name == "Expr":
             return arithmetic.constant(number, number.dtype)
         case [str() as text] if name == "Expr" and not isinstance(text, DType):
-            return NoExpr("the workbench has no strings in formulas")
+            return NoExpr("strings are not supported in expressions")
         case [] | [int()] if name == "Region":  # each dimension has no bounds until it is given some
             return [[None, None] for _ in range(checked_rank(arguments[0] if arguments else 0) or 0)]
         case [] | [_] if name == "Expr":

@@ -18,9 +18,9 @@ from workbench.frontend.interp.values import Unknown, not_understood
 __all__ = ["buffers", "expressions", "funcs", "pipelines", "targets"]
 
 LACKED = {
-    **dict.fromkeys(("scatter", "gather"), "stores at several places in one step"),
+    **dict.fromkeys(("scatter", "gather"), "stores to several locations in one update"),
     "define_extern": "extern stages",
-    "fast_integer_divide_round_to_zero": "this arithmetic",
+    "fast_integer_divide_round_to_zero": "this arithmetic function",
     "propagate_adjoints": "derivatives",
 }
 
@@ -56,7 +56,9 @@ def call(m: Model, name: str, arguments: Sequence[Any], *owner: Any) -> Any:
         return LIBRARY.call(m, entry, [*owner, *arguments])
     except Mismatch:
         count = plural(len(arguments), "argument")
-        raise not_understood(f"The reader does not know {name} with {count}. Check the call.") from None
+        raise not_understood(
+            f"The workbench does not recognize {name} with {count}. Check the call."
+        ) from None
 
 
 def unknown_call(name: str) -> Error:

@@ -33,7 +33,10 @@ from workbench.frontend.halide.operands import (
 )
 from workbench.frontend.interp.values import Unknown, not_understood
 
-ON_DATA = "It works on data, not on the pipeline. A Buffer that the pipeline reads is one of its inputs."
+ON_DATA = (
+    "It only handles data and does not change the pipeline. "
+    "Buffers that the pipeline reads become inputs of the fusion."
+)
 POINTER = "it points to data"
 _EXTENTS = {"width": 0, "height": 1, "channels": 2}
 
@@ -162,7 +165,10 @@ def rearrange(m: Model, buffer: Image, index: Any, other: Any = None, *, name: s
     """A formula that has read the Buffer keeps it as it was, so that one cannot change in place."""
     is_in_place, order = not name.endswith("d"), list(range(operands.rank_of(m, buffer)))
     if is_in_place and any(read.source is buffer for x in m.definitions for read in find(Access, x.formula)):
-        raise not_understood(f"The reader cannot {name} a Buffer that a Func already reads. Do it earlier.")
+        raise not_understood(
+            f"The workbench cannot {name} a Buffer that a Func already reads. "
+            "Move this call before that definition."
+        )
     m.change()
     at = dimension(m, buffer, index).index
     if name.startswith("slice"):
@@ -192,7 +198,7 @@ def boundary(m: Model, source: Any, *arguments: Any, name: str) -> Func:
     source = as_source(m, source)
     has_value = name == "constant_exterior"
     if has_value and not arguments:
-        raise invalid("constant_exterior needs the value for outside.")
+        raise invalid("constant_exterior needs the value to use outside the bounds.")
     outside = operands.values(m, arguments[0]) if has_value else []
     if ends := list(operands.flat(_unbounded_marked(arguments[has_value:]))):
         pairs = [ends[at : at + 2] for at in range(0, len(ends), 2)]
@@ -200,7 +206,9 @@ def boundary(m: Model, source: Any, *arguments: Any, name: str) -> Func:
     elif isinstance(source, Image):
         region = [*operands.region_of(m, source)]
     else:
-        raise invalid(f"{source.name} has no edges of its own. Give {name} a min and an extent for each.")
+        raise invalid(
+            f"{source.name} has no bounds of its own. Pass {name} a min and an extent for each dimension."
+        )
     return defining.boundary(m, name, source, region, outside)
 
 
@@ -225,7 +233,7 @@ def undeclared_image(m: Model, name: str) -> Any:
     if name not in m.undeclared:
         m.undeclared[name] = image = m.image(name, None, None)
         image.is_named = True
-        m.assume(f"The text does not define {name}, so it is taken to be an input.")
+        m.assume(f"The text does not define {name}, so it is assumed to be an input.")
     if isinstance(m.undeclared[name], Expr):
         raise not_understood(f"The text uses {name} both as a number and as an image. Declare it.")
     return m.undeclared[name]
@@ -235,13 +243,13 @@ _ON_DEVICES = (
     "copy_to_host copy_to_device device_sync device_malloc device_free device_deallocate set_device_dirty"
 )
 _ABOUT_DATA = "raw_buffer begin end size_in_bytes number_of_elements all_equal defined contains"
-_ANY_LAYOUT = "A run takes arrays of any layout, and gives dense ones."
+_ANY_LAYOUT = "The workbench accepts input arrays with any strides and alignment, and returns dense arrays."
 
 skipped(Image, "fill for_each_value for_each_element copy_from set_name allocate reset", ON_DATA)
 skipped(Image, f"set_host_dirty {_ON_DEVICES}", ON_DATA)
 skipped(Image, "store_in trace_loads add_trace_tag", _ANY_LAYOUT)
 skipped((Dimension, Buffered), "set_stride set_host_alignment", _ANY_LAYOUT)
-entries((Dimension, Image), {"stride": unknown("strides are those of the arrays of each run")})
+entries((Dimension, Image), {"stride": unknown("strides depend on the arrays that are passed at run time")})
 entries(
     Buffered,
     {
@@ -258,7 +266,7 @@ entries(
         "get": lambda m, x: x if x.is_buffer else x.bound_to or Unknown(f"{x.name} is not set"),
         "min extent": lambda m, owner, index, *, name: ask(m, dimension(m, owner, index), name=name),
         "data": unknown(POINTER),
-        "parameter": unknown("it belongs to Halide's compiler"),
+        "parameter": unknown("it is internal to Halide's compiler"),
         f"host_dirty device_dirty has_device_allocation {_ABOUT_DATA}": unknown("it depends on the data"),
     },
 )

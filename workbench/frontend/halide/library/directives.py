@@ -50,7 +50,9 @@ class Call:
     def add(self, kind: str, *loops: str, **fields: Any) -> None:
         self.m.change()
         if len(self.m.directives) >= LIMITS.halide_directives:
-            raise too_large(f"The schedule has over {LIMITS.halide_directives:,} steps. Paste a smaller one.")
+            raise too_large(
+                f"The schedule has over {LIMITS.halide_directives:,} steps. Paste a smaller program."
+            )
         self.m.directives.append(
             Directive(self.stage, self.m.origin, kind, loops, branch=self.branch, **fields)
         )
@@ -96,7 +98,9 @@ class Call:
     def rfactor(self) -> Func:
         added = [var for item in self.items[1::2] if isinstance(var := operands.variable(self.m, item), Var)]
         if not self.stage.index or len(self.items) != 2 * len(added):
-            raise invalid("rfactor is for an update, and takes pairs of an RVar and a Var.")
+            raise invalid(
+                "rfactor applies only to an update definition, and takes pairs of an RVar and a Var."
+            )
         if self.branch:
             raise out_of_scope("an rfactor in a specialization")
         self.m.change()
@@ -119,7 +123,10 @@ class Call:
         is_known = not isinstance(given, Unknown) or operands.is_undeclared(given)
         condition = within_limits(operands.expression(self.m, given)) if is_known else None
         if condition and (condition.dtype is not DType.BOOL or operands.holds(condition, Var, RVar)):
-            raise invalid("specialize takes a bool that depends on no Var. Compare Params or sizes.")
+            raise invalid(
+                "The condition of specialize must be a bool that does not depend on a Var. Use a "
+                "comparison of Params or sizes."
+            )
         known = self.stage.specializations
         if condition and (same := [x for x in known if x.parent is self.branch and x.condition == condition]):
             return same[0]

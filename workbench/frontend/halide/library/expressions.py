@@ -78,7 +78,7 @@ def _part(m: Model, given: Any, at: int, count: int) -> Expr:
     """Tuples are chosen value by value. One condition may serve for all."""
     values = operands.values(m, given)
     if len(values) not in (1, count):
-        raise invalid(f"Cannot choose between tuples of {len(values)} and of {count} values.")
+        raise invalid(f"Cannot select between a Tuple of {len(values)} values and a Tuple of {count}.")
     return values[at % len(values)]
 
 
@@ -96,7 +96,7 @@ def extreme(m: Model, first: Any, second: Any, *others: Any, name: str) -> Expr:
 
 @function("print", "print_when", "require")
 def checked(m: Model, first: Any, *others: Any, name: str) -> Expr:
-    m.skip(f"The value is kept, but {name} itself does nothing here.")
+    m.skip(f"The value is used, but {name} itself has no effect in the workbench.")
     return expression(m, first if name == "print" or not others else others[0])
 
 
@@ -105,7 +105,7 @@ def reduction(m: Model, *arguments: Any, name: str) -> Any:
     func = next((x for x in arguments if isinstance(x, Func)), None)
     given = [x for x in arguments if not isinstance(x, Func | str)]
     if len(given) not in (1, 2) or (given[1:] and not isinstance(given[0], RDom)):
-        raise invalid(f"{name} takes an expression, perhaps after an RDom.")
+        raise invalid(f"{name} takes an expression, optionally preceded by an RDom.")
     found = defining.inline_reduction(
         m, name, expression(m, given[-1]), given[0] if given[1:] else None, func
     )
@@ -143,9 +143,12 @@ def where(m: Model, domain: RDom, condition: Any) -> None:
     m.change()
     test = defining.within_limits(expression(m, condition))
     if test.dtype is not DType.BOOL or any(var.domain is not domain for var in find(RVar, test)):
-        raise invalid("where takes a bool, which may use the RVars of its own RDom only.")
+        raise invalid("The condition of where must be a bool, and may use only the RVars of its own RDom.")
     if domain.is_used:
-        raise invalid("An RDom cannot be given a condition once a definition has used it. Move it up.")
+        raise invalid(
+            "An RDom cannot be given a condition after a definition has used it. "
+            "Move the where call before that definition."
+        )
     domain.conditions += conjuncts(test)
 
 

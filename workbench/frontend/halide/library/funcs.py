@@ -67,7 +67,10 @@ def on_loops(m: Model, owner: Func | Definition | Specialization, *arguments: An
 @method(Func, "update")
 def update(m: Model, owner: Func, index: Any = 0) -> Definition:
     if not 0 <= (at := integer(index, "the number of an update")) < len(owner.definitions) - 1:
-        raise invalid(f"{owner.name} has no update {at}. They are counted from 0, after the pure definition.")
+        raise invalid(
+            f"{owner.name} has no update {at}. Updates are numbered from 0, "
+            "starting after the pure definition."
+        )
     return owner.definitions[at + 1]
 
 
@@ -164,8 +167,14 @@ _OTHERS = (
 )
 
 skipped(_STAGES, _TRACES, "It only prints.")
-skipped(_STAGES, f"{_SIZES} hoist_storage hoist_storage_root", "The workbench sizes each buffer itself.")
-skipped(_STAGES, _OTHERS, "The workbench does not model this directive. The values are the same without it.")
+skipped(
+    _STAGES,
+    f"{_SIZES} hoist_storage hoist_storage_root",
+    "The workbench infers the size of each buffer itself, so this directive is ignored.",
+)
+skipped(
+    _STAGES, _OTHERS, "The workbench does not model this directive. It does not affect the computed values."
+)
 entries(
     Func,
     {

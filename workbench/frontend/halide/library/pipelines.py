@@ -90,7 +90,11 @@ def compile_(m: Model, owner: Func | Outputs, *arguments: Any, name: str) -> Any
     listed = [x for x in operands.flat(arguments) if isinstance(x, Image | Param)]
     used.inputs = listed or used.inputs
     is_callable = name == "compile_to_callable"
-    return Outputs(used.outputs, tuple(listed)) if is_callable else Unknown("it is compiled")
+    return (
+        Outputs(used.outputs, tuple(listed))
+        if is_callable
+        else Unknown("it is the result of compiling the pipeline")
+    )
 
 
 def run(m: Model, compiled: Outputs, arguments: list[Any]) -> Unknown:
@@ -109,7 +113,7 @@ def run(m: Model, compiled: Outputs, arguments: list[Any]) -> Unknown:
 @method(_OWNERS, "auto_schedule", "apply_autoscheduler")
 def autoschedule(m: Model, owner: Func | Outputs, *arguments: Any) -> Unknown:
     m.use(_funcs(owner))
-    m.skip("Halide's autoschedulers are not run. Call f.auto_schedule() for the workbench's.")
+    m.skip("A paste does not run Halide's autoschedulers. Call f.auto_schedule() to use the workbench's own.")
     return Unknown("it comes from an autoscheduler")
 
 
@@ -118,7 +122,7 @@ def autoschedule(m: Model, owner: Func | Outputs, *arguments: Any) -> Unknown:
 @method(_OWNERS, "function", "invalidate_cache", "set_custom_do_par_for", "set_custom_do_task")
 def hook(m: Model, owner: Func | Outputs, *arguments: Any) -> Unknown:
     m.skip("It does not change the pipeline.")
-    return Unknown("it belongs to Halide's compiler")
+    return Unknown("it is internal to Halide's compiler")
 
 
 method(Outputs, "outputs")(lambda m, owner: list(owner.funcs))

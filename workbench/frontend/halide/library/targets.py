@@ -30,7 +30,7 @@ def _setting(m: Model, name: str, yes: str, no: str) -> bool:
     if (given := m.recording.given(name)) is not None:
         return bool(given)
     value: bool = getattr(m.settings, name)
-    m.assume(f"{yes if value else no}. Paste with {name}={int(not value)} for the other way.")
+    m.assume(f"{yes if value else no}. For the other case, use wb.paste(text, {name}={int(not value)}).")
     return value
 
 
@@ -62,7 +62,7 @@ def with_feature(m: Model, owner: Target, feature: Any, *, name: str) -> Target:
 
 @method(Target, "has_gpu_feature")
 def has_gpu(m: Model, owner: Target) -> bool:
-    yes, no = "The target is taken to have CUDA", "The target is taken to be a CPU"
+    yes, no = "The target is assumed to have CUDA", "The target is assumed to be a CPU"
     return bool(owner.features & _GPUS) or (owner.is_open and _setting(m, "gpu", yes, no))
 
 
@@ -70,7 +70,9 @@ def has_gpu(m: Model, owner: Target) -> bool:
 def has_feature(m: Model, owner: Target, *features: Any) -> bool:
     names = _names(features)
     if owner.is_open and m.settings.any_feature and names - owner.features:
-        m.assume(f"The text does nothing on a usual target, so that is taken to have {min(names)}.")
+        m.assume(
+            f"The code builds nothing for a default target, so the target is assumed to have {min(names)}."
+        )
         return True
     return bool(names & owner.features) or ("cuda" in names and owner.is_open and has_gpu(m, owner))
 
@@ -78,14 +80,14 @@ def has_feature(m: Model, owner: Target, *features: Any) -> bool:
 @function("natural_vector_size")
 @method(Target, "natural_vector_size")
 def vector_size(m: Model, first: Any, second: Any = None) -> int:
-    m.assume(f"A vector is taken to have {_VECTOR_BYTES} bytes.")
+    m.assume(f"The natural vector size is assumed to be {_VECTOR_BYTES} bytes.")
     return _VECTOR_BYTES // as_type(first if second is None else second).itemsize
 
 
 @function("using_autoscheduler")
 def is_autoscheduled(m: Model) -> bool:
-    yes = "The text is read as for an autoscheduler, which is not run"
-    return _setting(m, "autoscheduler", yes, "The text is read as with no autoscheduler")
+    yes = "The code is read as if an autoscheduler were in use, although none is run"
+    return _setting(m, "autoscheduler", yes, "The code is read as if no autoscheduler were in use")
 
 
 def field_of(name: str) -> Any:

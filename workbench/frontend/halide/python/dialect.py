@@ -102,7 +102,7 @@ class HalideDialect(Dialect):
                 raise cut_short(py, loop)
             is_long = py.unknown_condition or py.work > start + _LONG_LOOP
             if is_long and m.changes == changes and self._data_touched > touched:
-                why = Unknown(f"the loop over data on line {loop.line} is too long to follow")
+                why = Unknown(f"the loop over data on line {loop.line} is too long to read")
                 any_number_of_trips(py, loop, why)
                 raise cut_short(py, loop)
 
@@ -130,7 +130,7 @@ class HalideDialect(Dialect):
         if isinstance(value, Const):
             return bool(value.value)
         if is_symbolic(value) and not operands.is_host_number(value):
-            raise invalid("An Expr is neither true nor false in Python. Use &, | or hl.select.")
+            raise invalid("An Expr cannot be used as a Python bool. Use &, | or hl.select.")
         return self.py.unknown_here() if is_symbolic(value) else super().truth_of(value)
 
     def attribute(self, owner: Any, name: str) -> Any:
@@ -234,7 +234,7 @@ class HalideDialect(Dialect):
         made: Any
         if member.kind == "InputScalar":
             if dtype is None:
-                self.m.assume(f"{name} has no type, so it is taken to be a {DType.FLOAT32}.")
+                self.m.assume(f"{name} has no type, so it is assumed to be a {DType.FLOAT32}.")
             made = self.interface.scalar(name, dtype or DType.FLOAT32, None)
         elif member.kind == "InputBuffer":
             made = self.interface.image(name, dtype, rank)
@@ -296,7 +296,7 @@ def _declared_type(given: Any) -> DType | None:
 def _in_order(arguments: list[Any], options: dict[str, Any]) -> list[Any]:
     if strange := [key for key in options if key not in _KEYWORDS]:
         raise not_understood(
-            f"The reader does not know the keyword {strange[0]}. Give the arguments in order."
+            f"The workbench does not recognize the keyword {strange[0]}. Give the arguments in order."
         )
     order = _OF_FUSE if "fused" in options and options.keys() <= {*_OF_FUSE} else _KEYWORDS
     return [*arguments, *(options[key] for key in sorted(options, key=order.index))]

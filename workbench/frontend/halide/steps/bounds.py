@@ -124,7 +124,7 @@ class Sizes:
         """A size of the text, over constants and symbols."""
         low, high = FuncIntervals({}, {}).of(self.widener.index(size))
         if low is None or low != high:
-            raise out_of_scope("a size that is worked out in this way")
+            raise out_of_scope("a size that is computed by this kind of expression")
         return low
 
     def along(self, owner: Buffered, dimension: int) -> Range:
@@ -151,7 +151,9 @@ class Sizes:
         if measure in self.chosen:
             return self.chosen[measure]
         if isinstance(measure.owner, Func) and measure.owner not in self.outputs:
-            raise invalid(f"{measure.owner.name} is not an output, so it has no buffer to ask about.")
+            raise invalid(
+                f"{measure.owner.name} is not an output, so it has no buffer whose size could be queried."
+            )
         if measure not in self._following and (stated := self._stated(measure)) is not None:
             self._following.add(measure)
             known = self.number(stated)

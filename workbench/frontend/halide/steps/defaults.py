@@ -68,8 +68,11 @@ def _fix_floats(sizes: Sizes, parts: Iterable[Expr]) -> None:
             name = sizes.names.of(param, param.name)
             value = of_param(sizes, name, param)
             sizes.pipeline.fixed[param] = fixed = constant(1 if value is None else value, param.dtype)
-            reason = f"{name} sets a size, so it is fixed at {fixed.value:g}, and is no input."
-            sizes.m.assume(f"{reason} Paste with {name}=… for another value.", param.origin)
+            reason = (
+                f"{name} determines a size, so it is fixed at {fixed.value:g} and is not an "
+                "input of the fusion."
+            )
+            sizes.m.assume(f"{reason} To change it, use wb.paste(text, {name}=…).", param.origin)
 
 
 def _fixed(sizes: Sizes) -> dict[Measure, Expr]:
@@ -79,7 +82,7 @@ def _fixed(sizes: Sizes) -> dict[Measure, Expr]:
         if isinstance(measure, Measure):
             given = _given(sizes, name, measure, {})
             chosen[measure] = const(value := _usual(sizes, measure) if given is None else given)
-            reason = f"{name} is fixed at {value}. Paste with {name}=… for another."
+            reason = f"{name} is fixed at {value}. To change it, use wb.paste(text, {name}=…)."
             sizes.m.assume(reason, measure.owner.origin)
     return chosen
 
@@ -95,7 +98,8 @@ def _shifted_inputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Ex
             if sizes.along(image, at).min == ZERO and (first := as_int(simplify(call("min", low, 0)))):
                 chosen[Measure(image, at, False)] = const(first)
                 reason = (
-                    f"{image.name} is taken to start at {first} in dimension {at}, since it is read there."
+                    f"{image.name} is assumed to start at {first} in dimension {at}, "
+                    "because the pipeline reads it there."
                 )
                 sizes.m.assume(reason, image.origin)
     return chosen
@@ -108,9 +112,13 @@ def _open_outputs(bounds: Bounds, images: Sequence[Image]) -> dict[Measure, Expr
         if sizes.measured(measure) == size_named(name):
             if (derived := _from_inputs(bounds, images, measure, size_named(name))) is not None:
                 chosen[measure] = derived
-            taken = f"is taken to be {format_extent(with_symbols(derived))}" if derived else "is a free size"
+            taken = (
+                f"is assumed to be {format_extent(with_symbols(derived))}"
+                if derived
+                else "is a symbolic size"
+            )
             reason = f"The text gives no size for {func.name}, so {name} {taken}."
-            sizes.m.assume(f"{reason} Paste with {name}=… to fix it.", func.origin)
+            sizes.m.assume(f"{reason} To set it, use wb.paste(text, {name}=…).", func.origin)
     return chosen
 
 
@@ -206,7 +214,7 @@ def of_param(sizes: Sizes, name: str, param: Param) -> Number | None:
         return constant(given, param.dtype).value
     if any(param is other for other in sizes.m.undeclared.values()):
         kind = "a size" if param.is_size else f"a {param.dtype} input"
-        sizes.m.assume(f"The text does not define {name}, so it is taken to be {kind}.", param.origin)
+        sizes.m.assume(f"The text does not define {name}, so it is assumed to be {kind}.", param.origin)
     value = sizes.pipeline.values.get(param, param.value)
     return param.estimate if value is None else value
 

@@ -30,7 +30,8 @@ _RISING = ("floor", "ceil", "trunc", "round", "sqrt")
 def require_small(interval: Interval) -> Interval:
     if not all(is_small(end) for end in interval if end):
         raise too_large(
-            "The bounds of this stage grow too intricate. Give the output's sizes to paste as numbers."
+            "The inferred bounds of this stage are too complex. "
+            "Pass the output's sizes to wb.paste as numbers."
         )
     return interval
 

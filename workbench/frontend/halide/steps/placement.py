@@ -51,7 +51,7 @@ class Nest(stage_schedule.Stage[Name]):
         for name in (name for name in names if name not in self.loops):
             known = ", ".join(m.label(x) for x in reversed(self.loops) if isinstance(x, str)) or "none"
             which = f"update {self.update} of " if self.update >= 0 else ""
-            raise invalid(f"There is no loop {m.label(name)} in {which}{self.name}. It has {known}.")
+            raise invalid(f"There is no loop {m.label(name)} in {which}{self.name}. Its loops are: {known}.")
 
 
 class NestSchedule(stage_schedule.StageSchedule[Nest]):
@@ -120,7 +120,8 @@ class Placer:
         nest, level, origin = self.nests[directive.stage], directive.partner, directive.origin
         host = self.nests.get(level.definition) if level and level.definition else None
         if level is None or host is None or nest.tensor is None or host.tensor is None:
-            self.m.skip("One of the two stages has no loops in this pipeline, so none are fused.", origin)
+            reason = "One of the two stages has no loops in this pipeline, so compute_with is ignored."
+            self.m.skip(reason, origin)
             return None
         last = nest if nest.tensor < host.tensor else host
         return last, origin, partial(self._fuse, nest, host, level.var, origin)
@@ -133,10 +134,11 @@ class Placer:
             for each in (nest, host)
         )
         if own != other or not own:
-            self.m.skip(
-                f"{nest.name} and {host.name} have no loops in common down to there, so none are fused.",
-                origin,
+            reason = (
+                f"{nest.name} and {host.name} do not have the same loops down to that level, "
+                "so compute_with is ignored."
             )
+            self.m.skip(reason, origin)
             return
         try:
             self.s.do(FuseLoops(nest.tensors[0], host.tensors[0], len(own)))
@@ -169,7 +171,11 @@ class Placer:
             for at, axis in enumerate(tensor.domain(tensor.loop)):
                 if is_in_vector and axis.parallel is vector:
                     self.s.do(Parallelize(tensor.id, at, ParallelType.UNROLL))
-                    self.m.skip(f"{tensor.name} is inside a vector loop, so its own is unrolled.", origin)
+                    reason = (
+                        f"{tensor.name} is computed inside a vectorized loop, "
+                        "so its own vectorized loop is unrolled instead."
+                    )
+                    self.m.skip(reason, origin)
 
     def _point(self, func: Func, tensors: list[TensorId], level: Level, origin: Origin) -> AttachPoint | None:
         if level.func is None:
@@ -179,13 +185,20 @@ class Placer:
         fused = [id_ for id_ in stages if not readers.keys().isdisjoint(state.loop_partners(id_))]
         hosts = list(dict.fromkeys(stages[id_] for id_ in [x for x in stages if x in readers] or fused))
         if hosts[1:] or any(id_ in self.moved_out for id_ in readers if id_ not in stages):
-            why = f"several stages of {host} read it" if hosts[1:] else "a Func that reads it is there"
+            why = (
+                f"several stages of {host} read it"
+                if hosts[1:]
+                else "one of its consumers is computed at root"
+            )
             self.m.skip(f"{func.name} is computed at root, since {why}.", origin)
             self.moved_out.update(tensors)
             return None
         if not hosts:
             why = f"{host} does not use it" if stages or not level.func.is_inline else f"{host} is inlined"
-            raise invalid(f"Cannot place {func.name} there: {why}. Name a Func that has loops and reads it.")
+            raise invalid(
+                f"Cannot compute or store {func.name} at that loop: {why}. "
+                f"Choose a consumer of {func.name} that is not inlined."
+            )
         if level.var == OUTERMOST.name and level.var not in hosts[0].loops:
             return state[hosts[0].tensors[0]].placement
         hosts[0].require(self.m, level.var)
@@ -202,7 +215,7 @@ class Placer:
         elif (point := self._point(func, tensors, level, origin)) == last.placement:
             return
         elif last.siblings:
-            self.m.skip("An update of a tuple is stored where it is computed.", origin)
+            self.m.skip("A Tuple-valued Func with an update is always stored where it is computed.", origin)
         else:
             for tensor in self._last_values(func, tensors):
                 self.s.do(StoreAt(tensor, point.consumer, point.position) if point else StoreRoot(tensor))
@@ -215,7 +228,8 @@ class Placer:
                     self.s.do(ComputeAt(tensor, host, position))
                 return
         if func.args:
-            self.m.assume(f"{func.name} is computed at root, not at each use.", func.definitions[-1].origin)
+            reason = f"{func.name} is computed at root, although Halide would compute it at each use."
+            self.m.assume(reason, func.definitions[-1].origin)
         self.moved_out.update(tensors)
 
     def _innermost(self, tensors: list[TensorId]) -> Iterator[tuple[TensorId, int]]:
@@ -234,16 +248,19 @@ class Placer:
     def _keep_in(self, func: Func, tensors: list[TensorId], memory: str, origin: Origin) -> None:
         marks = (mark for nest in self._stages(func).values() for mark in nest.marks.values())
         if memory == "Register" and any(mark and mark.kind == "lane" for mark in marks):
-            self.m.skip(f"The lanes pass {func.name} through shared memory, not by warp shuffles.", origin)
+            reason = f"The lanes exchange {func.name} through shared memory instead of warp shuffles."
+            self.m.skip(reason, origin)
         elif memory in _MEMORIES and self.s.state[tensors[0]].placement:
             for tensor in tensors:
                 self.s.do(SetMemory(tensor, _MEMORIES[memory]))
         elif memory != "Auto":
-            self.m.skip(f"The workbench chooses this buffer's memory itself, in place of {memory}.", origin)
+            reason = f"The workbench chooses this buffer's memory type itself, so {memory} is ignored."
+            self.m.skip(reason, origin)
 
     def _lay_out(self, func: Func, tensors: list[TensorId], order: list[str], origin: Origin) -> None:
         if func.is_factored or func in self.outputs:
-            self.m.skip("This Func keeps the order of its dimensions in memory.", origin)
+            reason = "The storage order of an output or of an rfactor's intermediate Func is not changed."
+            self.m.skip(reason, origin)
             return
         axes = [var.name for var in reversed(func.args)]
         for tensor in self._last_values(func, tensors):
@@ -252,5 +269,5 @@ class Placer:
 
 
 def _refuse_output(func: Func) -> None:
-    advice = "Schedule a Func that it reads."
+    advice = "Apply this directive to one of its producers instead."
     raise invalid(f"{func.name} is an output, so it is computed and stored at root. {advice}")

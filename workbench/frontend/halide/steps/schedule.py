@@ -87,7 +87,10 @@ class Scheduler:
         """Returns the stage's tensors that stay at root, as they would make their consumers too large."""
         func, tensors = stage.func, self.emission.tensors.get(stage, {}).values()
         if not tensors and not func.is_inline and func.computed:
-            reason = f"Nothing bounds where {func.name} is read, so it is inlined. Clamp its coordinates."
+            reason = (
+                f"The region of {func.name} that its consumers read is unbounded, so it is inlined. To "
+                "schedule it, clamp the coordinates at which it is read."
+            )
             self.m.skip(reason, func.computed[1])
         is_stored = any(isinstance(each.formula, Store) for each in func.definitions)
         if is_stored or not self._is_inline(func) or (func.definitions[1:] and stage in self._last):
@@ -99,7 +102,7 @@ class Scheduler:
         if (op := state[tensor].op) is None or op.reducer:
             return False
         uses = max((len(state[id_].loads_of(tensor)) for id_ in state[tensor].consumers), default=1)
-        reason = ": inlined, it would be computed too many times over."
+        reason = ", because inlining it would recompute it too many times."
         if (uses - 1) * len(op.loads) <= MOST_INLINED_LOADS:
             self.s.line = (func.computed[1] if func.computed else stage.origin).line
             try:
@@ -108,7 +111,7 @@ class Scheduler:
                 return False
             except Error as error:
                 reason = f". {error.diagnostic.message}"
-        self.m.assume(f"{state[tensor].name} is left at root{reason}", stage.origin)
+        self.m.assume(f"{state[tensor].name} is computed at root{reason}", stage.origin)
         return True
 
     def _nest(self, stage: Definition) -> Nest:
@@ -149,11 +152,13 @@ class Scheduler:
         self.s.line = directive.origin.line
         if self._is_inline(func) and len(func.definitions) == 1:
             if directive.kind not in (*follow, "serial"):
-                advice = "Give it compute_root or compute_at."
+                advice = "Schedule it with compute_root or compute_at first."
                 raise invalid(f"{func.name} is inlined, so it has no loops. {advice}")
             self.m.skip(f"{func.name} is inlined, so it has no loops.", directive.origin)
         elif nest.tensor is None:
-            reason = f"This stage of {func.name} is folded into the next, and has no loops."
+            reason = (
+                f"This stage of {func.name} is folded into the next stage, so it has no loops to schedule."
+            )
             self.m.skip(reason, directive.origin)
             if func.is_factored:
                 return
@@ -173,9 +178,12 @@ class Scheduler:
             nest.loops, nest.absent = [old, *nest.loops], nest.absent | {old}
         self._require_names(nest, [old], [outer, inner])
         if len(nest.loops) >= LIMITS.halide_stage_loops:
-            raise invalid(f"{nest.name} has over {LIMITS.halide_stage_loops} loops. Split it less.")
+            raise invalid(f"{nest.name} has over {LIMITS.halide_stage_loops} loops. Use fewer splits.")
         if is_update and split.tail == "ShiftInwards":
-            raise invalid("An update cannot shift inwards, which would apply it twice. Use GuardWithIf.")
+            raise invalid(
+                "An update cannot use ShiftInwards, because some elements would be updated twice. "
+                "Use GuardWithIf."
+            )
         if (tail := _TAILS.get(split.tail)) is None and split.tail != "Auto":
             raise invalid(f"There is no tail strategy {split.tail}. Use one such as GuardWithIf.")
         tail = tail or (Tail.GUARD if is_update else Tail.SHIFT_INWARDS)
@@ -198,7 +206,8 @@ class Scheduler:
         moved, steps = iter(reorder.loops[::-1]), self._steps(nest)
         order = [next(moved) if name in reorder.loops else name for name in nest.loops]
         if [name for name in order if name in steps] != steps:
-            self.m.skip("The loops over the steps of this update keep their order.", reorder.origin)
+            reason = "The RVar loops of this update must run in order, so they are not reordered."
+            self.m.skip(reason, reorder.origin)
         in_order = iter(steps)
         self.s.reorder(nest, [next(in_order) if name in steps else name for name in order])
 
@@ -218,7 +227,7 @@ class Scheduler:
         made, kept = factor.made, dict[Name, str](zip(factor.loops[::2], factor.loops[1::2], strict=True))
         self._require_names(nest, factor.loops[::2], factor.loops[1::2])
         if nest.tensor is None or made is None or not kept or not set(kept) <= set(nest.axes):
-            raise out_of_scope("an rfactor that keeps no loop of several trips")
+            raise out_of_scope("an rfactor that preserves no loop of more than one iteration")
         reduced, name = self._reduced(nest), self.emission.names.of(made, made.name)
         self.s.do(FactorStage(nest.tensor, tuple(map(nest.axes.index, reversed(kept))), names=(name,)))
         first = Nest(made.name, self.s.builder.results[0], [kept.get(x, x) for x in nest.loops], nest.absent)
@@ -237,10 +246,14 @@ class Scheduler:
             if (mark := nest.marks.get(name)) is None or nest.tensor is None or nest.is_marked:
                 continue
             if name in self._steps(nest) and mark.kind != "unroll":
-                self.m.skip("This loop stays serial: the steps of its update run one at a time.", mark.origin)
+                reason = "This loop stays serial, because the iterations of this update must run in order."
+                self.m.skip(reason, mark.origin)
                 continue
             if is_second := mark.kind == "vectorize" and has_vector:
-                reason = "A stage has one vector loop, the innermost. Those outside it are unrolled."
+                reason = (
+                    "The workbench vectorizes only the innermost vectorized loop of a stage, "
+                    "so the others are unrolled."
+                )
                 self.m.skip(reason, mark.origin)
             has_vector |= mark.kind == "vectorize"
             free = threads if mark.kind in ("thread", "lane") else blocks
@@ -250,9 +263,10 @@ class Scheduler:
                     self.s.do(Parallelize(nest.tensor, at, _SPELLED_OUT.get(kind) or free.pop(0)))
             else:
                 limit = (
-                    "three loops of a stage" if is_root or free is threads else "the loops of a stage at root"
+                    "three loops of a stage"
+                    if is_root or free is threads
+                    else "the loops of a stage that is computed at root"
                 )
-                self.m.skip(
-                    f"Its parallel loop stays serial: the workbench spreads only {limit}.", mark.origin
-                )
+                reason = f"This loop stays serial, because the workbench parallelizes only {limit}."
+                self.m.skip(reason, mark.origin)
         nest.is_marked = True

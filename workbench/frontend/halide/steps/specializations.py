@@ -34,7 +34,10 @@ class Branches:
         self._asked = self.m.recording.given("specialization") if lines else None
         if self._asked and self._asked not in lines:
             choices = ", ".join(map(str, lines))
-            message = f"There is no specialize on line {self._asked}. Give one of {choices}, or 0 for none."
+            message = (
+                f"There is no specialize on line {self._asked}. Use one of the lines {choices}, "
+                "or 0 for the general schedule."
+            )
             raise refusal(Kind.BAD_ARGUMENT, message, line=lines[0])
         for stage in emission.stages:
             self._choose(stage)
@@ -64,11 +67,13 @@ class Branches:
                 self.conditions[stage] = all_of(test for test in tests if find(Symbol, test))
                 why = "was asked for" if is_asked else "holds at the example values"
                 reason = f"This specialization {why}, so its schedule is used at all sizes and values."
-                self.m.assume(f"{reason} Paste with specialization=0 for the general one.", each.origin)
+                self.m.assume(
+                    f"{reason} For the general schedule, use wb.paste(text, specialization=0).", each.origin
+                )
             else:
                 why = "is not known to hold" if each.parent is branch and holds is None else "does not apply"
                 why = "was not asked for" if is_asked else f"{why} at the example values"
-                advice = f"Paste with specialization={each.origin.line} to see it."
+                advice = f"To see it, use wb.paste(text, specialization={each.origin.line})."
                 self.m.skip(f"This specialization {why}, so its schedule is not read. {advice}", each.origin)
 
     def _in_symbols(self, each: Specialization) -> Expr | None:

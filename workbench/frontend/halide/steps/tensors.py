@@ -130,8 +130,14 @@ class Emission:
         formula = within_limits(rewrite(self.bounds.formulas[stage], self._written_out))
         if not self.bounds.is_bounded(stage):
             if any(isinstance(each.formula, Store) for each in stage.func.definitions):
-                message = f"Nothing bounds where {stage.func.name} is read, and its update needs a buffer."
-                raise refusal(Kind.OUT_OF_SCOPE, f"{message} Clamp its coordinates, or give it a bound.")
+                message = (
+                    f"The region of {stage.func.name} that its consumers read is unbounded, "
+                    "but its update needs a buffer."
+                )
+                raise refusal(
+                    Kind.OUT_OF_SCOPE,
+                    f"{message} Clamp the coordinates at which it is read, or call bound() on it.",
+                )
             self._unbounded[stage] = formula
             return
         region, rank, names = self._region(stage), len(stage.func.args), self._names(stage, is_last)

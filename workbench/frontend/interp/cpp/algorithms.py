@@ -81,7 +81,7 @@ def _call(cpp: Interpreter, action: Action, *arguments: Any) -> Any:
 def _holds(cpp: Interpreter, test: Action, *arguments: Any) -> bool:
     """For a call that changes a container, and so cannot go on without the answer."""
     if isinstance(holds := cpp.dialect.truth(_call(cpp, test, *arguments)), Unknown):
-        raise blocked("Cannot tell which items this keeps, or in which order", holds)
+        raise blocked("Cannot tell which items this algorithm keeps, or in which order", holds)
     return holds
 
 

@@ -57,7 +57,7 @@ def literal(text: str) -> tuple[int | float, DType]:
         return value, dtype if dtype.limits[0] <= value <= dtype.limits[1] else DType.INT32
     except ValueError:
         raise not_understood(
-            f"The reader does not know the number {text[:40]}. Write it in decimal."
+            f"The workbench does not recognize the number {text[:40]}. Write it in decimal."
         ) from None
 
 
@@ -88,7 +88,7 @@ def binary(symbol: str, a: Any, b: Any) -> Any:
         try:
             return in_range(_ON_NUMBERS[symbol](a, b))
         except (ArithmeticError, TypeError, ValueError):
-            raise refusal(Kind.BAD_ARITHMETIC, f"{a} {symbol} {b} has no value in C++.") from None
+            raise refusal(Kind.BAD_ARITHMETIC, f"{a} {symbol} {b} is undefined in C++.") from None
     if isinstance(a, str) and isinstance(b, str) and symbol == "+":
         return (a + b)[:_LONGEST_STRING]
     if unknown := first_unknown([a, b]):
@@ -124,4 +124,4 @@ def _on_cursor(symbol: str, a: Cursor, b: Any) -> Any:
 
 
 def _unknown(symbol: str, *operands: Any) -> Unknown:
-    return Unknown(f"the reader does not know {symbol} on such values", of_fusion(operands))
+    return Unknown(f"the workbench cannot evaluate {symbol} on these operands", of_fusion(operands))

@@ -19,7 +19,10 @@ def declare(cpp: Interpreter, node: Syntax) -> None:
         raise unreadable_syntax(node["type"])
     specifiers = node.text.partition(type_)[0].split()
     if cpp.budget.repeats and "static" in specifiers and not {"const", "constexpr"} & set(specifiers):
-        raise not_understood("The reader does not keep a static variable between calls. Declare it outside.")
+        raise not_understood(
+            "The workbench does not keep a static variable's value between calls. "
+            "Declare it outside the function or loop."
+        )
     for declarator in node.all("declarator"):
         initial = declarator.fields.get("value") or node.fields.get("value")
         is_wrapped = declarator.kind in ("init_declarator", "function_declarator")
@@ -51,7 +54,8 @@ def _default(cpp: Interpreter, declarator: Syntax, type_: str) -> Any:
         return [_default(cpp, declarator["declarator"], type_) for _ in range(length)]
     if declarator.kind == "array_declarator" and is_object:
         raise not_understood(
-            "The reader knows only arrays of objects that have one known length. Use a vector."
+            "An array of objects is supported only if it has one dimension of known length. "
+            "Use a std::vector."
         )
     return cpp.dialect.unset(declarator, type_)
 
@@ -81,7 +85,7 @@ def _variable(cpp: Interpreter, name: str, type_: str, place: Place, is_referenc
     if isinstance(value, Unknown) and (given := cpp.given(name)) is not None:
         value = given
     elif isinstance(value, Parameter) and value.name is None:
-        why = f"{name} is a parameter of the test (give it to paste: {name}=…)"
+        why = f"{name} is a parameter of the test (pass it as wb.paste(text, {name}=…))"
         value = Parameter(why, name=name, wanted=name)
     elif is_reference and not isinstance(value, Braces):
         return place

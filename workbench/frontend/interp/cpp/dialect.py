@@ -41,7 +41,9 @@ class Dialect:
             return algorithms.REVERSE
         if name in standard.CONSTANTS:
             return standard.CONSTANTS[name]
-        return Unknown(f"the reader does not know {name}") if "std::" in name else undefined(name, True)
+        return (
+            Unknown(f"the workbench does not recognize {name}") if "std::" in name else undefined(name, True)
+        )
 
     def type_value(self, dtype: DType) -> Any:
         """What a variable of the text holds, if the user gives it this type."""
@@ -144,7 +146,10 @@ class Dialect:
         return self.call_unknown(name, arguments, is_method=True) if result is NotImplemented else result
 
     def call_unknown(self, name: str, arguments: Sequence[Any], *, is_method: bool) -> Any:
-        raise not_understood(f"The reader does not know {name}. Write out what it does.")
+        raise not_understood(
+            f"The workbench does not recognize {name}. Paste its definition too, "
+            "or replace the call with its body."
+        )
 
     # Statements
 

@@ -79,7 +79,7 @@ def place(cpp: Interpreter, node: Syntax) -> Place:
             target = place(cpp, node["argument"])
             if node["operator"].kind == "&" and isinstance(target.value, _COPIED):
                 raise not_understood(
-                    f"The reader does not follow the pointer {node.excerpt}. Use a reference."
+                    f"The workbench cannot track the pointer {node.excerpt}. Use a reference instead."
                 )
             if isinstance(target.value, Cursor) and node["operator"].kind == "*":
                 return item(target.value.items, target.value.index)

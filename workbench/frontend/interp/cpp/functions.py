@@ -92,7 +92,8 @@ def call(cpp: Interpreter, function: Function, arguments: Sequence[Any], templat
     if len(fitting) != 1:
         problem = "cannot tell which definition of this function is meant"
         raise not_understood(
-            f"The reader {problem if fitting else 'cannot parse this function'}. Give it one."
+            f"The workbench {problem if fitting else 'cannot parse this function'}. Paste exactly one "
+            "complete definition of it."
         )
     [called] = fitting
     with _entered(cpp, called.scope, called.template, template):
@@ -110,7 +111,9 @@ def call(cpp: Interpreter, function: Function, arguments: Sequence[Any], templat
 def _entered(cpp: Interpreter, scope: Scope, names: Sequence[str], template: str) -> Iterator[None]:
     """Inside a function or a class. A template parameter that is not given is deduced."""
     if cpp.call_depth >= LIMITS.call_depth:
-        raise too_large(f"Calls nest over {LIMITS.call_depth} deep here. Use a loop instead.")
+        raise too_large(
+            f"Function calls are nested more than {LIMITS.call_depth} deep here. Use a loop instead."
+        )
     outer, given = cpp.aliases, zip(names, split_list(template, "<>()"), strict=False)
     cpp.aliases, cpp.call_depth = outer | dict.fromkeys(names, "auto") | dict(given), cpp.call_depth + 1
     try:
@@ -123,7 +126,10 @@ def _entered(cpp: Interpreter, scope: Scope, names: Sequence[str], template: str
 def _initialize(cpp: Interpreter, initializer: Syntax) -> None:
     name, given = initializer.children[0].text, cpp.arguments(initializer.children[-1])
     if (place := cpp.scope.get(f"this->{name}")) is None:
-        raise not_understood(f"The reader does not know the initializer `{initializer.excerpt}`. Assign it.")
+        raise not_understood(
+            f"The workbench does not recognize the member initializer `{initializer.excerpt}`. Assign the "
+            "member in the constructor's body instead."
+        )
     is_made = cpp.dialect.is_type(cpp.spelled(place.type)[0]) or len(given) != 1
     place.put(cpp.dialect.constructed(place.type, given) if is_made else copied(given[0]))
     cpp.dialect.christen(place.value, name)
@@ -146,7 +152,9 @@ def instance(cpp: Interpreter, made: Class, arguments: Sequence[Any], template: 
         if name in made.methods:
             call(cpp, members(cpp, record, made)[f"{name}::{name}"].value, arguments, "")
         elif len(arguments) > len(record.fields):
-            raise not_understood(f"{name} has fewer members than it is given here. Check the arguments.")
+            raise not_understood(
+                f"{name} is given more initializers than it has members. Check the arguments."
+            )
         for key, value in () if name in made.methods else zip(record.fields, arguments, strict=False):
             record.fields[key] = cpp.dialect.converted(value, made.field_types[key])
     return record

@@ -60,7 +60,7 @@ def run(cpp: Interpreter, source: Source, enter: Callable[[Passage, Sequence[Pas
     """`enter` reads the entry, given all that stands outside functions. Bare statements need no such help."""
     recording, entry = cpp.recording, source.entry.line if source.entry else None
     for line, text in source.listing.prose:
-        recording.skip(excerpt(text), "It is not code.", line)
+        recording.skip(excerpt(text), "This line looks like prose rather than code.", line)
     for stray in source.strays:
         recording.skip(excerpt(stray.text), STANDS_APART, stray.line)
     preprocessor = Preprocessor(recording, partial(_holds, cpp))
@@ -71,7 +71,10 @@ def run(cpp: Interpreter, source: Source, enter: Callable[[Passage, Sequence[Pas
         execute(cpp, items)
     elif not preprocessor.failure or entry < (preprocessor.failure.line or 0):
         if (own := next((item for item in items if item.line == entry), None)) is None:
-            message = "The preprocessor leaves this program out. Pick another."
+            message = (
+                "This program is inside an #if branch that is not compiled. "
+                "Choose another program with pick=."
+            )
             raise refusal(Kind.NO_PROGRAM, message, line=entry)
         enter(own, items)
     if preprocessor.failure:
@@ -134,7 +137,7 @@ def execute_function(
 def _parsed(cpp: Interpreter, passages: Iterable[Passage]) -> Iterator[Syntax]:
     passages = list(islice(passages, LIMITS.cpp_statements + 1))
     if sum(statement.bare.count(";") for statement in passages) > LIMITS.cpp_statements:
-        message = f"The program has over {LIMITS.cpp_statements:,} statements. Paste a smaller one."
+        message = f"The program has over {LIMITS.cpp_statements:,} statements. Paste a smaller program."
         raise refusal(Kind.TOO_LARGE, message, line=passages[0].line)
     for statement in passages:
         cpp.recording.line = statement.line

@@ -195,7 +195,7 @@ def visited(cpp: Interpreter, items: list[Any]) -> list[Any]:
 
 @function("std::to_string")
 def to_string(cpp: Interpreter, number: int | float) -> Any:
-    return str(int(number)) if isinstance(number, int) else Unknown("it is the text of a float")
+    return str(int(number)) if isinstance(number, int) else Unknown("it is a float converted to a string")
 
 
 @function("std::make_pair", "std::make_tuple", "std::tie")

@@ -1,4 +1,4 @@
-"""Runs through statements, taking the branches and loop trips that the program would."""
+"""Runs through statements, taking the branches and loop iterations that the program would."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def perform(cpp: Interpreter, node: Syntax) -> Jump | None:
 def _simple(cpp: Interpreter, node: Syntax) -> Jump | None:
     before = cpp.recording.step_count, cpp.recording.assertions_met
     if _SKIPS_TEST.match(node.opening):
-        cpp.note("The test is read whether or not this machine would skip it.")
+        cpp.note("The workbench reads the test even if gtest would skip it on this machine.")
         return Jump("skip") if cpp.unknown_condition else None
     if node.kind == "declaration":
         declarations.declare(cpp, node)
@@ -113,7 +113,9 @@ def _loop(cpp: Interpreter, node: Syntax) -> Jump | None:
     with cpp.budget.repeating():
         for trip, why in enumerate(cpp.dialect.trips(body, trips)):
             if trip == LIMITS.loop_trips:
-                raise too_large(f"This loop takes over {LIMITS.loop_trips:,} trips. Shorten it.")
+                raise too_large(
+                    f"This loop runs for over {LIMITS.loop_trips:,} iterations. Reduce its trip count."
+                )
             jump = None if why else cpp.execute(body)
             if jump and jump.kind == "continue":
                 continue
@@ -126,7 +128,7 @@ def _loop(cpp: Interpreter, node: Syntax) -> Jump | None:
 
 
 def _trips(cpp: Interpreter, node: Syntax) -> Iterator[Unknown | None]:
-    """Yields before each trip: nothing, or why the number of trips is not known."""
+    """Yields before each iteration: nothing, or why the trip count is not known."""
     if node.kind == "do_statement":
         yield None
     condition = node.fields.get("condition")
@@ -148,7 +150,7 @@ def _visits(cpp: Interpreter, node: Syntax, items: Any) -> Iterator[Unknown | No
             declarations.bind(cpp, node["declarator"], node["type"].text, item(items, at))
             yield None
         return
-    why = items if isinstance(items, Unknown) else Unknown("the reader cannot list this range")
+    why = items if isinstance(items, Unknown) else Unknown("the workbench cannot iterate over this range")
     each = type(items)() if isinstance(items, Data) else why.derived(of_fusion(items))
     declarations.bind(cpp, node["declarator"], node["type"].text, Place([each]))
     yield why.derived()

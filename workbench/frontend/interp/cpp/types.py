@@ -91,7 +91,9 @@ def constructed(cpp: Interpreter, type_: str, arguments: Sequence[Any]) -> Any:
             return convert(first.until(last), type_)
         case [int(count), *fill] if name in _SEQUENCES and len(fill) < 2:
             return Vector(filled(cpp, item_type, count, fill), item_type)
-    return first_unknown(arguments) or Unknown(f"the reader cannot build this {name}", of_fusion(arguments))
+    return first_unknown(arguments) or Unknown(
+        f"the workbench cannot build this {name}", of_fusion(arguments)
+    )
 
 
 def filled(cpp: Interpreter, type_: str, count: int, fill: Sequence[Any] = ()) -> list[Any]:
@@ -123,7 +125,7 @@ def _as_number(cpp: Interpreter, value: Any, dtype: DType) -> Any:
 
 def _as_map(cpp: Interpreter, pairs: list[Any], item_type: str) -> Any:
     if not all(isinstance(pair, list) and len(pair) == 2 and is_key(pair[0]) for pair in pairs):
-        return Unknown("the reader cannot build this map", of_fusion(pairs))
+        return Unknown("the workbench cannot build this map", of_fusion(pairs))
     name = cpp.spelled(item_type)[0]
     is_plain = name in _CONTAINERS or number_type(name)
     made = Map(

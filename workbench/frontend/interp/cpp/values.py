@@ -118,12 +118,12 @@ class Place:
     def put(self, value: Any) -> None:
         self._require_alive()
         if isinstance(self.holder, tuple):
-            raise not_understood("The reader cannot write through a reverse iterator. Use an index.")
+            raise not_understood("The workbench cannot write through a reverse iterator. Use an index.")
         self.holder[self.key] = value
 
     def _require_alive(self) -> None:
         if isinstance(self.holder, list) and self.key >= len(self.holder):
-            raise refusal(Kind.NO_SUCH_ITEM, "This refers to an item that its vector no longer has.")
+            raise refusal(Kind.NO_SUCH_ITEM, "This refers to an item that has been removed from its vector.")
 
 
 Scope = ChainMap[str, Place]
@@ -193,9 +193,11 @@ def item(container: Any, key: Any) -> Place:
         container.setdefault(key, copied(typed.blank))
         return Place(container, key, typed.item_type)
     if isinstance(key, Unknown):
-        raise blocked("Cannot tell which item this is", key)
+        raise blocked("Cannot evaluate this index", key)
     if not isinstance(container, list | tuple) or not isinstance(key, int):
-        raise not_understood("Cannot tell which item this is.")
+        raise not_understood(
+            "Cannot evaluate this subscript. Only a vector with an integer index, or a map, can be indexed."
+        )
     if not 0 <= key < len(container):
         raise refusal(
             Kind.NO_SUCH_ITEM, f"There is no item {key} in a vector of {plural(len(container), 'item')}."
@@ -219,7 +221,7 @@ def member(owner: Any, name: str) -> Place:
         return member(item(owner.items, owner.index).value, name)
     if isinstance(owner, Data | Unknown):
         return Place([_any_part(owner)])
-    return Place([Unknown(f"the reader does not know the field {name}", of_fusion(owner))])
+    return Place([Unknown(f"the workbench does not recognize the field {name}", of_fusion(owner))])
 
 
 def parts(value: Any, count: int) -> list[Any]:
@@ -228,7 +230,7 @@ def parts(value: Any, count: int) -> list[Any]:
         return [_any_part(value)] * count
     listed = list(value.fields.values()) if isinstance(value, Record) else value
     if not isinstance(listed, list | tuple) or len(listed) != count:
-        raise not_understood(f"This value does not come apart into {plural(count, 'name')}.")
+        raise not_understood(f"This value cannot be unpacked into {plural(count, 'name')}.")
     return listed if isinstance(listed, list) else list(listed)
 
 

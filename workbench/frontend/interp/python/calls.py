@@ -48,7 +48,9 @@ def define_function(py: Interpreter, parameters: ast.arguments, body: list[State
 def apply(py: Interpreter, callee: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     match callee:
         case Function() if callee.is_wrapped:
-            wrapper = Unknown(f"the function on line {callee.source.line} has a decorator from the text")
+            wrapper = Unknown(
+                f"the function on line {callee.source.line} is wrapped by a decorator that the text defines"
+            )
             return py.dialect.apply(wrapper, arguments, options)
         case Super():
             return callee
@@ -83,7 +85,9 @@ def hand_over(py: Interpreter, path: str, given: list[Any]) -> None:
 
 def invoke(py: Interpreter, function: Function, arguments: list[Any], options: dict[str, Any]) -> Any:
     if len(py.stack) > LIMITS.call_depth:
-        raise too_large(f"Calls nest over {LIMITS.call_depth} deep here. Write them out.")
+        raise too_large(
+            f"Function calls are nested more than {LIMITS.call_depth} deep here. Inline some of them."
+        )
     function.was_called = True
     outer, condition, depth = py.scope, py.unknown_condition, len(py.stack)
     py.scope = Scope(function.scope, _parameters(py, function, arguments, options))
@@ -155,7 +159,7 @@ def _first_case(py: Interpreter, names: Any, cases: Any) -> dict[str, Any]:
     values = [cases[0]] if len(keys) == 1 else cases[0]
     pairs = zip(keys, values if isinstance(values, list | tuple) else (), strict=False)
     if case := {key: value for key, value in pairs if isinstance(key, str) and py.given(key) is None}:
-        py.dialect.assume(f"The test is read for the first case of {', '.join(case)}.")
+        py.dialect.assume(f"The test is parametrized, and only the first value of {', '.join(case)} is used.")
     return case
 
 

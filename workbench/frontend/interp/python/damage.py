@@ -64,12 +64,12 @@ def unreadable(statement: Statement) -> Diagnostic:
 def _message(statement: Statement) -> str:
     text = excerpt(statement.text)
     if sentences.is_elision(statement.text):
-        return (
-            f"The text leaves something out here: `{text}`. Write out what it stands for, or delete the line."
-        )
+        return f"Some code is omitted here: `{text}`. Fill in the missing code, or delete the line."
     if statement.is_misplaced:
-        return f"This line breaks the block that it is in: `{text}`. Indent it, join the block, or delete it."
-    advice = "Look for a missing bracket, a wrapped line, or marks around the code."
+        return (
+            f"This line interrupts the indented block around it: `{text}`. Fix its indentation, or delete it."
+        )
+    advice = "Look for a missing bracket, a wrapped line, or stray markup around the code."
     return f"This is not complete Python: `{text}`. {advice}"
 
 

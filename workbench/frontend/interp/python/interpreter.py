@@ -90,7 +90,9 @@ class Interpreter(Reachability):
         except RecursionError as error:
             raise Error(located(error)) from None
         except Overlong:
-            raise too_large("A list here holds too many items, with those of the lists in it.") from None
+            raise too_large(
+                "A list here has too many items, counting those of its nested lists. Use a smaller one."
+            ) from None
 
     def follow(self, statements: Iterable[Statement]) -> None:
         for statement in statements:
@@ -115,7 +117,7 @@ class Interpreter(Reachability):
         except Jump as jump:
             self.one_of(why, jump.value)
             if jump.kind is ast.Return and jump.value is None and not self.dialect.is_building:
-                self.dialect.note("The text may return here. It is read as if it went on.")
+                self.dialect.note("The code may return here. The workbench assumes that it continues.")
             elif jump.kind is not ast.Raise:
                 self.unknown_condition = self.unknown_condition or why
 
@@ -161,7 +163,9 @@ class Interpreter(Reachability):
         return self.attempt(standard.items_of, value)
 
     def unknown_here(self) -> Unknown:
-        return Unknown(f"the reader cannot work out `{excerpt(self.here.text, 60)}` on line {self.here.line}")
+        return Unknown(
+            f"the workbench cannot evaluate `{excerpt(self.here.text, 60)}` on line {self.here.line}"
+        )
 
     def only_looks(self, name: str, names: re.Pattern[str]) -> bool:
         """Whether a call that the text does not define is named as one that only looks, and used as one."""
@@ -173,8 +177,10 @@ class Interpreter(Reachability):
 
     def passed_over(self, path: str) -> Unknown:
         """The result of a call that is skipped."""
-        self.dialect.note("It is taken not to change the fusion.")
-        return Unknown(f"the reader does not know {path.removeprefix('….')}", origin=path)
+        self.dialect.note(
+            "The workbench does not recognize this call, and assumes that it does not change the fusion."
+        )
+        return Unknown(f"the workbench does not recognize {path.removeprefix('….')}", origin=path)
 
     def attempt(self, operation: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """An operation on plain values, whose mistakes give an unknown."""

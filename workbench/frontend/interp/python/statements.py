@@ -27,7 +27,7 @@ from workbench.frontend.interp.values import Unknown, not_understood, too_large
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.text.sentences import excerpt
 
-PROSE = "It is not code."
+PROSE = "This line looks like prose rather than code."
 _ASSIGNMENT = re.compile(r"(\w+) *[-+*/]?= ")
 _STARTS_AS_CODE = re.compile(r"(?:[\w., ()]{1,200}= *)?[\w.]+\(|\w+ *= ")
 
@@ -39,7 +39,7 @@ def follow(py: Interpreter, statement: Statement) -> None:
             _damaged(py, statement)
         case ast.Expr():
             if py.evaluate(node.value) is ...:
-                dialect.note("The text leaves something out here.")
+                dialect.note("The `...` here stands for omitted code.")
         case ast.Assign():
             _assignment(py, node.targets, py.evaluate(node.value))
         case ast.AnnAssign(value=ast.expr() as given):
@@ -214,7 +214,7 @@ def _try(py: Interpreter, statement: Statement) -> None:
         elif len(handlers) == 1:
             py.follow(handlers[0].body)
         else:
-            why = Unknown(f"the reader does not know which `except` of line {statement.line} is taken")
+            why = Unknown(f"the workbench cannot tell which `except` clause of line {statement.line} runs")
             for handler in handlers:
                 py.perhaps(why, handler.body)
     except Jump:
@@ -250,7 +250,7 @@ def _rejoin(py: Interpreter, loop: Statement, before: Unknown | None) -> None:
 
 def cut_short(py: Interpreter, loop: Statement) -> Jump:
     """To raise where a loop's other trips are left out. The numbers that they would change become unknown."""
-    why = Unknown(f"the loop on line {loop.line} is not followed to its end")
+    why = Unknown(f"the loop on line {loop.line} was not read to its last iteration")
     for name in variables([loop], ast.Store):
         if (scope := py.scope.holder(name)) and isinstance(scope.names[name], int | float):
             scope.names[name] = why
@@ -271,7 +271,7 @@ def _loop(py: Interpreter, statement: Statement, node: ast.For | ast.While) -> N
             if lost := spoiled(items):
                 any_number_of_trips(py, statement, lost)
             if is_endless:
-                raise too_large(f"This loop takes over {most:,} trips. Shorten it.")
+                raise too_large(f"This loop runs for over {most:,} iterations. Reduce its trip count.")
             _follow_clause(py, statement, "else")
     except Jump:
         del py.loops[depth:]
@@ -331,7 +331,7 @@ def _class(py: Interpreter, statement: Statement, node: ast.ClassDef) -> Class:
 def _damaged(py: Interpreter, statement: Statement) -> None:
     """A line that is not Python. If it is inside the program, `damage.py` stops the paste there."""
     text = statement.text[:2000]
-    why = Unknown(f"line {statement.line} is not Python that the reader knows")
+    why = Unknown(f"the workbench cannot parse line {statement.line} as Python")
     if found := _ASSIGNMENT.match(text):
         py.store(found[1], why)
     py.dialect.note("It is not complete Python." if _STARTS_AS_CODE.match(text) else PROSE)

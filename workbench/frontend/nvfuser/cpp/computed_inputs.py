@@ -37,13 +37,19 @@ def declaration(recording: Recording, id_: TensorId, new_size: Callable[[], Expr
     is_plain = any(isinstance(taken.step, Define) and taken.results == (id_,) for taken in steps)
     if not is_plain or tensor.is_scheduled or tensor.domains.is_allocation_transformed:
         message = (
-            f"{tensor.name} is computed. It can be an input only if it is the one result of an op, "
-            "and is not scheduled yet. Make it with makeConcreteTensor or makeSymbolicTensor."
+            f"{tensor.name} is the result of an op. Such a tensor can be added as an input only if it is "
+            "the op's only result and is not scheduled yet. Create the input with makeConcreteTensor or "
+            "makeSymbolicTensor instead."
         )
         raise refusal(Kind.BAD_INPUT, message, tensors=[id_])
-    reason = "It is computed, but is added as an input. As in nvFuser, the ops that made it are ignored."
+    reason = (
+        "This tensor is the result of an op, but is added as an input. As in nvFuser, "
+        "the ops that produce it are ignored."
+    )
     if tensor.visible != tensor.logical:
-        reason += " Unlike in nvFuser, its reduction axes are dropped, and so have no axis numbers."
+        reason += (
+            " Unlike in nvFuser, its reduction axes are dropped, so they do not count in axis positions."
+        )
     recording.assume(tensor.name, reason)
     shape = tuple(size if isinstance(size, Const | Symbol) else new_size() for size in tensor.shape)
     order = tuple(tensor.visible.index(axis) for axis in tensor.in_memory if axis in tensor.visible)

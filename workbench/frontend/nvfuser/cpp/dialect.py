@@ -103,12 +103,17 @@ class NvFuser(Dialect):
                 return super().execute(node)
         except Error as error:
             if self.cpp.unknown_condition and error.diagnostic.kind in (Kind.NO_SUCH_ITEM, Kind.NO_SUCH_AXIS):
-                self.cpp.note("It would throw, so its condition, which is not known, is taken to be false.")
+                self.cpp.note(
+                    "This statement would throw, so the unknown condition that guards it is "
+                    "assumed to be false."
+                )
                 return None
             if not self.is_compiled or error.diagnostic.kind != Kind.NOT_UNDERSTOOD or error is self.unread:
                 raise
             self.c.unread = self.unread or Error(replace(error.diagnostic, line=self.cpp.recording.line))
-            self.cpp.note("It is not understood, but the fusion has been compiled by then.")
+            self.cpp.note(
+                "The workbench cannot read this statement, but it comes after the fusion is compiled."
+            )
             return None
 
     def canonical(self, spelling: str) -> tuple[str, str]:
@@ -131,7 +136,7 @@ class NvFuser(Dialect):
 
     def _is_kept(self, axis: Any, question: str) -> bool:
         if isinstance(answer := self.truth(self.call_method(question, [axis], "")), Unknown):
-            raise blocked("Cannot tell which axes this keeps", answer)
+            raise blocked("Cannot tell which axes this filter keeps", answer)
         return not answer
 
     def type_value(self, dtype: DType) -> Any:
@@ -199,7 +204,10 @@ class NvFuser(Dialect):
 
     def call_function(self, name: str, arguments: Sequence[Any], template: str) -> Any:
         if name == "GetParam":
-            given, why = self.cpp.given(name), "it is the test's parameter (give it to paste: GetParam=…)"
+            given, why = (
+                self.cpp.given(name),
+                "it is the test's parameter (pass it as wb.paste(text, GetParam=…))",
+            )
             return Parameter(why, wanted=name) if given is None else given
         result = self._call(fusions.FUNCTIONS, FUNCTIONS, name, arguments, template)
         return super().call_function(name, arguments, template) if result is NotImplemented else result
@@ -237,15 +245,17 @@ class NvFuser(Dialect):
             is_on_data = name.startswith("at::") or has_arrays
             is_apart = name.startswith("std::") and not any(map(_is_mutable, arguments))
         if is_on_data:
-            self.cpp.passed_over = "It works on data, not on the fusion."
+            self.cpp.passed_over = "It only handles data and does not change the fusion."
             return Array()
         unknown = first_unknown(arguments)
         statement = self.cpp.statement.text if self.cpp.statement else ""
         is_used = canonical(statement.partition("(")[0])[0] != name
         if is_apart or only_looks(name, arguments, is_method=is_method, is_result_used=is_used):
             functions.hand_over(arguments, Unknown(f"{name} may call a lambda that changes it"))
-            self.cpp.passed_over = "By its name, it does not change the fusion."
-            return (unknown or Unknown(f"the reader does not evaluate {name}")).derived(of_fusion(arguments))
+            self.cpp.passed_over = "Judging by its name, this call does not change the fusion."
+            return (unknown or Unknown(f"the workbench does not evaluate {name}")).derived(
+                of_fusion(arguments)
+            )
         tables = (
             (METHODS, standard.METHODS) if is_method else (FUNCTIONS, standard.FUNCTIONS, fusions.FUNCTIONS)
         )
@@ -254,7 +264,7 @@ class NvFuser(Dialect):
         if unknown:
             raise blocked(f"Cannot call {name}", unknown)
         raise not_understood(
-            f"The reader does not know {name} with these arguments. Check their number and types."
+            f"The workbench does not recognize {name} with these arguments. Check their number and types."
         )
 
 

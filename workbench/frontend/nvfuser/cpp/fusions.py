@@ -78,7 +78,9 @@ class Fusions:
         # An executor can be given any fusion to compile, and then stands for that one.
         owners = {self.owner(x) for x in [x for x in handles if not isinstance(x, Executor)] or handles}
         if len(owners) > 1:
-            message = "This call mixes values of two Fusions. Take each from the fusion that it is used in."
+            message = (
+                "This call mixes values from two different Fusions. Use only values of one Fusion in a call."
+            )
             raise refusal(Kind.SECOND_FUSION, message)
         self.activate(fusion := owners.pop() if owners else self.guarded)
         result = standard.call(library, self.c, name, arguments, template)
@@ -132,13 +134,15 @@ class Fusions:
         with_steps = [each for each in self.all if len(each.branch.builder.transitions) > each.inherited]
         shown = next(iter(self._compiled), last if last in with_steps else [self.all[0], *with_steps][-1])
         if stop and self._compiled and last is not shown:
-            reason = f"The text goes on to build another fusion, which is read up to here. {stop.message}"
+            reason = f"The text builds a second fusion, and reading that one stopped here. {stop.message}"
             recording.skip(last.text, reason, stop.line)
         elif stop:
             recording.stop(stop)
         for each in (each for each in with_steps if each is not shown):
             if each.inherited or not shown.inherited:
-                reason = "This is another fusion. Its steps are a branch of the history: see f.history()."
+                reason = (
+                    "This line builds a different fusion. Its steps are on another branch of f.history()."
+                )
                 recording.skip(each.text, reason, each.line or each.branch.builder.transitions[0].line)
             with suppress(Error):  # a size that was given need not suit it
                 self._finish(each)

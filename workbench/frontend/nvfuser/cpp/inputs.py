@@ -99,7 +99,10 @@ class Inputs:
         if not self._take_examples(self._recording.state.inputs, arguments) or len(arguments) < len(
             self.added
         ):
-            return "Some are unknown or do not fit the inputs, so those get example sizes and dense strides."
+            return (
+                "Some arguments are unknown or do not match the fusion's inputs, so those inputs get "
+                "example sizes and contiguous strides."
+            )
         return None
 
     def _whole(self, given: TensorId | Symbol, value: Any) -> Any:

@@ -111,7 +111,7 @@ class _Helper:
             scope.names.update(zip(names, symbols, strict=True))
             formula = cast(scope.number(update["right"]), dtype)
         if any(isinstance(x, Cell | Var) for x in walk(formula)):
-            raise not_modelled(node, "A reduction's operator that uses more than its two operands")
+            raise not_modelled(node, "A reduction operator that uses values other than its two operands")
         left, right = symbols
         return lambda a, b: [substitute(formula, {left: x, right: y}) for x, y in zip(a, b, strict=True)]
 
@@ -157,7 +157,10 @@ def _barrier(helper: _Helper) -> None:
         met = helper.over(NO_AXES, helper.axes(0), 4, all_wait=helper.flag(3))
         blocks = math.prod(compress(helper.scope.launch.grid, met.sync.blocks))
         if (count := helper.scope.constant(helper.arguments[1])) != blocks:
-            message = f"This grid sync counts to {count:,} blocks, but its axes have {blocks:,}."
+            message = (
+                f"This grid sync waits for {count:,} blocks, "
+                f"but the launch has {blocks:,} along the synchronized axes."
+            )
             raise refusal(Kind.DIVERGENT_BARRIER, message)
         return helper.scope.body.append(met.sync)
     if [x.text for x in helper.arguments] not in ([], ["0"]):

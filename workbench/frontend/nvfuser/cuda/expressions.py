@@ -121,7 +121,7 @@ class Scope:
 
     def constant(self, node: Syntax) -> int:
         if (value := evaluate(cast(self.number(node), INDEX), {})) is None:
-            raise not_modelled(node, f"A size such as `{node.excerpt}`, which is no constant,")
+            raise not_modelled(node, f"A size such as `{node.excerpt}`, which is not a constant,")
         return value
 
     def cell(self, node: Syntax) -> Cell:
@@ -139,7 +139,7 @@ class Scope:
         match node.kind:
             case "identifier" | "type_descriptor":
                 if node.text not in self.names:
-                    message = f"`{node.excerpt}` is not declared in this kernel. Paste all of it."
+                    message = f"`{node.excerpt}` is not declared in this kernel. Paste the whole kernel."
                     raise refusal(Kind.UNDEFINED_NAME, message, line=node.line)
                 return _known(self.names[node.text], node)
             case "number_literal":

@@ -50,10 +50,13 @@ class QuotedKernel:
     @cached_property
     def syntax(self) -> Syntax:
         if not self.is_whole:
-            message = f"The text ends inside the kernel {self.name}. Paste all of it."
+            message = f"The text ends inside the kernel {self.name}. Paste the whole kernel."
             raise refusal(Kind.SYNTAX_ERROR, message, line=self.line)
         if dots := self.elisions(in_comments=False):
-            message = f"Part of the kernel {self.name} is left out. Write out what the dots stand for."
+            message = (
+                f"Part of the kernel {self.name} is omitted. "
+                "Replace the `...` with the code that it stands for."
+            )
             raise refusal(Kind.SYNTAX_ERROR, message, line=dots[0])
         with at_line(self.line):
             plain = _METHOD_TEMPLATE.sub(".template ", _DECORATION.sub("", self.text))

@@ -107,7 +107,7 @@ def _loop(scope: Scope, node: Syntax) -> None:
     read = {cell.buffer.name for cell in find(Cell, stop, step)}
     is_changed = read and any(x.buffer.name in read for y in tir.statements(body) for x in tir.written(y))
     if is_changed or var in find(Var, stop, step):
-        raise not_modelled(node, "A loop that changes its own stop or step")
+        raise not_modelled(node, "A loop that changes its own bound or step")
     scope.body.append(tir.Loop(node.line, var, start, stop, step, body))
 
 
@@ -201,7 +201,10 @@ def _effect(scope: Scope, node: Syntax) -> None:
             try:
                 _HELPERS[called.name](scope, called)
             except (ValueError, IndexError):  # from unpacking its arguments
-                message = f"`{called.name}` is not modelled with these arguments, so this cannot be run."
+                message = (
+                    f"`{called.name}` is not modelled with these arguments, "
+                    "so the workbench cannot run this kernel."
+                )
                 raise refusal(Kind.NOT_MODELLED, message) from None
         case _:
             raise not_modelled(node)

@@ -30,7 +30,7 @@ def _width(scope: Scope, called: Invocation) -> int:
 
 def _copy(node: Syntax, target: Pointer, source: Pointer, width: int, **how: Any) -> tir.Copy:
     if target.buffer.dtype != source.buffer.dtype:
-        raise not_modelled(node, "A copy between two types")
+        raise not_modelled(node, "A copy between two different types")
     return tir.Copy(node.line, target.cell, source.cell, width, **how)
 
 
@@ -38,7 +38,7 @@ def _vector(scope: Scope, called: Invocation) -> None:
     target, source = map(scope.pointer, called.arguments)
     width, dtype = _width(scope, called), source.buffer.dtype
     if element_type(called.template[0].text) != dtype:
-        raise not_modelled(called.node, f"A copy of {dtype} cells as `{called.template[0].excerpt}`")
+        raise not_modelled(called.node, f"A copy of {dtype} elements as `{called.template[0].excerpt}`")
     if "Global" in called.name and width * dtype.itemsize not in _VECTOR_BYTES:
         raise not_modelled(called.node, f"A vector of {width * dtype.itemsize} bytes")
     scope.body.append(_copy(called.node, target, source, width))

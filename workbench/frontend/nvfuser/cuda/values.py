@@ -89,7 +89,7 @@ def declared_name(declarator: Syntax) -> str:
 
 
 def not_modelled(node: Syntax, what: str = "") -> Error:
-    message = f"{what or f'`{node.excerpt}`'} is not modelled, so this kernel cannot be run here."
+    message = f"{what or f'`{node.excerpt}`'} is not modelled, so the workbench cannot run this kernel."
     return refusal(Kind.NOT_MODELLED, message, line=node.line)
 
 

@@ -20,7 +20,10 @@ def set_allocation(draft: Draft, target: Target) -> None:
     path = domains.between((axis for axis in domains.axes.values() if axis.id in pairs), stored)
     used = {*ids(stored), *(axis for made in path for axis in made.inputs)}
     if not used <= {*pairs, *(axis for made in path for axis in made.outputs)}:
-        reason = "No listed transform leads to its allocation domain, so it is laid out as its axes are."
+        reason = (
+            "The listed transforms do not produce its allocation domain, "
+            "so it is assumed to be stored in logical order."
+        )
         draft.assume(target.view.name, reason)
         return
     for made in path:

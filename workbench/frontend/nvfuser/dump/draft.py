@@ -86,7 +86,7 @@ class Draft(ScheduleBuilder):
 
 def note_passed_over(dump: Dump, recording: Recording) -> None:
     for line, text in dump.passed_over.items():
-        recording.skip(text, "It is no part of this dump.", line)
+        recording.skip(text, "This line is not part of the IR dump.", line)
 
 
 def dtype_of(spelling: str) -> DType:
@@ -106,9 +106,10 @@ class NeedsTransforms(Error):
 
 
 def unmodelled(what: str, line: int | None = None) -> Error:
-    message = f"The workbench does not model {what}. Remove it to read on."
+    message = f"The workbench does not model {what}. Remove or replace that part, and paste again."
     return refusal(Kind.NOT_MODELLED, message, line=line)
 
 
 def not_computed(name: str) -> Error:
-    return refusal(Kind.UNDEFINED_NAME, f"{name} is not computed before here. Paste the whole dump.")
+    message = f"{name} is used here, but no earlier op computes it. Paste the whole dump."
+    return refusal(Kind.UNDEFINED_NAME, message)

@@ -47,9 +47,11 @@ def computed(
 ) -> DefineTensor:
     """The step for a `compute`. `ours` gives the fusion's own tensor or size for a printed one."""
     if statement.call.options.get("kind") == OpKind.ORDERED:
-        raise refusal(
-            Kind.NOT_MODELLED, "An update is printed only to be read by people. Use f.save or f.export."
+        message = (
+            "The workbench cannot read a wb.update back from the text that f.ir() prints. "
+            "Use f.save or f.export instead."
         )
+        raise refusal(Kind.NOT_MODELLED, message)
     call, tensors = statement.call, {view.number: ours(view) for view in statement.operands}
 
     def reading(part: Expr) -> Expr:
@@ -111,7 +113,7 @@ def alias_outputs(draft: Draft, dump: Dump) -> None:
         old = state.inputs[given] if given < len(state.inputs) else None
         if output >= len(state.outputs) or old is None or isinstance(old, Symbol):
             message = (
-                f"The fusion has no output {output} that could overwrite input {given}. Paste all of it."
+                f"The fusion has no output {output} that could overwrite input {given}. Paste the whole dump."
             )
             draft.fail(Diagnostic(Kind.UNDEFINED_NAME, message))
             return

@@ -29,7 +29,10 @@ _STATEMENT = re.compile(rf"\s*(?:{_TENSOR}|[bdfi]\d+ = )")
 _AFTER_PREFIX = re.compile(rf"(.{{1,120}}?[\s:\]])\s*{_TENSOR}")
 _HAS_TENSOR = re.compile(_TENSOR)
 _IS_SOURCE = re.compile(r'\s*(?://|\*|#|")')
-JOINED = "The inputs are what no segment makes, and the outputs what none reads, each in order of number."
+JOINED = (
+    "The inputs are assumed to be the tensors that no segment produces, and the outputs those that no "
+    "segment consumes, each sorted by tensor number."
+)
 _LONGEST_INTERRUPTION, _LONGEST_HEADING = 5, 100  # lines
 
 
@@ -83,7 +86,10 @@ def _lost_heading(lines: Sequence[str], line: int) -> Diagnostic | None:
     above = reversed(range(max(line - _LONGEST_HEADING, 0), line - 1))
     for row in takewhile(lambda row: not _ASSIGNS.search(lines[row], 0, 4000), above):
         if lines[row].strip() == "Outputs:" and _HAS_TENSOR.search("".join(lines[row + 1 : row + 3])):
-            message = "The inputs before these outputs cannot be read. Paste the dump as nvFuser printed it."
+            message = (
+                "The list of inputs before these outputs cannot be read. "
+                "Paste the dump as nvFuser printed it."
+            )
             return Diagnostic(Kind.SYNTAX_ERROR, message, line=row + 1)
     return None
 

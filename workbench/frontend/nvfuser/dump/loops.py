@@ -157,7 +157,7 @@ def _propagated(draft: Draft, reference: Target, pending: Sequence[Target]) -> T
             continue
         changed = [tensor.id for tensor in taken.after.tensors.changed_since(state.tensors)]
         suited = tuple(id_ for id_ in changed if id_ in targets and targets[id_].is_met(taken.after))
-        # Inferred loops are rather reached through a tensor that is mended later, than guessed one by one.
+        # It is better to reach inferred loops through a tensor that is fixed later than to guess each one.
         is_fair = reference.probes is not None and targets.keys() >= set(changed)
         if len(suited) == len(changed) or suited == selected or is_fair:  # siblings ignore a selection
             return taken if suited and targets.keys() >= set(changed) else None
@@ -228,7 +228,7 @@ def without_reductions(domains: Domains) -> Domains:
 
 def unreachable(name: str) -> Error:
     message = (
-        f"The transforms that are listed for {name} do not lead from its axes to its loops. "
-        "The ops are kept; schedule them by hand."
+        f"The transforms listed for {name} do not lead from its logical domain to its loop domain. The ops "
+        "were read, so you can schedule them by hand."
     )
     return refusal(Kind.NOT_UNDERSTOOD, message)

@@ -25,7 +25,10 @@ from workbench.schedule.primitives.define import AddOutput
 from workbench.schedule.primitives.numbering import KeepNumbers
 
 _MOST_HIDING = 8  # inputs whose broadcasts no loop shows
-_ADVICE = "Loops alone may not fix the sizes: paste the dump with its transforms (NVFUSER_DUMP=fusion_ir)."
+_ADVICE = (
+    "Loop domains alone may not determine the sizes. Paste the dump with its transforms "
+    "(NVFUSER_DUMP=fusion_ir)."
+)
 
 
 @dataclass
@@ -90,7 +93,10 @@ class Reading:
             self.tensors = scheduler.tensors
             return trial, not trial.failure
         draft.line, self.tensors = trial.line, dict(self.definer.tensors)
-        reason = f"The extents do not tell how these loops were made, so all is left unscheduled. {_ADVICE}"
+        reason = (
+            "The transforms cannot be inferred from the extents of these loop domains, so the fusion is "
+            f"left unscheduled. {_ADVICE}"
+        )
         draft.assume("the schedule", reason)
         return draft, False
 
@@ -109,7 +115,7 @@ def read_dump(dump: Dump, around: Surroundings | None = None) -> Reading:
     listed = {name: int(size) for name, size in dump.sizes.items() if "." in name}
     around = replace(around, launch={**listed, **around.launch})
     if not dump.statements and not dump.outputs and not dump.failure:
-        message = "This dump has no statements. Paste all of it."
+        message = "This dump has no statements. Paste the whole dump."
         dump = replace(dump, failure=Diagnostic(Kind.NO_PROGRAM, message, line=dump.line))
     ways, ranked = _ways(dump, around), []
     for way in ways:

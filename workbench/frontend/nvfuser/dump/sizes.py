@@ -108,7 +108,11 @@ def bind_launch(
         own = next(choice for choice in choices if choice not in draft.state.sizes)
         if value is None:
             value = _LAUNCH[name]
-            draft.assume(own, f"The dump gives it no value, so it is {value}. Set it with {own}=….")
+            reason = (
+                f"The dump does not give its value, so {value} is assumed. To change it, "
+                f"use wb.paste(text, {own}=…)."
+            )
+            draft.assume(own, reason)
         aliases.add(Symbol(name), Symbol(own))
         sizes[own] = value
     draft.set_sizes(sizes)
@@ -140,7 +144,11 @@ def set_sizes(draft: Draft, dump: Dump, recording: Recording) -> None:
         guesses = example_sizes(SetSizes(tuple(sizes.items())).apply(state))
         for name in open_names:
             sizes[name] = guesses[name]
-            draft.assume(name, f"The dump gives it no value, so it is {guesses[name]}. Set it with {name}=….")
+            reason = (
+                f"The dump does not give its value, so {guesses[name]} is assumed. To change it, use "
+                f"wb.paste(text, {name}=…)."
+            )
+            draft.assume(name, reason)
     draft.set_sizes(sizes)
 
 
@@ -166,8 +174,11 @@ def fit_vectors(draft: Draft) -> None:
 
 
 def assume_sizes(draft: Draft, sizes: Mapping[str, Number], text: str) -> None:
-    reason = f"The {text} gives them no values, so the examples have some that suit its ops and its vectors."
-    draft.assume(", ".join(sizes), f"{reason} Set them with {next(iter(sizes))}=….")
+    reason = (
+        f"The {text} does not give these sizes, so the example inputs use values that are valid "
+        "for its ops and vector widths."
+    )
+    draft.assume(", ".join(sizes), f"{reason} To change one, use wb.paste(text, {next(iter(sizes))}=…).")
     draft.set_sizes(sizes)
 
 

@@ -46,10 +46,12 @@ def add_circular_buffers(
         try:
             draft.take(CircularBuffer.of(id_, options))
         except Error as error:
-            draft.assume(state[id_].name, f"Its circular buffer is left out. {error.diagnostic.message}")
+            reason = f"Its circular buffering could not be applied. {error.diagnostic.message}"
+            draft.assume(state[id_].name, reason)
     if not chosen and segment.cuda and any(map(_IN_CUDA.search, segment.cuda.lines)):
         reason = (
-            "The CUDA seems to have one. The IR does not show it, so it is left out. Use circular_buffer."
+            "The CUDA kernel appears to use circular buffering, but the IR does not say for which tensor, "
+            "so the fusion has none. To add it, call circular_buffer on that tensor."
         )
         draft.assume("a circular buffer", reason)
 

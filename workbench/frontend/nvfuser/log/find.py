@@ -46,15 +46,20 @@ class Logs:
                 if script := _same_fusion(program, log):
                     found.remove(program)
                     break
-            found.append(Program("log", "a log of nvFuser's", line, partial(self._read, log, script)))
+            found.append(Program("log", "an nvFuser log", line, partial(self._read, log, script)))
         return found
 
     def require_ir(self) -> None:
         """Refuse a log whose options print no fusion."""
         signs = (x for each in self._all for x in each.parts(Part.CUDA, Part.PARAMETERS, Part.ATTEMPT))
         if section := next(signs, None):
-            message = "This log has no IR. Add segmented_fusion,fusion_ir to NVFUSER_DUMP, and paste that."
-            message += " wb.check_cuda checks a kernel alone." * (section.part is Part.CUDA)
+            message = (
+                "This log contains no fusion IR. Run again with segmented_fusion,fusion_ir added to "
+                "NVFUSER_DUMP, and paste the new log."
+            )
+            message += " To check a CUDA kernel without its fusion, use wb.check_cuda(text)." * (
+                section.part is Part.CUDA
+            )
             raise refusal(Kind.NO_PROGRAM, message, line=section.heading_line)
 
     def _read(self, log: Compilation, script: Recording | None, recording: Recording) -> None:
@@ -109,7 +114,8 @@ def _follow_updates(log: Compilation, script: State | None, recording: Recording
             recording.take(AliasOutput(outputs[alias.output], given[alias.input]))
     elif (script and script.aliases) or any(title.startswith("SegmentInplaceUpdate") for title in passes):
         reason = (
-            "nvFuser overwrites an input with one of the outputs, but a log does not say which. Nothing is "
-            "updated in place here. Paste the script with its log, or call f.alias_output."
+            "nvFuser overwrites an input with one of the outputs, but the log does not say which, so no "
+            "output is written in place here. Paste the script together with its log, "
+            "or call f.alias_output."
         )
         recording.assume("the outputs", reason, log.sections[0].heading_line)

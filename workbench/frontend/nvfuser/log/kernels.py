@@ -29,7 +29,7 @@ from workbench.schedule.primitives.define import AddOutput, OrderInputs
 from workbench.schedule.primitives.segment import Cut, SetGroups
 from workbench.schedule.rewrites.supersede import Supersede
 
-_ADVICE = "Add segmented_fusion to NVFUSER_DUMP, and paste that log."
+_ADVICE = "Run again with segmented_fusion added to NVFUSER_DUMP, and paste the new log."
 _WHOLE_LOG, _WHOLE = "Paste the whole log.", "Paste all that f.ir() printed."
 _THREADS = [parallel for parallel in ParallelType if parallel.is_thread]
 
@@ -80,7 +80,9 @@ class Kernels:
         assert self._whole
         for place, segment in enumerate(self.segments):
             if unknown := [x for x in (*segment.inputs, *segment.outputs) if x not in self._whole.tensors]:
-                message = f"This segment has {listed(unknown)}, unlike the fusion above. {_WHOLE_LOG}"
+                message = (
+                    f"This segment uses {listed(unknown)}, which the fusion above does not have. {_WHOLE_LOG}"
+                )
                 raise refusal(Kind.UNDEFINED_NAME, message, line=segment.line)
             if not self._shared.isdisjoint(segment.members):
                 dump = self._whole.segment(set(segment.members), set(segment.stored))
@@ -93,7 +95,10 @@ class Kernels:
         segment = self.segments[place]
         stored = self._define(draft, place, segment.stored)
         if missing := [name for name in segment.stored if name not in stored]:
-            message = f"This kernel does not store {listed(missing)}, as its segment does. {_WHOLE_LOG}"
+            message = (
+                f"This kernel does not store {listed(missing)}, "
+                f"which its segment lists as an output. {_WHOLE_LOG}"
+            )
             raise refusal(Kind.NOT_UNDERSTOOD, message, line=self.readings[place].definition.line)
         cuts = [id_ for name, id_ in stored.items() if draft.state[self.tensors[name]].is_cut]
         self._supersede(draft, stored, f"kernel {place + 1}")
@@ -143,7 +148,7 @@ class Kernels:
         places = {x.name if isinstance(x, Symbol) else x: at for at, x in enumerate(draft.state.inputs)}
         order = [places.get(self.tensors.get(name, name), -1) for name in inputs]
         if not self.tensors.keys() >= {*listed_ends, *outputs} or sorted(order) != list(places.values()):
-            message = f"The inputs and outputs that are listed here are not those of the kernels. {_WHOLE}"
+            message = f"The inputs and outputs listed here do not match those of the kernels. {_WHOLE}"
             raise refusal(Kind.UNDEFINED_NAME, message, line=self.segments[0].line)
         if order != sorted(order):
             draft.take(OrderInputs(tuple(order)))
@@ -281,7 +286,11 @@ def _likest_output(draft: Draft, stored: Tensor, replacements: Mapping[TensorId,
     if len(alike := [id_ for id_ in alike if form(state[id_]) == form(stored)]) != 1:
         message = f"A kernel stores {stored.name}, which the fusion above does not have. {_ADVICE}"
         raise refusal(Kind.UNDEFINED_NAME, message)
-    draft.assume(stored.name, f"It is the output {state[alike[0]].name}, the only one of its type and shape.")
+    reason = (
+        f"It is assumed to be the output {state[alike[0]].name}, "
+        "which is the only one with the same type and shape."
+    )
+    draft.assume(stored.name, reason)
     return alike[0]
 
 

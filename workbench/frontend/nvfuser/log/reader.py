@@ -92,7 +92,10 @@ class LogReader:
             for place in range(len(self._segments)):
                 self._schedule(place)
             for stray in (kernel.best.section for kernel in self._strays):
-                message = "This kernel computes none of the segments above. Paste it alone, or the whole log."
+                message = (
+                    "This kernel does not match any of the segments above. Paste the kernel's IR alone, "
+                    "or paste the whole log."
+                )
                 raise refusal(Kind.NOT_UNDERSTOOD, message, line=stray.line)
             if (last := self._compilation.sections[-1]).has_transforms and not self._has_failed:
                 self._is_complete(last)  # which stops the paste if it is not
@@ -147,14 +150,20 @@ class LogReader:
         is_dynamic = any(re.search(r"[\[ ]\?S\d", line) for line in first.print.math)
         state = draft.state
         if later and is_dynamic and (draft.failure or not are_usable(state, example_sizes(state))):
-            reason = "What its ops do depends on the sizes, so the timeline starts at the concretized fusion."
+            reason = (
+                "This fusion has dynamic ops that depend on the input sizes, "
+                "so the timeline starts at the concretized fusion."
+            )
             self._recording.skip(first.section.heading, reason, first.section.heading_line)
             return self._define(later)
         is_first = first.section.part <= Part.BEFORE_PASSES
         title = "the fusion as defined" if is_first else f"the fusion after {first.title}"
         self._timeline.open(LogStage(StageKind.DEFINITION, title, first.section.heading_line))
         if first.print.dump.inputs is None and not self._versions.listing:
-            reason = "The log lists none, so they are its global tensors, each in order of number."
+            reason = (
+                "The log does not list them, so they are assumed to be its tensors "
+                "in global memory, sorted by tensor number."
+            )
             self._recording.assume("the inputs and outputs", reason, first.section.line)
         self._keep_definition(draft, replace(dump), later[-1] if later else None)
         note_passed_over(dump, self._recording)
@@ -188,12 +197,13 @@ class LogReader:
         if not self._has_failed:
             message = "The log ends inside this section, so the rest of the timeline is missing."
             raise refusal(Kind.SYNTAX_ERROR, f"{message} Paste all of it.", line=line)
-        self._recording.skip(section.heading, "nvFuser failed before it printed all of this.", line)
+        reason = "nvFuser failed before it finished printing this section."
+        self._recording.skip(section.heading, reason, line)
         return False
 
     def _join_segments(self) -> None:
         first = self._segments[0]
-        title = "the fusion as its kernels print it" if self._segments[1:] else "the fusion as printed"
+        title = "the fusion assembled from its kernels' IR" if self._segments[1:] else "the fusion as printed"
         self._timeline.open(LogStage(StageKind.DEFINITION, title, min(x.line for x in self._segments)))
         draft = self._timeline.draft(first.line)
         try:
@@ -246,7 +256,9 @@ class LogReader:
         timeline.remark(f"{title}: {_summary(segment)}", parameters.line if parameters else line)
         if segment.kernel is None or (not segment.kernel.dump.statements and not segment.kernel.dump.failure):
             if not segment.kernel and segment.stored and segment.scheduler not in (*WITHOUT_KERNEL, "no_op"):
-                advice = "The log has no IR for it, so it is unscheduled. Add fusion_ir to NVFUSER_DUMP."
+                advice = (
+                    "The log has no IR for this segment, so it is unscheduled. Add fusion_ir to NVFUSER_DUMP."
+                )
                 self._recording.assume(title, advice, line)
             return
         kernels.launches[place] |= given_launch(self._recording, segment.kernel.dump)
@@ -269,8 +281,9 @@ class LogReader:
         left = (state[id_] for id_ in dict.fromkeys(state.outputs) if id_ not in stored)
         if names := [tensor.name for tensor in left if not tensor.is_input]:
             reason = (
-                "No kernel in the log computes this, so it is unscheduled, and a check says nothing about "
-                "nvFuser's schedule. Paste all of a log that has segmented_fusion,fusion_ir in NVFUSER_DUMP."
+                "No kernel in the log computes this tensor, so it is unscheduled, and f.check() says "
+                "nothing about nvFuser's schedule for it. Paste a complete log made with "
+                "NVFUSER_DUMP=segmented_fusion,fusion_ir."
             )
             self._recording.assume(listed(names), reason, self._compilation.sections[-1].heading_line)
 

@@ -60,7 +60,7 @@ class WholeFusion:
         successors = {name: name for name in changed & self.tensors.keys()} | renamed
         outputs = [view.name for view in dump.outputs or ()]
         if missing := [name for name in (*successors.values(), *outputs) if name not in tensors]:
-            message = f"{missing[0]} is not computed in this print. Paste the whole log."
+            message = f"No op in this section of the log computes {missing[0]}. Paste the whole log."
             raise refusal(Kind.UNDEFINED_NAME, message)
         pairs = ((self.tensors[old], tensors[new]) for old, new in sorted(successors.items()))
         replaced = tuple((old, new) for old, new in pairs if old != new)
@@ -92,8 +92,8 @@ class WholeFusion:
         is_alike = [isinstance(item, View) for item in old] == [isinstance(item, View) for item in new]
         if not is_alike or len(dump.outputs or ()) != len(self.dump.outputs or ()):
             message = (
-                f"This print has other inputs or outputs than the fusion on line {self.dump.line}. "
-                "Paste the log of one fusion at a time."
+                "The fusion in this section has different inputs or outputs from the one on line "
+                f"{self.dump.line}. Paste the log of one fusion at a time."
             )
             raise refusal(Kind.NOT_UNDERSTOOD, message, line=dump.line)
         return {was.name: now.name for was, now in zip(old, new, strict=True) if isinstance(was, View)}

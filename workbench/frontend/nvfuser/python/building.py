@@ -54,15 +54,20 @@ class Building(Context):
         arrays = [a for a in (given, like) if isinstance(a, Array) and len(a.shape) == len(shape)]
         lengths = arrays[0].shape if arrays else (None,) * len(shape)
         if self._learnt and not arrays and None in shape:
-            self.assume("The script does not make this input, so its sizes are ones that fit its ops.")
+            self.assume(
+                "The script does not create this input, "
+                "so the workbench chose sizes that are valid for its ops."
+            )
         elif self._arguments and not (arrays and all(map(_fits, shape, lengths))):
             self.assume(
-                "The script's own argument is unknown or does not fit, so the declared shape is used."
+                "The argument that the script passes for this input is unknown or does not match it, so "
+                "the declared shape is used."
             )
         sizes = tuple(map(self._size, shape, lengths))
         if arrays and any(a is None and isinstance(b, Const) for a, b in zip(shape, sizes, strict=True)):
             self.assume(
-                "Its sizes are fixed at those of the script's run, as an op's result depends on them."
+                "Its sizes are fixed at those that the script passes, "
+                "because the result of an op depends on them."
             )
         [tensor] = self.take(AddInput(None, sizes, **declared))
         if arrays:
@@ -85,7 +90,7 @@ class Building(Context):
         return [self.add_scalar(DType.INT64) for _ in range(length)]
 
     def open_size(self, name: str) -> Symbol:
-        self.assume(f"The text does not define {name}, so it is taken as a symbolic size.")
+        self.assume(f"The text does not define {name}, so it is assumed to be a symbolic size.")
         return self.inputs.named_size(name)
 
     def learn(self, tensor: TensorRef, shape: Sequence[int]) -> None:
@@ -103,7 +108,7 @@ class Building(Context):
             return size
         if not self._fixes_sizes:
             raise NeedsSizes
-        self.assume("A size that a scalar input gives is fixed at its value in the script's run.")
+        self.assume("A size that comes from a scalar input is fixed at the value that the script passes.")
         return Const(known)
 
     def require_sizes(self, *sizes: Expr) -> None:

@@ -259,7 +259,7 @@ class Script(Dialect):
                     return self.py.passed_over(method)
                 return self._on_definition(self.target, method, [owner, *arguments], options)
             case OfAnotherFusion() if not any(map(is_of_fusion, contents((arguments, options)))):
-                self.note("It is taken not to change the fusion.")
+                self.note("This call belongs to another fusion, so it is assumed not to change this one.")
                 return replace(callee, name=None)
         return super().apply(callee, arguments, options)
 
@@ -289,7 +289,7 @@ class Script(Dialect):
         if (answer := device_answer(name)) is None:
             return super().call_named(path, arguments, options)
         if self.building:
-            self.building.assume("No GPU is asked: the answer is an H100's.")
+            self.building.assume("No GPU is queried. The properties of an H100 are assumed.")
         return answer
 
     def foreign(self, path: str, arguments: list[Any], options: dict[str, Any]) -> Any:
@@ -331,7 +331,9 @@ class Script(Dialect):
         if self.is_building and ((is_change and not is_on_text) or (is_reached and not is_run)):
             raise unknown_call(name, library.lacked(name))
         if self.building and self.is_building and is_reached:
-            self.building.assume(f"The text does not define {name}. It is taken to run the fusion as it is.")
+            self.building.assume(
+                f"The text does not define {name}. It is assumed to run the fusion without changing it."
+            )
         return super().foreign(path, arguments, options)
 
     def _on_definition(
@@ -386,13 +388,13 @@ class Script(Dialect):
         definition.has_output |= name == "add_output"
         self._calls += 1
         if self._calls > (most := LIMITS.fusion_calls):
-            raise too_large(f"The text makes over {most:,} calls on its fusions. Paste a smaller one.")
+            raise too_large(f"The text makes over {most:,} calls on its fusions. Paste a smaller program.")
         self._build_on(definition)
         if definition is not self.target or self.building is None:
             return OfAnotherFusion(f"`{excerpt(self.py.here.text, 60)}` belongs to another fusion")
         if self._is_apart():
             self.building.note(STANDS_APART)
-            return Unknown("it stands apart from the program")
+            return Unknown("it comes from code that is quoted separately from the program")
         self.is_over = False
         self.building.unknown_condition = self.py.unknown_condition
         self._built_by.setdefault(self.py.here.text, self.py.stack[0].region)

@@ -122,7 +122,9 @@ def _build(script: Script, building: Building, statements: Sequence[Statement]) 
     except Error as error:
         is_done = script.target is not None and not script.is_building
         if is_done and error.diagnostic.kind == Kind.TOO_LARGE:
-            building.note("The fusion has been run by here, and the rest is too long to read.")
+            building.note(
+                "The rest of the script is too long to read, but it comes after the fusion has been run."
+            )
         else:
             building.recording.stop(error.diagnostic)
     building.finish()

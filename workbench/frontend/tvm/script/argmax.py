@@ -62,5 +62,11 @@ def _separate(function: Function, block: Block, items: list[Store], values: list
     places = [at for at, store in enumerate(function.stores) if store in (*items, *values)]
     for at, store in zip(places, (*values, *items), strict=True):
         function.stores[at] = store
-    function.remarks.append((block.line, "The extreme value is found first, and its index in later loops."))
+    function.remarks.append(
+        (
+            block.line,
+            "The workbench computes the minimum or maximum first, "
+            "and its index in separate loops afterwards.",
+        )
+    )
     return True

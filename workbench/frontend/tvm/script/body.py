@@ -111,7 +111,7 @@ class Body:
         if step > 1:
             length, most = fold("ceildiv", length, Const(step)), fold("ceildiv", most, Const(step))
         if len(self.place.loops) >= LIMITS.tvm_loop_depth:
-            raise too_large(f"Loops nest over {LIMITS.tvm_loop_depth} deep here.")
+            raise too_large(f"Loops are nested more than {LIMITS.tvm_loop_depth} deep here.")
         loop = For(self.function.counter(name, most), most, how, self.context.line)
         self.place = replace(self.place, loops=(*self.place.loops, loop))
         if is_ragged:
@@ -124,7 +124,7 @@ class Body:
 
     def store(self, buffer: Buffer, key: Any, given: Any) -> None:
         if len(self.function.stores) >= LIMITS.tvm_stores:
-            raise too_large(f"The function has over {LIMITS.tvm_stores} stores. Paste a smaller one.")
+            raise too_large(f"The function has over {LIMITS.tvm_stores} stores. Paste a smaller program.")
         place, value = self.place, value_of(given).astype(buffer.dtype).stored
         if any(bounds(loop.length)[1] < 1 for loop in place.loops):
             self.function.never_stored.add(buffer.data)
@@ -163,7 +163,7 @@ class Body:
 
     def _block(self) -> Block:
         if not self.place.blocks:
-            raise not_understood("This belongs inside a block.")
+            raise not_understood("This statement must be inside a block.")
         return self.place.blocks[-1]
 
     def buffer(
@@ -217,7 +217,7 @@ class Body:
         def enter() -> Value:
             tag = thread.tag if isinstance(thread, Thread) else thread
             if any(loop.how == tag for loop in self.place.loops) and not tag.startswith("vthread"):
-                raise out_of_scope("a thread that is launched inside itself, as lowered code has it")
+                raise out_of_scope("nested launches of the same thread axis, which lowered code can have")
             index = self.enter_loop(tag.replace(".", "_"), 0, extent, tag)
             if isinstance(thread, Thread):
                 thread.expr = index.expr

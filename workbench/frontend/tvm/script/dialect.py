@@ -62,7 +62,9 @@ def prim_func(context: Survey, statement: Statement, made: Function) -> Module:
         with suppress(Jump):
             py.follow(made.body)
         if any(isinstance(x, Handle) for x in function.parameters):
-            raise not_understood("A parameter is a handle that no match_buffer gives a shape.")
+            raise not_understood(
+                "A parameter of this function is a handle with no shape. Give it one with T.match_buffer."
+            )
     except Error as error:
         function.stopped = context.cause(error)
     finally:
@@ -120,11 +122,11 @@ class _Script(TvmDialect):
                     self._branches([statement, *statement.clauses])
             case ast.Expr():
                 if (value := _entered(self.evaluate(node.value))) is ...:
-                    raise not_understood("The text leaves something out here.")
+                    raise not_understood("The `...` here stands for omitted code. Fill in the missing code.")
                 if isinstance(value, Unknown):
                     raise mistaken(value, "done")
             case ast.Assert():
-                self.note("It is checked when the function is called.")
+                self.note("This is a run-time assertion, which does not affect the loops.")
             case ast.Return() if is_own and self.body.place != Place():
                 raise out_of_scope("a return from inside a loop or a branch")
             case ast.Assign() | ast.AnnAssign() | ast.AugAssign():
@@ -148,7 +150,9 @@ class _Script(TvmDialect):
                 and scope is not self.py.scope
                 and isinstance(scope.names.get(name), Value | int | float)
             ):
-                raise out_of_scope(f"a scalar that a loop or a branch changes, as {name} is here")
+                raise out_of_scope(
+                    f"a scalar that is reassigned inside a loop or a branch, as {name} is here"
+                )
 
     def _assignment(self, statement: Statement, is_own: bool) -> None:
         """A scalar variable has the type that it is annotated with, and `n = 4` declares an int32."""

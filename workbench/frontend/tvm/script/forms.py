@@ -128,7 +128,7 @@ class Restating:
         written = decompose(roots)
         if written is None or self._collides(written.inner):
             raise out_of_scope(
-                f"a store whose indices are not a tiling of its buffer, as those of {store.buffer.name}"
+                f"a store whose indices do not tile its buffer, such as this store to {store.buffer.name}"
             )
         reduced = {
             loop.var: loop.var for loop in self.repeats or () if counters(loop.var) - written.leaves.keys()
@@ -137,7 +137,8 @@ class Restating:
         conditions = [store.in_loops(condition) for condition in store.conditions]
         if counters(store.in_loops(store.value), *conditions) - written.leaves.keys() - reduced.keys():
             raise out_of_scope(
-                f"a store that overwrites an element on each trip of a loop, as in {store.buffer.name}"
+                "a store that overwrites the same element in every iteration of a loop, "
+                f"such as this store to {store.buffer.name}"
             )
         masks = self._unproven([*conditions, *written.limits], known)
         known |= {x.var: substitute(x.binding, known) for x in (store.block.vars if store.block else ())}
@@ -186,7 +187,7 @@ def require_in_order(store: Store, reducing: dict[Store, set[For]], defined_once
             ):
                 continue
             else:
-                what = "a value that one trip of a loop leaves for the next"
+                what = "a value that is carried from one loop iteration to the next"
             raise out_of_scope(f"{what}, as {buffer.name} is here")
 
 

@@ -32,9 +32,12 @@ def schedule_of(context: Context, function: Function) -> TvmSchedule:
     roots = [x for x in sch.arguments if isinstance(x, Tensor) and x.formula is not None]
     if not roots and not staging.stopped:
         if staging.made:
-            sch.assume("It writes none of its parameters, so its last buffers are outputs.")
+            sch.assume(
+                "The function writes none of its parameters, so the buffers that it computes last are "
+                "assumed to be the outputs."
+            )
         else:
-            sch.stop(not_understood("This function stores nothing.").diagnostic)
+            sch.stop(not_understood("This function has no stores, so it computes nothing.").diagnostic)
     if staging.stopped or not roots:
         sch.arguments, roots = None, sinks(list(staging.made))
     sch.define(roots, staging.inputs.values())
@@ -72,13 +75,25 @@ def _recover(sch: TvmSchedule, made: Made, stages: list[Made], runners: dict[Ten
     sch.line, later = store.line, stages[stages.index(made) + 1 :]
     if made.tensor not in runners:
         stage.lost_loops = "they are not splits and merges of its axes"
-        sch.assume(f"{name} has plain loops: the text's are not splits and merges of its axes.")
+        sch.assume(
+            f"The loops of {name} in the text are not splits and merges of its axes, "
+            "so it gets one loop for each axis instead."
+        )
     elif stage.twins:
-        sch.assume("Each store of this block is a stage. Steps on the block's loops apply to the first.")
+        sch.assume(
+            "Each store in this block becomes a separate stage. "
+            "Steps on the block's loops apply to the first stage."
+        )
     elif stage.placement:
-        sch.assume(f"How much of {name} is computed here is inferred again, from what reads it.")
+        sch.assume(
+            f"The region of {name} that is computed here is inferred from its consumers, "
+            "and not copied from the text."
+        )
     elif any(counters(*(loop.var for loop in {*store.loops} & {*x.store.loops})) for x in later):
-        sch.assume(f"{name} is computed whole, in loops of its own, before the blocks beside it.")
+        sch.assume(
+            f"{name} is computed in full in its own loop nest, "
+            "before the blocks that share its loops in the text."
+        )
     if store.buffer.scope not in ("global", "") and not is_root:
         sch.line = store.buffer.line
         try:

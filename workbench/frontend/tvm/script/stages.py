@@ -87,13 +87,20 @@ class Staging:
         return (buffer, 0) in self._readers or not (is_output or self.function.stopped)
 
     def _unwritten(self, buffer: Buffer) -> Tensor:
-        self.remarks.append((buffer.line, f"No loop that writes {buffer.name} has any trips, so it is 0."))
+        self.remarks.append(
+            (
+                buffer.line,
+                f"Every loop that writes {buffer.name} has zero iterations, "
+                f"so {buffer.name} is assumed to be 0.",
+            )
+        )
         return computed(buffer.name, index_loops(buffer.sizes), constant(0, buffer.dtype), buffer.line)
 
     def _input(self, buffer: Buffer) -> Tensor:
         if buffer.stores:
             reason = (
-                f"{buffer.name} is changed in place. Here it is an input, {buffer.name}_in, and an output."
+                f"{buffer.name} is updated in place. The workbench represents it as an input, "
+                f"{buffer.name}_in, and a separate output."
             )
             self.remarks.append((buffer.stores[0].line, reason))
         made = Tensor(buffer.name + "_in" * bool(buffer.stores), buffer.sizes, buffer.dtype, buffer.line)
@@ -139,7 +146,7 @@ class Staging:
         moving = counters(*form.reduced.values())
         self._reducing[store] = {loop for loop in store.loops if loop.var in moving}
         if form.overruns:
-            reason = f"The loops run past the end of {buffer.name}. Here they are guarded."
+            reason = f"The loops run past the end of {buffer.name}, so the workbench adds a bounds predicate."
             self.remarks.append((store.line, reason))
         earlier.append(store)
         is_last = len(earlier) == len(buffer.stores)
@@ -195,7 +202,7 @@ class Staging:
         reads = [read for read in store.reads if read.source is store.buffer]
         for read in reads:
             if list(map(simplify, read.indices)) != list(map(simplify, store.indices)):
-                raise out_of_scope(f"scans: {store.buffer.name} is computed from its own other elements")
+                raise out_of_scope(f"scans ({store.buffer.name} is computed from other elements of itself)")
         return reads[0] if reads else None
 
     def _restating(
@@ -250,7 +257,9 @@ class Staging:
             raise not_understood(f"{buffer.name} is read here before anything is stored in it.")
         if latest is None:
             if len(buffer.stores) == 1 or buffer.is_parameter:
-                self.remarks.append((store.line, f"Any element of {buffer.name} that is never written is 0."))
+                self.remarks.append(
+                    (store.line, f"Any element of {buffer.name} that is never written is assumed to be 0.")
+                )
             return constant(0, buffer.dtype).stored
         version = len(self._versions[buffer]) - 1
         is_shared = self._readers.get((buffer, version), {store}) != {store}

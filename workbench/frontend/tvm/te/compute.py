@@ -34,7 +34,7 @@ _TENSOR_WORK = 100
 @FUNCTIONS.entry()
 def placeholder(context: Context, shape: Shape, dtype: Any = None, name: Any = None) -> Tensor:
     if missing := undefined_name(dtype):
-        context.assume(f"The text does not define {missing}, so it is taken as float32.")
+        context.assume(f"The text does not define {missing}, so it is assumed to be float32.")
     made = Tensor(
         label(name, "placeholder"), shape, dtype_of((not missing and dtype) or "float32"), context.line
     )
@@ -76,7 +76,10 @@ def compute(
         context.indices = outer
     if len(results) == 1:
         return stage(context, name, axes, results[0], tag if isinstance(tag, str) else "")
-    context.assume("Each result is a stage. Steps on the operation's loops apply to the first.")
+    context.assume(
+        "Each result of this compute becomes a separate stage. "
+        "Steps on the operation's loops apply to the first stage."
+    )
     several = [stage(context, f"{name}_v{at}", axes, result) for at, result in enumerate(results)]
     for made in several:
         made.outputs = several
@@ -108,7 +111,10 @@ def reduce_axis(context: Context, dom: Any, name: Any = "rv", thread_tag: Any = 
     length, longest = lengths_of(context, name := label(name, "rv"), start, stop, context.indices)
     made = reduce_loop(name, longest, start)
     if longest is not length:
-        context.assume(f"{made.name} runs over its longest range, and skips the terms beyond its end.")
+        context.assume(
+            f"{made.name} has a variable extent, so its loop runs to the maximum extent and "
+            "skips the extra iterations."
+        )
         made.guard = made.expr < stop
     context.reduce_axes.append(made)
     return made
@@ -120,7 +126,9 @@ def lengths_of(
     """The length of a range, and the most that it comes to over the indices that it depends on."""
     length = length if is_extent(length := fold("sub", stop, start)) else simplify(length)
     if bounds(length)[1] < 0:
-        context.assume(f"The range of {name} runs backwards, so it is empty. Give its start, then its stop.")
+        context.assume(
+            f"The range of {name} ends before it starts, so it is empty. Write it as (start, stop)."
+        )
     if is_extent(length):
         return length, length
     longest = None if find(Read, length) else highest(length, indices)

@@ -38,7 +38,7 @@ def reduced(
     if not (isinstance(axis, list | tuple) or (isinstance(axis, Loop) and axis.is_reduction)):
         return reduce(combine, (axis, *others), value_of(expr))
     if isinstance(expr, list | tuple):
-        raise out_of_scope("reductions of several values at once, unless by a comm_reducer")
+        raise out_of_scope("reductions of several values at once without a comm_reducer")
     where, init = (*others, *(where, init)[len(others) :])
     result = reduction(Reducer(name), expr, axis, where)
     return result if init is None else combine(value_of(init).astype(result.dtype), result)
@@ -125,7 +125,9 @@ def chosen_item(
     where: Any,
 ) -> Value:
     """A NaN counts as the extreme, as in NumPy."""
-    context.assume("The extreme value is found first, in a stage of its own, and its index after that.")
+    context.assume(
+        "The workbench computes the minimum or maximum first, in a separate stage, and its index afterwards."
+    )
     best = stage(context, "extreme", axes, reduction(choice.extreme, value, over, where)).at(*axes)
     is_best = apply("or", value.equal(best), apply("ne", value, value))
     is_best = is_best if where is None else apply("and", where, is_best)

@@ -70,7 +70,7 @@ class _ComputedAt(ComputedAt):
                 schedule.do(ReplayAndInline(stage.tensor, point.consumer, point.position))
             except Error:
                 name = schedule.state[stage.tensor].name
-                schedule.assume(f"{name} is an output, so all of it is computed, at root.")
+                schedule.assume(f"{name} is an output, so it is computed in full at root.")
 
 
 def schedule_of(context: Survey, given: list[Any], site: tuple[int, ...], made: list[Tensor]) -> TvmSchedule:
@@ -107,7 +107,10 @@ def build(context: Survey, inputs: Any = None, args: Any = None, *others: Any, *
         (sch := inputs.sch).mark_built()
         sch.line, sch.arguments = context.line, arguments_of(args) or sch.arguments
         if sch.arguments is None and args is not None:
-            sch.assume("The arguments are not known, so the inputs are in the order of their making.")
+            sch.assume(
+                "The argument list is not known, so the inputs are in the order in which "
+                "the text creates them."
+            )
     else:
         context.argument_lists += filter(None, [arguments_of(args)])
     is_read = isinstance(inputs, Schedule) or hasattr(inputs, "functions")
@@ -177,7 +180,7 @@ def rfactor(sch: TvmSchedule, tensor: Tensor, axis: Loop, factor_axis: int = 0) 
 @TIR_SCHEDULE.entry("annotate", "unannotate", "storage_align", "rolling_buffer", "set_axis_separator")
 @TIR_SCHEDULE.entry("annotate_buffer_access", "unsafe_hide_buffer_access", "enter_postproc", "seed")
 def hint(sch: TvmSchedule, *arguments: Any, **options: Any) -> None:
-    sch.context.skip("It is a hint to TVM's code generator, and changes no value.")
+    sch.context.skip("It is a hint to TVM's code generator, and does not affect the values.")
 
 
 @TE_STAGE.entry()
@@ -192,7 +195,7 @@ def split(
     if (size := nparts if factor is None else factor) is None or None not in (factor, nparts):
         raise refusal(Kind.BAD_ARGUMENT, "A split takes either factor or nparts.")
     if disable_predication:
-        sch.assume("The split is guarded all the same.")
+        sch.assume("disable_predication is ignored, so the split keeps its predicate.")
     return tuple(loops.split(sch, [stage], parent, size, nparts is None))
 
 
@@ -256,4 +259,6 @@ def set_store_predicate(sch: TvmSchedule, stage: Block, predicate: Value) -> Non
         names = [x.name for x in sides if isinstance(x, Symbol) and x.name.startswith("threadIdx.")]
         if ZERO not in sides or not names or parse_parallel_type(names[0]) in spread:
             raise out_of_scope("a store predicate that leaves elements unwritten")
-    sch.context.skip("One thread stores the result in any case.")
+    sch.context.skip(
+        "The workbench already lets only one thread store the result, so this predicate is not needed."
+    )

@@ -42,7 +42,9 @@ def read_by(sch: TvmSchedule, block: Block, index: Any) -> Block:
     sources = [block] * block.reads_itself + sch.holders(sch.tensor(block).producers)
     at = [sch.tensor(x).name for x in sources].index(index) if isinstance(index, str) else index
     if not 0 <= (at := number_of(at, "the buffer")) < len(sources):
-        message = f"{block.name} reads {plural(len(sources), 'buffer')}, so there is no number {at}."
+        message = (
+            f"{block.name} reads {plural(len(sources), 'buffer')}, so {at} is not a valid read buffer index."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     return sources[at]
 
@@ -53,7 +55,7 @@ def written_by(sch: TvmSchedule, block: Block, index: Any) -> Block:
     writers = [other for other in sch.in_order if other.name == block.name]
     sch.id_of(block)
     if not 0 <= (at := 0 if isinstance(index, str) else number_of(index, "the buffer")) < len(writers):
-        raise refusal(Kind.BAD_ARGUMENT, f"{block.name} writes no buffer number {at}.")
+        raise refusal(Kind.BAD_ARGUMENT, f"{at} is not a valid write buffer index for {block.name}.")
     return writers[at] if at else block
 
 
@@ -93,7 +95,8 @@ def cache_read(
     consumer_blocks: list[Block] | None = None,
 ) -> BlockRV:
     if (source := read_by(sch, block, read_buffer_index)) is sch.content(block):
-        raise refusal(Kind.CANNOT_CACHE, f"That read of {block.name} is of its own buffer. Use cache_write.")
+        message = f"That read buffer of {block.name} is the buffer that it writes. Use cache_write instead."
+        raise refusal(Kind.CANNOT_CACHE, message)
     wall = wall_of(sch, block)
     chosen = consumer_blocks or ([block] if wall else [])
     readers = tuple(sch.id_of(sch.content(reader)) for reader in chosen) or None
@@ -122,7 +125,9 @@ def cache_write(
     sch: TvmSchedule, block: Block, write_buffer_index: Any, storage_scope: str, consumer_blocks: Any = None
 ) -> BlockRV:
     if consumer_blocks:
-        raise not_understood("The reader cannot give a write cache to some consumers only.")
+        raise not_understood(
+            "The workbench does not support cache_write with consumer_blocks. Omit that argument."
+        )
     stage = written_by(sch, block, write_buffer_index)
     made = _write_cache(sch, stage, loops.memory_of(sch, storage_scope), storage_scope, stage.layout)
     if wall := wall_of(sch, block):
@@ -166,7 +171,7 @@ def _covering(sch: TvmSchedule, block: Block, axes: list[int]) -> IndexMap:
 def reindex(sch: TvmSchedule, block: Block, buffer: Any) -> BlockRV:
     """The new buffer has an axis for each of the block's variables that the access uses."""
     if wall_of(sch, block):
-        raise out_of_scope("a reindex inside a block that blockize has made")
+        raise out_of_scope("a reindex inside a block that blockize created")
     if (source := _buffer(sch, block, buffer)) is block:
         layout = _covering(sch, block, list(range(len(sch.tensor(block).visible))))
         return _write_cache(sch, block, Memory.GLOBAL, "reindex", layout)
@@ -199,14 +204,17 @@ def transform_layout(
             "allocation domain changes, so its array keeps the shape and the indices that it had before."
         )
     if pad_value is not None and fold_all("mul", shape) != fold_all("mul", tensor.shape):
-        sch.assume(f"The padding of {tensor.name} is not filled, as nothing here reads it.")
-        stage.lost_loops = "TVM also runs them over the padding"
+        sch.assume(
+            f"The padding of {tensor.name} is not filled with pad_value, "
+            "because nothing in the workbench reads it."
+        )
+        stage.lost_loops = "TVM's loops also cover the padding that transform_layout added"
 
 
 @TIR_SCHEDULE.entry()
 def transform_block_layout(sch: TvmSchedule, block: Block, index_map: Any) -> None:
     if len(nest(sch, block)) > len(block.loops) or sch.placed_in(block):
         message = f"Cannot transform the loops of {block.name}: it shares them with another block."
-        raise refusal(Kind.PLACED, f"{message} Do this before placing it.")
+        raise refusal(Kind.PLACED, f"{message} Transform them before moving blocks with compute_at.")
     with sch.trial():
         loop_over(sch, block, composed(sch.context, index_map, variables_of(sch, block)))

@@ -71,9 +71,8 @@ def _regrouped(
     places = {Position(at): ZERO if var.extent == ONE else var for at, var in enumerate(counters)}
     results = [simplify(substitute(index, places)) for index in indices]
     if any(var.extent != ONE and var not in find(IndexVar, *results) for var in counters):
-        raise refusal(
-            Kind.BAD_ARGUMENT, "This index map sends several elements to one place. Use each index."
-        )
+        message = "This index map sends several elements to the same location. Use every index in its result."
+        raise refusal(Kind.BAD_ARGUMENT, message)
     digits = decompose([Piece(index, ZERO, _length(index)) for index in results])
     unknown = out_of_scope("an index map that does more than split, merge and reorder axes")
     if digits is None or not digits.is_plain or any(piece.made != ZERO for piece in digits.fixed):

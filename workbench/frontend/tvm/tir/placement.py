@@ -43,7 +43,7 @@ def owners(sch: TvmSchedule, loop: Loop) -> list[Block]:
     if found := [block for block in sch.blocks if loop in block.loops]:
         return found
     raise not_understood(
-        "This loop is gone: an earlier step has replaced it. Ask for the block's loops again."
+        "This loop no longer exists, because an earlier step replaced it. Call get_loops on the block again."
     )
 
 
@@ -89,10 +89,13 @@ def restart(sch: TvmSchedule, block: Block) -> None:
         sch.do(step)
     for guest, _ in sch.placed_in(block):
         guest.placement = block.placement
-        sch.assume(f"{guest.name} was computed in the loops of {block.name}, and now leaves them.")
+        sch.assume(
+            f"{guest.name} was computed inside the loops of {block.name}, "
+            f"and is moved out of them because {block.name} is moved."
+        )
     block.loops, block.placement, block.lost_loops = sch.new_loops(sch.id_of(block)), None, None
     if not all(isinstance(index, Position | Const) for index, _ in block.variables):
-        block.lost_loops = "it has been moved since an index map split or merged its variables"
+        block.lost_loops = "it was moved after an index map split or merged its block variables"
 
 
 @TIR_SCHEDULE.entry()
@@ -110,7 +113,7 @@ def compute_at(
 def _compute_at(sch: TvmSchedule, block: Block, loop: Loop, keeps_units: bool) -> None:
     later = reachable(sch.tensor(block).consumers, lambda id_: sch.state[id_].consumers)
     if not (hosts := [host for host in owners(sch, loop) if host.tensor in later]):
-        message = f"Cannot compute {block.name} in this loop: no block that needs it runs there."
+        message = f"Cannot compute {block.name} in this loop: none of its consumers is inside the loop."
         raise refusal(Kind.CANNOT_COMPUTE_AT, message)
     with sch.trial():
         restart(sch, block)
@@ -170,12 +173,13 @@ def reverse_compute_at(
 ) -> None:
     sources = sch.tensor(block).producers
     if not (inside := [x for x in sch.in_order if x.tensor in sources and loop in nest(sch, x, True)]):
-        message = f"Cannot compute {block.name} in this loop: no block that it reads runs there."
+        message = f"Cannot compute {block.name} in this loop: none of its producers is inside the loop."
         raise refusal(Kind.CANNOT_COMPUTE_AT, message)
     producer = inside[-1]
     if producer.placement and producer.placement.host == block.number:
         raise not_understood(
-            f"The reader cannot move {block.name} under {producer.name}, which is placed in it."
+            f"The workbench cannot move {block.name} under {producer.name}, because {producer.name} is "
+            f"already computed inside {block.name}."
         )
     if loop not in producer.loops:
         _compute_at(sch, block, loop, preserve_unit_loops)
@@ -275,8 +279,11 @@ def reverse_compute_inline(sch: TvmSchedule, block: Block) -> None:
         sch.forward(block, block.loops, host=producer.number)
         producer.loops, producer.absent = block.loops, block.absent
         _swap(producer, block)
-        producer.lost_loops = f"it has taken those of {block.name}, which reads it in another shape"
-        sch.assume(f"{producer.name} is inlined into {block.name} instead, whose loops are kept.")
+        producer.lost_loops = f"it took over the loops of {block.name}, which reads it with a different shape"
+        sch.assume(
+            f"The workbench inlines {producer.name} into {block.name} instead, "
+            f"and keeps the loops of {block.name}."
+        )
 
 
 def _swap(producer: Block, block: Block) -> None:

@@ -39,7 +39,9 @@ def get_loops(sch: TvmSchedule, block: Any) -> list[Loop]:
     if block == _ROOT:
         return []
     if (found := sch.block(block)).lost_loops:
-        raise not_understood(f"The reader has not recovered the loops of {found.name}: {found.lost_loops}.")
+        raise not_understood(
+            f"The workbench cannot reproduce TVM's loops for {found.name}, because {found.lost_loops}."
+        )
     around = nest(sch, found, with_hidden=True)
     first = around.index(wall) if (wall := wall_of(sch, found)) else 0
     return [loop for loop in around[first:] if not loop.is_hidden]
@@ -98,9 +100,13 @@ def split(
     if not sizes or sizes.count(None) > 1 or min(numbers, default=1) < 1:
         raise refusal(Kind.BAD_ARGUMENT, "Factors must be positive, and at most one may be None.")
     if len(numbers) == len(sizes) and (product := math.prod(numbers)) < (length := as_int(loop.length) or 0):
-        raise refusal(Kind.BAD_ARGUMENT, f"The factors come to {product}, but the loop has {length} trips.")
+        message = (
+            f"The product of the factors is {product}, but the loop has {length} iterations. "
+            "Use None for one factor."
+        )
+        raise refusal(Kind.BAD_ARGUMENT, message)
     if disable_predication:
-        sch.assume("The split is guarded all the same.")
+        sch.assume("disable_predication is ignored, so the split keeps its predicate.")
     with changing(sch, blocks):
         for at, size in enumerate(sizes[:-1], 1):
             if size is not None and None in sizes[at:]:
@@ -115,9 +121,8 @@ def split(
 def _running(sch: TvmSchedule, given: tuple[Loop, ...]) -> list[Block]:
     blocks = owners(sch, given[0])
     if any(owners(sch, loop) != blocks for loop in given):
-        raise refusal(
-            Kind.CANNOT_MERGE, "These loops are not nested one in another with nothing else between."
-        )
+        message = "These loops must be perfectly nested, with no other statements between them."
+        raise refusal(Kind.CANNOT_MERGE, message)
     return blocks
 
 
@@ -153,7 +158,10 @@ def add_unit_loop(sch: TvmSchedule, block_or_loop: Any) -> Loop:
 @TIR_SCHEDULE.entry()
 def bind(sch: TvmSchedule, loop: Loop, thread_axis: str) -> None:
     if (blocks := owners(sch, loop))[0].tensor is None:
-        sch.context.skip(f"{blocks[0].name} is no stage here, so it has no loops of its own.")
+        sch.context.skip(
+            f"The block {blocks[0].name} has no tensor of its own in the workbench, "
+            "so it has no loops to bind."
+        )
     loops.mark(sch, blocks, loop, thread_axis)
 
 
@@ -217,7 +225,9 @@ def decompose_reduction(sch: TvmSchedule, block: Block, loop: Loop) -> BlockRV:
     named, block = block, sch.content(block)
     around = nest(sch, block)
     if loop not in around or not any(own.is_reduction for own in block.loops):
-        message = f"Cannot decompose {block.name} there: it needs a reduction inside the loop."
+        message = (
+            f"Cannot decompose {block.name} at this loop: the block must be a reduction inside that loop."
+        )
         raise refusal(Kind.BAD_ARGUMENT, message)
     at = around.index(loop)
     if any(outer.is_reduction for outer in around[:at] if outer in block.loops):
@@ -228,13 +238,16 @@ def decompose_reduction(sch: TvmSchedule, block: Block, loop: Loop) -> BlockRV:
     if at:
         made.placement = ComputedAt(sch.line, owners(sch, around[at - 1])[0].number, around[at - 1])
     named.aliases, block.reads_itself = (*named.aliases, f"{named.name}_update"), True
-    sch.assume("A reduction is started just outside its outermost reduction loop, wherever it is decomposed.")
+    sch.assume(
+        "The workbench always initializes a reduction just outside its outermost reduction loop, whichever "
+        "loop decompose_reduction is given."
+    )
     return BlockRV(made.number)
 
 
 def _decided(sch: TvmSchedule, decision: Any, otherwise: Any) -> Any:
     if decision is None:
-        sch.assume("Nothing is drawn at random: the first choice is taken.")
+        sch.assume("The workbench does not sample at random, so the first candidate is used.")
     return otherwise if decision is None else decision
 
 

@@ -148,7 +148,7 @@ def reduced_over(
 
 @TOPI.entry("schedule_*")
 def default_schedule(context: Survey, outs: Any, *others: Any) -> Schedule:
-    context.assume("TOPI's schedules are not read: every stage is left at root.")
+    context.assume("TOPI's built-in schedules are not applied, so every stage is computed at root.")
     return create_schedule(context, others[0] if others and not isinstance(listed(outs)[0], Tensor) else outs)
 
 

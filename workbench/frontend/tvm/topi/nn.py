@@ -36,7 +36,8 @@ def _matmul(
     order_a, order_b = (-1 if flip else 1 for flip in (flip_a, flip_b))
     (rows, inner), (other, columns) = a.sizes[-2:][::order_a], b.sizes[-2:][::order_b]
     if len({as_int(inner), as_int(other)} - {None}) > 1:
-        raise refusal(Kind.SHAPE_MISMATCH, "The axes that this matrix product sums over differ in length.")
+        message = "The reduction axes of this matmul's operands have different extents."
+        raise refusal(Kind.SHAPE_MISMATCH, message)
 
     def formula(*indices: Value) -> Value:
         *batch, i, j, k = *indices, reduce_loop("k", inner)
@@ -129,7 +130,8 @@ def _normalized(context: Context, x: Tensor, axes: list[int], epsilon: Any) -> _
 
 def _require_one_type(x: Tensor, *parameters: Tensor | None) -> None:
     for other in (each.dtype for each in parameters if each and each.dtype is not x.dtype):
-        raise refusal(Kind.BAD_DTYPE, f"The data is {x.dtype}, but a weight or a bias is {other}. Cast one.")
+        message = f"The data is {x.dtype}, but a weight or a bias is {other}. Cast one of them."
+        raise refusal(Kind.BAD_DTYPE, message)
 
 
 @TOPI.entry()
@@ -299,7 +301,8 @@ def pool2d(
 ) -> Any:
     if ceil_mode or layout not in ("NCHW", "NHWC") or (pool_type != "max" and not count_include_pad):
         raise out_of_scope(
-            "pooling with ceil_mode, another layout, or an average that leaves the padding out"
+            "pooling with ceil_mode, with a layout other than NCHW or NHWC, "
+            "or with an average that excludes the padding"
         )
     reducer, (rows, columns) = {"max": Reducer.MAX, "avg": Reducer.SUM}[pool_type], _pair(kernel)
     window = _Window(layout.lower(), kernel, stride, padding, dilation)

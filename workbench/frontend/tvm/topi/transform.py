@@ -154,7 +154,7 @@ def split(context: Context, ary: Tensor, indices_or_sections: Any, axis: int = 0
     whole, cuts = _whole(ary, at), indices_or_sections
     if not isinstance(cuts, list | tuple):
         if not 0 < (count := number_of(cuts, "the number of sections")) <= len(whole):
-            raise refusal(Kind.SHAPE_MISMATCH, f"{len(whole)} elements do not make {count} sections.")
+            raise refusal(Kind.SHAPE_MISMATCH, f"Cannot split {len(whole)} elements into {count} sections.")
         length = math.ceil(len(whole) / count)  # the last sections may be shorter
         cuts = range(length, length * count, length)
     context.py.spend(len(cuts))

@@ -16,7 +16,7 @@ _UNBRACED = re.compile(
     r"^[ \t]*(?:\} *)?(?:(?:for|if|while|(?:void|int) \w+) ?\(.*\)|else)\s*\n\s*+[^{]", re.MULTILINE
 )
 _CONSTANT = re.compile(r"(\w++) ?= ")
-_STRAY = "This brace closes nothing. Look for a missing `{` or an extra `}` before it."
+_STRAY = "This closing brace has no matching opening brace. Look for a missing `{` or an extra `}` before it."
 _UNCLOSED = "The code ends here with a brace still open. Look for a missing `}`, or paste the rest of it."
 
 

@@ -81,7 +81,7 @@ class Preprocessor:
             choice.is_active = not choice.is_settled and self._test(directive, rest)
             choice.is_settled |= choice.is_active
             if not choice.is_active:
-                self._recording.skip(excerpt(text), "The preprocessor leaves this branch out.")
+                self._recording.skip(excerpt(text), "This preprocessor branch is not compiled.")
         elif directive == "undef" and self._is_active:
             self._macros.pop(rest, None)
             self._functions.pop(rest, None)
@@ -134,5 +134,7 @@ class Preprocessor:
     def _spent(self, replacement: str) -> str:
         self._room -= len(replacement)
         if self._room < 0:
-            raise too_large("The macros of this text expand to too much code. Write it out.")
+            raise too_large(
+                "The macros in this text expand to too much code. Paste a smaller program without them."
+            )
         return replacement

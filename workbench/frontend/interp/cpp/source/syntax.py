@@ -65,12 +65,18 @@ class Syntax:
 
 def unreadable_syntax(node: Syntax) -> Error:
     what = node.kind.replace("_", " ")
-    return not_understood(f"The reader does not know this {what}: `{node.excerpt}`. Rewrite it.")
+    return not_understood(
+        f"The workbench does not support this {what}: `{node.excerpt}`. Rewrite it in simpler C++."
+    )
 
 
 def syntax_error(text: str) -> Error:
     is_elided = re.search(r"(?:^|[\s=(])(?:\.\.\.|…)", text)
-    advice = "Write out what the dots stand for." if is_elided else "Look for a missing bracket or semicolon."
+    advice = (
+        "Replace the `...` with the code that it stands for."
+        if is_elided
+        else "Look for a missing bracket or semicolon."
+    )
     message = f"This is not complete C++: `{excerpt(text)}`. {advice}"
     return refusal(Kind.SYNTAX_ERROR, message)
 
@@ -128,7 +134,8 @@ class _Converter:
     def convert(self, node: tree_sitter.Node, depth: int) -> Syntax:
         if depth > LIMITS.cpp_statement_depth:
             raise too_large(
-                f"This statement nests over {LIMITS.cpp_statement_depth} deep. Split it into several."
+                f"This statement is nested more than {LIMITS.cpp_statement_depth} deep. "
+                "Split it into several."
             )
         line = self.line + bisect_left(self.line_ends, node.start_byte)
         made = Syntax(node.type, line, self.source, slice(node.start_byte, node.end_byte))

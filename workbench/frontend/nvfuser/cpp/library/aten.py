@@ -123,7 +123,8 @@ def strided(
 @method("as_strided")
 @function("at::as_strided")
 def strided_unknowably(c: Context, array: Array, shape: list[int], *layout: Any) -> Array:
-    c.recording.assume("as_strided", "Its strides or its offset are not known, so it is taken as contiguous.")
+    reason = "Its strides or its offset are not known, so the tensor is assumed to be contiguous."
+    c.recording.assume("as_strided", reason)
     return fresh(c, shape)
 
 

@@ -61,7 +61,9 @@ def set_cache_op(c: Context, copy: OpRef, cache_op: CacheOp | None) -> None:
     if tensor.op_type is LoadStoreOpType.CP_ASYNC:
         c.take(SetOpType(tensor.id, tensor.op_type, cache_op))
     else:
-        c.note("Only the cache operator of cp.async is modelled. That of another copy changes no value.")
+        c.note(
+            "The cache operator is modelled only for cp.async. On other copies it does not affect the values."
+        )
 
 
 @method("opType")
@@ -106,7 +108,10 @@ def circular_buffer(
                 slice_position=convert(c, fields["stage_slice_position"], int | None),
             )
         case Record("Pipelined", {"uses_mbarrier_for_war": True}):
-            c.note("A barrier of the whole block frees each slot here, where nvFuser would use an mbarrier.")
+            c.note(
+                "The workbench frees each circular buffer stage with a block-wide barrier, "
+                "where nvFuser would use an mbarrier."
+            )
         case Record(name) if name != "Pipelined":
             raise Mismatch
     c.take(step)

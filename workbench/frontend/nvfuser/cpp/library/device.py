@@ -29,7 +29,11 @@ _LAUNCH_SIZES = [f"{kind}Dim.{axis}" for kind in ("grid", "block") for axis in "
 
 @function("at::cuda::getCurrentDeviceProperties", "at::cuda::getDeviceProperties")
 def properties(c: Context, device: Any = None) -> Record:
-    c.recording.assume("the device", "Its properties are an H100's. Give one as a size to change it.")
+    reason = (
+        "The device properties are those of an H100. To change one, pass it by name, "
+        "as in wb.paste(text, major=8)."
+    )
+    c.recording.assume("the device", reason)
     fields = {name: c.recording.given(name) or value for name, value in _PROPERTIES.items()}
     limits = {"maxThreadsDim": list(H100.max_block), "maxGridSize": list(H100.max_grid)}
     return Record("cudaDeviceProp", {**fields, **limits})

@@ -170,7 +170,8 @@ def add_broadcast_loop(c: Context, tv: TensorRef, position: int) -> TensorRef:
     loop, place = list(c[tv].loop), c[tv].loop_boundary(position)
     if not (like := next((axis for axis in c.state.axes.values() if axis.size == ONE), None)):
         raise not_understood(
-            "A broadcast loop can be added only to a fusion that has a broadcast. Use broadcast()."
+            "The workbench can add a broadcast loop only if the fusion already has a broadcast axis. Use "
+            "the broadcast() op instead."
         )
     loop.insert(place, _made_by(c, tv.id, domains.CloneId(tv.id, like.id))[0].id)
     c.take(domains.SetLoopDomain(tv.id, tuple(loop)))
@@ -207,7 +208,10 @@ def loop_domains_like(
     c: Context, tensors: list[TensorRef], axes: list[AxisRef], update_only: bool = False
 ) -> None:
     if len({c.owner(axis).id for axis in axes}) != 1:
-        raise not_understood("scheduleLoopDomainsLike needs axes of one tensor here. Give it one's domain.")
+        raise not_understood(
+            "The workbench supports scheduleLoopDomainsLike only if all the reference axes belong to one "
+            "tensor. Pass one tensor's domain."
+        )
     reference, ids = c.owner(axes[0]), ids_of(axes)
     are_loops = ids == reference.loop[: len(ids)]
     position = len(ids) if are_loops and ids != reference.loop else -1

@@ -109,7 +109,9 @@ def map_vals(c: Context, graph: ValGraph, first: AxisRef, second: AxisRef) -> No
 def change_graph(c: Context, graph: ValGraph | Unknown, *arguments: Any) -> None:
     if isinstance(graph, ValGraph):
         graph.is_lost = True
-    c.passed_over = "It changes a graph, not the fusion. What the graph then holds is not known."
+    c.passed_over = (
+        "It changes an ID graph and not the fusion. The contents of that graph are unknown from here on."
+    )
 
 
 # Groups
@@ -226,7 +228,10 @@ def propagate_parallel_types(c: Context, model: IdModel) -> None:
             c.spend(len(members))
             types = {state.axes[x].parallel for x in members if x in state.axes} - {ParallelType.SERIAL}
             if len(types) > 1:
-                message = f"Loop {place} of {tensor.name} is both {' and '.join(sorted(types))}. Choose one."
+                message = (
+                    f"Loop {place} of {tensor.name} is mapped to loops with different parallel types, "
+                    f"{' and '.join(sorted(types))}. Use the same type for all of them."
+                )
                 raise refusal(Kind.INCONSISTENT_PARALLELIZATION, message, tensors=[tensor.id])
             if types and axis.parallel is ParallelType.SERIAL:
                 c.take(Parallelize(tensor.id, place, types.pop()))

@@ -41,7 +41,9 @@ def scalar(
 ) -> Const | FreeScalar:
     """A constant; or, given only a type, a scalar that has no value yet."""
     if (name := canonical(template)[0]) not in ("Val", "Scalar", *_SCALAR_CLASSES):
-        raise not_understood(f"The reader cannot build a {name} by hand. Use the op that makes it.")
+        raise not_understood(
+            f"The workbench cannot construct a {name} directly. Call the op that creates it instead."
+        )
     dtype = value if isinstance(value, DType) else dtype or _SCALAR_CLASSES.get(name)
     if isinstance(value, int | float):
         return const(value, dtype)
@@ -65,9 +67,9 @@ def contiguity_flags(given: Any, is_broadcast: Sequence[bool]) -> list[bool | No
     """A flag for each axis. A text may give one for all, and an old one gives none for a broadcast axis."""
     flags = list(given) if isinstance(given, list | tuple) else [given] * len(is_broadcast)
     if unknown := first_unknown(flags):
-        raise not_understood(f"Cannot work out the contiguity: {unknown.why}.", unknown.wanted)
+        raise not_understood(f"Cannot evaluate the contiguity: {unknown.why}.", unknown.wanted)
     if given is None or not all(flag is None or flag in (True, False) for flag in flags):
-        raise refusal(Kind.BAD_ARGUMENT, "Each flag of a contiguity must be true, false or none.")
+        raise refusal(Kind.BAD_ARGUMENT, "Each contiguity flag must be true, false or std::nullopt.")
     flags = [flag if flag is None else bool(flag) for flag in flags] or [False] * len(is_broadcast)
     if len(flags) == len(is_broadcast):
         return flags
@@ -113,7 +115,10 @@ def of_undefined_shape(c: Context, shape: Unknown, dtype: DType = DType.FLOAT32,
     if shape.name is None:
         raise Mismatch
     names = [f"{shape.name}_{axis}" for axis in range(c.recording.assumed_rank(shape.name))]
-    reason = f"The text does not define {shape.name}, so it is taken as the symbolic [{', '.join(names)}]."
+    reason = (
+        f"The text does not define {shape.name}, so it is assumed to be "
+        f"the symbolic shape [{', '.join(names)}]."
+    )
     c.recording.assume(shape.name, reason)
     return _made_by(c, name, [c.inputs.named_size(size) for size in names], dtype)
 
@@ -121,7 +126,8 @@ def of_undefined_shape(c: Context, shape: Unknown, dtype: DType = DType.FLOAT32,
 def _left_open(c: Context, size: Unknown) -> Symbol:
     if size.name is None:
         raise Mismatch
-    c.recording.assume(size.name, f"The text does not define {size.name}, so it is taken as a symbolic size.")
+    reason = f"The text does not define {size.name}, so it is assumed to be a symbolic size."
+    c.recording.assume(size.name, reason)
     return c.inputs.named_size(size.name)
 
 
@@ -172,9 +178,8 @@ def build(c: Context, builder: TensorViewBuilder) -> TensorRef:
 def add_input(c: Context, fusion: TheFusion, given: TensorRef | Expr) -> None:
     c.require_certain()
     if not isinstance(given, TensorRef | Symbol):
-        raise refusal(
-            Kind.BAD_INPUT, "A scalar that has a value cannot be an input. Create it with a type alone."
-        )
+        message = "A scalar with a constant value cannot be an input. Create it with only a data type."
+        raise refusal(Kind.BAD_INPUT, message)
     c.inputs.add(given.id if isinstance(given, TensorRef) else given)
 
 
@@ -191,7 +196,8 @@ def alias_output(
     c: Context, fusion: TheFusion, output: TensorRef, given: TensorRef | None, how: Enumerator | None = None
 ) -> None:
     if how and how.name == "Evaluate":
-        c.recording.assume(c[output].name, "nvFuser would have ATen make it. A kernel computes it here.")
+        reason = "nvFuser would evaluate this output with ATen. The workbench computes it in a kernel."
+        c.recording.assume(c[output].name, reason)
     elif given is None or (how and how.name not in ("ReuseBuffer", "InplaceUpdate")):
         raise Mismatch
     else:
@@ -200,7 +206,7 @@ def alias_output(
 
 @function("findAliases")
 def find_aliases(c: Context, fusion: TheFusion, *options: Any) -> Unknown:
-    return Unknown("it is nvFuser's own analysis of views")
+    return Unknown("it is the result of nvFuser's alias analysis")
 
 
 @method("setContiguity")
@@ -211,7 +217,10 @@ def set_contiguity(c: Context, tensor: TensorRef, contiguity: Any) -> None:
         flags = contiguity_flags(contiguity, [flag is None for flag in c[tensor].contiguity])
         c.recording.set_contiguity(tensor.id, flags)
     elif False in (contiguity if isinstance(contiguity, list) else [contiguity]):
-        c.note("Only an input keeps its contiguity here. A tensor that the fusion computes is contiguous.")
+        c.note(
+            "The workbench keeps contiguity flags only for inputs. "
+            "Tensors that the fusion computes are always contiguous."
+        )
 
 
 @function("TensorDomain::getContiguityFilledWith")

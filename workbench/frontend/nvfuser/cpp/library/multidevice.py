@@ -22,7 +22,9 @@ from workbench.ir.tensor import Tensor
 from workbench.schedule.primitives.mesh import SetDeviceMesh
 
 DEVICE_COUNT, USUAL_DEVICE_COUNT = "num_devices", 2
-ON_DEVICE_COUNT = "The text is read as device 0 of {count}. Give {name}=… for another number of devices."
+ON_DEVICE_COUNT = (
+    "The code is read as device 0 of {count}. For another number of devices, use wb.paste(text, {name}=…)."
+)
 
 
 class Communicator:
@@ -89,7 +91,7 @@ METHODS.table(
 def size_along(c: Context, given: DeviceMesh, along: ParallelType | int) -> int:
     sizes: dict[Any, int] = dict(zip(given.types, given.shape, strict=True)) | dict(enumerate(given.shape))
     if along not in sizes:
-        raise refusal(Kind.BAD_MESH, f"{given} has no dimension {along}. Give it more dimensions.")
+        raise refusal(Kind.BAD_MESH, f"{given} has no dimension {along}. Use a mesh with more dimensions.")
     return sizes[along]
 
 
@@ -112,7 +114,7 @@ FUNCTIONS.table(TheFusion, {"SKIP_IF_NOT_ENOUGH_DEVICES": lambda c, _: None})
 
 @function("assertIsCompiledToHostIrContainer")
 def assert_compiled(c: Context, executor: Executor) -> None:
-    c.note("It looks at nvFuser's host program. f.shards() lists the collectives here.")
+    c.note("It inspects nvFuser's host program, which is not built here. f.shards() lists the collectives.")
 
 
 @function("isResharding")
@@ -130,7 +132,10 @@ def shard(c: Context, whole: Array, *how: Any) -> Array:
 
 @function("MultiDeviceExecutor")
 def executor(c: Context, fusion: TheFusion, *options: Any) -> Executor:
-    c.note("nvFuser would schedule each device's part itself from here. It is shown as the text leaves it.")
+    c.note(
+        "nvFuser would schedule each device's part automatically at this point. The workbench shows only "
+        "the schedule that the text sets."
+    )
     return Executor()
 
 

@@ -106,7 +106,9 @@ def by_type(c: Context, op: Enumerator, *operands: Operand) -> Operand:
     if op.name == "RandLike" and isinstance(like := operands[0], TensorRef):
         return c.define("uniform", c[like].shape, 0.0, 1.0, c[like].dtype.value)
     if op.name.lower() not in _OP_TYPES:
-        raise not_understood(f"The reader does not know {op.enumeration}::{op.name}. Write out what it does.")
+        raise not_understood(
+            f"The workbench does not recognize {op.enumeration}::{op.name}. Express it with other ops."
+        )
     name = _OP_TYPES[op.name.lower()]
     if name == "neg" and len(operands) == 1 and isinstance(operands[0], TensorRef):
         return c.define(name, *operands)
@@ -192,11 +194,14 @@ def reduction_op(
     c: Context, op: Enumerator, axes: list[int], start: Const, x: TensorRef, keep_dim: bool = False
 ) -> TensorRef:
     if op.name not in _REDUCERS:
-        raise not_understood(f"The reader does not know a reduction by {op.name}. Use Add, Mul, Max or Min.")
+        raise not_understood(
+            f"The workbench does not recognize a reduction by {op.name}. Use Add, Mul, Max or Min."
+        )
     name, identity = _REDUCERS[op.name]
     if not is_neutral(name, start.value, c[x].dtype):
         raise not_understood(
-            f"A {name} that starts from {start.value} is not modelled. Start it from {identity}."
+            f"A {name} with the initial value {start.value} is not modelled. "
+            f"Use the initial value {identity}."
         )
     keeps_type = c[x].dtype if name in ("sum", "prod") and not c[x].dtype.is_float else None
     return reduction(c, x, axes, keep_dim, keeps_type, name=name)
@@ -288,13 +293,14 @@ def arange(c: Context, *arguments: Any) -> TensorRef:
     listed = [*bounds, ONE][:3] if bounds[1:] else [ZERO, *bounds, ONE]
     start, end, step = (cast(each, DType.FLOAT64 if dtype.is_float else DType.INT64) for each in listed)
     if isinstance(step, Const) and not step.value:
-        raise refusal(Kind.BAD_ARGUMENT, "arange cannot take a step of 0. Give it another.")
+        raise refusal(Kind.BAD_ARGUMENT, "The step of arange cannot be 0. Use a non-zero step.")
     length = call("ceildiv", call("abs", end - start), call("abs", step)) if dtype.is_integer else None
     if isinstance(start, Const) and isinstance(end, Const) and isinstance(step, Const):
         steps = abs(end.value - start.value) / abs(step.value)
         length = const(math.ceil(steps)) if steps < 2**53 else length
     if length is None:
         raise not_understood(
-            "An arange of floats needs constant, finite bounds here. Use iota, with a length."
+            "The workbench needs constant, finite bounds for a floating-point arange. "
+            "Use iota with a length instead."
         )
     return iota(c, length, start, step, dtype)

@@ -15,13 +15,13 @@ from workbench.ir_text.spellings import REDUCERS, SCANS
 
 def _combiner(op: Enumerator) -> str:
     if (name := op.name.lower()) not in SCANS:
-        raise not_understood(f"The reader cannot combine values by {op.name}. Use Add, Mul, Max or Min.")
+        raise not_understood(f"The workbench cannot combine values by {op.name}. Use Add, Mul, Max or Min.")
     return name
 
 
 def scan_by(c: Context, x: TensorRef, axis: int, combine: str, start: Expr | None = None) -> TensorRef:
     if start and not (isinstance(start, Const) and is_neutral(REDUCERS[combine], start.value, c[x].dtype)):
-        raise not_understood("A scan that starts from a value of its own is not modelled. Leave that out.")
+        raise not_understood("A scan with a custom initial value is not modelled. Omit the initial value.")
     return c.define("scan", x, axis, combine) if c[x].visible else c.define("set", x)
 
 

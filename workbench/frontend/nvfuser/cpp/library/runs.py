@@ -17,7 +17,10 @@ _COMPILED = Unknown("it is part of nvFuser's own kernel")  # a copy: nothing don
 @function("KernelExecutor", "FusionExecutor", "ExprEvalExecutor", "FusionExecutorCache")
 def executor(c: Context, *options: Any, name: str) -> Executor:
     if name == "FusionExecutorCache":
-        c.note("nvFuser would schedule the fusion itself from here. It is shown as the text leaves it.")
+        c.note(
+            "nvFuser would schedule the fusion automatically at this point. The workbench shows only the "
+            "schedule that the text sets. f.ask_nvfuser() shows nvFuser's."
+        )
     return Executor()
 
 
@@ -60,13 +63,13 @@ def push_arguments(c: Context, holder: list[Any], arguments: list[Any]) -> None:
 
 @function("testValidate")
 def validate(c: Context, *arguments: Any) -> None:
-    c.note("It compares nvFuser's results; check() does that here.")
+    c.note("It validates nvFuser's results. Use f.check() to validate the fusion here.")
 
 
 @function("GpuLower")
 def lowered(c: Context, fusion: TheFusion, *options: Any) -> Unknown:
     c.is_compiled = True
-    c.passed_over = "It lowers a copy of the fusion; kernel() does that here."
+    c.passed_over = "It lowers a copy of the fusion. Use f.kernel() to lower the fusion here."
     return _COMPILED
 
 

@@ -82,7 +82,8 @@ def promote_memory(c: Context, fusion: TheFusion, input_caches: list[Any]) -> No
     """Move what is padded, sliced or indexed to memory that the threads which read it can see."""
     if input_caches:
         raise not_understood(
-            "promoteProducerMemoryTypes is modelled only with no input caches. Use setMemoryType."
+            "promoteProducerMemoryTypes is modelled only when there are no input caches. "
+            "Use setMemoryType instead."
         )
     state = c.state
     for producer in state.live:

@@ -82,12 +82,12 @@ def parallelize(c: Context, axis: AxisRef, parallel: ParallelType) -> None:
 
 @method("promoteReuse")
 def promote_reuse(c: Context, tv: TensorRef, is_wanted: bool = True) -> None:
-    c.note("It only lets nvFuser reuse this shared memory; the loops and the values are the same.")
+    c.note("It only lets nvFuser reuse this shared memory, which does not affect the loops or the values.")
 
 
 @method("padToMultipleOfWarp")
 def pad_to_warp(c: Context, axis: AxisRef, size: Any = None) -> None:
-    c.note("Blocks are not padded to whole warps here; the loops and the values are the same.")
+    c.note("The workbench does not pad blocks to whole warps. This does not affect the loops or the values.")
 
 
 @function("preseg_passes::OptimizationPass::runPass", "OptimizationPass::runPass")
@@ -143,7 +143,10 @@ def inline_at(c: Context, tv: TensorRef, position: int, best_effort: bool = Fals
 @function("inlineMost")
 def inline_most(c: Context, uninlinable: Axes = None) -> None:
     if uninlinable == []:
-        message = "An empty list means everything to inlineMost or nothing, by its type. Leave it out."
+        message = (
+            "An empty list passed to inlineMost means all tensors or none, depending on its C++ type. "
+            "Omit the argument."
+        )
         raise not_understood(message)
     c.take(InlineMost(c.recording.inlining, uninlinable=ids_of(uninlinable)))
 
@@ -208,7 +211,8 @@ def traverse(c: Context, tree: SpanningTree, propagator: Propagator) -> None:
     tv, position, selected = propagator.reference, propagator.position, tree.selected
     if tree.reference != tv:
         raise not_understood(
-            "The spanning tree and the propagator start from different tensors. Give both the same."
+            "The spanning tree and the propagator start from different tensors. "
+            "Use the same reference tensor for both."
         )
     if propagator.inlining == "MostInlined":
         c.take(InlineMost(c.recording.inlining, selected))

@@ -83,12 +83,12 @@ def mma_ops(c: Context, fusion: TheFusion, *, template: str) -> list[OpRef]:
 
 @method("setMacro")
 def set_macro(c: Context, mma: OpRef, macro: Any) -> None:
-    c.note("It chooses a tensor-core instruction, which changes no loop.")
+    c.note("It chooses a tensor-core instruction, which does not affect the loops.")
 
 
 @method("setTMemDimSepPos")
 def set_lanes_and_columns(c: Context, tv: TensorRef, position: int) -> None:
-    c.note("It divides an allocation in tensor memory into lanes and columns, which changes no loop.")
+    c.note("It divides a tensor memory allocation into lanes and columns, which does not affect the loops.")
 
 
 @function("getM", "getN", "getK")
@@ -248,4 +248,5 @@ def schedule_st_matrix(c: Context, tv: TensorRef, rows: int, columns: int) -> No
     elif (rows, columns) == (16, 8):
         _Loops(c, tv).reorder({-3: -4}).merge(-2)
     else:
-        raise refusal(Kind.BAD_ARGUMENT, f"stmatrix takes 16 by 16 or 16 by 8, not {rows} by {columns}.")
+        message = f"stmatrix takes a tile of 16 by 16 or 16 by 8, not {rows} by {columns}."
+        raise refusal(Kind.BAD_ARGUMENT, message)

@@ -22,9 +22,8 @@ from workbench.ops.arguments import array_axes
 def unsqueeze(c: Context, x: TensorRef, axis: int) -> TensorRef:
     places = len(c[x].visible) + 1
     if not -places <= axis < places:
-        raise refusal(
-            Kind.NO_SUCH_AXIS, f"Cannot unsqueeze {c[x].name} at {axis}. Use {-places} to {places - 1}."
-        )
+        message = f"Cannot unsqueeze {c[x].name} at {axis}. Use a position from {-places} to {places - 1}."
+        raise refusal(Kind.NO_SUCH_AXIS, message)
     return c.define("broadcast", x, [place == axis % places for place in range(places)])
 
 
@@ -45,7 +44,8 @@ def reshape_known(c: Context, x: TensorRef, original: list[int], shape: list[int
     actual = [as_int(size) or 0 for size in c[x].shape]
     if actual != original and _plans_alike(actual, original, shape):
         reason = (
-            f"Its shape is {actual}, not the stated {original}. nvFuser reshapes it to {shape} all the same."
+            f"Its shape is {actual}, not the stated {original}. nvFuser still reshapes it to {shape}, "
+            "and so does the workbench."
         )
         c.recording.assume(c[x].name, reason)
         original = actual

@@ -47,7 +47,7 @@ def reducer_of(statement: Statement) -> str | None:
         # Older releases print no types, and every integer as an int64.
         dtypes = [dtype_of(printed)] if printed else [start.dtype, *[DType.INT32] * start.dtype.is_integer]
         if not any(is_neutral(reducer, start.value, dtype) for dtype in dtypes):
-            raise unmodelled(f"a {reducer} that starts from {start.value}", statement.line)
+            raise unmodelled(f"a {reducer} with the initial value {start.value}", statement.line)
     return reducer
 
 
@@ -149,7 +149,7 @@ class Translation:
         match rest if is_general else [0.0, 1.0, *rest]:
             case [first, second, str(spelling), *seed] if len(seed) < 2:
                 if (offset := self.option("offset") or self.fill) is None and seed:
-                    reason = "A dump does not show the offset of its seed, so it is the first unused one."
+                    reason = "A dump does not show the Philox offset, so the first unused offset is assumed."
                     self.draft.assume(self.statement.outputs[0].name, reason)
                 shape, dtype = self._ours(self.result.shape), dtype_of(spelling).value
                 return define(operator, shape, first, second, dtype, *(seed or [None]), offset)
@@ -186,7 +186,7 @@ class Translation:
                 return define("reshape", x, _inferring_unknown(result.shape, self.aliases))
             case "pad", [tuple() as widths]:
                 if self.fill is None:
-                    reason = "A dump does not show what a pad fills with, so it is 0."
+                    reason = "A dump does not show the fill value of a pad, so 0 is assumed."
                     draft.assume(statement.outputs[0].name, reason)
                 pairs = list(zip(widths[::2], widths[1::2], strict=False))
                 is_zero = isinstance(self.fill, Const) and self.fill.value == 0
@@ -221,7 +221,7 @@ class Translation:
             case "scan", []:
                 combine, start = _combiner(options.get("op_type")), options.get("init")
                 if isinstance(start, Const) and not is_neutral(REDUCERS[combine], start.value, x.dtype):
-                    raise unmodelled(f"a scan that starts from {start.value}")
+                    raise unmodelled(f"a scan with the initial value {start.value}")
                 return define(name, x, axis, combine)
             case "argsort", []:
                 return define(name, x, axis, options.get("descending") == "True")
@@ -287,7 +287,7 @@ def _unmapped(axes: set[tuple[TensorId, int]], expr: Expr) -> Expr:
 def _sum_of_padded(parts: Sequence[Tensor], axis: int) -> Step:
     """A cat whose parts were padded with zeros elsewhere. nvFuser's kernel adds them too."""
     if len({len(part.visible) for part in parts}) > 1:
-        raise refusal(Kind.SHAPE_MISMATCH, "The parts of a cat need the same number of axes.")
+        raise refusal(Kind.SHAPE_MISMATCH, "The inputs of a cat must have the same number of axes.")
     dtype = parts[0].dtype
     terms = [cast(aligned(part), dtype.arithmetic) for part in parts]
     while len(terms) > 1:  # in pairs, so that the formula stays shallow
@@ -322,7 +322,7 @@ def _place(axis: IterDomain, axes: Axes) -> int:
     same = [k for k, other in enumerate(axes) if other.id == axis.id]
     same = same or [k for k, other in enumerate(axes) if other.extent == axis.extent]
     if len(same) != 1:
-        raise NeedsTransforms(Kind.NOT_UNDERSTOOD, "Cannot tell which axis is selected.")
+        raise NeedsTransforms(Kind.NOT_UNDERSTOOD, "Cannot tell which axis this op selects from.")
     return same[0]
 
 
@@ -338,8 +338,8 @@ def _flags(statement: Statement, longer: Axes, shorter: Axes, draft: Draft) -> l
     kept = [axis.is_broadcast and not flag for axis, flag in zip(longer, flags, strict=True)]
     if any(a and b for a, b in zip(kept, flags[1:], strict=False)):
         places = [place for place, flag in enumerate(flags) if flag]
-        doubt = f"The dump does not say which broadcasts its {statement.call.name} acts on"
-        draft.assume(statement.outputs[0].name, f"{doubt}, so they are {places}.")
+        doubt = f"The dump does not say which broadcast axes this {statement.call.name} applies to"
+        draft.assume(statement.outputs[0].name, f"{doubt}, so the axes {places} are assumed.")
     return flags
 
 

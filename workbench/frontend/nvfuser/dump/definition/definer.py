@@ -109,7 +109,10 @@ class Definer:
         unread = {view.name for view in self.dump.sinks()}
         ends = (v for s in statements for v in s.outputs if v.memory == "g" or v.name in unread)
         outputs = sorted((view for view in ends if view.name in self.tensors), key=lambda view: view.number)
-        reason = "The dump lists no outputs, so they are the global and the unread tensors, in this order."
+        reason = (
+            "The dump lists no outputs, so they are assumed to be the tensors that are in global memory or "
+            "have no consumers, in this order."
+        )
         self.draft.assume(", ".join(view.name for view in outputs), reason)
         return outputs
 
@@ -134,13 +137,14 @@ class Definer:
         unlisted = sorted((view for view in sources if view.name not in names), key=lambda view: view.number)
         if unlisted and dump.inputs is not None and dump.outputs is not None:
             view = min(unlisted, key=lambda view: view.line)
-            message = f"{view.name} is neither an input nor computed here. Paste the whole dump."
+            message = f"{view.name} is not an input, and no op in the dump computes it. Paste the whole dump."
             raise refusal(Kind.UNDEFINED_NAME, message, line=view.line)
         meant = set(self.aliases.known)
         scalars = [x for x in symbols if not x.dtype.is_integer and x.name not in names and x not in meant]
         more: list[View | Symbol] = [*unlisted, *scalars]
         if added := ", ".join(item.name for item in more):
-            draft.assume(added, "Nothing computes these, so they are inputs, in this order.")
+            reason = "No op in the dump computes these, so they are assumed to be inputs, in this order."
+            draft.assume(added, reason)
         for view in (item for item in listed + more if isinstance(item, View) and item.name not in given):
             for size in (size for size in self.domains[view.name].shape if isinstance(size, Symbol)):
                 self.aliases.add(size, size)
@@ -190,7 +194,7 @@ class Definer:
         casts = (spellings.cast_types(reader.call.name) for reader in readers)
         if spelling := view.dtype or next((types[0] for types in casts if types and types[0]), None):
             return dtype_of(spelling)
-        self.draft.assume(view.name, "The dump gives it no type, so it is float32.")
+        self.draft.assume(view.name, "The dump does not give its type, so float32 is assumed.")
         return DType.FLOAT32
 
     def _sole_reader(self, name: str) -> Statement | None:
@@ -254,7 +258,7 @@ class Definer:
             raise unmodelled("a kernel that computes only one device's part of a reduction", last.line)
         operator, operands = str(reducer_of(last)), list(map(self._tensor, stages[0].operands))
         if len(operands) != 1 + (operator == "fused_multiply_sum"):
-            raise unmodelled("a reduction of partial results whose first stage is not shown")
+            raise unmodelled("the second stage of an rFactor whose first stage is not in the dump")
         dtype = operands[0].dtype
         options = {"dtype": dtype.value} if operator in ("sum", "prod") and not dtype.is_float else {}
         if stages[1:]:
@@ -299,7 +303,10 @@ class Definer:
     def _keep_results(self, statement: Statement) -> None:
         draft, taken = self.draft, self.draft.transitions[-1]
         if len(taken.results) != len(statement.outputs):
-            message = f"{statement.call.name} does not give {len(statement.outputs)} results."
+            message = (
+                f"The dump lists {len(statement.outputs)} results for {statement.call.name}, "
+                "but that op has a different number."
+            )
             raise refusal(Kind.NOT_UNDERSTOOD, message)
         for view, id_ in zip(statement.outputs, taken.results, strict=True):
             tensor, name = draft.state[id_], self.around.rename(view.name)
@@ -330,7 +337,9 @@ class Definer:
         differ = (a != b and None not in (a, b) for a, b in zip(*sizes, strict=True))
         if len(printed) != len(tensor.shape) or any(differ):
             shown = ", ".join(map(format_extent, printed))
-            message = f"The op makes {view.name} {format_shape(tensor)}, but the dump shows [{shown}]."
+            message = (
+                f"The op gives {view.name} the shape {format_shape(tensor)}, but the dump shows [{shown}]."
+            )
             raise NeedsTransforms(Kind.SHAPE_MISMATCH, message)
         for place, (theirs, ours) in enumerate(zip(printed, tensor.shape, strict=True)):
             if not self.aliases.is_known(theirs):
@@ -355,7 +364,10 @@ def lay_out(draft: Draft, view: View, id_: TensorId, domains: Domains) -> None:
     if layout == logical or set(ids(domains.allocation or ())) - set(ids(domains.logical)) or not layout:
         return
     if sorted(layout) != sorted(logical) or len(logical) != len(tensor.logical):
-        reason = "Its allocation domain is not a permutation of its axes, so it is laid out as they are."
+        reason = (
+            "Its allocation domain is not a permutation of its logical axes, "
+            "so it is assumed to be stored in logical order."
+        )
         draft.assume(view.name, reason)
     else:
         draft.take(SetAllocationOrder(id_, tuple(logical.index(axis) for axis in layout)))

@@ -37,7 +37,8 @@ def exact_view(
     else:
         return None
     if listed and len(x.visible) != len(printed.root):
-        raise refusal(Kind.SHAPE_MISMATCH, f"The root domain of this {name} does not fit {x.name}.")
+        message = f"The root domain of this {name} does not have the same rank as its operand {x.name}."
+        raise refusal(Kind.SHAPE_MISMATCH, message)
     resizes = {t.source - first: (t.left, t.right) for t in transforms if isinstance(t, Resize)}
     widths = [resizes.get(place, (ZERO, ZERO)) for place in range(len(x.visible))]
     value: Expr = aligned(x)
@@ -60,7 +61,10 @@ def renumbered(
     axes = [*ids(printed.root), *(axis for transform in listed for axis in transform.outputs)]
     ours = {axis: AxisId(number) for number, axis in enumerate(axes, first)}
     if not ours.keys() >= {*ids(printed.logical), *(x for transform in listed for x in transform.inputs)}:
-        raise refusal(Kind.NOT_UNDERSTOOD, "Its transforms do not lead from its root to its logical domain.")
+        raise refusal(
+            Kind.NOT_UNDERSTOOD,
+            "The transforms listed for this tensor do not lead from its root domain to its logical domain.",
+        )
     transforms = (
         translated(t, aliases).replayed([ours[x] for x in t.inputs], [ours[x] for x in t.outputs])
         for t in listed

@@ -22,7 +22,10 @@ from workbench.ir.domain import IterDomain
 from workbench.ir_text.spellings import is_permutation
 
 _MOST_CANDIDATES, _MOST_WORK = 130, 100_000
-_FEWEST = "No transforms are listed, so they are the fewest splits and merges that give these loops."
+_FEWEST = (
+    "The dump lists no transforms, so the workbench assumes the fewest splits and merges "
+    "that give these loop domains."
+)
 
 
 class Inference:
@@ -96,7 +99,8 @@ class Inference:
 
     def _assume_shape(self, view: View, axes: Axes) -> None:
         self.is_guessing, shape = True, ", ".join(format_extent(axis.size) for axis in axes)
-        self._draft.assume(view.name, f"The dump shows only its loops, so its shape is taken as [{shape}].")
+        reason = f"The dump shows only its loop domain, so its shape is assumed to be [{shape}]."
+        self._draft.assume(view.name, reason)
 
     def _look_for_hidden(self, statement: Statement) -> None:
         """`1 * i0` is printed as `i0`, so only an op's rank shows that an input has a broadcast axis."""
@@ -128,7 +132,8 @@ class Inference:
         if missing := [x.name for x in statement.operands if x.name not in self.domains]:
             raise not_computed(missing[0])
         if self._search.work > _MOST_WORK:
-            raise NeedsTransforms(Kind.TOO_LARGE, "The loops of this dump take too long to work out.")
+            message = "Inferring the transforms from this dump's loop domains takes too long."
+            raise NeedsTransforms(Kind.TOO_LARGE, message)
         sources = [self.domains[operand.name].visible for operand in statement.operands]
         name = statement.call.name
         if name == "scatter":
@@ -157,7 +162,8 @@ class Inference:
     def _scattered(self, statement: Statement, view: View, source: Axes) -> Domains:
         axis = as_int(statement.call.options.get("dim", ZERO))
         if axis is None or len(view.loop) != len(source) or not 0 <= axis < len(source):
-            raise NeedsTransforms(Kind.NOT_UNDERSTOOD, "Cannot tell the axes of this scatter from its loops.")
+            message = "Cannot infer the axes of this scatter from its loop domain."
+            raise NeedsTransforms(Kind.NOT_UNDERSTOOD, message)
         return Domains.of_scatter(view.loop, axis, self._fresh(source)[axis])
 
     def _like_operands(self, view: View, joined: Axes) -> Domains:
@@ -266,7 +272,8 @@ class Inference:
         """The root's axes are numbered in order, and the loops are taken to follow the logical domain."""
         view = statement.outputs[0]
         if (fit := self._search.fit(self._fresh(source), view.loop)) is None:
-            raise NeedsTransforms(Kind.NOT_UNDERSTOOD, "Cannot tell this permutation.")
+            message = "Cannot infer the order of this permute from its loop domain."
+            raise NeedsTransforms(Kind.NOT_UNDERSTOOD, message)
         if set(ids(fit.domains.root)) == set(ids(view.loop)):
             by_number = tuple(sorted(view.loop, key=lambda axis: axis.id))
             if [self._value(a.extent) for a in by_number] == [self._value(a.extent) for a in source]:
@@ -277,7 +284,11 @@ class Inference:
         if self._is_scheduled or domains.transforms or logical == domains.root:
             logical = self._as_read(statement, domains.root, logical)
             order = [domains.root.index(axis) for axis in logical]
-            self._draft.assume(view.name, f"The dump shows only its loops, so it permutes by {order}.")
+            reason = (
+                "The dump shows only its loop domain, so it is assumed to be a permute "
+                f"with the order {order}."
+            )
+            self._draft.assume(view.name, reason)
         return replace(domains, logical=logical)
 
     def _as_read(self, statement: Statement, root: Axes, likeliest: Axes) -> Axes:
@@ -374,7 +385,7 @@ class Inference:
         """Sizes that meet in an op are one from here on."""
         sources = [source for source in sources if source] or [()]
         if len(set(map(len, sources))) > 1:
-            message = "Cannot tell the shapes of this op's operands from their loops."
+            message = "Cannot infer the shapes of this op's operands from their loop domains."
             raise NeedsTransforms(Kind.SHAPE_MISMATCH, message)
         joined = []
         for axes in zip(*sources, strict=True):

@@ -37,7 +37,10 @@ def plain_domains(dump: Dump, draft: Draft) -> dict[str, Domains]:
             domains[view.name] = Domains(root, view.loop, view.loop)
             if others:
                 draft.line, order = statement.line, [root.index(axis) for axis in view.loop]
-                draft.assume(view.name, f"The dump lists no transforms, so it permutes by {order}.")
+                draft.assume(
+                    view.name,
+                    f"The dump lists no transforms, so it is assumed to be a permute with the order {order}.",
+                )
     return domains
 
 

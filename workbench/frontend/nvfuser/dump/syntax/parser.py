@@ -249,5 +249,5 @@ def _transform(terms: Terms, axes: dict[AxisId, IterDomain]) -> Transform | None
         kind = spellings.SWIZZLES[found[1]]
         return Swizzle(axis(), axis(","), axis(_ARROW), axis(","), kind)
     if scan.peek(r"\w{0,12}(?:\(2D\))?:[irb][A-Zbt]|[Ss]wizzle"):
-        raise unmodelled("any transform but split, merge, resize and a swizzle of two axes")
+        raise unmodelled("transforms other than split, merge, resize and a swizzle of two axes")
     return None

@@ -86,7 +86,7 @@ class Scanner:
 
     def expected(self, what: str) -> Error:
         where = f"in `{excerpt(self._lines[self._row()])}`" if not self.is_done else "where the dump ends"
-        message = f"The reader expected {what} {where}. Paste the dump as nvFuser printed it."
+        message = f"The workbench expected {what} {where}. Paste the dump as nvFuser printed it."
         return refusal(Kind.SYNTAX_ERROR, message, line=self.line)
 
     def _row(self) -> int:

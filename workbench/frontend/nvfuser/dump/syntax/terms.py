@@ -177,7 +177,9 @@ class Terms:
         try:
             deepest, most_terms = LIMITS.dump_expression_depth, LIMITS.dump_expression_terms
             if self._depth > deepest or self._weight > most_terms:
-                message = f"This expression nests over {deepest} deep, or has over {most_terms} terms."
+                message = (
+                    f"This expression is nested more than {deepest} deep, or has over {most_terms} terms."
+                )
                 raise refusal(Kind.TOO_LARGE, message, line=self.scan.line)
             return self._fields(self._primary())
         finally:

@@ -27,7 +27,8 @@ def _memory_order(stride_order: list[int], rank: int) -> list[int]:
     ranks = [place + rank * (place < 0) for place in stride_order] or list(range(rank))[::-1]
     if sorted(ranks) != list(range(rank)):
         message = (
-            f"The stride order {stride_order} must rank {plural(rank, 'axis', 'axes')} once each, from 0."
+            f"The stride order {stride_order} must be a permutation of 0 to {rank - 1}, because the tensor "
+            f"has {plural(rank, 'axis', 'axes')}."
         )
         raise refusal(Kind.BAD_ORDER, message)
     return sorted(range(rank), key=lambda axis: -ranks[axis])
@@ -87,7 +88,9 @@ def from_pytorch(c: Building, tensor: Array, static_sizes: bool = False) -> Tens
 @entry("from_pytorch")
 def from_unknown(c: Building, tensor: Unknown, static_sizes: bool = False) -> TensorRef:
     rank = c.recording.assumed_rank(f"input {len(c.state.inputs)}")
-    c.assume(f"This input is taken as float32 with {plural(rank, 'axis', 'axes')}, as {tensor.why}.")
+    c.assume(
+        f"This input is assumed to be float32 with {plural(rank, 'axis', 'axes')}, because {tensor.why}."
+    )
     return c.add_tensor([None] * rank, None, dtype=DType.FLOAT32)
 
 
@@ -121,7 +124,10 @@ def add_input(c: Building, arg: TensorRef | Symbol) -> None:
     added = c.inputs.added
     added.append(arg.id if isinstance(arg, TensorRef) else arg)
     if tuple(added) != c.state.inputs[: len(added)]:
-        raise not_understood("Inputs are read in the order of their definition. Add them in that order.")
+        raise not_understood(
+            "The workbench needs inputs to be added in the order in which they are defined. "
+            "Reorder these calls."
+        )
 
 
 @entry("add_output")
@@ -141,7 +147,9 @@ def add_ordered_output(c: Building, output: TensorRef, stride_order: list[int]) 
 
 @entry("add_output")
 def add_scalar_output(c: Building, output: Expr) -> None:
-    raise not_understood("An output must be a tensor here. Make one of the scalar with fd.ops.full.")
+    raise not_understood(
+        "The workbench supports only tensors as outputs. Convert the scalar to a tensor with fd.ops.full."
+    )
 
 
 @entry("ops.stride_order")

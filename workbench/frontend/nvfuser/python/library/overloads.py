@@ -59,10 +59,10 @@ def _misfit(name: str, given: list[Any]) -> Error:
         if isinstance(item := item.dtype if isinstance(item, Array) else item, Unknown):
             if item.name and "." in item.name and (feature := lacked(item.name)):
                 return unknown_call(item.name, feature)
-            return blocked(f"Cannot work out an argument of {name}", item)
+            return blocked(f"Cannot evaluate an argument of {name}", item)
         if isinstance(item, complex):
             return out_of_scope(f"complex numbers ({item})")
-    return not_understood(f"These arguments do not fit {name}, which takes {LIBRARY.forms(name)}.")
+    return not_understood(f"These arguments do not match {name}, which takes {LIBRARY.forms(name)}.")
 
 
 def convert(c: Building, value: Any, kind: Any) -> Any:
@@ -98,7 +98,7 @@ def _single(c: Building, value: Any, kind: Any) -> Any:
         if size.dtype.is_integer and not isinstance(value, float):
             return size
     elif kind is DType and isinstance(value, Unknown) and (value.name or "").isidentifier():
-        c.assume(f"The text does not define {value.name}, so it is taken as DataType.Float.")
+        c.assume(f"The text does not define {value.name}, so it is assumed to be DataType.Float.")
         return DType.FLOAT32
     elif kind is Expr and isinstance(value, int | float):
         return const(value)

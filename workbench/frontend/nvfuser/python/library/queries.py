@@ -68,4 +68,7 @@ def are_mapped(c: Building, arg: ValGraph, entry0: AxisRef, entry1: AxisRef) -> 
     try:
         return arg.partition(c, entry0, entry1).mapped(entry0.id, entry1.id)
     except Mismatch:
-        return Unknown("the graph was built before these axes were, or has a mapping that the reader lacks")
+        return Unknown(
+            "the graph was built before these axes existed, "
+            "or uses a mapping mode that the workbench does not have"
+        )

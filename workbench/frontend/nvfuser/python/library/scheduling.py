@@ -85,16 +85,18 @@ _HEURISTICS = (f"compute_{kind}heuristics" for kind in ("", "pointwise_", "reduc
 
 @entry(*(f"sched.{name}" for name in ("can_schedule", "find_compatible_schedulers", *_HEURISTICS)))
 def ask_scheduler(c: Building, *arguments: Any, **options: Any) -> Unknown:
-    c.note("It only asks nvFuser's schedulers, which are not run here.")
+    c.note("It only queries nvFuser's schedulers, which a paste does not run.")
     return Unknown("nvFuser's schedulers are not run here")
 
 
 @entry("sched.schedule")
 def schedule(c: Building, *arguments: Any, **options: Any) -> Unknown:
     """As with `fd.execute`, the definition is whole without it. But no later call can build on its result."""
-    c.note("nvFuser's scheduler is not run here. f.ask_nvfuser() shows the schedule that nvFuser chooses.")
+    c.note(
+        "A paste does not run nvFuser's scheduler. f.ask_nvfuser() shows the schedule that nvFuser chooses."
+    )
     c.unread = not_understood(
-        f"This call needs the schedule that nvFuser's scheduler makes on line {c.recording.line}, which is "
-        "not run here. Write out that schedule, or paste nvFuser's log."
+        f"This call builds on the automatic schedule from line {c.recording.line}, but a paste does not run "
+        "nvFuser's scheduler. Write that schedule as explicit calls, or paste nvFuser's log."
     )
     return Unknown("nvFuser's schedulers are not run here")

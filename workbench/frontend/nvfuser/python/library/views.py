@@ -64,8 +64,9 @@ def broadcast_in_dim(c: Building, arg: TensorRef, shape: list[Size], broadcast_d
     kept = [axis + len(shape) * (axis < 0) for axis in broadcast_dims]
     if len(kept) != len(c[arg].visible) or kept != sorted(set(kept) & set(range(len(shape)))):
         message = (
-            f"Cannot broadcast {c[arg].name} {format_shape(c[arg])} by {broadcast_dims}: give each of its "
-            f"axes a place among the {len(shape)} of the result, in rising order."
+            f"Cannot broadcast {c[arg].name} {format_shape(c[arg])} with broadcast_dims={broadcast_dims}. "
+            "List one position for each of its axes, in increasing order, "
+            f"among the {len(shape)} axes of the result."
         )
         raise refusal(Kind.SHAPE_MISMATCH, message, tensors=[arg.id])
     is_new = [axis not in kept for axis in range(len(shape))]
@@ -123,12 +124,15 @@ def _unpadded(c: Building, parts: list[TensorRef], dim: int) -> list[TensorRef]:
             or evaluate(cut.left, c.examples) != before
         ):
             raise not_understood(
-                "cat with manual_padding is modelled only for pads that put its parts side by side."
+                "cat with manual_padding is modelled only when the pads place the inputs next to each "
+                "other, with no gap or overlap."
             )
         sources.append(TensorRef(part.producers[0]))
         before += evaluate(part.axes[cut.source].size, c.examples) or 0
     if any(evaluate(c[part].shape[dim], c.examples) != before for part in parts):
-        raise not_understood("cat with manual_padding needs each part to be padded to the whole length.")
+        raise not_understood(
+            "cat with manual_padding needs each input to be padded to the full length of the result."
+        )
     return sources
 
 
@@ -151,7 +155,10 @@ def slice_(
     result = _concretised(c, c.define("slice", arg, plain(start_indices), plain(end_indices)))
     for axis, stride in enumerate(strides or ()):
         if stride > 1:
-            c.assume("nvFuser refuses a slice with a stride. Here it is an index_select.")
+            c.assume(
+                "nvFuser rejects a slice with a stride other than 1. "
+                "The workbench reads it as an index_select."
+            )
             length = Size(fold("ceildiv", c[result].shape[axis], Const(stride)))
             result = c.define("index_select", result, axis, iota(c, length, ZERO, Const(stride)))
     return result
