@@ -1,6 +1,7 @@
-"""Lesson 5."""
+"""Lesson 4."""
 
 import workbench as wb
+from exercises.inspecting import extents
 from workbench import goals
 
 
@@ -12,50 +13,35 @@ def _scaled_rows():
 
 
 def once_solution(f):
-    # With the broadcast innermost, inlining backs off over it. Then each exp is computed once,
-    # and used by all 20 rows before the next.
+    # Inlining leaves out a broadcast that is innermost. Each exp is then computed once,
+    # and used by all 20 rows before the next one is computed.
     f["y"].reorder({0: 1}).propagate()
     f.inline_most()
 
 
 once = wb.Exercise(
-    "Small, and only once",
-    """In the lesson, `scale` either kept a whole row or was computed again for every row.
-    Have it both ways: one element, computed once.""",
+    "A small buffer, with no recomputation",
+    """In the lesson, `scale` either kept a whole row or was recomputed for every row of `y`.
+    Find a schedule in which it has a buffer of one element, and each element is computed once.""",
     start=_scaled_rows,
     goals=[goals.buffers_at_most(1), goals.recomputation_at_most(1)],
     hints=[
-        "The work is repeated only if the promoted loop is outside the inline position.",
+        "scale is recomputed only if it shares the loop that resolves its broadcast.",
         "Which loop of y should be outermost?",
     ],
+    mistakes=[
+        wb.Mistake(
+            "The loop over rows is outermost, so inlining recomputes scale for each of the 20 rows. "
+            "Reorder y before you inline.",
+            lambda f: extents(f["y"])[0] == 20 and f["scale"].inline_position,
+        ),
+        wb.Mistake(
+            "Merging the axes mixes the broadcast into every loop, "
+            "so all of them are promoted. Reorder instead.",
+            lambda f: 20 not in extents(f["y"]) and 48 not in extents(f["y"]),
+        ),
+    ],
     solution=once_solution,
-)
-
-
-def _detour():
-    f = wb.Fusion()
-    gain = wb.exp(f.input("row", (1, 40)), name="gain")
-    back = wb.broadcast(wb.squeeze(gain, [0], name="flat"), [True, False], name="back")
-    scaled = wb.mul(f.input("x", (12, 40)), gain, name="scaled")
-    f.output(wb.sub(scaled, back, name="y")).split(1, 8).propagate()
-    f.inline_most()
-    return f
-
-
-def squeezed_solution(f):
-    # The first axis of gain is a broadcast that flat squeezes away, so nvFuser's rule finds no
-    # loop in flat to match it. But flat does run inside such a loop, that of back. This policy
-    # looks at the whole nest and sees that. Moving the broadcast innermost would pass too.
-    f.inline_most(policy="consumer_aware")
-
-
-squeezed = wb.Exercise(
-    "Mend: stopped by a squeeze",
-    "After `inline_most`, one tensor is still computed in loops of its own. Get it into the nest.",
-    start=_detour,
-    goals=[goals.one_loop_nest(), goals.buffers_at_most(1)],
-    hints=["Ask f.why('gain').", "It offers several fixes. Try each with f.apply, and f.undo in between."],
-    solution=squeezed_solution,
 )
 
 
@@ -69,22 +55,37 @@ def _promoted_tile():
 
 
 def swollen_solution(f):
-    # The merge mixed the broadcast into both loops, so promotion made each tile 256 cells.
+    # The merge mixed the broadcast into both loops, so the inner loop was promoted to 256.
     for _ in range(4):
         f.undo()
-    f["y"].split(0, 4).merge(1).propagate()  # the same tiles, but the shared loop is of rows alone
+    f["y"].split(0, 4).merge(1).propagate()  # the same tiles, but the shared loop runs over rows only
     f["scale"].inline_at(1)
 
 
 swollen = wb.Exercise(
-    "Mend: a buffer larger than its tensor",
-    """`scale` has 16 elements, and inlining gave it a buffer of 256. Each trip of the outer loop covers
-    four rows, so four cells would do. Keep the extents of the loops of `y`.""",
+    "Fix: a buffer that is larger than its tensor",
+    """`scale` has 16 elements, but inlining gave it a buffer of 256. Each iteration of the outer loop covers
+    four rows, so a buffer of 4 would be enough. Reduce it to 4, and keep the loop extents of `y`.""",
     start=_promoted_tile,
     goals=[goals.loops("y", [4, 256]), goals.buffers_at_most(4), goals.recomputation_at_most(1)],
     hints=[
-        "f.promotions() shows that both loops of scale are promoted. Which step spread the broadcast?",
-        "Undo it all. There is another way to [4, 256]: split first, and merge afterwards.",
+        "f.promotions() shows that both loops of scale are promoted. "
+        "Which step mixed the broadcast into both?",
+        "Call f.undo() four times. There is another way to get [4, 256]: split first, and merge afterwards.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "scale still has the loops that came from merging first, "
+            "so the broadcast is part of its outer loop. "
+            "Undo the merge. Then split the rows by 4, and merge only the two inner loops.",
+            lambda f: extents(f["scale"]) == [1, 256],
+        ),
+        wb.Mistake(
+            "scale now shares its inner loop too, which is promoted to 256, "
+            "so it is recomputed for every column. "
+            "Use inline_at(1).",
+            lambda f: f["scale"].inline_position == 2,
+        ),
     ],
     solution=swollen_solution,
 )

@@ -1,16 +1,13 @@
-"""Lesson 3."""
+"""Lesson 2."""
 
 import workbench as wb
+from exercises.inspecting import extents, mapped
 from workbench import goals
 
 
 def _same_loops(tensor, reference):
-    def test(f):
-        counts = [len(f.describe()["tensors"][name]["loop"]) for name in (tensor, reference)]
-        pairs = ((f"{tensor}:{k}", f"{reference}:{k}") for k in range(counts[0]))
-        return counts[0] == counts[1] and all(f.why_mapped(*pair).mapped for pair in pairs)
-
-    return goals.that(f"each loop of {tensor} is exactly mapped to that of {reference}", test)
+    text = f"the loops of {tensor} are mapped to those of {reference}"
+    return goals.that(text, lambda f: mapped(f, tensor, reference))
 
 
 def _diamond():
@@ -27,10 +24,19 @@ def one_reference_solution(f):
 
 one_reference = wb.Exercise(
     "Four tensors, one schedule",
-    "Give `y` the loops `[6, 8]`, and give `a`, `b` and `c` the very same ones.",
+    "Give `y` the loops `[6, 8]`, and give `a`, `b` and `c` loops that are mapped to them.",
     start=_diamond,
     goals=[goals.loops("y", [6, 8]), *(_same_loops(name, "y") for name in "abc")],
-    hints=["y has 48 elements: merge, then split.", "You need not repeat that by hand. See propagate."],
+    hints=[
+        "y has 48 elements. Merge its axes, and then split.",
+        "Call propagate() on y for the other tensors.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "The factor of a split is its inner extent, so split by 8 to get [6, 8].",
+            lambda f: extents(f["y"]) == [8, 6],
+        ),
+    ],
     solution=one_reference_solution,
 )
 
@@ -45,20 +51,26 @@ def _alike_by_eye():
 
 
 def look_alike_solution(f):
-    # Across the transpose, axis 1 of y is axis 0 of a. So the split of a cut the other set.
-    # Propagation follows sets, not positions, and replaces the loops that do not match.
+    # Because of the transpose, axis 1 of y is mapped to axis 0 of a, so a was split along the other set.
+    # Propagation follows sets rather than positions, and replaces the loops that do not match.
     f["y"].propagate()
 
 
 look_alike = wb.Exercise(
-    "Mend: loops that only look alike",
-    """Someone called `split(1, 4)` on each of `a`, `t` and `y`, and all three now have the extents
-    `[8, 2, 4]`. Yet the loops of `a` are not those of `y`. Find out why, and mend it.""",
+    "Fix: loops that only look alike",
+    """`split(1, 4)` was called on each of `a`, `t` and `y`, and all three now have the extents `[8, 2, 4]`.
+    Yet the loops of `a` are not mapped to those of `y`. Find out why, and fix it.""",
     start=_alike_by_eye,
     goals=[goals.loops("y", [8, 2, 4]), _same_loops("t", "y"), _same_loops("a", "y")],
     hints=[
-        "Ask f.why_mapped('a:2', 'y:2'), or look at the colours in the picture.",
-        "t is the transpose of a. Which axis of a is in the set of the axis that y split?",
+        "Call f.why_mapped('a:2', 'y:2'), or look at the colours in the picture.",
+        "t is the transpose of a. Which axis of a is mapped to the axis that was split in y?",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "Reordering a does not help, because the wrong axis of a was split. Propagate from y instead.",
+            lambda f: extents(f["a"]) != [8, 2, 4] and sorted(extents(f["a"])) == [2, 4, 8],
+        ),
     ],
     solution=look_alike_solution,
 )

@@ -1,6 +1,7 @@
-"""Lesson 4."""
+"""Lesson 3."""
 
 import workbench as wb
+from exercises.inspecting import extents
 from workbench import goals
 
 
@@ -25,12 +26,18 @@ def one_nest_solution(f):
 
 one_nest = wb.Exercise(
     "One loop nest",
-    "`y` has its loops already. Compute `a` and `b` inside them.",
+    "`y` is already split. Compute `a` and `b` inside its loops.",
     start=_tiled_chain,
     goals=[goals.loops("y", [16, 4, 64]), goals.one_loop_nest(), goals.buffers_at_most(128)],
     hints=[
-        "Try f.inline_most(), and then ask f.why('b').",
-        "Give a and b the loops of y first, as in the last lesson. Then inline.",
+        "Try f.inline_most(), and then call f.why('b').",
+        "First give a and b the loops of y, as in lesson 2. Then inline.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "You propagated from a tensor that was not split, which undid the split of y. Propagate from y.",
+            lambda f: extents(f["y"]) == [16, 256],
+        ),
     ],
     solution=one_nest_solution,
 )
@@ -45,20 +52,27 @@ def _split_twice():
 
 
 def stuck_solution(f):
-    # A stray merge gave a an outer loop that b lacks, so a could not share even that one.
+    # An extra merge gave a an outer loop that b does not have, so a could share no loop.
     f.uninline_all()  # shared loops cannot be transformed
     f["y"].propagate()
     f.inline_most()
 
 
 stuck = wb.Exercise(
-    "Mend: inline_most was not enough",
-    "This schedule ends with `inline_most`, and still keeps a whole tensor. Leave the loops of `y` alone.",
+    "Fix: inline_most was not enough",
+    """This schedule ends with `inline_most`, but one tensor still has a full-sized buffer.
+    Fix that without changing the loops of `y`.""",
     start=_split_twice,
     goals=[goals.loops("y", [16, 8, 32]), goals.one_loop_nest(), goals.buffers_at_most(1)],
     hints=[
-        "Which tensor does print(f) not call inlined? Ask f.why about it.",
-        "f.why(...).fixes holds steps for f.apply. Or uninline all, propagate from y and inline again.",
+        "Which computed tensor does print(f) not show as inlined? Call f.why on it.",
+        "Pass one of its fixes to f.apply. Or call f.uninline_all(), propagate from y, and inline again.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "You propagated from a, which spread its extra merge to y. Use y as the reference.",
+            lambda f: extents(f["y"]) == [128, 32],
+        ),
     ],
     solution=stuck_solution,
 )
@@ -72,19 +86,26 @@ def _column_sums():
 
 
 def columns_solution(f):
-    # Inlining stops at a reduction, and here that is the first loop. So move it inwards.
+    # Inlining stops at a reduction, and here the reduction is the outermost loop. So move it inwards.
     f["total"].reorder({0: 1}).propagate()
     f.inline_most()
 
 
 columns = wb.Exercise(
     "Sums down the columns",
-    "This is the lesson's fusion, but it sums over axis 0. Get every buffer down to one element.",
+    "This is the lesson's fusion, but it sums over axis 0. Reduce every buffer to one element.",
     start=_column_sums,
     goals=[goals.one_loop_nest(), goals.buffers_at_most(1)],
     hints=[
-        "Only the loops outside a reduction can be shared with its consumer. Which are those now?",
+        "total can share only the loops that are outside its reduction. Which loops are those now?",
         "Reorder total, and propagate from it, before you inline.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "The reduction is still the outermost loop of total, so total can share no loop with y. "
+            "Reorder total before you inline.",
+            lambda f: f["total"].axis(0).kind == "reduction",
+        ),
     ],
     solution=columns_solution,
 )

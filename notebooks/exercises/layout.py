@@ -1,6 +1,7 @@
-"""Lesson 8."""
+"""Lesson 7."""
 
 import workbench as wb
+from exercises.inspecting import extents, memory, parallel_types
 from workbench import goals
 
 
@@ -13,17 +14,31 @@ def _channels_last():
 
 
 def channels_last_solution(f):
-    # Axis 0 is innermost in memory, so that is where neighbouring threads belong.
+    # Axis 0 is innermost in memory, so neighbouring threads must run along it.
     f["y"].parallelize(2, "BIDy").parallelize(0, "TIDx")
 
 
 channels_last = wb.Exercise(
-    "Mend: channels last",
+    "Fix: channels last",
     """`x` and `y` are `[channel, row, column]`, and `TIDx` is on the last axis as usual.
-    The values are right, but each warp touches eight times the memory that it needs.""",
+    The values are correct, but each warp fetches eight times as much memory as it uses.""",
     start=_channels_last,
     goals=[goals.sectors_at_most(4), goals.threads_at_least(32), goals.trips_at_most(1)],
-    hints=["Draw f, and read the lines 'in memory'.", "Which axis has a stride of 1? Put TIDx there."],
+    hints=[
+        "Draw f, and read the lines marked 'in memory'.",
+        "Which axis is innermost in memory? Put TIDx there.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "Two loops are TIDx now. Give the columns the block index that the channels had.",
+            lambda f: parallel_types(f["y"]).count("TIDx") > 1,
+        ),
+        wb.Mistake(
+            "TIDx is not on the channels, which are innermost in memory. "
+            "Reordering loops does not change that.",
+            lambda f: f["y"].logical_domain[0].parallel_type != "TIDx" and len(extents(f["y"])) == 3,
+        ),
+    ],
     solution=channels_last_solution,
 )
 
@@ -49,7 +64,7 @@ def _rows_of_130():
 
 def ragged_solution(f):
     # Rows of 130 end in half a vector, and every other row starts in the middle of one.
-    # But the rows lie end to end, and 4 divides 16 * 130.
+    # But the rows are contiguous in memory, and 4 divides 16 * 130.
     f.clear_schedule()
     y = f["y"].merge(0).split(0, 4).split(0, 64).propagate()
     y.parallelize(0, "BIDx").parallelize(1, "TIDx")
@@ -60,13 +75,24 @@ def ragged_solution(f):
 
 
 ragged = wb.Exercise(
-    "Mend: rows that 4 does not divide",
-    "This is the lesson's vectorized schedule, on rows of 130. Mend it without narrowing the vectors.",
+    "Fix: rows that 4 does not divide",
+    "This is the lesson's vectorized schedule, on rows of 130. Fix it, and keep the vectors 4 wide.",
     start=_rows_of_130,
     goals=[goals.vectors_of(4, ["x", "y"]), goals.threads_at_least(32), goals.trips_at_most(4)],
     hints=[
-        "You met this in lesson 2, as a split with no tail.",
-        "Clear the schedule, which keeps loaded and result. Merge before you split.",
+        "In lesson 1, you split by 4 with no predicate, although 4 divided neither axis.",
+        "Call f.clear_schedule(), which keeps the copies loaded and result. Then merge before you split.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "You split each row on its own, and 4 does not divide 130. Merge the rows before you split.",
+            lambda f: len(extents(f["y"])) > 2 and extents(f["y"])[0] == 16,
+        ),
+        wb.Mistake(
+            "Only one of the two copies is vectorized. "
+            "Both loaded and y need Vectorize on their innermost loop.",
+            lambda f: sum("Vectorize" in parallel_types(f[name]) for name in ("loaded", "y")) == 1,
+        ),
     ],
     solution=ragged_solution,
 )
@@ -81,7 +107,7 @@ def _transpose():
 
 def transpose_solution(f):
     tile, y = f["tile"], f["y"]
-    y.split(1, 32).split(0, 32).reorder({2: 1}).propagate()  # [3, 2, 32, 32]
+    y.tile([0, 1], [32, 32]).propagate()  # [3, 2, 32, 32]
     y.parallelize(0, "BIDy").parallelize(1, "BIDx")
     f.parallelize_like(y)
     tile.inline_at(2).set_memory("shared")
@@ -90,10 +116,17 @@ def transpose_solution(f):
     tile.parallelize(2, "TIDx").parallelize(3, "TIDy")
 
 
+def _threads_are_mapped(f):
+    ours, theirs = (
+        [k for k, kind in enumerate(parallel_types(f[x])) if kind == "TIDx"] for x in ("tile", "y")
+    )
+    return ours and theirs and f.why_mapped(f"tile:{ours[0]}", f"y:{theirs[0]}").mapped
+
+
 transpose = wb.Exercise(
     "A transpose, coalesced on both sides",
-    """The reads of `x` want `TIDx` on one set, and the writes of `y` want it on the other.
-    Let both have their way. Afterwards, look at `bank_conflicts` in the counts.""",
+    """To be coalesced, the loads of `x` need `TIDx` on one set, and the stores of `y` need it on the other.
+    Make both coalesced, by passing the data through `tile` in shared memory.""",
     start=_transpose,
     goals=[
         goals.sectors_at_most(4),
@@ -104,7 +137,24 @@ transpose = wb.Exercise(
     ],
     hints=[
         "Give each block a tile of 32 by 32: tile y, propagate, and parallelize the two outer loops alike.",
-        "Put tile in shared memory. Then its inner loops need not be parallelized like those of y.",
+        "Put tile in shared memory. "
+        "Then its two inner loops can be parallelized differently from those of y.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "tile shares its inner loops with y, so the two cannot use TIDx differently. "
+            "Inline tile only at position 2, instead of calling inline_most.",
+            lambda f: f["tile"].inline_position > 2 and "TIDx" in parallel_types(f["y"]),
+        ),
+        wb.Mistake(
+            "tile and y have TIDx on mapped axes, so only one of them is coalesced. "
+            "Put TIDx on the other inner loop of tile.",
+            _threads_are_mapped,
+        ),
+        wb.Mistake(
+            "tile is still in registers, but threads read each other's elements. Use set_memory('shared').",
+            lambda f: memory(f, "tile") == "local" and "TIDx" in parallel_types(f["tile"]),
+        ),
     ],
     solution=transpose_solution,
 )

@@ -1,6 +1,7 @@
-"""Lesson 6."""
+"""Lesson 5."""
 
 import workbench as wb
+from exercises.inspecting import extents, memory, parallel_types
 from workbench import goals
 
 
@@ -20,43 +21,29 @@ def one_each_solution(f):
 
 one_each = wb.Exercise(
     "One element for each thread",
-    "`y` is 90 by 50. Launch enough blocks, each of at least 128 threads, that no thread needs a loop.",
+    "`y` is 90 by 50. Launch enough blocks, of at least 128 threads each, that no thread needs a loop.",
     start=lambda: _chain((90, 50)),
     goals=[goals.threads_at_least(128), goals.trips_at_most(1), goals.kernels_at_most(1)],
     hints=[
-        "Neither axis is long enough for 128 threads. Merge them, then split.",
-        "The order is: transform y, propagate, parallelize y, parallelize_like, inline_most.",
+        "Neither axis is long enough for 128 threads. Merge the axes, and then split.",
+        "Transform y, propagate, parallelize y, and then call f.parallelize_like and f.inline_most.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "You parallelized the original axes, but neither has 128 elements. Merge them, and then split.",
+            lambda f: extents(f["y"]) == [90, 50] and "TIDx" in parallel_types(f["y"]),
+        ),
+        wb.Mistake(
+            "BIDx and TIDx are swapped. The factor of the split is the inner extent, "
+            "so TIDx goes on the inner loop.",
+            lambda f: parallel_types(f["y"]) == ["TIDx", "BIDx"],
+        ),
+        wb.Mistake(
+            "You launch only one block, so each thread still has a loop. Give the outer loop the type BIDx.",
+            lambda f: parallel_types(f["y"]) == ["Serial", "TIDx"],
+        ),
     ],
     solution=one_each_solution,
-)
-
-
-def _a_thread_for_each_column():
-    f = _chain((4, 4096))
-    f.parallelize_like(f["y"].parallelize(0, "BIDx").parallelize(1, "TIDx"))
-    f.inline_most()
-    return f
-
-
-def too_wide_solution(f):
-    # A block has at most 1,024 threads, so a long row needs more blocks, or a serial loop.
-    f.clear_schedule()
-    y = f["y"].split(1, 512).propagate()  # [4, 8, 512]
-    y.parallelize(0, "BIDy").parallelize(1, "BIDx").parallelize(2, "TIDx")
-    f.parallelize_like(y)
-    f.inline_most()
-
-
-too_wide = wb.Exercise(
-    "Mend: it worked on short rows",
-    "A block for each row and a thread for each column was fine, until the rows grew to 4,096.",
-    start=_a_thread_for_each_column,
-    goals=[goals.threads_at_least(256), goals.trips_at_most(4), goals.kernels_at_most(1)],
-    hints=[
-        "f.clear_schedule() takes back the inlining and the parallel types.",
-        "Split the row. The outer half can be serial, or go to another block index such as BIDy.",
-    ],
-    solution=too_wide_solution,
 )
 
 
@@ -71,20 +58,32 @@ def _neighbours_in_other_blocks():
 
 
 def other_block_solution(f):
-    # Across the transpose, BIDx was on rows of e but on columns of it in t. Shared memory does not
-    # reach across blocks. So put the blocks on one set, and the threads on the other.
+    # Because of the transpose, BIDx was on the rows of e, but t gave it to the columns of e. A block
+    # cannot read another block's shared memory. parallelize_like follows the sets, so it makes them agree.
     f.parallelize_like("y")
 
 
 other_block = wb.Exercise(
-    "Mend: shared memory did not help",
-    """Each tensor got `BIDx` on loop 0 and `TIDx` on loop 1. The check complained, so `e` went to shared
-    memory, and the check still complains. Mend it within one kernel.""",
+    "Fix: shared memory did not help",
+    """Every tensor has `BIDx` on loop 0 and `TIDx` on loop 1. The check reported a missing sync, so `e` was
+    moved to shared memory, but the check still fails. Fix the schedule, and keep it to one kernel.""",
     start=_neighbours_in_other_blocks,
     goals=[goals.kernels_at_most(1), goals.threads_at_least(32), goals.trips_at_most(1)],
     hints=[
-        "Look at the picture. Is BIDx on cells of one colour?",
-        "Global memory would do, but it costs a second kernel. Copy the parallel types by set instead.",
+        "Look at the picture. Is BIDx on cells of only one colour?",
+        "f.parallelize_like copies parallel types by set rather than by position.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "Global memory gives correct values, but waiting for all blocks takes a second kernel. "
+            "Parallelize the tensors consistently instead.",
+            lambda f: "global" in (memory(f, "e"), memory(f, "t")),
+        ),
+        wb.Mistake(
+            "The problem is between e and t, across the transpose, and the memory of t does not affect it. "
+            "BIDx must be on mapped axes of both.",
+            lambda f: memory(f, "t") == "shared",
+        ),
     ],
     solution=other_block_solution,
 )

@@ -1,6 +1,9 @@
-"""Lesson 2."""
+"""Lesson 1: split, merge and reorder."""
+
+import math
 
 import workbench as wb
+from exercises.inspecting import extents
 from workbench import goals
 
 
@@ -14,17 +17,32 @@ def tiles_solution(f):
     y = f["y"]
     y.split(1, 8)  # [12, 2, 8]. Splitting the last loop first keeps the numbers of the others.
     y.split(0, 4)  # [3, 4, 2, 8]
-    y.reorder({2: 1})  # [3, 2, 4, 8]: two loops pick a tile, and two walk it
+    y.reorder({2: 1})  # [3, 2, 4, 8]: two loops choose a tile, and two run over its elements
 
 
 tiles = wb.Exercise(
     "Tiles",
-    "`y` is 12 by 16. Make its loops finish one tile of 4 rows and 8 columns before they begin the next.",
+    "`y` is 12 by 16. Make its loops finish each tile of 4 rows and 8 columns before they start the next.",
     start=lambda: _negate((12, 16)),
     goals=[goals.tiles("y", (4, 8))],
     hints=[
         "Split both axes. That alone does not change the order of the writes.",
-        "Reorder, so that the two outer halves come before the two inner ones.",
+        "Reorder the loops, so that the two outer halves come before the two inner halves.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "You split both axes, but a split does not change the order. Reorder the loops to [3, 2, 4, 8].",
+            lambda f: extents(f["y"]) == [3, 4, 2, 8],
+        ),
+        wb.Mistake(
+            "The first split renumbered the loops, so the second split missed the columns. "
+            "They are loop 2 now.",
+            lambda f: sorted(extents(f["y"])) == [1, 3, 8, 16],
+        ),
+        wb.Mistake(
+            "The factor of a split is the size of a tile, not the number of tiles. Split by 4 and by 8.",
+            lambda f: extents(f["y"]) in ([4, 3, 8, 2], [4, 8, 3, 2]),
+        ),
     ],
     solution=tiles_solution,
 )
@@ -36,44 +54,19 @@ def no_tail_solution(f):
 
 
 no_tail = wb.Exercise(
-    "Fours, with no tail",
-    "`y` is 6 by 10. Give it an innermost loop of 4 that never runs past the end.",
+    "Groups of four, with no predicate",
+    "`y` is 6 by 10. Give it an innermost loop of 4 that never runs past the end of the tensor.",
     start=lambda: _negate((6, 10)),
     goals=[
-        goals.that(
-            "the innermost loop of y has 4 trips",
-            lambda f: f.describe()["tensors"]["y"]["loop"][-1]["extent"] == 4,
-        ),
+        goals.that("the innermost loop of y has the extent 4", lambda f: extents(f["y"])[-1] == 4),
         goals.no_predicates(),
     ],
-    hints=["A split needs no predicate if its factor divides the extent.", "How many elements has y?"],
-    solution=no_tail_solution,
-)
-
-
-def _down_the_columns():
-    f = _negate((8, 16))
-    f["y"].reorder({0: 1}).merge(0).split(0, 8)
-    return f
-
-
-def wrong_way_solution(f):
-    # The reorder put the rows innermost, so each run of 8 went down a column. The extents
-    # alone cannot show that: they are [16, 8] either way.
-    for _ in range(3):
-        f.undo()
-    f["y"].merge(0).split(0, 8)
-
-
-wrong_way = wb.Exercise(
-    "Mend: the right extents, the wrong walk",
-    """The inner loop of `y` was meant to write 8 neighbours in a row. Its extent is right, but it does not.
-    Find the step at fault in `f.history()`.""",
-    start=_down_the_columns,
-    goals=[goals.loops("y", [16, 8]), goals.tiles("y", (1, 8))],
-    hints=[
-        "Print f.kernel().loop_nest. How far does the index move in one trip of the inner loop?",
-        "Go back with f.undo() until y has its first loops, and leave one step out.",
+    hints=["A split needs no predicate if its factor divides the extent.", "How many elements does y have?"],
+    mistakes=[
+        wb.Mistake(
+            "You split an axis that 4 does not divide. Merge the two axes first: 4 divides 60.",
+            lambda f: math.prod(extents(f["y"])) > 60 and 4 in extents(f["y"]),
+        ),
     ],
-    solution=wrong_way_solution,
+    solution=no_tail_solution,
 )

@@ -1,6 +1,7 @@
-"""Lesson 11."""
+"""Lesson 12."""
 
 import workbench as wb
+from exercises.inspecting import parallel_types
 from workbench import goals
 
 
@@ -11,14 +12,18 @@ def _gelu():
 
 
 def fill_the_gpu_solution(f):
-    # 65,536 elements in vectors of 4 are 16,384 threads. At 64 to a block, that is 256 blocks.
+    # 65,536 elements in vectors of 4 need 16,384 threads. With 64 in a block, there are 256 blocks.
     f.auto_schedule("cuda", knobs={"vector": 4, "threads": 64, "unroll": 1})
+
+
+def _extent_of(f, parallel):
+    return next((axis.extent for axis in f["y"].loop_domain if axis.parallel_type == parallel), 0)
 
 
 fill_the_gpu = wb.Exercise(
     "A block for every multiprocessor",
-    """Suppose that your GPU has 132 multiprocessors. Turn the knobs of `f.auto_schedule("cuda")`, or schedule
-    by hand, so that this small kernel has a block for each and still moves whole vectors.""",
+    """Suppose that your GPU has 132 multiprocessors. Set the knobs of `f.auto_schedule("cuda")`, or schedule
+    by hand, so that this small kernel has a block for each of them and still uses vectors of 4.""",
     start=_gelu,
     goals=[
         goals.blocks_at_least(132),
@@ -29,8 +34,19 @@ fill_the_gpu = wb.Exercise(
     ],
     allowed=["auto_schedule"],
     hints=[
-        "Print what auto_schedule returns: it names the knobs.",
-        "The number of blocks is the number of elements over the product of the knobs.",
+        "Print the report that f.auto_schedule returns. It names the knobs.",
+        "The number of blocks is the number of elements divided by the product of the knobs.",
+    ],
+    mistakes=[
+        wb.Mistake(
+            "Narrower vectors give more blocks, but the task asks for vectors of 4. "
+            "Use fewer threads instead.",
+            lambda f: _extent_of(f, "TIDx") and _extent_of(f, "Vectorize") < 4,
+        ),
+        wb.Mistake(
+            "Each block covers too many elements. Set both of the knobs 'threads' and 'unroll' lower.",
+            lambda f: 0 < _extent_of(f, "BIDx") < 132,
+        ),
     ],
     solution=fill_the_gpu_solution,
 )
@@ -68,51 +84,31 @@ TEST_F(NVFuserTest, BiasedTranspose) {
 
 
 def a_test_solution(f):
-    # The shared tile is right: tv2 and tv3 put TIDx on different loops on purpose. But inlineMost
+    # The shared tile is correct: tv2 and tv3 put TIDx on different loops on purpose. But inlineMost
     # then shared those loops, so that both became TIDx. Share only the two block loops.
     f["tv2"].uninline(2)
 
 
 a_test = wb.Exercise(
-    "Mend: a test from an issue",
-    """This fusion was pasted from C++; `print(f.export("cpp"))` shows it as such. Its author wanted a
-    coalesced transpose. Find the step at fault, and keep what the author was after.""",
+    "Fix: a pasted test",
+    """This fusion was pasted from a C++ test of a coalesced transpose, and it fails its check.
+    Find the step that breaks it, and fix the schedule so that both sides stay coalesced.""",
     start=lambda: wb.paste(_TEST),
     goals=[goals.kernels_at_most(1), goals.sectors_at_most(4), goals.trips_at_most(32)],
-    hints=["f.bisect(lasting=True) names the step.", "How many loops can tv2 really share with tv3?"],
+    hints=["f.bisect(lasting=True) names the step.", "How many loops can tv2 share with tv3? See lesson 7."],
+    mistakes=[
+        wb.Mistake(
+            "tv2 and tv3 now have TIDx on the same loop, so one side is not coalesced. "
+            "They differed on purpose. Keep the parallel types, and uninline tv2 instead.",
+            lambda f: (
+                "TIDx" in parallel_types(f["tv2"]) and parallel_types(f["tv2"]) == parallel_types(f["tv3"])
+            ),
+        ),
+        wb.Mistake(
+            "tv2 still shares a loop that it parallelizes differently from tv3. "
+            "Only the two block loops can be shared.",
+            lambda f: f["tv2"].inline_position > 2,
+        ),
+    ],
     solution=a_test_solution,
-)
-
-_DUMP = """
-Inputs:
-  T0_g_float[iS0{32}, iS1{256}]
-Outputs:
-  T3_g_float[iblockIdx.y6{32}]
-
-%kernel_math {
-T1_l_float[iblockIdx.x2{32}, ithreadIdx.x3{256}] ca_pos( 2 )
-   = expf(T0_g_float[iS0{32}, iS1{256}]);
-T2_l_float[iblockIdx.x4{32}, rthreadIdx.x5{256}] produce_pos( 2 )
-   = reduction( T1_l_float[iblockIdx.x2{32}, ithreadIdx.x3{256}] ca_pos( 2 ),
-       op = add, initial value = float(0), allreduce = false )
-T3_g_float[iblockIdx.y6{32}]
-   = logf(T2_l_float[iblockIdx.x4{32}, rthreadIdx.x5{256}] produce_pos( 2 ));
-}
-"""
-
-
-def a_dump_solution(f):
-    # T2 is in the registers of block x, and T3 asks for it from block y.
-    f["T3"].parallelize(0, "BIDx")
-
-
-a_dump = wb.Exercise(
-    "Mend: nothing but a dump",
-    """An issue quotes these three tensors and no code: `T1_l_float[iblockIdx.x2{32}, ithreadIdx.x3{256}]`,
-    `T2_l_float[iblockIdx.x4{32}, rthreadIdx.x5{256}]` and `T3_g_float[iblockIdx.y6{32}]`.
-    Spot the fault by eye before you read the check.""",
-    start=lambda: wb.paste(_DUMP),
-    goals=[goals.kernels_at_most(1), goals.trips_at_most(1)],
-    hints=["The three axes of 32 are in one set.", "What does the _l in T2_l say about who can read it?"],
-    solution=a_dump_solution,
 )

@@ -1,12 +1,14 @@
-"""What the tour's text promises, in its stored outputs. It is run with the other notebooks."""
+"""The shape of the tour. It is run with the other notebooks, and tests/teaching follows its "Try it"."""
 
 from support.lab import TOUR
 from support.notebooks import outputs, read
 
 
-def test_the_tour_shows_what_it_speaks_of():
-    shown = outputs(read(TOUR))
-    assert {"image/svg+xml", "text/html"} <= {kind for output in shown for kind in output.get("data", {})}
-    said = "\n".join(output.get("text") or output.data["text/plain"] for output in shown)
-    for expected in ("squeezed by its consumer", "cuda.threadIdx.x", "median_ms", "Scheduled for cuda"):
-        assert expected in said
+def test_running_all_cells_ends_at_the_workbench_and_its_instructions():
+    *_, workbench, instructions = read(TOUR).cells
+    assert workbench.source.startswith("%%repro")
+    assert instructions.source.startswith("## Try it")
+
+
+def test_no_cell_prints_more_than_a_screen():
+    assert max(output.get("text", "").count("\n") for output in outputs(read(TOUR))) < 20

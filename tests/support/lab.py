@@ -145,5 +145,6 @@ def set_theme(page, theme):
 
 
 def tour_cells():
-    """The tour's code, as far as its workbench."""
-    return [cell.source for cell in nbformat.read(TOUR, as_version=4).cells if cell.cell_type == "code"][:2]
+    """The tour's first cell, which loads the extension, and its last, which opens the workbench."""
+    code = [cell.source for cell in nbformat.read(TOUR, as_version=4).cells if cell.cell_type == "code"]
+    return [code[0], code[-1]]

@@ -1,19 +1,13 @@
 """The exercises in notebooks/exercises."""
 
-import importlib
+import inspect
+import re
 
 import pytest
 
 import workbench as wb
-from support.notebooks import FOLDER, read
+from support.course import EXERCISES, LESSONS, exercises, modules, sources
 
-LESSONS = {path.stem[3:]: path for path in sorted(FOLDER.glob("*.ipynb")) if "tour" not in path.stem}
-EXERCISES = {
-    f"{lesson}.{name}": value
-    for lesson in LESSONS
-    for name, value in vars(importlib.import_module(f"exercises.{lesson}")).items()
-    if isinstance(value, wb.Exercise)
-}
 each_exercise = pytest.mark.parametrize("exercise", EXERCISES.values(), ids=EXERCISES)
 
 
@@ -36,20 +30,38 @@ def test_there_are_hints_and_the_solution_has_comments(exercise, capsys):
     assert "  # " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", [name for name, x in EXERCISES.items() if x.title.startswith("Mend")])
-def test_dropping_the_schedule_mends_nothing(name):
+@pytest.mark.parametrize("name", [name for name, x in EXERCISES.items() if x.title.startswith("Fix")])
+def test_dropping_the_schedule_fixes_nothing(name):
     f = EXERCISES[name].start()
     f.clear_schedule()
     assert not EXERCISES[name].check(f)
 
 
-@pytest.mark.parametrize("lesson", LESSONS)
-def test_a_lesson_sets_each_of_its_exercises(lesson):
-    code = "\n".join(cell.source for cell in read(LESSONS[lesson]).cells if cell.cell_type == "code")
-    names = [name.partition(".")[2] for name in EXERCISES if name.startswith(f"{lesson}.")]
-    assert f"from exercises import {lesson} as ex" in code
-    assert len(names) >= 2
-    assert [name for name in names if f"ex.{name}.check(f)" not in code] == []
+def test_every_exercise_is_set_by_a_lesson():
+    checked = []
+    for lesson, notebook in LESSONS.items():
+        calls = re.findall(r"^(\w+)\.(\w+)\.check\(f\)", "\n".join(sources(notebook, "code")), re.M)
+        assert len(calls) >= 2, lesson
+        checked += [f"{modules(lesson)[alias]}.{name}" for alias, name in calls]
+    assert sorted(checked) == sorted(EXERCISES)
+
+
+def _calls(text):
+    """The names of the API that a text uses as code: after a dot, before a bracket, or with an underscore."""
+    words = {*re.findall(r"\.(\w+)", text), *re.findall(r"(\w+)\(", text), *re.findall(r"\w+_\w+", text)}
+    return words & {*wb.__all__, *dir(wb.Fusion), *dir(wb.Tensor)}
+
+
+def test_tasks_hints_and_solutions_name_only_calls_that_a_lesson_has_shown():
+    shown, early = set(), {}
+    for lesson, notebook in LESSONS.items():
+        shown |= _calls("\n".join(cell.source for cell in notebook.cells))
+        for module in modules(lesson).values():
+            for name, x in exercises(module).items():
+                texts = [x.task, *x._hints, *(m.hint for m in x._mistakes), inspect.getsource(x._solution)]
+                if unknown := _calls("\n".join(texts)) - shown:
+                    early[f"{module}.{name}"] = unknown
+    assert early == {}
 
 
 def _column_at_a_time(f):
@@ -73,7 +85,6 @@ def _with_the_offered_fix(tensor, which):
         ("transforms.tiles", _column_at_a_time),
         ("inlining.one_nest", lambda f: (f["y"].propagate(), f.inline_most())),
         ("inlining.stuck", _with_the_offered_fix("a", 0)),
-        ("broadcasts.squeezed", _with_the_offered_fix("gain", 1)),
         ("threads.other_block", lambda f: f.parallelize_like("e")),
         ("layout.transpose", _through_shared_memory_by_rows),
         ("stencils.halo", lambda f: f["across"].compute_at(f["down"].split(1, 4).reorder({1: 0}), 1)),
@@ -90,10 +101,7 @@ def test_another_answer_passes_too(name, answer):
     [
         ("inlining.columns", lambda f: (f["e"].compute_inline(), f["total"].compute_inline())),
         ("threads.one_each", lambda f: f.auto_schedule("cuda")),
-        ("threads.other_block", lambda f: f["e"].set_memory("global")),
-        ("reductions.two_halves", lambda f: f["row"].set_memory("shared")),
         ("layout.channels_last", lambda f: f["y"].set_allocation_order((0, 1, 2))),
-        ("indirect_loads.padding", lambda f: f["y"].out_of_bounds("clamp")),
     ],
 )
 def test_dodging_the_point_does_not(name, trick):

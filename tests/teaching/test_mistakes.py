@@ -112,3 +112,11 @@ def test_a_start_that_passes_at_large_sizes_too_is_the_teachers_error():
     loose = exercise(goals.kernels_at_most(1), start=lambda: chain(("N",)), solution=RECIPE["inline"])
     with pytest.raises(wb.Error, match="already meets every goal at N = "):
         loose.check(loose.start())
+
+
+def test_an_attempt_that_is_slow_to_check_and_misses_a_goal_is_not_run():
+    launch = exercise(goals.trips_at_most(8), goals.sectors_at_most(4), start=lambda: chain((256, 256)))
+    verdict = launch.check(take(launch.start(), ["split", "parallelize"]))
+    assert [mark.is_met for mark in verdict.marks] == [None, False, None]
+    assert f"run a statement up to {256 * 32 * 65536:,} times" in verdict.marks[0].found
+    assert "Call propagate()" in verdict.hint

@@ -14,9 +14,14 @@ from workbench.backends.check import Report, wrong_values
 from workbench.backends.runtime.call import lower_call
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.draw.thread_map import touches_of
-from workbench.ir.tensor import Memory
 from workbench.lower.kernel_ir import Allocate, Body, For, If, Program, Role, VectorCopy, statements
 from workbench.lower.pipeline import Lowered
+
+_QUICK_TO_CHECK = 2**23  # runs of one statement, by all threads together
+
+
+class NotRunError(Exception):
+    """A goal asked for the checker's counts, of an attempt that may not be run."""
 
 
 @dataclass
@@ -25,6 +30,7 @@ class Attempt:
 
     fusion: Fusion
     inputs: Sequence[Any]
+    may_run: bool = True
 
     @cached_property
     def report(self) -> Report:
@@ -47,20 +53,18 @@ class Attempt:
         try:
             return None if self.report.ok else self.report.summary
         except Error as error:
-            if error.diagnostic.kind is Kind.OUT_OF_MEMORY:  # its advice is to change the sizes
-                return self._too_large() or error.diagnostic.message
             return error.diagnostic.message
 
-    def _too_large(self) -> str | None:
-        """The checker keeps the local buffers of all threads at once, so the largest is the likely cause."""
-        allocated = (s.buffer for s in statements(self._body) if isinstance(s, Allocate))
-        local = [buffer for buffer in allocated if buffer.memory is Memory.LOCAL]
-        if (largest := max(local, key=lambda buffer: buffer.size, default=None)) is None:
+    def why_slow_to_check(self) -> str | None:
+        """A forgotten step can make every thread compute a whole tensor, which takes minutes to check."""
+        try:
+            kernels = () if self.lowered.problems else self.program.kernels
+        except Error:
             return None
-        return (
-            f"they could not be checked, because every thread allocates {largest.size:,} elements for "
-            f"{largest.label or largest.name}. That is too much memory for the checker."
-        )
+        threads = max((k.launch.blocks * k.launch.threads for k in kernels), default=0)
+        if not kernels or (runs := threads * self.most_trips()) <= _QUICK_TO_CHECK:
+            return None
+        return f"they were not checked, because the kernel would run a statement up to {runs:,} times"
 
     def difference_from(self, expected: Sequence[Any]) -> str | None:
         """Where its outputs first differ from these arrays, if they do."""
@@ -136,6 +140,8 @@ class Attempt:
 
     def counted(self, column: str) -> dict[str, float]:
         """One of the checker's counts, for each tensor to which it applies."""
+        if not self.may_run:
+            raise NotRunError
         counts = self.report.counts.dropna(subset=column)
         return dict(zip(counts["tensor"], map(float, counts[column]), strict=True))
 

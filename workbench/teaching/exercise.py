@@ -6,7 +6,7 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -130,11 +130,21 @@ class Exercise:
         from workbench.teaching.attempt import Attempt  # which loads the compiler
 
         attempt = Attempt(fusion, inputs)
-        if fault := attempt.fault() or self._difference(attempt, model):
-            marks = [Mark(_CORRECT, False, fault), *(Mark(goal.text, None) for goal in self._goals)]
-        else:
-            marks = [Mark(_CORRECT, True), *(_mark(goal, attempt) for goal in self._goals)]
+        marks = self._failed_without_running(attempt) or self._marks_after_running(attempt, model)
         return (*marks, *(Mark(text, False) for text, is_taken in self._barred if is_taken(fusion, model)))
+
+    def _marks_after_running(self, attempt: Attempt, model: Fusion) -> list[Mark]:
+        if fault := attempt.fault() or self._difference(attempt, model):
+            return [Mark(_CORRECT, False, fault), *(Mark(goal.text, None) for goal in self._goals)]
+        return [Mark(_CORRECT, True), *(_mark(goal, attempt) for goal in self._goals)]
+
+    def _failed_without_running(self, attempt: Attempt) -> list[Mark]:
+        """The marks of an attempt that is slow to check and misses a goal in any case; otherwise none."""
+        if not (why := attempt.why_slow_to_check()):
+            return []
+        unrun = replace(attempt, may_run=False)
+        marks = [Mark(_CORRECT, None, why), *(_mark(goal, unrun) for goal in self._goals)]
+        return marks if any(mark.is_met is False for mark in marks) else []
 
     def _why_foreign(self, fusion: Fusion, model: Fusion) -> str | None:
         """Why a fusion that failed cannot be an attempt at this exercise, if it cannot."""
@@ -238,15 +248,19 @@ def _spelled(sizes: Mapping[str, Number]) -> str:
 
 
 def _mark(goal: Goal, attempt: Attempt) -> Mark:
+    from workbench.teaching.attempt import NotRunError
+
     try:
         return Mark(goal.text, *goal.judge(attempt))
+    except NotRunError:
+        return Mark(goal.text, None)
     except Error as error:
         return Mark(goal.text, False, error.diagnostic.message)
 
 
 @dataclass(frozen=True, slots=True)
 class Mark:
-    """One line of a verdict. `is_met` is None for a goal that is not judged until the values are correct."""
+    """One line of a verdict. `is_met` is None if the goal was not judged."""
 
     goal: str
     is_met: bool | None

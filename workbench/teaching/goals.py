@@ -125,7 +125,7 @@ def recomputation_at_most(times: float) -> Goal:
     often = "twice" if _limit(times) == 1 else f"more than {times:g} times on average"
     text = f"no element is computed {often}"
     return _worst_at_most(
-        text, lambda attempt: attempt.counted("recomputation"), times, "{} has a factor of {}"
+        text, lambda attempt: attempt.counted("recomputation"), times, "the average for {} is {}"
     )
 
 
