@@ -67,7 +67,7 @@ def test_a_needless_promotion_is_flagged_with_its_cost_and_a_fix():
     f = merged_broadcast()
     assert extents(f, "small") == [384, 25]
     [needless] = f.diagnostics()
-    assert "small holds 25 cells where 5 would do" in needless.message
+    assert "small holds 25 elements where 5 would be enough" in needless.message
     f.apply(needless.fixes[0])
     assert extents(f, "small") == [384, 5]
     assert f.diagnostics() == []

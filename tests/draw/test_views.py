@@ -195,7 +195,7 @@ def test_step_3_counts_and_names_loops():
     y.merge(0).split(0, 16).propagate()
     f.inline_most()
     said = " ".join(words(drawn(f, promotion_step=3)))
-    assert "promotes 4 loops anew" in said
+    assert "newly promotes 4 loops" in said
     named = re.findall(r"(\S+) of (\w+) and 1 more →", said)
     assert len(named) == 2
     assert all(name in [axis.name for axis in f[tensor].loop_domain] for name, tensor in named)

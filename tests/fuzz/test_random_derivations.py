@@ -124,7 +124,7 @@ def check_all(f, all_sizes):
             f.indices(tensor.name, c.name, read=k) for c in readers for k in range(len(c.loads_of(tensor.id)))
         ]
         is_fixed = any("only at the sizes" in note for each in (written, *reads) for note in each.notes)
-        is_trimmed = any("trims" in note for note in written.notes)
+        is_trimmed = any("computes a smaller region" in note for note in written.notes)
         if volume(written, written.sizes) <= MOST_POINTS and not is_trimmed:
             check_against_lowering(f, tensor, written)
         for sizes in [f._binding(()).sizes] if is_fixed or not all_sizes else all_sizes:

@@ -53,7 +53,7 @@ def test_the_cost_of_a_sync_is_its_memory_and_its_barrier_or_kernel():
     assert "block syncs goes from 0 to 1." in fix_cost(view, shared)
     assert "kernels goes from 1 to 2. Temporary global memory goes from 0 B to 1 KiB." in fix_cost(view, cut)
     assert "segment_set" in describe_fix(view, cut).lacking
-    assert "faulty" not in fix_cost(view, shared) + fix_cost(view, cut)
+    assert "incorrect" not in fix_cost(view, shared) + fix_cost(view, cut)
 
 
 def test_a_fix_that_leaves_a_fault_or_no_kernel_says_so():

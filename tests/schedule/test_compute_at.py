@@ -136,7 +136,7 @@ def test_a_reader_cannot_leave_its_producer_behind():
     f, first, second, out = chain()
     second.compute_at(out, 2)
     first.compute_at(out, 2)
-    with pytest.raises(wb.Error, match="Move first out first") as refusal:
+    with pytest.raises(wb.Error, match="Move first out of those loops first") as refusal:
         second.compute_at(out, 1)
     f.apply(refusal.value.diagnostic.fixes[0])
     second.compute_at(out, 1)

@@ -95,7 +95,7 @@ def test_a_formula_is_not_replayed_on_a_tensor_of_another_type():
     wb.compute((3,), lambda i: x[i] + x[i + 1])
     other.input("x", (4,))
     [left_out] = revise(f._history, node(f, "'x'"), node(other, "'x'").step)
-    assert "written for x as int32" in left_out.reason.message
+    assert "written when x was int32" in left_out.reason.message
 
 
 def test_an_op_that_needs_a_deleted_scalar_is_left_out():

@@ -20,7 +20,7 @@ def test_sizes_must_still_agree(rewrite):
     f = wb.Fusion()
     rewrite(f.output(wb.fused_multiply_sum(f.input("a", ["N"]), f.input("b", ["M"]), [0])))
     assert f.run(np.ones(5, "float32"), np.ones(5, "float32"))[0] == 5
-    with pytest.raises(wb.Error, match="M = 7 against N = 5"):
+    with pytest.raises(wb.Error, match="one is M = 7 and the other is N = 5"):
         f.run(np.ones(5, "float32"), np.ones(7, "float32"))
 
 

@@ -6,7 +6,7 @@
 >>> _ = x.set_device_mesh([0, 1]).parallelize(0, "DIDx")
 >>> [found] = collectives(Shardings(f._state, {}))
 >>> found.sentence(f._state)
-'Allreduce along DIDx for y: each device reduces its own terms, and all of them get the combined result.'
+'Allreduce along DIDx for y: each device reduces its own shard, and every device receives ...'
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ The steps of an update are taken one after another, so their loops cannot run in
 >>> y = f.output(wb.update(x, lambda i: wb.store([r], x[r - 1] + x[r], over=r), name="y"))
 >>> y.parallelize(0, "TIDx")
 Traceback (most recent call last):
-workbench.diagnostics.Error: Axis 0 of y cannot be TIDx: it runs over the steps of an update, ...
+workbench.diagnostics.Error: Axis 0 of y cannot be TIDx: it iterates over the steps of an update, ...
 """
 
 from collections.abc import Sequence

@@ -119,7 +119,7 @@ class Step(ABC):
 
         >>> from workbench.schedule.policies.propagate import Propagate
         >>> Propagate(1, position=2, selected=(0, 3)).map_ids(tensor=lambda id_: id_ + 10)
-        Propagate(tensor=11, position=2, selected=(10, 13))
+        Propagate(tensor=11, position=2, selected=(10, 13), over_indexed=False)
         """
 
         def node(value: Expr) -> Expr:

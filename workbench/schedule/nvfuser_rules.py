@@ -24,7 +24,7 @@ def broken_rules(state: State, kind: Kind | None) -> list[Diagnostic]:
     >>> f = wb.Fusion()
     >>> y = f.output(wb.neg(f.input("x", (8, 4)), name="y")).parallelize(1, "Vectorize")
     >>> f.check().ok, broken_rules(f._state, Kind.ILLEGAL_VECTORIZE)[0].message
-    (True, 'nvFuser cannot vectorize axis 1 of y: it takes only copies as vectors, and y computes neg. ...')
+    (True, 'nvFuser cannot vectorize axis 1 of y: it vectorizes only loads and stores, and y computes ...')
     """
     if kind == Kind.SELF_MAPPING:
         return list(self_mappings(state))

@@ -143,7 +143,8 @@ FAULTS = {
     "a vector astride two": (
         [k.Allocate(R), k.VectorCopy(k.Cell(R, ZERO), k.Cell(X, TX // 4 * 6), LANE, 0), out()],
         "misaligned",
-        "Thread 4 of block 0 read a vector of 4 from x at offset 6 on, but offset 6 is not a multiple of 4.",
+        "Thread 4 of block 0 read a vector of 4 elements starting at x at offset 6, "
+        "but offset 6 is not a multiple of 4.",
     ),
 }
 

@@ -4,7 +4,7 @@
 >>> y = f.output(wb.exp(f.input("x", (8,)), name="y"))
 >>> why_mapped(f._state, *f["x"]._ir.loop, *y._ir.loop, Mode.EXACT)
 x:0 (iS0) and y:0 (iS1) are mapped in the exact graph.
-  x:0 (iS0) and y:0 (iS1): y = exp(…) reads one along the other.
+  x:0 (iS0) and y:0 (iS1): y = exp(…) maps this axis of its producer to this axis of its consumer.
 """
 
 from collections.abc import Iterator

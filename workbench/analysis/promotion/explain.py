@@ -6,8 +6,8 @@
 >>> _ = wide.merge(0), out.merge(0), wide.inline_at(1)
 >>> [axis] = f._state.named("wide").loop
 >>> print(why_promoted(f._state, axis))
-wide:0 (iS7), of extent 7, runs as out:0 (iS8), of extent 35. Step 2 finds that, because bS1 of wide is
-resolved to iS5 of out.
+wide:0 (iS7), of extent 7, is promoted to out:0 (iS8), of extent 35. Step 2 of the promotion analysis
+decides this, because bS1 of wide is resolved to iS5 of out.
 """
 
 from collections.abc import Iterable, Iterator

@@ -80,7 +80,7 @@ def _captions(state: State, tile: Tile, marked: Conflict | None, is_cut: bool) -
             "It is written" if each.writes else f"{style.shortened(state[each.computing].name, 32)} reads it"
         )
         how = {None: "at data-dependent addresses", 1: "with no conflict"}.get(
-            each.ways, f"with a {each.ways}-way conflict"
+            each.ways, f"with {each.ways}-way conflicts"
         )
         vectors = f" in vectors of {each.width}" * (each.width > 1)
         outline = " One request is outlined." * (each is marked)

@@ -4,7 +4,7 @@
 >>> y = f.output(wb.neg(f.input("x", (8,), "float16"), name="y"))
 >>> t = f["x"].cache_after(op_type="CpAsync", name="t").set_memory("shared")
 >>> f.kernel().problems[0].message
-'t cannot use cp.async: each copy has 2 bytes, and with the cache operator AllLevels it takes 4, 8 or 16. ...'
+'t cannot use cp.async: each copy has 2 bytes, but with the cache operator AllLevels a copy must have ...'
 """
 
 from collections.abc import Iterable, Iterator

@@ -7,7 +7,7 @@ nvFuser does not check the last kind, and its kernel for a schedule that breaks 
 >>> t = f["x"].cache_after(op_type="CpAsyncBulkTensorTile", name="t").set_memory("shared")
 >>> _ = t.split(0, 512).parallelize(1, "Bulk")
 >>> f.kernel().problems[0].message
-'TMA cannot load t: its box has 512 elements along iB4{512}, and the most is 256. ...'
+'TMA cannot load t: its box has 512 elements along iB4{512}, and the limit is 256. ...'
 """
 
 import math

@@ -6,7 +6,7 @@ Each is proved or refuted on the derivation's address, with the vector's axis sp
 >>> y = f.output(wb.set(f.input("x", (3, 8), strides=(10, 1)))).split(1, 4).parallelize(2, "Vectorize")
 >>> [load, store] = vector_accesses(f._state, f._binding(()), y._ir, {})
 >>> load.real.obstacle(Condition.ALIGNED, 4), load.real.widest(Condition.ALIGNED)
-('the vector at x[1, 0] starts at offset 10, which is no multiple of 4', 2)
+('the vector at x[1, 0] starts at offset 10, which is not a multiple of 4', 2)
 """
 
 from __future__ import annotations
