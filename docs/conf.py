@@ -28,7 +28,7 @@ toc_object_entries_show_parents = "hide"
 html_theme = "furo"
 html_show_copyright = html_show_sphinx = html_copy_source = False
 html_static_path = ["theme"]
-html_css_files = ["tables.css"]
+html_css_files = ["manual.css"]
 
 
 def add_navigation(_: Sphinx, page: str, source: list[str]) -> None:
