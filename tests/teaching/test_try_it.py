@@ -218,12 +218,16 @@ def test_coalescing():
 
 def test_stencils():
     with at_the_widget("stencils") as you:
+
+        def facts():
+            return json.dumps(ask(you.bench, "facts", tensor=you.id("across")))
+
         you.apply("split", "down", 0, factor="8")
         you.apply("compute_at", "across")
-        you.claim("a region of `10 of 34` rows", "10 of 34" in you.card("across"))
+        you.claim("has `10 of 34` rows", "10 of 34" in facts())
         you.apply("compute_at", "across", position="2")
-        you.claim("shrinks to 3 rows", "3 of 34" in you.card("across"))
-        you.claim("computed 2.82 times", "2.82" in you.card("across"))
+        you.claim("shrinks to 3 rows", "3 of 34" in facts())
+        you.claim("computed 2.82 times", "2.82" in facts())
 
 
 def test_tuning():

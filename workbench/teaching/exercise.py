@@ -162,7 +162,11 @@ class Exercise:
         if _code(fusion) == _code(model):
             return None
         own = next((mistake.hint for mistake in self._mistakes if mistake.is_made_in(fusion)), None)
-        return own or common_mistake(fusion, model, self.solved(), score)
+        return own or common_mistake(fusion, model, self._solved, score)
+
+    @cached_property
+    def _solved(self) -> Fusion:
+        return self.solved()
 
     @cached_property
     def _sizes(self) -> Mapping[str, Number]:
@@ -174,8 +178,8 @@ class Exercise:
         def passes(fusion: Fusion, sizes: Mapping[str, Number]) -> bool:
             return all(mark.is_met for mark in self._marks(fusion, model, self._inputs_at(sizes)))
 
-        solved, candidates = self.solved(), list(candidate_sizes(model._state))
-        sizes = next((sizes for sizes in candidates if passes(solved, sizes)), candidates[0])
+        candidates = list(candidate_sizes(model._state))
+        sizes = next((sizes for sizes in candidates if passes(self._solved, sizes)), candidates[0])
         if self._goals and passes(model, sizes):
             message = (
                 f"The start of {self.title!r} already meets every goal at {_spelled(sizes)}, so the exercise "
