@@ -88,5 +88,5 @@ def test_the_witness_of_a_missing_sync_is_an_element_that_exists(left):
     f = wb.Fusion()
     a = wb.neg(f.input("x", (64,)), name="a").parallelize(0, "TIDx")
     f.output(wb.pad(a, [left, 0], name="p")).parallelize(0, "TIDx")
-    thread, element = re.search(r"TIDx = (\d+) p reads a\[(-?\d+)\]", f.check().problems[0].message).groups()
+    element, thread = re.search(r"p reads a\[(-?\d+)\] at TIDx = (\d+)", str(f.check().problems[0])).groups()
     assert 0 <= int(element) == int(thread) - left < 64

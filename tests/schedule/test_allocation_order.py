@@ -49,7 +49,7 @@ def test_channels_last_in_gives_channels_last_out(is_cut):
     f.infer_allocation_order()
     row = f.allocation_orders().loc["out"]
     assert (row.follows, row.path) == ("x", ("x", "kept", "out"))
-    assert row.passed_over == {"scale": "it has 1 real axis, and x has 4"}
+    assert row.passed_over == {"scale": "it has 1 iteration axis, and x has 4"}
     a, s = f.example_inputs()
     [out] = f.run(a, s)
     assert order_of(out) == [0, 2, 3, 1]
@@ -61,7 +61,7 @@ def test_a_bias_dictates_the_order_under_the_faulty_rule_alone():
     f.infer_allocation_order(rule="per_op")
     row = f.allocation_orders().loc["out"]
     assert row.follows == "bias"
-    assert "has no rule" in row.passed_over["a"]
+    assert "has no propagation rule" in row.passed_over["a"]
     assert order_of(result_of(f)) == [1, 0]
     f.infer_allocation_order()
     assert f.allocation_orders().follows.isna().all()

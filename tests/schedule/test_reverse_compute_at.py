@@ -58,7 +58,7 @@ def test_a_move_into_loops_that_the_reader_reduces_over_is_refused():
     t = wb.compute((8, 12), lambda i, j: x[i, j] * 2, name="t")
     u = wb.compute((8, 12), lambda i, j: t[7 - i, j], name="u")
     y = f.output(wb.compute((8, 12), lambda i, j: wb.sum(u[i, k], k) + t[i, j], name="y"))
-    with pytest.raises(wb.Error, match="Cannot compute y at position 2 of u: two loops of y"):
+    with pytest.raises(wb.Error, match="Cannot compute y at position 2 of u: two different loops of y"):
         y.reverse_compute_at(u, 2)
     y.reverse_compute_at(u, 1)
     [a] = f.example_inputs()

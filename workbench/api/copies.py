@@ -89,7 +89,7 @@ class TensorMap:
         if not tensor.op_type.is_tma or set(memories(state, tensor) or ()) != {Memory.GLOBAL, Memory.SHARED}:
             message = (
                 f"{tensor.name} is not a TMA copy between global and shared memory. Pass the tensor that "
-                'the copy writes, e.g. x.cache_after(op_type="CpAsyncBulkTensorTile").set_memory("shared").'
+                'the copy writes, such as a cache_after(op_type="CpAsyncBulkTensorTile") in shared memory.'
             )
             raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id])
         if 0 in binding.shape(tensor):

@@ -43,7 +43,7 @@ class Shards:
     def __init__(self, state: State, binding: Binding) -> None:
         if not is_distributed(state):
             raise refusal(
-                Kind.BAD_ARGUMENT, "No tensor is on a mesh of devices. Use t.set_device_mesh([0, 1])."
+                Kind.BAD_ARGUMENT, "No tensor is on a mesh of devices. Call set_device_mesh on a tensor."
             )
         self._state, self._binding, self._found = state, binding, Shardings(state, binding.sizes)
         if faults := axis_problems(self._found):

@@ -1,1 +1,1 @@
-"""Loop promotion: which axis a loop really runs as, once a broadcast shares it with real axes."""
+"""Loop promotion: the axis that gives a loop its extent, when a broadcast shares the loop with other axes."""

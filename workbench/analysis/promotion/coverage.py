@@ -1,4 +1,4 @@
-"""Which parts of the fusion's real axes an exact group runs over. A loop must cover all of its members.
+"""Which parts of the non-broadcast axes an exact group covers. A loop must cover all of its members.
 
 A merge covers each of its inputs, and neither input covers the merge:
 

@@ -1,4 +1,4 @@
-"""Loop promotion: which axis each loop really runs as, once broadcasts share it with real axes.
+"""Loop promotion: the axis that gives each loop its extent, when broadcasts share it with other axes.
 
 The "classic" policy is nvFuser's. The "minimal" one leaves out the broadcasts that need no promotion.
 Here a loop of 1 * 7 is inlined into one of 5 * 7, so it must run 35 times:

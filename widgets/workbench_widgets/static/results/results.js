@@ -226,7 +226,8 @@ export class Results {
       if (made.threads) this.#lookForCrossing(made.threads);
       return this.map.element;
     }
-    if (tab === "addresses" && this.selection.tensor == null) return hint("Select a tensor to see its layout in memory.");
+    if (tab === "addresses" && this.selection.tensor == null)
+      return hint("Select a tensor to see its layout in memory.");
     if (!(tab in made)) return hint(missing[tab] ?? "Not ready yet.");
     // The markup comes from workbench.draw, which escapes all text.
     if (tab === "addresses" || tab === "devices") return Object.assign(h(".addresses"), { innerHTML: made[tab].svg });
@@ -246,7 +247,9 @@ export class Results {
   #latest() {
     const { before, waiting, contests, kind, number } = this.data;
     const shown = (run) => (run.kind === "check" ? this.#verdict(run) : outcome(run, this.bench));
-    const queue = waiting.map((title) => h("p.hint.waiting", { role: "status" }, `${title} is waiting for another job to finish.`));
+    const queue = waiting.map((title) =>
+      h("p.hint.waiting", { role: "status" }, `${title} is waiting for another job to finish.`),
+    );
     const earlier = ["tune", "race"].includes(kind) ? contests.filter((run) => run.number !== number) : [];
     const others = [before ?? [], earlier.filter((run) => run.number !== before?.number)].flat();
     return [queue, shown(this.data), others.map((run) => [h("h4.subheading", {}, "Before that"), shown(run)])];
