@@ -71,13 +71,19 @@ class _Translator:
     def _is_size(self, node: Node) -> bool:
         return isinstance(value := node.meta.get("val"), _NUMBERS) and self._sizes.is_known(value)
 
+    def _output_specs(self) -> list[Any]:
+        """Without the tokens that order side effects, such as the error check of `torch.linalg.inv`."""
+        specs = self._trace.program.graph_signature.output_specs
+        return [spec for spec in specs if spec.kind is not OutputKind.TOKEN]
+
     def _needed(self) -> list[Node]:
         """The nodes that the outputs depend on, in order. A size depends only on the sizes of the inputs."""
-        *nodes, output = self._nodes.values()
-        specs = self._trace.program.graph_signature.output_specs
+        nodes, specs = self._nodes.values(), self._output_specs()
         changed = (self._changed(spec) for spec in specs if spec.kind is not OutputKind.USER_OUTPUT)
-        needed = {*output.all_input_nodes, *changed}
+        needed = {*(self._nodes[spec.arg.name] for spec in specs), *changed}
         for node in reversed(nodes):
+            if node in needed and node.target is torch.ops.higher_order.with_effects:
+                raise _unsupported(node.args[1], node)
             if node in needed and not self._is_size(node):
                 needed.update(node.all_input_nodes)
         return [node for node in nodes if node in needed]
@@ -119,11 +125,9 @@ class _Translator:
         if self._is_size(node):
             return self._sizes.of(node.meta["val"])
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
-        where = f", from {line}" if (line := line_of(node)) else ""
-        op = str(getattr(node.target, "overloadpacket", getattr(node.target, "__name__", node.target)))
+        op = _op_name(node.target)
         if node.target is not operator.getitem and op not in TRANSLATIONS:
-            advice = "Compute it in PyTorch, and trace the parts before and after it."
-            raise refusal(Kind.OUT_OF_SCOPE, f"from_torch does not support the op {op}{where}. {advice}")
+            raise _unsupported(node.target, node)
         try:
             call = Call(self._draft, node, self._sizes)
             if node.target is operator.getitem:
@@ -133,13 +137,12 @@ class _Translator:
                 result = TRANSLATIONS[op](call, *args, **options)
             return as_type(result, call.dtype) if isinstance(result, Tensor) else result
         except Error as error:
-            message = f"from_torch cannot translate {op}{where}. {error.diagnostic.message}"
+            message = f"from_torch cannot translate {op}{_where(node)}. {error.diagnostic.message}"
             raise refusal(error.diagnostic.kind, message) from error
 
     def _declare_outputs(self) -> list[Tensor]:
         """What the function returns. What it changes in place is a hidden output that overwrites an input."""
-        specs = self._trace.program.graph_signature.output_specs
-        values = [(spec, self._values[self._nodes[spec.arg.name]]) for spec in specs]
+        values = [(spec, self._values[self._nodes[spec.arg.name]]) for spec in self._output_specs()]
         outputs = [self._draft.output(value) for spec, value in values if spec.kind is OutputKind.USER_OUTPUT]
         for spec, value in values:
             if spec.kind is not OutputKind.USER_OUTPUT:
@@ -170,6 +173,21 @@ class _Translator:
             names[id_] = unused_name(wanted[id_], taken)
             taken.add(names[id_])
         return names
+
+
+def _op_name(target: Any) -> str:
+    return str(getattr(target, "overloadpacket", getattr(target, "__name__", target)))
+
+
+def _where(node: Node) -> str:
+    return f", from {line}" if (line := line_of(node)) else ""
+
+
+def _unsupported(target: Any, node: Node) -> Error:
+    message = f"from_torch does not support the op {_op_name(target)}{_where(node)}."
+    return refusal(
+        Kind.OUT_OF_SCOPE, f"{message} Compute it in PyTorch, and trace the parts before and after it."
+    )
 
 
 def _renamed(draft: Fusion, names: dict[TensorId, str]) -> Fusion:
