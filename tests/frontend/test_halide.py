@@ -258,7 +258,7 @@ def test_a_stage_at_root_is_a_kernel_of_its_own():
         ("f.specialize(x > 2);", "does not depend on a Var"),
         ("h(x) = u8(x) + 300;", "300 does not fit in uint8"),
         ("h(x) = select(x > 0, u8(x), 0.5f);", "uint8 and float32"),
-        ("h(x) = y;", "uses the pure Var y"),
+        ("h(x) = y;", "uses y"),
         ("g(x, y) += 1;", "cannot be updated after"),
         ("f.vectorize(xi);", "no loop xi in f. Its loops are: x, y"),
         ("g.vectorize(x, 4);", "g is inlined"),

@@ -165,7 +165,7 @@ def test_a_value_that_is_wrong_or_unused_is_named():
         wb.paste(TYPED["bare"], dtype="flaot16")
     with pytest.raises(wb.Error, match="other, but the text has no undefined size or type"):
         wb.paste(CPP % "", other="float16")
-    assert "You gave rwos, which nothing" in wb.paste(TYPED["cpp"], rwos=4).stopped.message
+    assert "You passed rwos, which the text does not use" in wb.paste(TYPED["cpp"], rwos=4).stopped.message
 
 
 def test_the_options_are_saved(tmp_path):

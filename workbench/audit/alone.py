@@ -132,7 +132,7 @@ def _array(parameter: Parameter, dtype: DType, value: Any) -> Array:
     if isinstance(value, np.ndarray):
         if (value.dtype, value.ndim) != (dtype.numpy, rank):
             message = (
-                f"{name} must be a {dtype} array of rank {rank}, not {shown(value)} with dtype {value.dtype}."
+                f"{name} must be an array of {dtype} with rank {rank}, not {shown(value)} of {value.dtype}."
             )
             raise refusal(Kind.BAD_INPUT, message)
         is_plain = all(stride >= 0 and stride % dtype.itemsize == 0 for stride in value.strides)

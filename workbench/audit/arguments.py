@@ -57,7 +57,7 @@ def arguments_of(
 def aliases(state: State, pair: Pair, kernel: tir.ThreadKernel) -> list[TensorId]:
     """The outputs that no statement stores and that only view an input or a stored output.
 
-    nvFuser passes these to the kernel all the same, and makes them on the host.
+    nvFuser passes these to the kernel anyway, and makes them on the host.
     """
 
     def viewed(id_: TensorId) -> Iterator[TensorId]:

@@ -127,7 +127,7 @@ class IterationSpace:
             self.missing_dims.append((id_, added | {renaming[dim] for dim in lacking}))
 
     def incompatible_tensors(self) -> list[TensorId]:
-        """Those that joined in the hope of a reduction over just the dimensions that they lack, in vain."""
+        """The members that lack dimensions other than exactly those that the space ended up reducing."""
         return [id_ for id_, lacking in self.missing_dims if lacking and lacking != set(self.reduced)]
 
 

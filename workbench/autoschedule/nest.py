@@ -33,7 +33,7 @@ Label = str | int  # what a recipe calls a loop: at first its dimension, or its 
 
 
 class Loops:
-    """Cursors to one tensor's loops. A label that the tensor lacks is passed over, so a recipe fits any rank.
+    """Cursors to one tensor's loops. A label that the tensor lacks is skipped, so a recipe fits any rank.
 
     No recipe names a broadcast, so those end up innermost.
     """

@@ -1,6 +1,6 @@
 """Schedules for an update, a scatter, a scan or a sort, each of which is a kernel of its own.
 
-The rows are shared out, and the steps of an update stay in order. On a GPU, a block works on each row of a
+The rows run in parallel, and the steps of an update stay in order. On a GPU, a block works on each row of a
 scan or a sort, if the row has a constant length that fits in shared memory:
 
 >>> f = wb.Fusion()

@@ -168,7 +168,7 @@ class Planner:
             self._refused.update({tensor.id: why for tensor in kernel.reductions})
 
     def _fold(self, id_: TensorId) -> None:
-        """A product that is only laid out anew is computed in that layout, if it can still be tiled."""
+        """A product that is only rearranged is computed in that layout, if it can still be tiled."""
         state = self._start.state
         product, must_stay = state[id_], id_ in state.output_ids or id_ in self._constraints.stored
         if len(product.consumers) != 1 or must_stay or id_ in self._constraints.folded:

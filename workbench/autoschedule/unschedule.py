@@ -105,7 +105,7 @@ class _DropSchedule:
         """A copy that the schedule makes stands for the tensor that has the same values."""
         after = old.after
         for was, heir in old.step.pairs if isinstance(old.step, Supersede) else ():
-            if was in new.tensors:  # a kernel of nvFuser's computes it anew
+            if was in new.tensors:  # a kernel of nvFuser's computes it again
                 new.tensors[heir] = new.tensors[was]
         for made in (after[id_] for id_ in old.made if id_ in after):
             twins = [x for x in made.consumers if _is_copy(after[x], made)]

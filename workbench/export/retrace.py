@@ -195,7 +195,7 @@ class _Retrace:
             return None
 
     def _name(self, new: Replay, old: Transition, result: TensorId) -> str | None:
-        """The name to give a result, or None where the automatic one is right."""
+        """The name to give a result, or None where the automatic one is correct."""
         final, automatic = self._final[result], f"t{new.state.next_tensor + result - old.before.next_tensor}"
         is_needed = final.is_named or final.name != automatic or isinstance(old.step, AddInput)
         return final.name if result in old.made and is_needed else None

@@ -156,7 +156,7 @@ class Recording:
             self.branch.amended.append(place)
 
     def set_contiguity(self, tensor: TensorId, contiguity: Sequence[bool | None]) -> None:
-        """Declare an input anew, with a flag for each axis in its present memory order."""
+        """Declare an input again, with a flag for each axis in its present memory order."""
         flags = dict(zip(self.state[tensor].memory_order, contiguity, strict=True))
         birth, step = self._declaration(tensor)
         declared = contiguity_field([flags[axis] for axis in step.order or sorted(flags)])

@@ -157,7 +157,7 @@ class StageSchedule(Generic[AnyStage]):
 
     @contextmanager
     def cursors(self, stage: AnyStage) -> Iterator[NamedLoops[Any]]:
-        """To change a stage's loops. They are made anew each time, as caches hand the loops to new axes."""
+        """To change a stage's loops. They are made again each time, as caches hand the loops to new axes."""
         self.keep_names(stage)
         yield (loops := NamedLoops(self, stage.tensor, stage.loops, stage.absent))
         stage.absent = frozenset(stage.loops).difference(loops.cursors)

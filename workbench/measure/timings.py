@@ -139,7 +139,7 @@ def _resources(call: Call, assemble: bool) -> Row:
 def race(
     candidates: Iterable[Candidate], seconds_each: float, now: Callable[[], float] = time.perf_counter
 ) -> None:
-    """Time them in turns, and judge those whose values are right against the best of them."""
+    """Time them in turns, and judge those whose values are correct against the best of them."""
     running = [candidate for candidate in candidates if candidate.runner]
     samples = take_turns([candidate.time_once for candidate in running], seconds_each, now)
     for candidate, seconds in zip(running, samples, strict=True):

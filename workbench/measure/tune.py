@@ -260,7 +260,7 @@ class Search:
         return news
 
     def final(self, is_hurried: bool = False, guests: Sequence[Trial] = ()) -> Trial | None:
-        """Time the leaders afresh, since the best of many noisy scores is partly luck.
+        """Time the leaders again, since the best of many noisy scores is partly luck.
 
         The first trial stays unless it is slower by more than the noise. None if no trial was right.
         The `guests` are timed with them, and cannot win.
@@ -305,7 +305,7 @@ class Search:
             trial.candidate.seconds, trial.score = [], math.inf
 
     def _leaders(self) -> list[Trial]:
-        """With the first trial always among them, if it is right."""
+        """With the first trial always among them, if it is correct."""
         right = [t for t in self.trials if t.candidate.runner and not t.candidate.problem]
         return sorted(right, key=lambda trial: (trial is not self.trials[0], trial.score))[:_FINALISTS]
 

@@ -84,7 +84,7 @@ def shrink_while(
 
 
 def _smaller(history: History, least: int) -> Iterator[History]:
-    """Versions in which some sizes are about half, the most even first. None reads out of bounds anew."""
+    """Versions in which some sizes are about half, the most even first. None adds an out-of-bounds read."""
     state, known = history.state, example_sizes(history.state)
     factors = math.prod({evaluate(factor, known) or 1 for _, factor in splits(state)})
     free = free_sizes(history)

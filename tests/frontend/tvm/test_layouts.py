@@ -95,7 +95,7 @@ def test_a_reduce_axis_that_runs_at_once_is_reported(how):
 def test_a_range_that_runs_backwards_is_reported():
     assert "k ends before it starts" in reasons(read(FILTER.replace("(0, 3)", "(3, 0)"), TE).assumptions)
     script = "@T.prim_func\ndef main(B: T.Buffer((4,))):\n    for i in range(4, 0):\n        B[i] = 1.0"
-    assert "i runs backwards" in reasons(read(script).assumptions)
+    assert "i ends before it starts" in reasons(read(script).assumptions)
 
 
 @pytest.mark.parametrize("kinds", ["PLACEMENTS", "LAYOUTS"])

@@ -105,7 +105,7 @@ def add_partial_results(nest: Nest, row_loops: int) -> None:
 
 
 def finish_columns(host: Nest, threads_x: int, threads_y: int) -> None:
-    """Combine the blocks' partial results. The blocks now share out the columns."""
+    """Combine the blocks' partial results. The columns are now distributed over the blocks."""
     for epilogue in host.kernel.epilogues_of(EpilogueKind.COLUMNS):
         kernel, nest = epilogue.kernel, Nest(host.builder, epilogue.kernel, {})
         blocks = kernel.reduced[0]

@@ -156,7 +156,7 @@ def binary(symbol: str, left: Operand, right: Operand) -> Expr:
     if symbol in _BITWISE:
         if a.dtype.is_float or (len(symbol) == 2 and a.dtype is not DType.BOOL):
             raise invalid(
-                f"{symbol} does not take a {a.dtype}. Use a comparison to get a bool, or cast the operand."
+                f"{symbol} does not take {a.dtype}. Use a comparison to get a bool, or cast the operand."
             )
         return call(_BITWISE[symbol], a, b)
     if a.dtype is DType.BOOL:
@@ -222,7 +222,7 @@ def unary(symbol: str, value: Expr) -> Expr:
         return binary("-", 0, value)
     if value.dtype.is_float or (symbol == "!" and value.dtype is not DType.BOOL):
         raise invalid(
-            f"{symbol} does not take a {value.dtype}. Use a comparison to get a bool, or cast the operand."
+            f"{symbol} does not take {value.dtype}. Use a comparison to get a bool, or cast the operand."
         )
     return call("not", value)
 
@@ -237,8 +237,7 @@ def select(condition: Operand, chosen: Operand, other: Operand) -> Expr:
         other = cast(other, chosen.dtype)
     if condition.dtype is not DType.BOOL:
         raise invalid(
-            f"The condition of select must be a bool, not a {condition.dtype}. Use a comparison, "
-            "such as != 0."
+            f"The condition of select must be a bool, not {condition.dtype}. Use a comparison, such as != 0."
         )
     if chosen.dtype is not other.dtype:
         raise invalid(
@@ -267,7 +266,7 @@ def limit_for(value: Expr, limit: Operand) -> Expr:
                 "the type of the clamped value. Cast one of them."
             )
     elif not isinstance(limit, Const) and not value.dtype.is_float and _may_change(limit, value.dtype):
-        raise invalid(f"A {limit.dtype} limit cannot clamp a {value.dtype} value. Cast one of them.")
+        raise invalid(f"Cannot clamp {value.dtype} with a limit of type {limit.dtype}. Cast one of them.")
     return cast(limit, value.dtype)
 
 

@@ -91,7 +91,7 @@ def define(m: Model, func: Func, args: Sequence[Expr], value: Expr, domain: RDom
         domain = domain or domain_of(value, *args)
     for held, given in zip(types, components(value), strict=False):
         if held is not given.dtype:
-            raise invalid(f"{func.name} has the type {held}, but this value is a {given.dtype}. Cast it.")
+            raise invalid(f"{func.name} has the type {held}, but this value is {given.dtype}. Cast it.")
     value, *args = randomness.drawn(m, args, value, domain)
     if not func.definitions:
         definition = _pure(m, func, args, value)

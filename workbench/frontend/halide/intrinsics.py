@@ -120,7 +120,7 @@ def _lerp(zero: Expr, one: Expr, weight: Expr) -> Expr:
         half = 0.5 if weight.dtype.is_float else constant(weight.dtype.limits[1] // 2, weight.dtype)
         return select(binary(">", weight, half), one, zero)
     if bits(dtype) not in (8, 16, 32):
-        raise invalid(f"lerp does not take a {dtype}. Cast it.")
+        raise invalid(f"lerp does not take {dtype}. Cast it.")
     return _fixed_lerp(zero, one, weight)
 
 
@@ -160,7 +160,7 @@ def _widened(x: Expr, code: str | None = None) -> Expr:
 def _widening(symbol: str, a: Expr, b: Expr) -> Expr:
     """Only a product lets each side keep its signedness."""
     if symbol == "*" and a.dtype.is_float != b.dtype.is_float:
-        raise invalid(f"widening_mul does not take a {a.dtype} and a {b.dtype}. Cast one of them.")
+        raise invalid(f"widening_mul does not take {a.dtype} and {b.dtype}. Cast one of them.")
     a, b = (_as_wide_as(a, b), _as_wide_as(b, a)) if symbol == "*" else matched(a, b)
     code = "int" if symbol == "-" else None
     return binary(symbol, _widened(a, code), _widened(b, code))
@@ -174,7 +174,7 @@ def _as_wide_as(x: Expr, other: Expr) -> Expr:
 def _matched_integers(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     a, b = matched(a, b)
     if not a.dtype.is_integer:
-        raise invalid(f"This function takes integers, not a {a.dtype}. Cast it.")
+        raise invalid(f"This function takes integers, not {a.dtype}. Cast it.")
     return a, b
 
 
@@ -220,21 +220,21 @@ def _rounding_left(x: Expr, count: Expr) -> Expr:
 
 def _scaled_product(shift: Callable[[Expr, Expr], Expr], a: Expr, b: Expr, count: Expr) -> Expr:
     if not count.dtype.is_unsigned and (as_int(count) is None or count.dtype is not DType.INT32):
-        raise invalid(f"The shift of a product must be unsigned, not a {count.dtype}. Cast it.")
+        raise invalid(f"The shift of a product must be unsigned, not {count.dtype}. Cast it.")
     a, b = (_for_count(x, count) for x in _matched_integers(a, b))
     return saturating_cast(a.dtype, shift(_widening("*", a, b), count))
 
 
 def _by_byte(symbol: str, x: Expr, divisor: Expr) -> Expr:
     if not x.dtype.is_integer or bits(x.dtype) > 32:
-        raise invalid(f"A fast division takes an integer of up to 32 bits, not a {x.dtype}. Cast it.")
+        raise invalid(f"A fast division takes an integer of up to 32 bits, not {x.dtype}. Cast it.")
     wide = DType.INT64
     return cast(binary(symbol, cast(x, wide), cast(divisor, wide)), x.dtype)
 
 
 def _as_bits(x: Expr) -> Expr:
     if not x.dtype.is_integer:
-        raise invalid(f"Counting bits needs an integer, not a {x.dtype}. Cast it.")
+        raise invalid(f"Counting bits needs an integer, not {x.dtype}. Cast it.")
     return cast(x, unsigned(x.dtype))
 
 
@@ -269,7 +269,7 @@ def _unsigned_bits(x: Expr, *others: DType) -> Expr:
 def reinterpreted(dtype: DType, x: Expr) -> Expr:
     if bits(dtype) != bits(x.dtype):
         raise invalid(
-            f"Cannot reinterpret a {x.dtype} as a {dtype}, because they have different numbers of bits."
+            f"Cannot reinterpret {x.dtype} as {dtype}, because they have different numbers of bits."
         )
     return x if x.dtype is dtype else cast(_unsigned_bits(x, dtype), dtype)
 

@@ -174,7 +174,7 @@ class Definition(OfFusion):
 
     `loops` names the loop along each dimension, or is None there if the stage fixes that coordinate.
     A `Store` has only the loops of its pure dimensions there.
-    `order` is all of Halide's loops, innermost first; those of one trip may not be in the formula.
+    `order` is all of Halide's loops, innermost first; those of one iteration may not be in the formula.
     """
 
     func: Func

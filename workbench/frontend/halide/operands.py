@@ -163,7 +163,7 @@ def variable(m: Model, value: Any) -> Var | RVar:
 def coordinate(m: Model, value: Any) -> Expr:
     found = expression(m, value)
     if found.dtype.is_float:
-        raise invalid(f"A coordinate must be an integer, not a {found.dtype}. Cast it.")
+        raise invalid(f"A coordinate must be an integer, not {found.dtype}. Cast it.")
     return found if found.dtype is DType.INT64 else cast(found, DType.INT32)
 
 

@@ -25,7 +25,7 @@ class Draw(Compound):
 def draw(m: Model, seed: Any = None, *, name: str) -> Expr:
     seeds = [] if seed is None else [operands.expression(m, seed)]
     if seeds and seeds[0].dtype not in (DType.INT32, DType.UINT32):
-        raise invalid(f"The seed of {name} must be an int32, not a {seeds[0].dtype}. Cast it.")
+        raise invalid(f"The seed of {name} must be an int32, not {seeds[0].dtype}. Cast it.")
     m.assume(
         "Halide's random seed depends on how many calls and definitions the process has made so far. The "
         "workbench counts only those in this text, so a real run may produce different numbers."

@@ -39,7 +39,7 @@ class Context(Reachability):
         self.text = ""  # of the present statement
         self.is_compiled = False
         self.has_meshes = False
-        self.unread: Error | None = None  # a call that was passed over, and so bars further steps
+        self.unread: Error | None = None  # a call that was skipped, and so bars further steps
         self.passed_over: str | None = None  # why the present statement is skipped, if it takes no step
         self.folded: dict[int, Expr] = {}  # by identity, the constants that nvFuser would keep as arithmetic
         self._composites: set[Step] = set()

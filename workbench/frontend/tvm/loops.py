@@ -23,7 +23,7 @@ _BLOCKS = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 
 
 class AcrossCores(Directive):
-    """TVM's `parallel`. Whether its trips can be blocks depends on where its stage ends up."""
+    """TVM's `parallel`. Whether its iterations can be blocks depends on where its stage ends up."""
 
     def take(self, schedule: Any, stage: Any) -> None:
         tensor, at = schedule.state[stage.tensor], stage.depth(self.loop) - 1
@@ -61,7 +61,7 @@ def split(sch: TvmSchedule, stages: Sequence[Block], loop: Loop, factor: Expr, i
 
 def fuse(sch: TvmSchedule, stages: Sequence[Block], loops: Sequence[Loop]) -> Loop:
     axes = real = [loop for loop in loops if loop in stages[0].axes]
-    if len({loop.is_reduction for loop in real}) > 1:  # a loop of one trip need not be merged at all
+    if len({loop.is_reduction for loop in real}) > 1:  # a loop of one iteration need not be merged at all
         real = [loop for loop in real if loop.length != ONE] or real[:1]
     length = fold_all("mul", (loop.length for loop in loops))
     fused = new_loop(f"{loops[0].name[:40]}.fused", length, any(loop.is_reduction for loop in real))

@@ -14,7 +14,7 @@ from workbench.frontend.interp.python.calls import call_test
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement, titled
 from workbench.frontend.interp.python.parsing import parse
-from workbench.frontend.interp.python.statements import any_number_of_trips, cut_short
+from workbench.frontend.interp.python.statements import any_number_of_iterations, cut_short
 from workbench.frontend.interp.python.values import Class, Function, Scope, last_name
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope, too_large
 from workbench.frontend.limits import LIMITS
@@ -47,11 +47,11 @@ class _Host(TvmDialect):
             self.note("This assertion is about TVM's own objects or about data, so it is not evaluated.")
         elif isinstance(statement.node, ast.For) and self._works_on_data(statement):
             self.note("It only handles data and does not change the program.")
-            any_number_of_trips(self.py, statement, self.py.unknown_here())
+            any_number_of_iterations(self.py, statement, self.py.unknown_here())
         else:
             super().statement(statement)
 
-    def trips(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
+    def iterations(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
         """One that makes a whole program and builds it is the last, as the others only make it again."""
         context = self.context
         builds, earlier = context.builds, {sch: len(sch.changes) for sch in context.schedules}
@@ -63,7 +63,7 @@ class _Host(TvmDialect):
                 raise cut_short(self.py, loop)
 
     def _works_on_data(self, loop: Statement) -> bool:
-        """As a reference in NumPy does. Such a loop is long, and need not be followed trip by trip."""
+        """As a reference in NumPy does. Such a loop is long, and its iterations need not be read."""
         parts, names = list(loop.body), set()
         for part in parts:  # which grows
             parts += [*part.body, *part.clauses]

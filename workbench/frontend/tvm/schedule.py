@@ -41,7 +41,7 @@ class Block(Stage[Loop]):
     inner: int | None = None  # the one stage in a block that `blockize` made
 
     def add_unit_loop(self, at: int, loop: Loop | None = None) -> Loop:
-        """A loop of one trip, for which the tensor needs no axis."""
+        """A loop of one iteration, for which the tensor needs no axis."""
         self.loops.insert(at, loop := loop or new_loop("unit"))
         self.absent |= {loop}
         return loop

@@ -113,7 +113,7 @@ def mistaken(given: Any, wanted: str) -> Error:
     """To raise where the text gives something else than what is wanted."""
     if isinstance(given, Unknown):
         return blocked(f"Cannot evaluate {wanted} here", given)
-    kind = "nothing" if given is None else f"a {type(given).__name__.lower()}"
+    kind = "nothing" if given is None else f"a value of type {type(given).__name__}"
     return refusal(Kind.BAD_ARGUMENT, f"Expected {wanted} here, not {kind}.")
 
 

@@ -38,7 +38,7 @@ _ON_THE_COMPILER = re.compile(r"\w+\.add_custom_lowering_pass\(|(?:class|struct)
 _ONLY_LOOKS = re.compile(r"(?:std::)?(?:f?printf|puts|to_string)|\w*(?:save|print|check)\w*")
 _OF_GENERATORS = {"target": "get_target", "auto_schedule": "using_autoscheduler"}
 _OF_CONTAINERS = ("at", "front", "back")
-_PLAIN_TRIPS = 3000  # in all, of the loops that cannot bear on a pipeline
+_PLAIN_ITERATIONS = 3000  # in all, of the loops that cannot bear on a pipeline
 
 
 class Halide(Dialect):
@@ -48,7 +48,7 @@ class Halide(Dialect):
         self.interface = Interface(m)  # of a generator
         self.is_fragment = False  # so that a name which is called, but not defined, is a Func or an input
         self.externs: set[str] = set()
-        self.data_touched = self._plain_trips = self._loops_cut = self._early_returns = 0
+        self.data_touched = self._plain_iterations = self._loops_cut = self._early_returns = 0
 
     # Names and types
 
@@ -150,7 +150,7 @@ class Halide(Dialect):
         if isinstance(owner, Image) and key == 0:  # of a Realization
             return Place([owner])
         self.data_touched += isinstance(owner, Unknown) or (
-            isinstance(owner, list) and len(owner) > _PLAIN_TRIPS
+            isinstance(owner, list) and len(owner) > _PLAIN_ITERATIONS
         )
         return Place([owner.derived()]) if isinstance(owner, Unknown) else super().item(owner, key)
 
@@ -316,7 +316,7 @@ class Halide(Dialect):
     # Statements. Most of them fill buffers and check results, and are only skimmed.
 
     def execute(self, node: Syntax) -> Jump | None:
-        """A statement that is not understood is passed over, if it mentions nothing of Halide's.
+        """A statement that is not understood is skipped, if it mentions nothing of Halide's.
 
         A broken one may have been meant to do anything, so it stops the paste until a pipeline has been run.
         """
@@ -346,14 +346,16 @@ class Halide(Dialect):
             self.cpp, self.m, node
         )
 
-    def trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Iterator[Unknown | None]:
+    def iterations(self, body: Syntax, iterations: Iterator[Unknown | None]) -> Iterator[Unknown | None]:
         """One iteration is enough for a loop over data, or for one that only runs a pipeline again."""
         m, is_plain = self.m, skim.is_plain(self.cpp, self.m, body)
-        for trip in trips:
+        for iteration in iterations:
             changes, touched, runs = m.changes, self.data_touched, m.runs
-            yield trip
-            self._plain_trips += is_plain
-            is_over_data = is_plain and (self.data_touched > touched or self._plain_trips > _PLAIN_TRIPS)
+            yield iteration
+            self._plain_iterations += is_plain
+            is_over_data = is_plain and (
+                self.data_touched > touched or self._plain_iterations > _PLAIN_ITERATIONS
+            )
             if m.changes == changes and (is_over_data or m.runs > runs):
                 self._loops_cut += 1
                 m.skip(

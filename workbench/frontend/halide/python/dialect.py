@@ -22,7 +22,7 @@ from workbench.frontend.interp.cpp.values import Enumerator, OfFusion
 from workbench.frontend.interp.python.dialect import Dialect
 from workbench.frontend.interp.python.interpreter import Interpreter
 from workbench.frontend.interp.python.nesting import Statement
-from workbench.frontend.interp.python.statements import any_number_of_trips, cut_short
+from workbench.frontend.interp.python.statements import any_number_of_iterations, cut_short
 from workbench.frontend.interp.python.values import Class, Function, Instance, Member, name_of
 from workbench.frontend.interp.values import Unknown, not_understood, out_of_scope
 from workbench.frontend.text.sentences import excerpt
@@ -34,7 +34,7 @@ _OPERATORS = "Add Sub Mult Div FloorDiv Mod Pow LShift RShift BitAnd BitOr BitXo
 _SPELLINGS = "+ - * / // % ** << >> & | ^ < <= > >= == !="
 _SYMBOLS = dict(zip(_OPERATORS.split(), _SPELLINGS.split(), strict=True), USub="-", UAdd="+", Invert="~")
 _ONLY_LOOKS = re.compile("imwrite")
-_LONG_LOOP = 1000  # operations, after which the other trips of a loop over data are not told apart
+_LONG_LOOP = 1000  # operations, after which the other iterations of a loop over data are not told apart
 _BUILT_IN = ("min", "max", "abs", "sum", "pow", "round", "print")
 _PYTHON_TYPES = {"bool": DType.BOOL, "int": DType.INT32, "float": DType.FLOAT32}
 # The keywords of Halide's functions, in the order in which any one function takes them.
@@ -91,8 +91,8 @@ class HalideDialect(Dialect):
         elif isinstance(node, ast.ImportFrom) and node.module != "halide":
             self.py.scope.names.pop("*", None)
 
-    def trips(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
-        """A long loop over data is not followed trip by trip, nor is one that only runs a pipeline again."""
+    def iterations(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
+        """Cut short a long loop over data, and a loop that only runs a pipeline again."""
         m, py, start, earlier = self.m, self.py, self.py.work, set(self.m.funcs)
         for item in items:
             changes, runs, touched = m.changes, m.runs, self._data_touched
@@ -103,7 +103,7 @@ class HalideDialect(Dialect):
             is_long = py.unknown_condition or py.work > start + _LONG_LOOP
             if is_long and m.changes == changes and self._data_touched > touched:
                 why = Unknown(f"the loop over data on line {loop.line} is too long to read")
-                any_number_of_trips(py, loop, why)
+                any_number_of_iterations(py, loop, why)
                 raise cut_short(py, loop)
 
     def is_of_program(self, value: Any) -> bool:

@@ -86,7 +86,7 @@ def _is_generator(statement: Statement) -> bool:
 
 
 def _scripts(regions: Sequence[Region]) -> Iterator[_Script]:
-    """A script starts at an import of Halide, or where a later fence builds its Funcs anew."""
+    """A script starts at an import of Halide, or where a later fence builds its Funcs again."""
     script = _Script()
     found = {line: list(run) for line, run in groupby(parse(*regions), attrgetter("region"))}
     for region in regions:

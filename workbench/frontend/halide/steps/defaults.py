@@ -210,10 +210,10 @@ def of_param(sizes: Sizes, name: str, param: Param) -> Number | None:
         if param.is_size:
             extent(given, f"The size {name}")
         if not param.dtype.is_float and constant(given, param.dtype).value != given:
-            raise refusal(Kind.BAD_ARGUMENT, f"{name} is a {param.dtype}, so it cannot be {given}.")
+            raise refusal(Kind.BAD_ARGUMENT, f"{name} has the type {param.dtype}, so it cannot be {given}.")
         return constant(given, param.dtype).value
     if any(param is other for other in sizes.m.undeclared.values()):
-        kind = "a size" if param.is_size else f"a {param.dtype} input"
+        kind = "a size" if param.is_size else f"an input of type {param.dtype}"
         sizes.m.assume(f"The text does not define {name}, so it is assumed to be {kind}.", param.origin)
     value = sizes.pipeline.values.get(param, param.value)
     return param.estimate if value is None else value

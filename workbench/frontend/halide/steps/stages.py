@@ -1,6 +1,6 @@
 """The stages that a pipeline's outputs need, each with a formula that reads only images and other stages.
 
-Halide computes a Func anew in each stage of the consumer that it is placed in. A tensor has one place, so
+Halide computes a Func again in each stage of the consumer that it is placed in. A tensor has one place, so
 each later stage gets copies of its own.
 """
 

@@ -156,9 +156,9 @@ class Dialect:
     def execute(self, node: Syntax) -> Jump | None:
         return statements.perform(self.cpp, node)
 
-    def trips(self, body: Syntax, trips: Iterator[Unknown | None]) -> Iterator[Unknown | None]:
-        """The trips of a loop that are worth taking."""
-        return trips
+    def iterations(self, body: Syntax, iterations: Iterator[Unknown | None]) -> Iterator[Unknown | None]:
+        """The iterations of a loop that are worth taking."""
+        return iterations
 
     def perhaps(self, branches: Sequence[Syntax], why: Unknown) -> Jump | None:
         """Read branches of which any or none may run."""
@@ -171,5 +171,5 @@ class Dialect:
 
     @property
     def unread(self) -> Error | None:
-        """The first statement that was passed over although it may have changed the program."""
+        """The first statement that was skipped although it may have changed the program."""
         return None

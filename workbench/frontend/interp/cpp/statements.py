@@ -109,10 +109,12 @@ def _loop(cpp: Interpreter, node: Syntax) -> Jump | None:
     if start := node.fields.get("initializer"):
         declarations.declare(cpp, start) if start.kind == "declaration" else cpp.evaluate(start)
     body = node["body"]
-    trips = _visits(cpp, node, cpp.evaluate(node["right"])) if "right" in node.fields else _trips(cpp, node)
+    iterations = (
+        _visits(cpp, node, cpp.evaluate(node["right"])) if "right" in node.fields else _iterations(cpp, node)
+    )
     with cpp.budget.repeating():
-        for trip, why in enumerate(cpp.dialect.trips(body, trips)):
-            if trip == LIMITS.loop_trips:
+        for iteration, why in enumerate(cpp.dialect.iterations(body, iterations)):
+            if iteration == LIMITS.loop_trips:
                 raise too_large(
                     f"This loop runs for over {LIMITS.loop_trips:,} iterations. Reduce its trip count."
                 )
@@ -127,7 +129,7 @@ def _loop(cpp: Interpreter, node: Syntax) -> Jump | None:
     return None
 
 
-def _trips(cpp: Interpreter, node: Syntax) -> Iterator[Unknown | None]:
+def _iterations(cpp: Interpreter, node: Syntax) -> Iterator[Unknown | None]:
     """Yields before each iteration: nothing, or why the trip count is not known."""
     if node.kind == "do_statement":
         yield None
@@ -142,7 +144,7 @@ def _trips(cpp: Interpreter, node: Syntax) -> Iterator[Unknown | None]:
 
 
 def _visits(cpp: Interpreter, node: Syntax, items: Any) -> Iterator[Unknown | None]:
-    """As `_trips`, binding the variable of a loop over a range."""
+    """As `_iterations`, binding the variable of a loop over a range."""
     if isinstance(items, dict):
         items = entries(items)
     if isinstance(items, list):

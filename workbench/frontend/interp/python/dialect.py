@@ -39,8 +39,8 @@ class Dialect:
         """For a dialect in which `for`, `with`, `if` or `assert` mean something else."""
         statements.follow(self.py, statement)
 
-    def trips(self, loop: Statement, items: Iterable[Any]) -> Iterable[Any]:
-        """The trips of a loop that are worth taking. To leave out the rest, raise `statements.cut_short`."""
+    def iterations(self, loop: Statement, items: Iterable[Any]) -> Iterable[Any]:
+        """The loop iterations that are worth reading. To skip the rest, raise `statements.cut_short`."""
         return items
 
     def evaluate(self, node: ast.expr) -> Any:

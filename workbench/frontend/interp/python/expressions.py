@@ -150,7 +150,7 @@ def _pairs(py: Interpreter, node: ast.Dict) -> Any:
 def _comprehension(py: Interpreter, element: ast.expr, loops: Sequence[ast.comprehension]) -> Any:
     unknowns: list[Unknown] = []
 
-    def trips(loops: Sequence[ast.comprehension]) -> Iterator[None]:
+    def iterations(loops: Sequence[ast.comprehension]) -> Iterator[None]:
         if not loops:
             yield
             return
@@ -163,9 +163,9 @@ def _comprehension(py: Interpreter, element: ast.expr, loops: Sequence[ast.compr
             if why := items if isinstance(items, Unknown) else first_unknown(tests):
                 unknowns.append(why)
                 with py.maybe_run(why):
-                    yield from trips(loops[1:])
+                    yield from iterations(loops[1:])
             else:
-                yield from trips(loops[1:])
+                yield from iterations(loops[1:])
 
     # An assignment expression binds its name outside the comprehension.
     nodes = (x for part in (element, *loops) for x in ast.walk(part)) if ":=" in py.here.text else ()
@@ -173,7 +173,7 @@ def _comprehension(py: Interpreter, element: ast.expr, loops: Sequence[ast.compr
     outer = py.scope
     py.scope = Scope(outer, outer={name: outer.outer.get(name, outer) for name in names})
     try:
-        results = [py.evaluate(element) for _ in trips(loops)]
+        results = [py.evaluate(element) for _ in iterations(loops)]
     finally:
         py.scope = outer
     return unknowns[0].derived() if unknowns else py.attempt(list, results)

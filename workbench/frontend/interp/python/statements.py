@@ -223,8 +223,8 @@ def _try(py: Interpreter, statement: Statement) -> None:
     _follow_clause(py, statement, "finally")
 
 
-def any_number_of_trips(py: Interpreter, statement: Statement, why: Unknown) -> None:
-    """A trip sees what earlier ones have changed, so the body is followed until no more becomes unknown."""
+def any_number_of_iterations(py: Interpreter, statement: Statement, why: Unknown) -> None:
+    """An iteration sees what earlier ones changed, so the body is read until no more becomes unknown."""
     before = py.unknown_condition
     if isinstance(statement.node, ast.For):
         py.dialect.assign(statement.node.target, why)
@@ -249,7 +249,7 @@ def _rejoin(py: Interpreter, loop: Statement, before: Unknown | None) -> None:
 
 
 def cut_short(py: Interpreter, loop: Statement) -> Jump:
-    """To raise where a loop's other trips are left out. The numbers that they would change become unknown."""
+    """Raise this to skip a loop's remaining iterations. The numbers that they change become unknown."""
     why = Unknown(f"the loop on line {loop.line} was not read to its last iteration")
     for name in variables([loop], ast.Store):
         if (scope := py.scope.holder(name)) and isinstance(scope.names[name], int | float):
@@ -261,15 +261,17 @@ def _loop(py: Interpreter, statement: Statement, node: ast.For | ast.While) -> N
     most = LIMITS.loop_trips
     items = py.evaluate(node.iter) if isinstance(node, ast.For) else range(most + 1)
     is_endless = isinstance(items, range) and len(items[: most + 1]) > most
-    trips = items[: most + 1] if is_endless else py.listed(items)
+    iterations = items[: most + 1] if is_endless else py.listed(items)
     depth, before = len(py.loops), py.unknown_condition
     py.loops.append(statement)
     try:
-        if isinstance(trips, Unknown) and isinstance(node, ast.For):
-            any_number_of_trips(py, statement, trips)
-        elif _take_trips(py, statement, node, items if isinstance(items, list) else trips):  # it may grow
+        if isinstance(iterations, Unknown) and isinstance(node, ast.For):
+            any_number_of_iterations(py, statement, iterations)
+        elif _take_iterations(
+            py, statement, node, items if isinstance(items, list) else iterations
+        ):  # it may grow
             if lost := spoiled(items):
-                any_number_of_trips(py, statement, lost)
+                any_number_of_iterations(py, statement, lost)
             if is_endless:
                 raise too_large(f"This loop runs for over {most:,} iterations. Reduce its trip count.")
             _follow_clause(py, statement, "else")
@@ -280,16 +282,16 @@ def _loop(py: Interpreter, statement: Statement, node: ast.For | ast.While) -> N
     _rejoin(py, statement, before)
 
 
-def _take_trips(
-    py: Interpreter, statement: Statement, node: ast.For | ast.While, trips: Iterable[Any]
+def _take_iterations(
+    py: Interpreter, statement: Statement, node: ast.For | ast.While, iterations: Iterable[Any]
 ) -> bool:
     """Whether all were taken."""
     try:
-        for trip in py.dialect.trips(statement, trips):
+        for iteration in py.dialect.iterations(statement, iterations):
             py.at(statement)
             py.spend()
             if isinstance(node, ast.For):
-                py.dialect.assign(node.target, trip)
+                py.dialect.assign(node.target, iteration)
             elif (holds := py.truth(node.test)) is not True:
                 break
             try:
@@ -304,7 +306,7 @@ def _take_trips(
             return False
         raise
     if isinstance(holds, Unknown):
-        any_number_of_trips(py, statement, holds)
+        any_number_of_iterations(py, statement, holds)
     else:
         _follow_clause(py, statement, "else")
     return False

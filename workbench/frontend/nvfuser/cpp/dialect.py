@@ -97,7 +97,7 @@ class NvFuser(Dialect):
         return self.c.unread
 
     def execute(self, node: Syntax) -> Jump | None:
-        """Once the fusion is compiled, what is not understood is passed over, as long as no step follows."""
+        """Once the fusion is compiled, what is not understood is skipped, as long as no step follows."""
         try:
             with self.fusions.block() if node.kind == "compound_statement" else nullcontext():
                 return super().execute(node)
@@ -235,7 +235,7 @@ class NvFuser(Dialect):
         return result
 
     def call_unknown(self, name: str, arguments: Sequence[Any], *, is_method: bool) -> Any:
-        """Only what cannot touch the fusion is passed over."""
+        """Only what cannot touch the fusion is skipped."""
         self.cpp.spend(weight(list(arguments)))
         if is_method:
             is_on_data = isinstance(arguments[0], Array)

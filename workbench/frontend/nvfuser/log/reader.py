@@ -289,7 +289,7 @@ class LogReader:
 
 
 def _difference(before: State, after: State, lists_changed: bool = True) -> str:
-    """By name, for a title. A kernel makes all of its tensors anew, so only its additions tell anything."""
+    """By name, for a title. A kernel makes all of its tensors again, so only its additions tell anything."""
     old, new = ({t.name: t.id for t in state if t.is_named} for state in (before, after))
     effects = {
         "adds": [name for name in new if name not in old],

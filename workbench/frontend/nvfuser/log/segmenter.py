@@ -194,7 +194,7 @@ def _assign_parameters(compilation: Compilation, found: Sequence[Segment]) -> No
         for segment, excerpt in zip(own, excerpts[-len(own) :], strict=False):
             segment.parameters = excerpt
     if not any(segment.scheduler for segment in kernels):
-        # The resize scheduler prints none, so the kernels that it may have taken are passed over.
+        # The resize scheduler prints none, so the kernels that it may have taken are skipped.
         unknown = kernels if len(kernels) == len(in_order) else [x for x in kernels if not _resizes(x)]
         pairs = zip(unknown, in_order, strict=True) if len(unknown) == len(in_order) else ()
         for segment, (heuristic, excerpt) in pairs:

@@ -131,7 +131,7 @@ class Script(Dialect):
                 self.building.variable = name_of(target)
         super().statement(statement)
 
-    def trips(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
+    def iterations(self, loop: Statement, items: Iterable[Any]) -> Iterator[Any]:
         """One that runs a fusion is the last, as the others only run it again."""
         runs = self._runs
         for item in items:

@@ -134,7 +134,7 @@ class Body:
         tests = [*place.conditions, *(test for each in place.blocks for test in each.where)]
         indices = tuple(substitute(index, bindings) for index in buffer.located(key))
         tests = [substitute(test, bindings) for test in tests]
-        first = self._first_trips(tests, indices)
+        first = self._first_iterations(tests, indices)
         bindings |= {var: substitute(bound, first) for var, bound in bindings.items()} | first
         conditions = tuple(x for test in tests if simplify(x := substitute(test, first)) != TRUE)
         loops, line = tuple(loop for loop in place.loops if loop.var not in first), self.context.line
@@ -143,7 +143,7 @@ class Body:
         buffer.data.stores.append(made)
         self.function.stores.append(made)
 
-    def _first_trips(self, tests: Sequence[Expr], indices: Sequence[Expr]) -> dict[IndexVar, Expr]:
+    def _first_iterations(self, tests: Sequence[Expr], indices: Sequence[Expr]) -> dict[IndexVar, Expr]:
         """The variables that are 0 whenever the store is made, as those of a reduction are in its start."""
         bound = self._bindings(self.place.blocks)
         zero = [x.var for x in self.place.init_of.vars if x.is_reduction] if self.place.init_of else []
@@ -154,7 +154,7 @@ class Body:
         groups = [{var, *find(IndexVar, bound.get(var, var))} for var in zero]
         if self.place.init_of and all(map(indexing.isdisjoint, groups)):
             pieces = [Piece(x.binding, x.var, x.length) for x in self.place.init_of.vars if x.is_reduction]
-            if decompose(pieces) is None:  # they may be 0 on later trips too
+            if decompose(pieces) is None:  # they may be 0 on later iterations too
                 raise out_of_scope("a reduction whose axes are not splits and merges of its loops")
         return {var: ZERO for group in groups if indexing.isdisjoint(group) for var in group}
 
@@ -313,7 +313,7 @@ _METHODS = {
 
 
 def _uncast(part: Expr) -> Expr:
-    """A binding is within its axis, so a trip through int32 does not change it."""
+    """A binding is within its axis, so a conversion to int32 and back does not change it."""
     match part:
         case Call("cast", (Call("cast", (index,), DType.INT32),), DType.INT64) if index.dtype is DType.INT64:
             return index

@@ -138,7 +138,7 @@ class _Script(TvmDialect):
                 raise out_of_scope(f"`{excerpt(statement.text, 40)}` in TVMScript")
 
     def _require_fresh(self, node: ast.Assign | ast.AnnAssign | ast.AugAssign) -> None:
-        """A name that holds a number is a constant: only a buffer can carry one from trip to trip."""
+        """A name that holds a number is a constant: only a buffer can carry one across iterations."""
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
         is_axis = isinstance(node, ast.Assign) and "axis" in ast.dump(getattr(node.value, "func", ast.Pass()))
         for name in (target.id for target in targets if isinstance(target, ast.Name) and not is_axis):

@@ -146,7 +146,7 @@ class Restating:
 
 
 def scratch_loops(function: Function) -> dict[Buffer, tuple[For, ...]]:
-    """The loops on whose every trip a buffer is used afresh. It gets an axis for each."""
+    """The loops on whose every iteration a buffer is used afresh. It gets an axis for each."""
     users: dict[Buffer, list[Store]] = {}
     for store in function.stores:
         for buffer in dict.fromkeys([store.buffer, *(read.source for read in store.reads)]):
@@ -192,7 +192,7 @@ def require_in_order(store: Store, reducing: dict[Store, set[For]], defined_once
 
 
 def _separating(first: list[Expr], second: list[Expr], shared: set[IndexVar]) -> set[IndexVar]:
-    """The shared loops on whose different trips the two accesses never meet."""
+    """The shared loops on whose different iterations the two accesses never meet."""
     found: set[IndexVar] = set()
     for a, b in zip(first, second, strict=True):
         bases = [{x: k for x, k in linear(index).terms.items() if counters(x) <= shared} for index in (a, b)]

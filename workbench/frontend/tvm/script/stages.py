@@ -165,7 +165,7 @@ class Staging:
         is_exact = buffer.is_parameter or buffer not in self._single
         form = Restating(self.function, store, pieces, repeats if own else None, is_exact).form()
         if is_exact and (earlier or buffer in self.inputs or not store.is_init):
-            form.masks += _has_trips(store, counters(*form.reduced.values()))
+            form.masks += _has_iterations(store, counters(*form.reduced.values()))
         value = Value(self._formula(store, form, pieces, own), buffer.dtype)
         return computed(name, index_loops([piece.length for piece in pieces]), value, store.line), form
 
@@ -282,7 +282,7 @@ def _pure_axes(store: Store) -> list[int]:
     ]
 
 
-def _has_trips(store: Store, reducing: set[IndexVar]) -> list[Expr]:
+def _has_iterations(store: Store, reducing: set[IndexVar]) -> list[Expr]:
     """A loop of symbolic length that only repeats a store makes it once, or not at all if it is empty."""
     moving = reducing | counters(*(store.in_loops(index) for index in store.indices))
     return [x.length > 0 for x in store.around if x.var not in moving and as_int(x.length) is None]

@@ -85,7 +85,7 @@ class Store:
     value: Expr
     conditions: tuple[Expr, ...]
     loops: tuple[For, ...]
-    around: tuple[For, ...]  # with the loops on whose first trip alone it is made
+    around: tuple[For, ...]  # with the loops on whose first iteration alone it is made
     block: Block | None
     is_init: bool
     line: int
@@ -113,7 +113,7 @@ class Function:
     site: tuple[int, ...]
     parameters: list[Buffer | Value] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
-    never_stored: set[Buffer] = field(default_factory=set)  # these have a store in a loop with no trips
+    never_stored: set[Buffer] = field(default_factory=set)  # these have a store in a loop with no iterations
     blocks: dict[Block, tuple[For, ...]] = field(default_factory=dict)  # with the loops round each
     lengths: dict[IndexVar, Expr] = field(default_factory=dict)
     remarks: list[tuple[int, str]] = field(default_factory=list)

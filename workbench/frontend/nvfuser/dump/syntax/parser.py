@@ -167,7 +167,7 @@ def _call(terms: Terms) -> Apply:
 
 
 def _transforms(dump: Dump, terms: Terms) -> None:
-    """Those of another state of the fusion, which show other loops, are passed over."""
+    """Those of another state of the fusion, which show other loops, are skipped."""
     scan = terms.scan
     loops = {view.name: [max(axis, -1) for axis in ids(view.loop)] for view in dump.views()}
     scatters = {x.outputs[0].name for x in dump.statements if x.call.name == "scatter"}
@@ -192,7 +192,7 @@ def _transforms(dump: Dump, terms: Terms) -> None:
 
 
 def _require_no_transform(scan: Scanner, start: int, end: int) -> None:
-    """For text that is about to be passed over."""
+    """For text that is about to be skipped."""
     if _HOLDS_TRANSFORM.search(scan.text, start, end):
         scan.at = start
         scan.take("TransformPrinter:")
