@@ -226,6 +226,7 @@ def test_a_call_that_would_take_another_branch_is_refused_even_after_saving():
             r"support the op aten._fft_r2c, .* line \d+ of test_from_torch.py, `.*rfft",
         ),
         (lambda x: torch.linalg.inv(x.view(2, 2)), r"support the op aten.linalg_inv_ex, .* line \d+"),
+        (torch.nn.Dropout(0.1), r"random numbers. Call .eval\(\)"),
         (lambda x: x if x.sum() > 0 else -x, r"line \d+ of test_from_torch.py.* Use torch.where"),
     ],
 )

@@ -251,7 +251,7 @@ class Recording:
             if programs[1:]:
                 picked = next(program for program in programs if program.is_picked)
                 message += (
-                    f" Only program {picked.pick} ({picked.title}) was read. To read another, pass pick=."
+                    f" Only program {picked.pick} was read: {picked.title}. To read another, pass pick=."
                 )
             raise refusal(Kind.NO_SUCH_SIZE, message)
 

@@ -184,10 +184,14 @@ def _where(node: Node) -> str:
 
 
 def _unsupported(target: Any, node: Node) -> Error:
-    message = f"from_torch does not support the op {_op_name(target)}{_where(node)}."
-    return refusal(
-        Kind.OUT_OF_SCOPE, f"{message} Compute it in PyTorch, and trace the parts before and after it."
-    )
+    advice = "Compute it in PyTorch, and trace the parts before and after it."
+    if torch.Tag.nondeterministic_seeded in getattr(target, "tags", ()):
+        advice = (
+            "The workbench cannot reproduce PyTorch's random numbers. Call .eval() on a module that has "
+            "dropout, or pass the random values as an input."
+        )
+    message = f"from_torch does not support the op {_op_name(target)}{_where(node)}. {advice}"
+    return refusal(Kind.OUT_OF_SCOPE, message)
 
 
 def _renamed(draft: Fusion, names: dict[TensorId, str]) -> Fusion:
