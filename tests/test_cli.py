@@ -131,7 +131,7 @@ def test_a_saved_fusion_opens_by_path_and_on_standard_input(workbench):
         ("run -", b"\x89PNG\x00\xff", 1, "is not UTF-8 text"),
         ("run -", '{"steps": [', 1, "not JSON"),
         ("run - --pick 3", REPRODUCER, 1, "has 1 program"),
-        ("run - --size N=3", REPRODUCER, 1, "no size named N"),
+        ("run - --size N=3", REPRODUCER, 1, "N, but the text has no undefined size"),
         ("run - --size N", REPRODUCER, 2, "such as N=1024"),
         ("run -", "auto x = makeSymbolicTensor(1);", 1, "no output"),
         ("inspect - --svg no/such.svg", REPRODUCER, 1, "no/such.svg"),
