@@ -10,7 +10,7 @@ def parallel_types(tensor):
 
 
 def memory(f, name):
-    return f.describe()["tensors"][name]["memory"]
+    return f.describe()["tensors"][f[name].name]["memory"]
 
 
 def mapped(f, tensor, reference):

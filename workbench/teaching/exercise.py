@@ -149,7 +149,7 @@ class Exercise:
     def _why_foreign(self, fusion: Fusion, model: Fusion) -> str | None:
         """Why a fusion that failed cannot be an attempt at this exercise, if it cannot."""
         advice = "Call this exercise's start(), and schedule the fusion that it returns."
-        if _inputs_of(fusion) == _inputs_of(model):
+        if _inputs_of(fusion) == _inputs_of(model) or _STARTED.get(fusion._history.nodes[0]) == self.title:
             return None
         if (title := _STARTED.get(fusion._history.nodes[0], self.title)) != self.title:
             return f"you passed the fusion of another exercise, {title!r}. {advice}"
