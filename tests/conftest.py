@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from workbench.analysis.verify import verify
@@ -33,6 +35,13 @@ def either_checker(request, monkeypatch):
     """Check as a short run does, and then as a long one does."""
     if request.param == "runtime inlined":
         monkeypatch.setattr("workbench.backends.checker.checked_run._STATEMENTS_PER_INLINED_SITE", 0)
+
+
+def pytest_collection_finish():
+    """Searching the imported libraries for garbage again and again would take a fifth of the suite's time."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 def pytest_addoption(parser):

@@ -12,10 +12,19 @@ from workbench.arith.evaluate import evaluate, evaluate_at
 from workbench.arith.expr import Const
 from workbench.ir.domain import IterDomain
 from workbench.ir.domain_editor import DomainEditor
-from workbench.ir.transforms import Additional, Merge, Resize, Split, SymbolicSizes, Transform
+from workbench.ir.transforms import (
+    Additional,
+    Merge,
+    Resize,
+    Split,
+    Swizzle,
+    SwizzleType,
+    SymbolicSizes,
+    Transform,
+)
 from workbench.schedule.primitives.loops import ClearSchedule, MergeAxes
 
-ELEMENTS = np.arange(10)
+ELEMENTS, TILE = np.arange(10), np.arange(16).reshape(4, 4)
 # Each transform, with the array of its input's elements and NumPy's version of it. -1 is no element.
 CASES = [
     (Split(0, 1, 2, Const(4)), ELEMENTS, np.append(ELEMENTS, [-1, -1]).reshape(3, 4)),
@@ -24,6 +33,12 @@ CASES = [
     (Resize(0, 1, Const(2), Const(1)), ELEMENTS, np.pad(ELEMENTS, (2, 1), constant_values=-1)),
     (Resize(0, 1, Const(-2), Const(-1)), ELEMENTS, ELEMENTS[2:-1]),
     (Additional(0, Const(3)), np.array(7), np.broadcast_to(7, 3)),
+    (Swizzle(0, 1, 2, 3), TILE, np.array([row[np.arange(4) ^ x] for x, row in enumerate(TILE)])),
+    (
+        Swizzle(0, 1, 2, 3, SwizzleType.CYCLIC_SHIFT),
+        TILE,
+        np.array([np.roll(row, -x) for x, row in enumerate(TILE)]),
+    ),
 ]
 
 

@@ -27,7 +27,7 @@ from workbench.ir.transforms import Transform
 
 # Importing a step registers its kind. No public method takes these, but a saved file may hold them.
 from workbench.schedule.primitives import define_tensor, numbering  # noqa: F401
-from workbench.schedule.rewrites import supersede  # noqa: F401
+from workbench.schedule.rewrites import recompute, supersede  # noqa: F401
 
 # These names are part of the saved format, as the kinds of steps are.
 _DATA_TYPES: dict[str, type] = {

@@ -27,7 +27,8 @@ def test_it_stays_in_registers_and_its_indices_narrow(name):
     assert kernel.resources.registers.max() <= (128 if name == "matmul" else 64)
     assert not re.findall(r"\b(?:div|rem|mul\.hi)\.[su]64|\.f64", kernel.ptx)
     assert name == "gather" or "selp.b64" not in kernel.ptx
-    assert set(re.findall(r"\bld\.global(\.nc)?", kernel.ptx)) == {".nc"}
+    # The matmul reads global memory only through cp.async.
+    assert set(re.findall(r"\bld\.global(\.nc)?", kernel.ptx)) == (set() if name == "matmul" else {".nc"})
 
 
 @pytest.mark.numba_cuda
