@@ -57,9 +57,9 @@ def test_indices_go_through_a_transform_as_elements_go_through_numpy(transform, 
         is_inside = all(evaluate_at(test, {}) for test in transform.predicates(source, sizes).values())
         assert is_inside == (after[point] != -1)
         if is_inside:
-            assert before[tuple(evaluate(index, {}) for index in source)] == after[point]
+            assert before[tuple(evaluate_at(index, {}) for index in source)] == after[point]
             first = tuple(np.argwhere(after == after[point])[0])  # an additional axis repeats its element
-            assert tuple(evaluate(index, {}) for index in transform.forward(source, sizes)) == first
+            assert tuple(evaluate_at(index, {}) for index in transform.forward(source, sizes)) == first
 
 
 def test_a_split_allocation_domain_outlives_changes_to_the_loops():
