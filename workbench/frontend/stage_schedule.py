@@ -33,7 +33,7 @@ from workbench.diagnostics import Diagnostic, Error, Kind, refusal
 from workbench.frontend.recording import Recording
 from workbench.ids import TensorId
 from workbench.ir.state import State
-from workbench.ir.step import Step, take_step
+from workbench.ir.step import Step, Transition, take_step
 from workbench.ir.tensor import AttachPoint, Tensor
 from workbench.ir.transforms import Tail
 from workbench.schedule.builder import ScheduleBuilder, in_turn
@@ -118,6 +118,7 @@ class StageSchedule(Generic[AnyStage]):
     assumptions: list[tuple[int, str]] = field(default_factory=list)  # each with its line
     skipped: list[tuple[int, str]] = field(default_factory=list)
     named_loops: list[tuple[Tensor, list[Any]]] = field(default_factory=list)  # before and after each change
+    given_after: dict[Transition, int] = field(default_factory=dict)  # the `after` of each directive's steps
 
     @property
     def state(self) -> State:
@@ -265,13 +266,14 @@ class StageSchedule(Generic[AnyStage]):
         pending += [(x, each) for x in kept for each in (x.placement, *x.directives) if each]
         refusals = []
         for stage, directive in pending:
-            self.line, self.refused = directive.line, None
+            self.line, self.refused, count = directive.line, None, len(self.builder.transitions)
             try:
                 if is_due(directive):
                     directive.take(self, stage)
             except Error as error:
                 why = replace(error.diagnostic, line=directive.line)
                 refusals.append(Refusal(stage, directive, self.refused, why))
+            self.given_after |= dict.fromkeys(self.builder.transitions[count:], directive.after)
         return refusals
 
     def restated(self, why: Diagnostic, step: Step | None) -> Diagnostic:

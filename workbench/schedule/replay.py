@@ -5,7 +5,7 @@ Revising a step, removing a schedule, minimizing, resizing and exporting are eac
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any, Self, cast
 
@@ -180,6 +180,17 @@ def replay(transitions: Iterable[Transition], edit: Edit, start: State | None = 
     for old in transitions:
         edit(new, old)
     return new
+
+
+def same_tensors(first: State, second: State) -> bool:
+    """Whether two sequences of steps have led to the same tensors and schedules, with the same ids."""
+
+    def facts(state: State) -> object:
+        tensors = [(x.id, x.name, x.op, x.location, x.storage, x.is_stage, x.consumers) for x in state]
+        domains = [getattr(x.domains, each.name) for x in state for each in fields(x.domains)]
+        return tensors, domains, state.outputs, state.next_axis, state.fused, state.promotion
+
+    return facts(first) == facts(second)
 
 
 def with_result_names(step: Any, names: Sequence[str | None]) -> Step:

@@ -34,15 +34,7 @@ def test_each_step_has_its_line_and_each_tensor_its_variable():
         s[C].pragma(both, "auto_unroll_max_step", 16)
     """
     f, first = read(PRODUCT, schedule), line_of("tile", PRODUCT, schedule)
-    assert [line - first for _, line in steps(f)] == [
-        0,
-        0,
-        0,
-        1,
-        2,
-        4,
-        3,
-    ]  # parallel comes last
+    assert [line - first for _, line in steps(f)] == [0, 0, 0, 1, 2, 3, 4]
     assert [skipped.line - first for skipped in f.skipped] == [5]
     assert "for" in f.kernel().loop_nest
     computes(f, np.matmul)
@@ -260,3 +252,25 @@ def test_a_pasted_schedule_is_saved_and_exported(tmp_path):
     )
     f.save(tmp_path / "a.fusion.json")
     assert wb.load(tmp_path / "a.fusion.json").describe() == f.describe()
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("s[b].compute_at(s[c], i); s[b].split(b.op.axis[1], 2); s[c].split(j, 4)", [0, 1, 2]),
+        ("s[a].compute_inline(); s[c].parallel(i); s[c].split(j, 4)", [0, 1, 2]),
+        ("s[b].compute_at(s[c], j); s[c].split(i, 2); s[b].split(b.op.axis[1], 2)", [1, 0, 2]),
+        ("s[a].compute_at(s[c], i); s[b].compute_at(s[c], i); s[c].split(j, 4)", [1, 0, 2]),
+    ],
+)
+def test_a_placement_waits_only_for_the_loops_and_the_readers_that_it_needs(schedule, expected):
+    text = """x = te.placeholder((6, 8), name="x")
+a = te.compute((6, 8), lambda i, j: x[i, j] + 1)
+b = te.compute((6, 8), lambda i, j: a[i, j] * 2)
+c = te.compute((6, 8), lambda i, j: b[i, j] - 3)
+s = te.create_schedule(c.op)
+i, j = c.op.axis
+"""
+    f = wb.paste(text + schedule.replace("; ", "\n"))
+    assert [line - 7 for _, line in steps(f)] == expected
+    computes(f, lambda x: (x + 1) * 2 - 3)

@@ -12,6 +12,7 @@ from workbench.frontend.recording import STANDS_APART, Recording
 from workbench.frontend.stage_schedule import Inlined, StageSchedule
 from workbench.frontend.tvm.schedule import Block, TvmSchedule
 from workbench.frontend.tvm.tensors import Tensor
+from workbench.frontend.tvm.text_order import in_text_order
 from workbench.frontend.tvm.values import Value
 from workbench.ids import TensorId, unused_name
 from workbench.ir.tensor import Memory
@@ -74,6 +75,7 @@ def _take_again(sch: TvmSchedule, final: StageSchedule[Block]) -> None:
     lost = {stage.tensor for stage in sch.stages if stage.lost_loops}
     final.named_loops, final.stopped = [x for x in sch.named_loops if x[0].id not in lost], sch.stopped
     final.resolve()
+    final.builder = in_text_order(final.builder, final.given_after)
     if sch.stopped:
         final.stopped = final.restated(sch.stopped, sch.refused)
 
