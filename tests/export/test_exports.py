@@ -179,7 +179,6 @@ STEPS = {
     "bypass_squeezes": lambda f: f.bypass_squeezes(),
     "remove_broadcasts": lambda f: (f.remove_broadcasts(), f.restore_broadcasts()),
     "consumer_aware": lambda f: f.inline_most("consumer_aware"),
-    "uninline": lambda f: (f.inline_most(), f["t6"].uninline(1)),
     "compute_at": lambda f: f["t6"].compute_at("t7", 1),
     "set_promotion": lambda f: f.set_promotion("minimal"),
 }
@@ -193,6 +192,24 @@ def test_a_step_that_nvfuser_lacks_is_named(name):
     for form in NVFUSER_FORMS:
         with pytest.raises(wb.Error, match=name):
             f.export(form)
+
+
+@pytest.mark.parametrize("form", NVFUSER_FORMS)
+@pytest.mark.parametrize(
+    "undo",
+    [
+        lambda f: f.apply(f.why("s").fixes[0]),
+        lambda f: f.uninline_all(),
+        lambda f: f["e"].uninline(1).split(1, 4),
+        lambda f: (f["s"].uninline(), f["e"].uninline(), f["e"].inline_at(1), f.uninline_all()),
+    ],
+)
+def test_inlining_that_was_undone_is_left_out(form, undo):
+    f = wb.Fusion()
+    f.output(-wb.sum(wb.exp(f.input("x", (8, 16)), name="e"), [0], name="s"))
+    f.inline_most()
+    undo(f)
+    assert_same(f, again(f, form))
 
 
 @pytest.mark.parametrize("form", ["python", "cpp"])

@@ -11,6 +11,7 @@ from workbench.analysis.dataflow import in_use, upstream
 from workbench.arith.expr import ZERO, Expr, Symbol, find
 from workbench.diagnostics import Error, Kind, refusal
 from workbench.export.substitutes import elementary_ops, plain_copies, public_steps
+from workbench.export.uninlining import without_uninlining
 from workbench.ids import AxisId, TensorId, unused_name
 from workbench.ir.history import History
 from workbench.ir.state import State
@@ -58,6 +59,9 @@ def retrace(history: History, tensors: Sequence[TensorId] | None, target: Target
     """
     old = list(flattened(history.transitions()))
     edit = _Retrace(history.state, None if tensors is None else _select(old, history.state, tensors), target)
+    if target and (direct := without_uninlining(old)):
+        old = direct
+        edit.notes.append("Inlining that a later step undid is left out.")
     new = replay(old, edit)
     edit.add_outputs(new)
     return Script(new.state, new.transitions, edit.notes)
