@@ -254,3 +254,14 @@ def test_a_fusion_that_computes_nothing_has_no_kernel():
     assert_gives(f, X)
     f.undo()
     assert f.step == before
+
+
+def test_the_user_is_told_that_the_sharding_is_removed(caplog):
+    f = wb.Fusion()
+    f.output(-(x := f.input("x", (8, 4))))
+    x.set_device_mesh([0, 1]).split(0, 2, inner=False).parallelize(0, "DIDx")
+    sharded = f.step
+    [note] = f.auto_schedule("cpu").notes
+    assert f"removes the device meshes and the sharding. f.goto({sharded})" in note
+    assert caplog.messages == [note]
+    assert f.auto_schedule("cpu").notes == ()

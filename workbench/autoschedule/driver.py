@@ -1,9 +1,11 @@
 """The way into the autoscheduler: it plans a schedule, and adds it to the history as a new branch."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from workbench.analysis.sharding import is_distributed
 from workbench.autoschedule.cost import SizeHints
 from workbench.autoschedule.in_place import separate_updates
 from workbench.autoschedule.kernel import rearranged
@@ -20,7 +22,11 @@ from workbench.schedule.primitives.loops import ClearSchedule, SetAllocationOrde
 
 
 def auto_schedule(
-    history: History, target: str | None, inputs: Sequence[Any] | None, knobs: Knobs | None
+    history: History,
+    target: str | None,
+    inputs: Sequence[Any] | None,
+    knobs: Knobs | None,
+    is_trial: bool = False,
 ) -> AutoSchedule:
     """Go back to the definition, and schedule it on a new branch. `Fusion.auto_schedule` has the arguments.
 
@@ -34,6 +40,13 @@ def auto_schedule(
     given = _knobs(knobs)
     base, builder = unscheduled(history)
     sizes, notes = ({}, []) if inputs is None else _follow_examples(builder, inputs)
+    if is_distributed(history.state):
+        notes.append(
+            "The automatic schedule is for a single device, so it removes the device meshes and the "
+            f"sharding. f.goto({history.current.id}) restores them."
+        )
+        if not is_trial:  # a script, f.tune and the command line do not print the report
+            logging.getLogger("workbench").warning(notes[-1])
     reason = "Each output gets the memory order of the inputs that it is computed from."
     builder.do(InferAllocationOrder(), reason)
     hints = SizeHints(builder.state, sizes)

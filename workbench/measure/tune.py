@@ -180,7 +180,7 @@ class _Trials:
 
     def _scheduled(self, knobs: Knobs | None) -> Trial:
         copy = self._history.copy()
-        report = auto_schedule(copy, self._backend, self._inputs, knobs)
+        report = auto_schedule(copy, self._backend, self._inputs, knobs, is_trial=True)
         name = "automatic" if knobs is None else self._name(report.knobs)
         candidate = Candidate(name, make_call(copy.state, self._inputs))
         return Trial(report.knobs, candidate, list(report.neighbours()))
