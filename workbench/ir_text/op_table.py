@@ -317,9 +317,8 @@ UNSUPPORTED = (
     Unsupported(
         "complex types", python=r"complex\w*|real|imag|[Cc]omplex\w+|c(?:float|double)", printed=r"std::.*"
     ),
-    Unsupported(
-        "block scales, 4-bit floats and 8-bit integers", python=r"nv_\w*quantize|[Ff]loat[48]_\w+|u?int8"
-    ),
+    Unsupported("block scales and 4-bit floats", python=r"nv_\w*quantize|[Ff]loat4_\w+|[Ff]loat8_e8m0\w*"),
+    Unsupported("8-bit floats other than e4m3fn and e5m2", python=r"[Ff]loat8_\w+"),
     Unsupported("unsigned types", python=r"UInt\d+|uint\d+"),
 )
 
