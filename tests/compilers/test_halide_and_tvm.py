@@ -122,6 +122,33 @@ def test_a_wrong_value_of_tvms_is_reported():
     assert "but the reference gives 1.0" in f.ask_tvm().summary
 
 
+@needs["tvm"]
+def test_an_unwritten_buffer_is_never_ok_even_if_the_values_match():
+    f = wb.Fusion()
+    x, k = f.input("x", (3, 8), "int32"), wb.reduce_axis(0)
+    empty = wb.compute((3,), lambda i: wb.sum(x[i, k], k), name="empty")
+    f.output(wb.compute((3,), lambda i: empty[i] * x[i, 0]))
+    answer = f.ask_tvm(np.zeros((3, 8), np.int32))
+    assert (answer.ok, answer.problems, answer.outputs[0].tolist()) == (False, [], [0, 0, 0])
+    assert "leaves a buffer unwritten" in answer.summary
+
+
+@needs["tvm"]
+def test_an_output_that_is_never_written_cannot_pass_for_zeros():
+    f = wb.Fusion()
+    x, k = f.input("x", (3, 8)), wb.reduce_axis(0)
+    f.output(wb.compute((3,), lambda i: wb.sum(x[i, k], k)))
+    assert "but the reference gives 0.0" in f.ask_tvm().summary
+
+
+@needs["halide"]
+def test_an_autoscheduler_is_not_given_an_update_in_place():
+    f = wb.Fusion()
+    f.alias_output(-(x := f.input("x", (8,))), x)
+    with pytest.raises(wb.Error, match="cannot overwrite an input"):
+        f.ask_halide(autoscheduler="Mullapudi2016")
+
+
 @needs["halide"]
 def test_a_fault_in_the_run_is_traced_to_its_step():
     f = blur()

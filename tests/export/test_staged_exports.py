@@ -55,6 +55,11 @@ def test_halides_tails_are_kept():
         ("tvm", lambda f: f["c"].split(0, 5, tail="shift_inwards"), r"c\.split\(0, 5"),
         ("tvm", lambda f: f["twice"].compute_at(f["c"], 1).store_root(), r"twice\.store_root"),
         ("tvm", lambda f: f.output(wb.erfc(f["c"], name="e")), r"wb\.erfc"),
+        ("tvm", lambda f: f["a"].set_device_mesh([0, 1]), r"a\.set_device_mesh"),
+        ("halide", lambda f: f["a"].parallelize(0, "DIDx"), r"a\.parallelize\(0, 'DIDx'"),
+        ("tvm", lambda f: f.output(wb.dropout(f["c"], 0.5)[0]), r"wb\.dropout.*random numbers"),
+        ("halide", lambda f: f.output(wb.cumsum(f["c"], 1)), r"wb\.scan"),
+        ("tvm", lambda f: f.alias_output(-f["a"], f["a"]), r"f\.alias_output"),
         ("halide", lambda f: f["c"].parallelize(0, "Unswitch"), r"c\.parallelize\(0, 'Unswitch'"),
         ("halide", lambda f: f["twice"].compute_at(f["c"], 1).split(1, 2, False), r"twice\.split\(1, 2"),
         ("halide", lambda f: f["c"].set_allocation_order([1, 0, 2]), r"c\.set_allocation_order"),
@@ -66,6 +71,19 @@ def test_a_step_that_cannot_be_expressed_is_refused_by_name(form, step, named):
     with pytest.raises(wb.Error, match=f"cannot express `[^`]*{named}") as refusal:
         f.export(form)
     assert refusal.value.diagnostic.kind == "cannot-export"
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_what_is_left_out_is_said_in_a_comment(form):
+    f = wb.Fusion()
+    x = f.input("x", ("N", 8))
+    t = wb.exp(x, name="t").set_memory("shared")
+    f.group_reductions([f.output(wb.sum(t, [1], name="total")), f.output(wb.max(t, [1], name="top"))])
+    f.require_sizes(x.shape[0] > 1)
+    said = " ".join(line[2:] for line in f.export(form).splitlines() if line.startswith("#"))
+    assert "cannot group reductions, so total and top" in said
+    assert "require_sizes: 1 < N" in said
+    assert ("instead of shared" in said) == (form == "halide")
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -82,6 +100,15 @@ def test_names_stay_names(form):
     ]
     assert "os" not in imported
     np.testing.assert_allclose(wb.paste(code).run(*(xs := f.example_inputs()))[0], np.exp(-xs[0]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_name_in_a_comment_cannot_declare_an_encoding(form):
+    f = wb.Fusion()
+    f.output(-f.input("x", ("coding: utf-7 +AAo-value",)))
+    code = f.export(form)
+    assert "+AAo-value" in code
+    assert ast.dump(ast.parse(code.encode())) == ast.dump(ast.parse(code))
 
 
 def test_a_selection_leaves_the_rest_out():

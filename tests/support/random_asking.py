@@ -44,6 +44,7 @@ def outcome(seed, compiler):
             f.undo()
             continue
         if any("reduction over zero elements" in note for note in answer.notes):
+            assert not answer.ok, answer.summary
             return [*said, "TVM leaves an empty reduction unwritten"], f
         if answer.outputs:
             pasted = wb.paste(f.export(compiler))

@@ -78,6 +78,11 @@ class Answer:
         if self.problems:
             where = f"At step {self.culprit.step}, {self.culprit.code}: " if self.culprit else ""
             return where + self.problems[0].message
+        if self.outputs and not self.checked:
+            return (
+                f"{self.compiler} compiles and runs it, but leaves a buffer unwritten. Its results may "
+                "depend on what that memory held before, so they do not count as correct."
+            )
         if not self.checked:
             return f"{self.compiler} lowers it for {self.target}. It was not run, so no values were compared."
         sample = f", in a sample of {self.checked:.2%} of the elements" if self.checked < 1 else ""
@@ -114,7 +119,8 @@ class Answer:
         return f'{said}<div style="display: flex; gap: 2em">{columns}</div>{table}'
 
     def _verdict(self) -> list[str]:
-        kind = self.problems[0].kind if self.problems else "ok" if self.ok else "not-run"
+        unchecked = "not-checked" if self.outputs else "not-run"
+        kind = self.problems[0].kind if self.problems else "ok" if self.ok else unchecked
         others = [f"{problem.kind}: {problem.message}" for problem in self.problems[1:]]
         return [f"{kind}: {self.summary}", *others, *(f"note: {note}" for note in self.notes)]
 

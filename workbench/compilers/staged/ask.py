@@ -120,6 +120,8 @@ class _Trial:
         self.checked = expected.share
         for wrong in expected.problems(self.call, self.outputs, self.replay.device):
             raise Fault(replace(wrong, kind=self.replay.session.error))
+        if self.replay.writer.has_undefined_values:  # fresh memory often holds the zeros of an empty sum
+            self.checked = 0.0
 
 
 def _first_bad(history: History, inputs: Sequence[Any], present: _Trial) -> Node | None:

@@ -20,6 +20,7 @@ import numpy as np
 
 STATEMENT = "workbench: statement "  # printed before each, so that a crash too has its place
 _MOST_KEPT = 16
+_UNWRITTEN_BYTE = 0x5A
 
 Request = dict[str, Any]
 
@@ -73,10 +74,11 @@ class Halide:
     def argument(self, array: Any) -> Any:
         return array
 
-    def run(self, inputs: list[Any], outputs: list[Request]) -> list[Any]:
-        results = [np.empty(each["shape"], each["dtype"]) for each in outputs]
-        self._function(*inputs, *results)
-        return results
+    def empty(self, output: Request) -> Any:
+        return np.empty(output["shape"], output["dtype"])
+
+    def run(self, *arguments: Any) -> None:
+        self._function(*arguments)
 
     def array(self, result: Any) -> Any:
         return result
@@ -117,10 +119,11 @@ class Tvm:
     def argument(self, array: Any) -> Any:
         return self._tvm.runtime.tensor(array)
 
-    def run(self, inputs: list[Any], outputs: list[Request]) -> list[Any]:
-        results = [self._tvm.runtime.empty(each["shape"], each["dtype"]) for each in outputs]
-        self._function(*inputs, *results)
-        return results
+    def empty(self, output: Request) -> Any:
+        return self._tvm.runtime.empty(output["shape"], output["dtype"])
+
+    def run(self, *arguments: Any) -> None:
+        self._function(*arguments)
 
     def array(self, result: Any) -> Any:
         return result.numpy()
@@ -157,7 +160,9 @@ class Server:
             else x["value"]
             for x in request["inputs"]
         ]
-        for output, result in zip(request["outputs"], program.run(inputs, request["outputs"]), strict=True):
+        results = [program.argument(_marked(output)) for output in request["outputs"]]
+        program.run(*inputs, *results)
+        for output, result in zip(request["outputs"], results, strict=True):
             program.array(result).tofile(output["file"])
         if request["key"]:
             self._kept = dict(list(self._kept.items())[1 - _MOST_KEPT :])
@@ -170,8 +175,15 @@ class Server:
             return {}
         program, inputs, outputs = self._kept[request["key"]]
         start = time.perf_counter()
-        program.run(inputs, outputs)
+        program.run(*inputs, *map(program.empty, outputs))
         return {"seconds": time.perf_counter() - start}
+
+
+def _marked(output: Request) -> Any:
+    """An array of an unlikely value. In reused memory, an unwritten element could hold an earlier result."""
+    array = np.empty(output["shape"], output["dtype"])
+    array.reshape(-1).view(np.uint8)[:] = 1 if output["dtype"] == "bool" else _UNWRITTEN_BYTE
+    return array
 
 
 def main() -> None:

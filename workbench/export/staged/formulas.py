@@ -157,6 +157,8 @@ class Formulas(ABC):
             return Code(f"-{operands[0].within(ATOM)}", UNARY)
         if expr.function in self.FUNCTIONS:
             return _called(self.FUNCTIONS[expr.function], *operands)
+        if expr.function == "philox":
+            raise self.lacking("it has no Philox generator, so it would not draw the same random numbers")
         if expr.function not in self.INFIX:
             raise self.lacking(f"it has no function {expr.function}")
         constants = [at for at, arg in enumerate(expr.args) if isinstance(arg, Const)]

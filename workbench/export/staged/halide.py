@@ -332,8 +332,13 @@ class HalideWriter(Writer):
             yield Line(f"{stage.name}.compute_root()", stage.step)
         if (tensor := stage.placed_as) is None:
             return
-        if level and (memory := self.schedule.memory(stage)) and tensor.is_memory_chosen:
-            yield Line(f"{stage.name}.store_in(hl.MemoryType.{_MEMORIES[memory[1]]})", memory[0])
+        if (memory := self.schedule.memory(stage)) and tensor.is_memory_chosen:
+            if level:
+                yield Line(f"{stage.name}.store_in(hl.MemoryType.{_MEMORIES[memory[1]]})", memory[0])
+            elif memory[1] is not Memory.GLOBAL:
+                self.notes.append(
+                    f"{tensor.name} is computed at root, so Halide chooses its memory instead of {memory[1]}."
+                )
         if stage.results[0] in self.state:  # and so it is no reduction that an epilogue follows
             yield from self._storage(stage, tensor)
 
@@ -350,9 +355,8 @@ class HalideWriter(Writer):
         if has_own_layout(tensor):
             step = self.origins.of(tensor.id, lambda each: each.allocation)
             if tensor.domains.is_allocation_transformed:
-                raise self.origins.lacking(
-                    step, "it can reorder the axes of a buffer, but not split or merge them"
-                )
+                message = "it can reorder the axes of a buffer, but not split, merge or swizzle them"
+                raise self.origins.lacking(step, message)
             order = [f"i{tensor.visible.index(x)}" for x in reversed(tensor.in_memory) if x in tensor.visible]
             yield Line(f"{stage.name}.reorder_storage({', '.join(order)})", step)
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from workbench.analysis.dataflow import reachable, readers
 from workbench.analysis.id_model.graphs import Mode, id_graph
+from workbench.analysis.sharding import device_axes
 from workbench.arith.expr import find
+from workbench.diagnostics import listed
 from workbench.export.staged.pipeline import Pipeline, Stage, loop_variables
 from workbench.ids import AxisId, TensorId
 from workbench.ir import transforms
@@ -24,6 +26,8 @@ _LACKED: dict[str, Callable[[Tensor], object]] = {
     "its schedules cannot choose a copy instruction": lambda tensor: (
         tensor.op_type is not LoadStoreOpType.SET
     ),
+    "it has no device meshes": lambda tensor: tensor.mesh,
+    "it cannot shard a tensor across devices": lambda tensor: any(device_axes(tensor)),
     "it has no tensor memory": lambda tensor: tensor.memory is Memory.TENSOR,
     "it cannot share loops with only one of a tensor's consumers": lambda t: (
         t.compute_with_position > t.inline_position
@@ -126,9 +130,11 @@ class Schedule:
         return None
 
     def _require_plain_buffers(self) -> None:
-        if self.state.aliases:
-            step = self.origins.of_state(lambda taken: taken.before.aliases != taken.after.aliases)
-            raise self.origins.lacking(step, "an output cannot overwrite an input")
+        for group in self.state.reduction_groups:
+            names = listed([self.state[id_].name for id_ in group])
+            self.pipeline.notes.append(
+                f"{self.origins.title} cannot group reductions, so {names} each have their own loop nest."
+            )
         for tensor in self.state.live:
             for reason, aspect in _LACKED.items():
                 if aspect(tensor):

@@ -27,6 +27,7 @@ from workbench.arith.expr import (
     rewrite,
     substitute,
 )
+from workbench.arith.printer import format_extent
 from workbench.arith.simplify import bounds, simplify
 from workbench.export.staged.origins import Origins
 from workbench.ids import AxisId, TensorId, unused_name
@@ -111,6 +112,11 @@ class Pipeline:
     def __init__(self, origins: Origins, sizes: Mapping[str, Number], has_updates: bool) -> None:
         self.origins, self.state, self.sizes = origins, origins.state, sizes
         self.names, self.notes = Names(), list[str]()
+        if self.state.aliases:
+            step = origins.of_state(lambda taken: taken.before.aliases != taken.after.aliases)
+            raise origins.lacking(step, "an output cannot overwrite an input")
+        if conditions := ", ".join(map(format_extent, self.state.size_conditions)):
+            self.notes.append(f"The script does not check the conditions of require_sizes: {conditions}.")
         self.fixed = size_symbols(self.state)
         self.arrays: dict[TensorId, Array] = {}
         self.stages: list[Stage] = []

@@ -95,6 +95,7 @@ class TvmWriter(Writer):
         for index in stage.reduced:
             yield f'{axes[index.name]} = te.reduce_axis((0, {index.extent}), name="{index.name}")'
         if any(index.extent == 0 for index in stage.reduced):
+            self.has_undefined_values = True
             self.notes.append(
                 f"{stage.name} is a reduction over zero elements, so TVM leaves its buffer unwritten."
             )

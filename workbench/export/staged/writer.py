@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -36,6 +37,7 @@ class Writer(ABC):
         self, transitions: Sequence[Transition], sizes: Mapping[str, Number], is_for_cpu: bool = False
     ) -> None:
         self._is_for_cpu = is_for_cpu
+        self.has_undefined_values = False  # the compiler leaves a buffer unwritten, and a note says which
         self.origins = Origins(transitions, self.TITLE)
         self.pipeline = Pipeline(self.origins, sizes, self.HAS_UPDATES)
         self.state, self.names, self.notes = self.pipeline.state, self.pipeline.names, self.pipeline.notes
@@ -92,9 +94,13 @@ class Writer(ABC):
 
 
 def comments(notes: Iterable[str]) -> Iterator[str]:
-    """A note may hold a user's name for a tensor, none of which may end the comment."""
+    """A note may hold a user's name for a tensor, none of which may end the comment.
+
+    Nor may it declare the file's encoding: in UTF-7, plain letters can stand for a new line.
+    """
     for note in dict.fromkeys(notes):
         text = "".join(char if char.isprintable() else " " for char in note)
+        text = re.sub(r"coding(?=[:=])", "coding ", text)
         yield from (f"# {line}" for line in textwrap.wrap(text, 100))
 
 
