@@ -174,6 +174,23 @@ def test_outputs_that_share_only_an_input_share_a_kernel(target):
     assert len(f.kernel().program.kernels) == 1
 
 
+def test_the_report_says_why_a_kernel_ends():
+    f = wb.Fusion()
+    f.output(wb.max(wb.sum(f.input("x", (64, 64)), [1], name="rows"), [0]))
+    report = f.auto_schedule("cuda")
+    assert [list(kernel.cuts) for kernel in report.kernels] == [["rows"], []]
+    assert "ends here: rows is a reduction, and its consumer's kernel reduces different" in repr(report)
+
+
+def test_a_copy_for_a_later_kernel_has_the_reason_of_its_original():
+    f = wb.Fusion()
+    rows = wb.sum(f.input("x", (64, 64)), [1], name="rows")
+    f.output(wb.exp(rows))
+    f.output(wb.take_along_axis(rows, f.input("labels", (8,), "int64"), 0, name="picked"))
+    [reason] = f.auto_schedule("cuda").kernels[0].cuts.values()
+    assert reason.startswith("is a copy of rows, which is read by picked at indices")
+
+
 def test_a_normalisation_that_is_declined_says_why():
     _, report = scheduled("column softmax", "cpu")
     assert "outer reduction of 2,048 elements is too long" in report.kernels[0].declined["normalisation"]

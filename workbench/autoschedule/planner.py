@@ -113,7 +113,7 @@ class Planner:
                 separate_passes(builder, kernel)
             kernels, layouts = self._kernels(builder.state, found)
         _cut(builder, kernels, found.cuts, layouts)
-        reports, faults = self._schedule(builder, kernels)
+        reports, faults = self._schedule(builder, kernels, found.cuts)
         faults = faults or _blame(builder.state, kernels, _verify(builder.state, self._hints.trial))
         weakened = [self._fall_back(kernel, why) for kernel, why in faults.items()]
         return None if any(weakened) else (builder, reports)
@@ -184,7 +184,7 @@ class Planner:
                 self._constraints.products.add(reader.id)
 
     def _schedule(
-        self, builder: ScheduleBuilder, kernels: Sequence[Kernel]
+        self, builder: ScheduleBuilder, kernels: Sequence[Kernel], cuts: Mapping[TensorId, str]
     ) -> tuple[list[KernelReport], dict[Kernel, str]]:
         """Run each kernel's recipe. Returns the reports, and the refusal of each recipe that failed."""
         reports, faults = [], {}
@@ -200,7 +200,8 @@ class Planner:
             except Error as error:
                 faults[kernel] = error.diagnostic.message
             names, steps = tuple(t.name for t in kernel.all_tensors), range(first, len(builder.transitions))
-            reports.append(KernelReport(chosen, names, nest.values, declined, steps, nest.knobs))
+            ends = {t.name: cuts[t.id] for t in kernel.all_tensors if t.id in cuts}
+            reports.append(KernelReport(chosen, names, nest.values, declined, steps, nest.knobs, ends))
         return reports, faults
 
     def _choose(self, kernel: Kernel) -> tuple[str, dict[str, str]]:

@@ -36,7 +36,10 @@ def power_of_two(wanted: float, least: int, most: int) -> Knob:
 
 @dataclass(frozen=True, slots=True)
 class KernelReport:
-    """`declined` has each other scheduler's reason, and `steps` the numbers of this one's in the history."""
+    """`declined` has each other scheduler's reason, and `steps` the numbers of this one's in the history.
+
+    `cuts` names each tensor that is stored for a later kernel, with the reason why it was not fused.
+    """
 
     scheduler: str
     tensors: tuple[str, ...]
@@ -44,6 +47,7 @@ class KernelReport:
     declined: Mapping[str, str]
     steps: range
     choices: Mapping[str, Knob] = field(repr=False)
+    cuts: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -84,6 +88,7 @@ class AutoSchedule:
         for number, kernel in enumerate(self.kernels, 1):
             knobs = ", ".join(f"{name}={value}" for name, value in kernel.knobs.items())
             lines.append(f"Kernel {number}, {kernel.scheduler} ({knobs}): {listed(kernel.tensors)}")
+            lines += [f"  ends here: {name} {reason}" for name, reason in kernel.cuts.items()]
             by_reason: dict[str, list[str]] = {}
             for name, reason in kernel.declined.items():
                 by_reason.setdefault(reason, []).append(name)

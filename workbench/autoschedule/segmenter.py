@@ -112,7 +112,7 @@ class Segmenter:
                 self._compute_for_each_reader(first, str(refused))
                 return
             is_placed = is_free and (self._recompute(first, str(refused)) or self._attach(first))
-            if not (is_placed or self._compute_in_first_reader(outputs)):
+            if not (is_placed or self._compute_in_first_reader(outputs, str(refused))):
                 self._store(outputs, str(refused))
 
     def _readers_in_epilogues(self, tensor: Tensor) -> tuple[TensorId, ...]:
@@ -208,7 +208,7 @@ class Segmenter:
         space.attached[tensor.id], space.halo = consumers.pop(), space.halo | found[1]
         return True
 
-    def _compute_in_first_reader(self, outputs: Sequence[Tensor]) -> bool:
+    def _compute_in_first_reader(self, outputs: Sequence[Tensor], why: str) -> bool:
         """Let the first kernel that reads an op's results compute them, and store copies for later ones."""
         readers = {tensor.id: self._readers(tensor) for tensor in outputs}
         spaces = dict.fromkeys(self._space_of[reader.id] for found in readers.values() for reader in found)
@@ -224,7 +224,7 @@ class Segmenter:
             )
             if others := tuple(reader.id for reader in readers[tensor.id] if reader.id not in home.members):
                 copy = self._builder.make(CacheAfter(tensor.id, (), others), reason)
-                self._store([self._builder.state[copy]], "is read by later kernels")
+                self._store([self._builder.state[copy]], f"is a copy of {tensor.name}, which {why}")
         try:
             self._join([self._builder.state[tensor.id] for tensor in outputs])
         except iteration_space.CannotJoinError as refused:
