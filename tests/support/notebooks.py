@@ -30,6 +30,11 @@ def outputs(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
 
+def is_progress_bar(output):
+    """A slow machine shows a bar for a moment. JupyterLab removes it, but a stored notebook would keep it."""
+    return bool(re.match(r"[\w ]+: +\d+%\|", output.get("data", {}).get("text/plain", "")))
+
+
 def run(path):
     """The notebook with fresh outputs, from a run in a copy of its folder. An error in a cell raises."""
     notebook = read(path)
@@ -61,6 +66,8 @@ def complaints(notebook):
 def refresh(path):
     notebook = run(path)
     notebook.metadata = nbformat.from_dict(_METADATA)
+    for cell in (cell for cell in notebook.cells if "outputs" in cell):
+        cell.outputs = [output for output in cell.outputs if not is_progress_bar(output)]
     for output in outputs(notebook):
         output.get("data", {}).pop(WIDGET, None)  # with no kernel it is an error; its text stays
         if svg := output.get("data", {}).get("image/svg+xml"):  # the widget's id is new in each run
