@@ -217,3 +217,15 @@ def test_the_max_producer_position_follows_the_producers():
     assert positions() == [2, 0]
     t.uninline(1)
     assert positions() == [1, 0]
+
+
+@pytest.mark.parametrize("name", ["e", "y"])
+def test_the_call_that_a_refused_split_advises_makes_it_possible(name):
+    f = wb.Fusion()
+    f.output(wb.neg(wb.exp(f.input("x", (8, 16)), name="e"), name="y"))
+    f.inline_most()
+    with pytest.raises(wb.Error, match=r"Call f.uninline_all\(\) first") as refused:
+        f[name].split(1, 4)
+    assert ("its consumers" in str(refused.value)) == (name == "e")  # y has none
+    f.uninline_all()
+    assert [axis.extent for axis in f[name].split(1, 4).loop_domain] == [8, 4, 4]

@@ -78,8 +78,10 @@ class Writer(ABC):
                 yield self._example(given), False
             else:
                 array = self.pipeline.arrays[given]
-                maker = f"np.random.random({array.shape})"
-                yield f'{maker}.astype("{array.dtype}")', True
+                if array.dtype.is_float:
+                    yield f'np.random.random({array.shape}).astype("{array.dtype}")', True
+                else:  # it may be an index, and 0 is always in bounds
+                    yield f'np.zeros({array.shape}, "{array.dtype}")', True
         for array in self.outputs:
             yield f'np.empty({array.shape}, "{array.dtype}")', True
 

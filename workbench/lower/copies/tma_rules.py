@@ -196,7 +196,7 @@ def _misaligned(found: TensorMap) -> Iterator[_Fault]:
     if (row := innermost.box * itemsize) % UNIT_BYTES:
         reason = f"the innermost dimension of its box has {row} bytes, which must be {unit}"
         yield (
-            f"{reason}. Make the innermost axis of {array.name} Bulk, with {advice}",
+            f"{reason}. Give the box {advice} along the innermost axis of {array.name}, in a Bulk loop",
             innermost.box_axes or innermost.axes,
         )
     for each in [each for each in outer if each.stride * itemsize % UNIT_BYTES][-1:]:

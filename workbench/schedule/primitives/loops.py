@@ -47,9 +47,10 @@ def require_free(state: State, tensor: Tensor, axis: int, action: str) -> None:
             raise _loop_refusal(
                 Kind.AXIS_INLINED, message, tensor, axis, FuseLoops(id_, point.consumer, axis)
             )
-    advice = "Undo the inlining first, or apply transforms before inlining."
+    advice = "Call f.uninline_all() first, or apply transforms before inlining."
     if axis < own:
-        reason = f"it is inlined at position {own}, so its consumers share this loop"
+        reason = f"it is inlined at position {own}"
+        reason += ", so its consumers share this loop" if tensor.consumers else ""
     elif placed:
         reason = f"{placed[0].name} is computed inside it"
         advice = "Move that tensor out of the loop first, or apply transforms before compute_at."
