@@ -41,9 +41,9 @@ def test_the_reason_why_a_producer_is_not_inlined_comes_with_fixes_that_mend_the
     assert error.why.message in error.message
     assert len(error.fixes) > len(error.diagnosis[0].fixes)
     for fix in error.fixes:
-        mended = f.copy()
-        mended.apply(fix)
-        assert mended.kernel().problems == []
+        fixed = f.copy()
+        fixed.apply(fix)
+        assert fixed.kernel().problems == []
 
 
 def test_a_sound_schedule_points_at_nvfusers_check():
@@ -57,8 +57,8 @@ def test_the_error_is_about_the_logs_schedule_and_no_other(tmp_path):
     f = wb.paste(failed_log("cross_threads"))
     failed, [error] = f.step, errors_of(f.check())
     f.apply(error.fixes[0])
-    f.save(tmp_path / "mended.fusion.json")
-    for each in (f, wb.load(tmp_path / "mended.fusion.json")):
+    f.save(tmp_path / "fixed.fusion.json")
+    for each in (f, wb.load(tmp_path / "fixed.fusion.json")):
         assert (report := each.check()).problems == []
         assert f"error on line {error.line} is about the schedule as it was pasted" in report.summary
         each.goto(failed - 2)
@@ -191,6 +191,6 @@ def test_each_fix_of_an_error_mends_the_whole_schedule(name):
     [error] = errors_of(f.check())
     assert error.fixes
     for fix in error.fixes:
-        mended = f.copy()
-        mended.apply(fix)
-        assert mended.kernel().problems == []
+        fixed = f.copy()
+        fixed.apply(fix)
+        assert fixed.kernel().problems == []

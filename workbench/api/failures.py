@@ -49,7 +49,7 @@ _ASK = "Ask nvFuser, with f.ask_nvfuser(), to see what it does with this fusion.
 
 @dataclass(frozen=True, slots=True)
 class NvfuserError(Diagnostic):
-    """Its `tensors` and `axes` are those that nvFuser names, and its `fixes` mend the first `diagnosis`."""
+    """Its `tensors` and `axes` are those that nvFuser names. Its `fixes` are for the first `diagnosis`."""
 
     headline: str = ""  # where nvFuser failed
     quote: str = ""  # what it said
