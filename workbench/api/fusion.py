@@ -863,8 +863,7 @@ class Fusion(ExplainsForeignNames):
                 of each problem then refers to that text.
             grid: See `run`.
             block: See `run`.
-            progress: Whether to show a progress bar if checking the workbench's kernel takes over two
-                seconds.
+            progress: Whether to show a progress bar for a stage of the check that takes over two seconds.
 
         >>> f = wb.Fusion()
         >>> y = f.output(wb.exp(f.input("x", (8, 64)), name="y"))

@@ -4,6 +4,8 @@ import pytest
 
 import workbench as wb
 from workbench.backends.check import check
+from workbench.backends.runners import make_runner
+from workbench.backends.runtime.call import lower_call
 
 
 def row_sums(rows=20, columns=30):
@@ -12,8 +14,14 @@ def row_sums(rows=20, columns=30):
     return f
 
 
-def test_a_quick_check_prints_nothing(capsys, monkeypatch):
-    monkeypatch.setattr("workbench.backends.runtime.progress.monotonic", lambda: 0)
+def test_a_quick_check_prints_nothing_however_long_it_takes_to_compile(capsys, monkeypatch):
+    compilations = []
+    monkeypatch.setattr("workbench.backends.runtime.progress.monotonic", lambda: 60 * len(compilations))
+    for slow in (lower_call, make_runner):
+        monkeypatch.setattr(
+            f"workbench.backends.check.{slow.__name__}",
+            lambda *args, slow=slow: compilations.append(slow) or slow(*args),
+        )
     assert row_sums().check(backend="cpu").ok
     assert capsys.readouterr() == ("", "")
 

@@ -20,7 +20,9 @@ def progress_bar(is_shown: bool) -> Iterator[Progress]:
     start, bar = monotonic(), None
 
     def show(stage: str, share: float) -> None:
-        nonlocal bar
+        nonlocal start, bar
+        if share == 0:  # a stage starts, and the time that compiling took says nothing of how long it will be
+            start = monotonic()
         if monotonic() - start < _QUIET_SECONDS:
             return
         if bar is None or bar.desc != stage:
