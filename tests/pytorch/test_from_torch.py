@@ -136,6 +136,8 @@ def many_ops(x, y, rows):
         *(F.group_norm(image, 2), F.group_norm(image, 1, y[:2], y[2:4]), F.group_norm(x, 4, y)),
         *(F.layer_norm(x, (8,), y), F.avg_pool2d(image, 2, 2, 1, True, False)),
         F.conv_transpose2d(image, y.view(2, 1, 2, 2), stride=2, groups=2, dilation=2),
+        *(torch.var_mean(x, 1, False), x[0, 0].softmax(0), x[0, 0].topk(1), torch.cdist(x, x, 1)),
+        *(rows << 2, rows >> 1, x.copysign(y)),
         x * torch.arange(x.shape[0])[:, None] / x.shape[0] ** 0.5,
     ]
 
@@ -143,6 +145,61 @@ def many_ops(x, y, rows):
 def test_many_ops():
     given = *drawn((6, 8), (8,)), torch.tensor([[0, -1], [3, 3]])
     assert_same(wb.from_torch(many_ops, *given).run(*given, backend="reference"), many_ops(*given))
+
+
+class Layers(nn.Module):
+    """Layers for which PyTorch has no usable decomposition, in one direction or in both."""
+
+    def __init__(self):
+        super().__init__()
+        activations = nn.Mish(), nn.Hardshrink(), nn.Softshrink(), nn.RReLU().eval()
+        linear = nn.utils.parametrizations.weight_norm(nn.Linear(5, 2))
+        self.layers = nn.ModuleList([*activations, linear, nn.ReplicationPad2d((1, 2, 2, -1))])
+        self.bilinear = nn.Bilinear(5, 5, 2)
+
+    def forward(self, x):
+        return [*(layer(x) for layer in self.layers), self.bilinear(x, x), x.diagonal(-1, 2, 0)]
+
+
+def assert_both_passes(module, x, *others, **options):
+    """Returns the two fusions."""
+    forward, backward = (wb.from_torch(module, x, backward=each, **options) for each in (False, True))
+    for given in (x, *others):
+        expected = torch.utils._pytree.tree_leaves(module(given.requires_grad_()))
+        assert_same(forward.run(given, backend="reference"), expected)
+        seeds = drawn(*(out.shape for out in expected), seed=1)
+        variables = [given, *(module.parameters() if isinstance(module, nn.Module) else ())]
+        gradients = torch.autograd.grad(expected, variables, seeds)
+        assert_same(backward.run(given, *seeds, backend="reference"), gradients)
+    return forward, backward
+
+
+def test_layers_that_need_rules_of_our_own():
+    assert_both_passes(Layers(), *drawn((3, 4, 5)), dynamic=False)
+
+
+def test_adaptive_pools_take_any_size():
+    def pools(x):
+        return F.adaptive_avg_pool2d(x, (3, 5)), F.adaptive_max_pool3d(x, (1, 3, 2))
+
+    assert_both_passes(pools, *drawn((1, 2, 6, 4), (1, 3, 7, 10), (1, 2, 2, 3)))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_group_norm_is_one_kernel_and_its_backward_pass_has_one_for_each_gradient(layout):
+    norm, [x, weight, bias] = nn.GroupNorm(2, 16), drawn((2, 16, 4, 4), (16,), (16,))
+    norm.load_state_dict({"weight": weight, "bias": bias})
+    forward, backward = assert_both_passes(norm, x.to(memory_format=layout), dynamic=False)
+    assert {"mean", "variance"} < {tensor.name for tensor in forward.tensors}
+    assert [len(f.auto_schedule("cuda").kernels) for f in (forward, backward)] == [1, 3]
+
+
+def test_a_float32_scale_is_not_rounded_to_float16():
+    def scaled(x, scale):
+        return x * scale, x / scale
+
+    x, scale = torch.tensor([0.25, 2048], dtype=torch.float16), torch.tensor(65536.0)
+    torch.testing.assert_close(wb.from_torch(scaled, x, scale).run(x, scale), list(scaled(x, scale)))
 
 
 def ordered_ops(x, labels, rows):
@@ -218,9 +275,32 @@ def test_a_call_that_would_take_another_branch_is_refused_even_after_saving():
             each.run(torch.ones(1))
 
 
+def test_a_call_in_which_a_squeeze_would_drop_another_axis_is_refused():
+    f = wb.from_torch(lambda x: x.squeeze(0) * 2, torch.ones(3, 4))
+    assert_same(f.run(torch.ones(2, 1), backend="reference"), torch.full([2, 1], 2.0))
+    with pytest.raises(wb.Error, match="only where x_0 != 1"):
+        f.run(torch.ones(1, 4))
+
+
+def test_an_update_of_what_may_be_a_view_or_a_copy_needs_the_traced_layout():
+    def doubled(x):
+        return x.reshape(-1).mul_(2)
+
+    f, x = wb.from_torch(doubled, torch.ones(3, 4)), torch.ones(2, 3)
+    f.run(x, backend="reference")
+    assert_same([x], torch.full([2, 3], 2.0))
+    for transposed in (x.T, x.numpy().T):
+        with pytest.raises(wb.Error, match=r"x must be dense, with its axes in the memory order \[0, 1\]"):
+            f.run(transposed)
+    with pytest.raises(wb.Error, match="x must be dense"):
+        wb.from_torch(doubled, x[:, :2])
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
+        (lambda x: x.view(torch.int32), "cannot reinterpret the bits"),
+        (lambda x: x * x.sum().item(), r"without \.item\(\)"),
         (
             lambda x: torch.fft.rfft(x).abs(),
             r"support the op aten._fft_r2c, .* line \d+ of test_from_torch.py, `.*rfft",

@@ -157,9 +157,7 @@ class _Translator:
     def _names(self, nodes: list[Node], outputs: list[Tensor]) -> dict[TensorId, str]:
         """A tensor has the name of the variable that the code assigns it to, or else that of its op."""
         made = [node for node in nodes if node.op != "placeholder" and isinstance(self._values[node], Tensor)]
-        by_op = {
-            self._values[node]._id: node.name.strip("_").rstrip("_0123456789") for node in reversed(made)
-        }
+        by_op = {self._values[node]._id: _result_name(node) for node in reversed(made)}
         last_of_lines = [list(run)[-1] for _, run in groupby(made, line_of)]
         by_variable = {
             self._values[node]._id: line.variable
@@ -179,6 +177,18 @@ def _op_name(target: Any) -> str:
     return str(getattr(target, "overloadpacket", getattr(target, "__name__", target)))
 
 
+def _result_name(node: Node) -> str:
+    """The name of the op. One result of several is named as PyTorch documents it, such as `indices`."""
+    if node.target is operator.getitem:
+        node, place = node.args
+        if node.target is torch.ops.aten.var_mean.correction:
+            return ("variance", "mean")[int(place)]
+        results = node.target._schema.returns
+        if place < len(results) and results[place].name:
+            return str(results[place].name)
+    return str(node.name).strip("_").rstrip("_0123456789")
+
+
 def _where(node: Node) -> str:
     return f", from {line}" if (line := line_of(node)) else ""
 
@@ -190,6 +200,8 @@ def _unsupported(target: Any, node: Node) -> Error:
             "The workbench cannot reproduce PyTorch's random numbers. Call .eval() on a module that has "
             "dropout, or pass the random values as an input."
         )
+    elif target is torch.ops.aten._local_scalar_dense.default:
+        advice = "A fusion cannot turn a tensor into a Python number. Keep it as a tensor, without .item()."
     message = f"from_torch does not support the op {_op_name(target)}{_where(node)}. {advice}"
     return refusal(Kind.OUT_OF_SCOPE, message)
 

@@ -23,11 +23,15 @@ def _scan(combine: str, call: Call, x: Tensor, dim: int) -> Any:
 
 
 def _sort(call: Call, x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> Results:
+    if not x.shape:
+        return lambda: x, partial(call.fusion.full, [], 0, "int64")
     places = cache(partial(ordered.argsort, x, dim, descending))
     return lambda: ops.gather(x, dim, places()), places
 
 
 def _topk(call: Call, x: Tensor, k: Any, dim: int = -1, largest: bool = True, *_: Any) -> Results:
+    if not x.shape:
+        return _sort(call, x)
     values, places = ordered.topk(x, k, dim, largest)
     return lambda: values, lambda: places
 

@@ -29,6 +29,8 @@ _RENAMED = {
     "clamp_max": "minimum",
     "floor_divide": "floordiv",
     "true_divide": "truediv",
+    "__lshift__": "bitwise_left_shift",
+    "__rshift__": "bitwise_right_shift",
 }
 _POWERS: dict[float, Callable[[Tensor], Any]] = {
     1: lambda x: x,
@@ -41,7 +43,10 @@ _POWERS: dict[float, Callable[[Tensor], Any]] = {
 
 
 def _arithmetic(name: str, call: Call, *operands: Any) -> Any:
-    return elementwise(name, *(as_type(operand, call.dtype) for operand in operands))
+    dtype, last = call.dtype, operands[-1]
+    if name in ("mul", "truediv") and isinstance(last, Tensor) and not last.shape and last.dtype != dtype:
+        dtype = DType(dtype).arithmetic  # a float32 scale of 65536 is not rounded to a float16 infinity
+    return elementwise(name, *(as_type(operand, dtype) for operand in operands))
 
 
 def _comparison(name: str, call: Call, x: Any, y: Any) -> Any:
@@ -92,6 +97,11 @@ def _silu_backward(call: Call, gradient: Tensor, x: Tensor) -> Any:
     return gradient * sigmoid * (1 + x * (1 - sigmoid))
 
 
+def _mish_backward(call: Call, gradient: Tensor, x: Tensor) -> Any:
+    gate = wb.tanh(wb.log1p(wb.exp(x)))
+    return gradient * (gate + x * wb.sigmoid(x) * (1 - gate * gate))
+
+
 def _clamp(call: Call, x: Tensor, min: Any = None, max: Any = None) -> Any:
     x = x if min is None else _arithmetic("maximum", call, x, min)
     return x if max is None else _arithmetic("minimum", call, x, max)
@@ -128,6 +138,7 @@ def _arange(call: Call, *bounds: Any) -> Tensor:
 
 TABLE: dict[str, Callable[..., Any]] = {
     **{name: partial(_arithmetic, name) for name in _SAME_NAME.split()},
+    **{f"prims.{name}": partial(_arithmetic, name) for name in _SAME_NAME.split()},
     **{name: partial(_arithmetic, ours) for name, ours in _RENAMED.items()},
     **{name: partial(_comparison, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     **{
@@ -136,9 +147,12 @@ TABLE: dict[str, Callable[..., Any]] = {
     },
     **{name: partial(_scaled_sum, name) for name in ("add", "sub")},
     **dict.fromkeys(("_to_copy", "clone", "alias", "detach", "lift_fresh_copy"), _unchanged),
-    **dict.fromkeys(("empty", "empty_strided", "empty_permuted"), lambda call, *_: _full(call, 0)),
+    **dict.fromkeys(
+        ("empty", "empty_strided", "empty_permuted", "_efficientzerotensor"), lambda call, *_: _full(call, 0)
+    ),
     **dict.fromkeys(("full", "full_like", "fill"), lambda call, _, value: _full(call, value)),
     "prims.convert_element_type": _unchanged,
+    "prims.signbit": partial(_test, "signbit"),
     "prims.div": partial(_arithmetic, "div"),
     "prims.iota": lambda call, length, start, step: _count_up(call, start, step),
     "scalar_tensor": _full,
@@ -149,6 +163,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "sign": lambda call, x: wb.sign(x, nvfuser=True),  # which gives 0 for NaN, as PyTorch does
     "gelu": _gelu,
     "silu_backward": _silu_backward,
+    "mish_backward": _mish_backward,
     "clamp": _clamp,
-    "where": _where,
+    **dict.fromkeys(("where", "prims.where"), _where),
 }

@@ -43,13 +43,22 @@ def _truth(
     return x if dim == [] or not x.shape else reduction(x, _axes(x, dim), keepdim)
 
 
-def _variance(call: Call, x: Tensor, dim: Any, correction: float = 1) -> Any:
-    """In two passes over the elements, which a kernel that keeps them in registers does best."""
+def _moments(
+    call: Call, x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False
+) -> Results:
+    """The variance and the mean, in two passes, which suits a kernel that keeps the elements in registers."""
     x, axes = _widened(x, call.dtype), _axes(x, dim)
-    freedom = prod(x.shape[axis] for axis in axes) - correction
+    freedom = prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
     freedom = max(freedom, 0) if isinstance(freedom, int | float) else wb.maximum(freedom, 0)
-    deviation = x - ops.mean(x, axes, keep_dim=True)
-    return ops.sum(deviation * deviation, axes) / freedom
+    if not axes:
+        return lambda: (x - x) / freedom, lambda: x
+    mean = ops.mean(x, axes, keep_dim=True)
+
+    def variance() -> Any:
+        deviation = x - mean
+        return ops.sum(deviation * deviation, axes, keepdim) / freedom
+
+    return variance, lambda: mean if keepdim else ops.squeeze(mean, axes)
 
 
 def _place_of(
@@ -80,7 +89,8 @@ def _extreme(name: str, call: Call, x: Tensor, dim: Any = None, keepdim: bool = 
 
 
 def _softmax(call: Call, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return ops.softmax(_widened(x, call.dtype), dim)
+    x = _widened(x, call.dtype)
+    return ops.softmax(x, dim) if x.shape else wb.exp(x - x)
 
 
 def _rms_norm(
@@ -101,7 +111,8 @@ TABLE: dict[str, Callable[..., Any]] = {
     "argmin": partial(_place_of, ops.min),
     "any": partial(_truth, ops.max),
     "all": partial(_truth, ops.min),
-    "prims.var": _variance,
+    "prims.var": lambda *arguments, **options: _moments(*arguments, **options)[0](),
+    "var_mean": _moments,
     "_softmax": _softmax,
     "rms_norm": _rms_norm,
     "linear": lambda call, *operands: ops.linear(*operands),

@@ -32,6 +32,7 @@ class TorchSignature(Signature):
     structure: pytree.TreeSpec  # of the tuples, lists and dicts that hold the leaves
     leaves: Mapping[str, Any]  # by name: each is a tensor, or a value that the trace has fixed
     parameters: Mapping[str, Callable[[], torch.Tensor]] = field(default_factory=dict)
+    has_fixed_layouts: bool = False  # whether each tensor must be dense, and in the order of its example
 
     @classmethod
     def of(cls, function: Callable[..., Any], examples: Sequence[Any]) -> TorchSignature:
@@ -63,6 +64,12 @@ class TorchSignature(Signature):
         arguments = (*self.structure.unflatten(self.leaves.values()), *gradients)
         return replace(self, structure=pytree.tree_structure(arguments), leaves=leaves)
 
+    def with_fixed_layouts(self) -> TorchSignature:
+        """For a function that updates what may be a view. It was traced on dense copies of the examples."""
+        for name, example in self.tensors.items():
+            _require_layout(name, example, example)
+        return replace(self, has_fixed_layouts=True)
+
     def inputs(self, arguments: Sequence[Any]) -> Sequence[Any]:
         """The fusion's inputs, from the function's arguments or its tensors alone. Any others are kept."""
         leaves, structure = pytree.tree_flatten(tuple(arguments))
@@ -74,6 +81,9 @@ class TorchSignature(Signature):
                 for name, traced in fixed.items():
                     _require_same(name, given[name], traced)
                 arguments = [given[name] for name in self.tensors]
+        if self.has_fixed_layouts:
+            for (name, example), array in zip(self.tensors.items(), arguments, strict=False):
+                _require_layout(name, array, example)
         if len(arguments) != len(self.tensors) or not self.parameters:
             return arguments
         return [*arguments, *(read() for read in self.parameters.values())]
@@ -93,6 +103,23 @@ def _require_same(name: str, given: Any, traced: Any) -> None:
         message = (
             f"{name} was {shown(traced)} when the function was traced, and that value is a constant in the "
             f"fusion, so it cannot be {shown(given)}. Trace the function again, or make {name} a tensor."
+        )
+        raise refusal(Kind.BAD_INPUT, message)
+
+
+def _require_layout(name: str, given: Any, example: torch.Tensor) -> None:
+    order = example.dim_order()
+    if not isinstance(given, torch.Tensor | np.ndarray) or given.ndim != len(order):
+        return
+    if isinstance(given, np.ndarray):
+        is_dense = given.transpose(order).flags.c_contiguous
+    else:
+        is_dense = given.permute(order).is_contiguous()
+    if not is_dense:
+        message = (
+            "The function updates a tensor in place after `reshape`, `flatten` or `contiguous`, which return "
+            f"a view or a copy depending on the strides. So {name} must be dense, with its axes in the "
+            f"memory order {list(order)}. Pass such a tensor, or use `view` or `clone` in the function."
         )
         raise refusal(Kind.BAD_INPUT, message)
 

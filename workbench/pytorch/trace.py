@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import Event
 from traceback import walk_tb
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
 from torch._dynamo.variables.torch_function import TorchFunctionModeStackStateManager
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental import _config as shape_config
@@ -22,7 +22,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from workbench.diagnostics import Error, Kind, refusal, shown
-from workbench.pytorch.aten import TRANSLATIONS
+from workbench.pytorch.assumptions import Assumptions
+from workbench.pytorch.decompositions import decompositions
 from workbench.pytorch.lines import LineRecorder, users_line
 from workbench.pytorch.signature import TorchSignature
 
@@ -41,7 +42,8 @@ class Trace:
 def trace(function: Callable[..., Any], examples: Sequence[Any], dynamic: bool, backward: bool) -> Trace:
     signature, captured = TorchSignature.of(function, examples), _captured(function)
     modules = {name: value for name, value in captured.items() if isinstance(value, torch.nn.Module)}
-    root = _Root(function, signature, modules)
+    depends_on_strides = Event()  # export restores the attributes of a module, so this cannot be one
+    root = _Root(function, signature, modules, depends_on_strides.set)
     with _reporting_failures():
         if backward:
             root = _Gradients(root)
@@ -51,7 +53,8 @@ def trace(function: Callable[..., Any], examples: Sequence[Any], dynamic: bool, 
             root.takes_gradients = True
             program = _export(root, dynamic)
     tensors = {name: value for name, value in captured.items() if isinstance(value, torch.Tensor)}
-    return Trace(program, root.signature, root.output_names, root, tensors)
+    signature = root.signature.with_fixed_layouts() if depends_on_strides.is_set() else root.signature
+    return Trace(program, signature, root.output_names, root, tensors)
 
 
 def _captured(function: Callable[..., Any]) -> dict[str, Any]:
@@ -90,16 +93,23 @@ class _Root(torch.nn.Module):  # type: ignore[misc]
     takes_gradients = False
 
     def __init__(
-        self, function: Callable[..., Any], signature: TorchSignature, modules: dict[str, Any]
+        self,
+        function: Callable[..., Any],
+        signature: TorchSignature,
+        modules: dict[str, Any],
+        note_strides: Callable[[], None],
     ) -> None:
         super().__init__()
         self.owned = torch.nn.ModuleDict({f"_{name}": module for name, module in modules.items()})
         self.signature, self.output_names = signature, list[str]()
+        self.note_strides = note_strides
         self.call: Callable[[Any], Any] = lambda tensors: function(*signature.arguments(tensors))
 
     def results(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        with _GlobalPoolAsMean(), LineRecorder():
+        with _GlobalPoolAsMean(), Assumptions() as assumptions, LineRecorder():
             returned = self.call(tensors)
+        if assumptions.depends_on_strides:
+            self.note_strides()
         results = [leaf for leaf in pytree.tree_leaves(returned) if leaf is not None]
         if not all(isinstance(result, torch.Tensor) for result in results):
             message = f"The function must return tensors, or tuples or dicts of them, not {shown(returned)}."
@@ -170,25 +180,7 @@ def _export(root: _Root, dynamic: bool) -> torch.export.ExportedProgram:
         warnings.catch_warnings(action="ignore"),  # they are about the module that `_Root` makes up
     ):
         program = torch.export.export(root, tensors, dynamic_shapes=(sizes,) if tensors else None)
-        return program.run_decompositions(_decompositions())
-
-
-def _decompositions() -> dict[Any, Any]:
-    """Those of `torch.export`, then PyTorch's others, for every op that has no translation of its own."""
-    others = {op: rule for op, rule in decomposition_table.items() if isinstance(op, torch._ops.OpOverload)}
-    table = others | torch.export.default_decompositions().materialize()
-    table[torch.ops.aten.native_group_norm.default] = _group_norm
-    return {op: rule for op, rule in table.items() if str(op.overloadpacket) not in TRANSLATIONS}
-
-
-def _group_norm(x: torch.Tensor, weight: Any, bias: Any, *sizes_and_eps: Any) -> tuple[torch.Tensor, ...]:
-    """Normalise, then scale and shift. PyTorch's rule for a CPU folds the weight in with `as_strided`."""
-    normalise = decomposition_table[torch.ops.aten.native_group_norm.default]
-    out, mean, rstd = normalise(x.to(torch.promote_types(x.dtype, torch.float32)), None, None, *sizes_and_eps)
-    per_channel = (-1, *[1] * (x.ndim - 2))
-    out = out if weight is None else out * weight.view(per_channel)
-    out = out if bias is None else out + bias.view(per_channel)
-    return out.to(x.dtype), mean.to(x.dtype), rstd.to(x.dtype)
+        return program.run_decompositions(decompositions())
 
 
 @contextmanager

@@ -15,6 +15,9 @@ from workbench.pytorch.call import Call, Results, as_type, is_number, stage
 
 
 def _reshape(call: Call, x: Tensor, *_: Any) -> Tensor:
+    if call.dtype != x.dtype:
+        message = "A fusion cannot reinterpret the bits of a tensor. To convert its values, use .to(dtype)."
+        raise refusal(Kind.OUT_OF_SCOPE, message)
     return x if list(map(str, x.shape)) == list(map(str, call.shape)) else ops.reshape(x, call.shape)
 
 
@@ -40,6 +43,31 @@ def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
     return stage(
         call.shape, lambda *i: x[(*i[:axis], i[axis] * step + i[-1], *i[axis + 1 : -1])], call.fusion
     )
+
+
+def _diagonal(call: Call, x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    rank = len(x.shape)
+    starts = {dim1 % rank: max(-offset, 0), dim2 % rank: max(offset, 0)}
+
+    def element(*i: Any) -> Any:
+        others = iter(i)
+        return x[tuple(i[-1] + starts[axis] if axis in starts else next(others) for axis in range(rank))]
+
+    return stage(call.shape, element, call.fusion)
+
+
+def _diagonal_scatter(
+    call: Call, x: Tensor, part: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """`x`, with `part` in place of one of its diagonals."""
+    rows, columns, part = dim1 % len(x.shape), dim2 % len(x.shape), as_type(part, call.dtype)
+
+    def element(*i: Any) -> Any:
+        others = (index for axis, index in enumerate(i) if axis not in (rows, columns))
+        inside = part.load((*others, i[rows if offset >= 0 else columns]), "fill")
+        return wb.where(wb.eq(ops.cast(i[columns] - i[rows], "int64"), offset), inside, x[i])
+
+    return stage(call.shape, element, call.fusion)
 
 
 def _permute(call: Call, x: Tensor, order: Sequence[int]) -> Tensor:
@@ -195,6 +223,8 @@ TABLE: dict[str, Callable[..., Any]] = {
     "prims.broadcast_in_dim": _broadcast_in_dim,
     "as_strided": _as_strided,
     "unfold": _unfold,
+    "diagonal": _diagonal,
+    "diagonal_scatter": _diagonal_scatter,
     "permute": _permute,
     "slice": _slice,
     "select": _select,

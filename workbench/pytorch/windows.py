@@ -14,7 +14,7 @@ from workbench.api import pointwise as wb
 from workbench.api.tensor import Tensor
 from workbench.api.values import Scalar
 from workbench.arith.dtypes import DType
-from workbench.pytorch.call import Call, Results, over, stage
+from workbench.pytorch.call import Call, Results, is_number, over, stage
 
 Indices = Sequence[Any]
 
@@ -50,6 +50,47 @@ class Window:
         place = [start // stride for start, stride in starts]
         is_start = [wb.eq(start % stride, 0) for start, stride in starts if stride > 1]
         return place, reduce(and_, is_start, _is_inside(place, places))
+
+
+@dataclass(frozen=True, slots=True)
+class AdaptiveWindow:
+    """Of `m` windows over `n` elements, that at `place` is from `place * n / m` to `(place + 1) * n / m`.
+
+    The ends are rounded outwards. The windows that cover an element follow the same rule with `n` and `m`
+    exchanged, so `reversed` serves the gradients.
+    """
+
+    elements: Sequence[Any]
+    places: Sequence[Any]
+
+    def reversed(self) -> AdaptiveWindow:
+        return AdaptiveWindow(self.places, self.elements)
+
+    def offsets(self) -> list[Any]:
+        """Enough for the longest window."""
+        sizes = (
+            n if is_number(m, 1) else (n + m - 1) // m + (not is_number(n % m, 0))
+            for n, m in zip(self.elements, self.places, strict=True)
+        )
+        return [over(size, f"k{axis}") for axis, size in enumerate(sizes)]
+
+    def element(self, place: Indices, offsets: Indices) -> list[Any]:
+        """An offset past the end of its window repeats the last element."""
+        axes = zip(self._bounds(place), offsets, strict=True)
+        return [wb.minimum(start + k, stop - 1) for (start, stop), k in axes]
+
+    def total(self, place: Indices, term: Callable[[Indices], Any]) -> Any:
+        """The sum of `term(element)` over the window."""
+        axes = zip(self._bounds(place), offsets := self.offsets(), strict=True)
+        is_inside = reduce(and_, (start + k < stop for (start, stop), k in axes))
+        return _reduced(ops.sum, wb.where(is_inside, term(self.element(place, offsets)), 0), offsets)
+
+    def count(self, place: Indices) -> Any:
+        return math.prod(stop - start for start, stop in self._bounds(place))
+
+    def _bounds(self, place: Indices) -> list[tuple[Scalar, Scalar]]:
+        axes = zip(map(_scalar, place), self.elements, self.places, strict=True)
+        return [(p * n // m, ((p + 1) * n + m - 1) // m) for p, n, m in axes]
 
 
 def _scalar(index: Any) -> Scalar:
@@ -147,7 +188,16 @@ def _max_pool(
     dilation: Any = (1,),
     *_: Any,
 ) -> Results:
-    window, plane = Window.of(rank, sizes, stride or sizes, padding, dilation), x.shape[-rank:]
+    return _maxima(rank, call, x, Window.of(rank, sizes, stride or sizes, padding, dilation))
+
+
+def _adaptive_max_pool(rank: int, call: Call, x: Tensor, *_: Any) -> Results:
+    return _maxima(rank, call, x, AdaptiveWindow(x.shape[-rank:], call.shape[-rank:]))
+
+
+def _maxima(rank: int, call: Call, x: Tensor, window: Window | AdaptiveWindow) -> Results:
+    """The maximum of each window, and its place."""
+    plane = x.shape[-rank:]
     offsets, lowest = window.offsets(), -math.inf if DType(x.dtype).is_float else DType(x.dtype).limits[0]
 
     def greatest(*i: Any) -> Any:
@@ -231,6 +281,35 @@ def _average_pool_backward(rank: int, call: Call, gradient: Tensor, x: Tensor, *
     return _spread(call, window, gradient, lambda _, place: gradient[tuple(place)] / divisor(place))
 
 
+def _adaptive_average_pool(rank: int, call: Call, x: Tensor, *_: Any) -> Tensor:
+    window, dtype = AdaptiveWindow(x.shape[-rank:], call.shape[-rank:]), DType(x.dtype).arithmetic
+
+    def element(*i: Any) -> Any:
+        total = window.total(i[-rank:], lambda at: ops.cast(x[(*i[:-rank], *at)], dtype))
+        return total / window.count(i[-rank:])
+
+    return stage(call.shape, element, call.fusion)
+
+
+def _adaptive_pool_backward(
+    rank: int, call: Call, gradient: Tensor, x: Tensor, maxima: Tensor | None = None
+) -> Tensor:
+    """The gradient of a max pool if the places of the `maxima` are given, and else of an average pool."""
+    window = AdaptiveWindow(x.shape[-rank:], gradient.shape[-rank:])
+
+    def element(*i: Any) -> Any:
+        def share(place: Indices) -> Any:
+            at = (*i[:-rank], *place)
+            whole = ops.cast(gradient[at], DType(x.dtype).arithmetic)
+            if maxima is None:
+                return whole / window.count(place)
+            return wb.where(wb.eq(maxima[at], _flat(i[-rank:], window.elements)), whole, 0)
+
+        return window.reversed().total(i[-rank:], share)
+
+    return stage(call.shape, element, call.fusion)
+
+
 TABLE: dict[str, Callable[..., Any]] = {
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
@@ -238,4 +317,11 @@ TABLE: dict[str, Callable[..., Any]] = {
     **{f"max_pool{rank}d_with_indices_backward": partial(_max_pool_backward, rank) for rank in (2, 3)},
     **{f"avg_pool{rank}d": partial(_average_pool, rank) for rank in (2, 3)},
     **{f"avg_pool{rank}d_backward": partial(_average_pool_backward, rank) for rank in (2, 3)},
+    **{f"adaptive_max_pool{rank}d": partial(_adaptive_max_pool, rank) for rank in (2, 3)},
+    **{f"_adaptive_avg_pool{rank}d": partial(_adaptive_average_pool, rank) for rank in (2, 3)},
+    **{
+        f"{pool}_pool{rank}d_backward": partial(_adaptive_pool_backward, rank)
+        for pool in ("adaptive_max", "_adaptive_avg")
+        for rank in (2, 3)
+    },
 }
