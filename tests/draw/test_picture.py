@@ -283,3 +283,12 @@ def test_drawing_needs_no_system_graphviz_and_prints_nothing():
     script = "import workbench as wb; f = wb.Fusion(); f.input('x', (2,)) + 1; assert '<svg' in f.svg()"
     done = subprocess.run([sys.executable, "-c", script], env={"PATH": ""}, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize(
+    ("given", "says"), [((8,), "iota(8)"), ((8, 1), "iota(8, start=1)"), ((8, 0, 2), "iota(8, step=2)")]
+)
+def test_an_iota_is_written_as_its_call(given, says):
+    f = wb.Fusion()
+    f.output(f.iota(*given))
+    assert f">= {says}<" in f.svg()

@@ -94,7 +94,7 @@ def follow_a_link_to_the_manual(lab, page):
     page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext")
 
 
-def test_a_fusion_is_built_scheduled_mended_and_timed_from_nothing(lab):
+def test_a_fusion_is_built_scheduled_fixed_and_timed_from_nothing(lab):
     with lab.notebook("import workbench as wb\nf = wb.Fusion()\nf.explore()") as page:
         press(page, "Nothing")
         enter(page, "Add input", name="t0", shape="1, 7")

@@ -13,7 +13,7 @@ BUSY_MACHINE = (
 )
 
 
-def test_the_tour_is_stepped_mended_and_exported(lab):
+def test_the_tour_is_stepped_fixed_and_exported(lab):
     pytest.importorskip("notebook")
     with lab.notebook(*tour_cells(), size=(1366, 768), app="notebooks", first_script=BUSY_MACHINE) as page:
         expect(card(page, "scale")).to_contain_text("inline at 0")

@@ -17,7 +17,7 @@ def crossed(shape=(4, 4)):
     return f
 
 
-def test_both_threads_are_named_and_marked_until_it_is_mended():
+def test_both_threads_are_named_and_marked_until_it_is_fixed():
     f = crossed()
     [problem] = f.check().problems
     assert "y reads t[1, 0] at TIDx = 0" in problem.message
@@ -31,8 +31,8 @@ def test_both_threads_are_named_and_marked_until_it_is_mended():
     of_output = KernelView(f).thread_map(f["y"]._id, 1)
     assert (of_output["crossed"], of_output["crossing"]) == ([f["t"]._id], None)
     f.apply(problem.fixes[0])
-    mended = KernelView(f).thread_map(f["t"]._id, 1)
-    assert (mended["crossed"], mended["crossing"]) == ([], None)
+    fixed = KernelView(f).thread_map(f["t"]._id, 1)
+    assert (fixed["crossed"], fixed["crossing"]) == ([], None)
 
 
 @pytest.mark.parametrize("most_shown", [thread_map.MOST_SHOWN, 8])

@@ -24,9 +24,9 @@ def test_each_way_to_inline_does_inline_and_says_whether_nvfuser_has_it():
     f = squeezed()
     fixes = f.why("scale").fixes
     for fix in fixes:
-        (mended := f.copy()).apply(fix)
-        assert mended["scale"].inline_position > 0
-        assert len(mended.segments()) == 1
+        (fixed := f.copy()).apply(fix)
+        assert fixed["scale"].inline_position > 0
+        assert len(fixed.segments()) == 1
     aware, bypassed, reordered = (describe_fix(StateView(f), fix) for fix in fixes)
     assert aware.lacking == "nvFuser lacks the consumer_aware policy."
     assert bypassed.lacking == "nvFuser lacks bypass_squeezes."

@@ -26,7 +26,7 @@ fusion.addOutput(out);
 
 
 @pytest.mark.browser
-def test_threads_opens_on_a_missing_sync_and_forgets_it_once_mended(browser):
+def test_threads_opens_on_a_missing_sync_and_forgets_it_once_fixed(browser):
     f = wb.Fusion()
     t = wb.neg(f.input("x", (64, 3)), name="t").split(0, 20).parallelize(0, "TIDx")
     f.output(wb.exp(t, name="y")).parallelize(1, "TIDy")
@@ -83,7 +83,7 @@ def test_a_thread_on_allocation_order_opens_on_the_order_of_its_output(bench):
     assert "would give out the order [1, 0]. out follows bias" in first["text"]
     assert "in the order [1, 0]" in ask(bench, "fix_cost", offer=first["fixes"][0]["offer"])
 
-    for strides in [(4, 24), (32, 4)]:  # the faulty rule, and then the present one, which mends it
+    for strides in [(4, 24), (32, 4)]:  # the faulty rule, and then the present one, which fixes it
         send(bench, "fix", offer=bench._view.why[0]["fixes"][0]["offer"])
         assert bench.fusion.run(backend="reference")[0].strides == strides
     assert bench._view.why[0]["fixes"] == []

@@ -8,7 +8,7 @@ import workbench as wb
 from support.clicking import card, expect, press
 from support.driving import send
 from support.light_host import shown
-from support.paths import DATA
+from support.paths import DATA, ROOT
 
 pytestmark = pytest.mark.browser
 
@@ -60,6 +60,16 @@ def test_rope_fits_the_full_window_and_the_divider_gives_it_more(browser):
         page.get_by_label("Resize the side pane").dblclick(position={"x": 4, "y": 99})
         page.keyboard.press("Escape")
         assert page.locator(".wb-frame").bounding_box() == small
+
+
+def test_bypassed_tensors_open_on_a_click_and_can_be_selected(browser):
+    f = wb.paste((DATA / "reproducers" / "rope.txt").read_text())
+    f.auto_schedule("cuda")
+    with opened(browser, f) as (page, _):
+        page.locator(".wb-drawing .card", has_text="5 bypassed").locator(".entry").first.click()
+        expect(page.locator(".wb-chooser option:checked")).to_have_text("T2")
+        expect(page.locator(".wb-drawing .card", has_text="bypassed")).to_have_count(0)
+        expect(card(page, "T2")).to_contain_text("not computed")
 
 
 def test_zooming_out_drops_detail_and_never_shrinks_text(browser):
@@ -157,3 +167,11 @@ def test_export_copies_markdown_and_saves_a_bare_picture(browser, bench):
         with page.expect_download() as download:
             press(page, "Export SVG")
         assert download.value.path().read_text() == bench.fusion.svg(detail="loops", bare=True)
+
+
+def test_the_buttons_beside_the_log_tab_are_not_clipped(browser):
+    with opened(browser, wb.paste((ROOT / "docs" / "guides" / "index-tables.log").read_text())) as (page, _):
+        press(page, "Full window")
+        press(page, "Python", "tab")
+        for part in (".wb-steps > .wb-bar", ".wb-auto > summary"):
+            assert page.locator(part).evaluate("(element) => element.scrollWidth <= element.clientWidth")

@@ -255,7 +255,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
                 pasting.from_box(fusion, text, inlining, pick, sizes), is_from_form=True
             ),
             "rewrite": lambda text: self._read(PasteCall.of(fusion).edited(text), is_from_form=True),
-            "mend": lambda values=None, skip=None: self._read(pasting.mended(fusion, values, skip)),
+            "fix_paste": lambda values=None, skip=None: self._read(pasting.fixed(fusion, values, skip)),
             "pick": lambda pick: self._read(PasteCall.of(fusion, pick)),
             "change": lambda step, **form: editor.replace(step, edit.replacement(fusion, step, **form).step),
             "delete": partial(editor.replace, new=None),

@@ -6,6 +6,7 @@ import math
 
 import pandas as pd
 
+from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.explain import axis_label
 from workbench.analysis.promotion.explain import because, target_label
 from workbench.analysis.promotion.loop_promotion import loop_promotion
@@ -77,13 +78,13 @@ def allocation_order_table(state: State) -> pd.DataFrame:
 
 
 def promotion_table(state: State, step: int | None) -> pd.DataFrame:
-    promotion = loop_promotion(state)
+    promotion, tensors = loop_promotion(state), in_use(state)
     if step is None:
-        loops = [axis for tensor in state.order for axis in tensor.loop if promotion.is_promoted(axis)]
+        loops = [axis for tensor in tensors for axis in tensor.loop if promotion.is_promoted(axis)]
         rows = [_promotion_row(state, x, promotion.promoted(x), promotion.deciding_step(x)) for x in loops]
     elif 1 <= (number := integer(step, "The step of loop promotion")) <= len(promotion.steps):
         found = promotion.steps[number - 1].promotions
-        rows = [_promotion_row(state, x, found[x], number) for t in state.order for x in t.axes if x in found]
+        rows = [_promotion_row(state, x, found[x], number) for t in tensors for x in t.axes if x in found]
     else:
         message = f"Loop promotion has no step {step}. Use 1 to 5, or None for the result."
         raise refusal(Kind.NO_SUCH_STEP, message)

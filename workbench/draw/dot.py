@@ -90,11 +90,12 @@ def _table(card: Card) -> str:
     whole = f'colspan="{1 + layout.columns}" align="left"'
     rows = [
         *(f"<td {whole}>{line}</td>" for line in _title(card)),
-        *(() if card.kernel else _axis_rows(card, layout)),
+        *(() if card.is_list else _axis_rows(card, layout)),
         *_loop_rows(card, [box.columns for box in layout.loops]),
         *(_note(note, whole) for note in card.notes),
     ]
-    return _frame(rows, f'style="rounded" color="{style.BORDER}" bgcolor="{style.PAPER}"')
+    outline = "rounded,dashed" if card.is_unused else "rounded"
+    return _frame(rows, f'style="{outline}" color="{style.BORDER}" bgcolor="{style.PAPER}"')
 
 
 def _axis_rows(card: Card, layout: CardLayout) -> Iterator[str]:
@@ -127,7 +128,7 @@ def _loop_rows(card: Card, widths: Sequence[int]) -> Iterator[str]:
 def _title(card: Card) -> list[str]:
     """The lines above the axes."""
     lines = [_font(x.name, 12, bold=True) + _font(f" {x.formula}", 12) for x in card.entries]
-    if card.kernel or not lines:
+    if card.is_list or not lines:
         lines.insert(0, _font(card.name, 14, bold=True) + _font(card.formula and f" = {card.formula}", 12))
     lines[0] += _font(f"   {card.badge}  {card.position_text}", SMALL, style.FAINT, bold=True)
     return [*lines, *(_font(line, 11) for line in card.equation)]

@@ -24,7 +24,7 @@ from workbench.draw.style import CELL_GAP, EQUATION, LARGE, SMALL, TITLE, text_w
 
 LABEL_WIDTH, _LEAST_CELL, _LEAST_BRIEF_CELL, _LEAST_GRID = 52, 76, 28, 168
 _INSET, ENTRY_GAP = 3, 14
-_LEAST_LIST = 330  # a brief card grows to this width before its list of ops takes another line
+_LEAST_LIST = 312  # a brief card grows to this width before its list of ops takes another line
 Point = tuple[float, float]
 Edge = tuple[int, int]
 Size = tuple[int, int]
@@ -93,11 +93,11 @@ def title_width(card: Card) -> float:
     """What the title, the list of ops and the notes need."""
     title = text_width(card.name, TITLE, True) + text_width(card.formula and f" = {card.formula}", 12)
     entries = [entry_width(entry) + 20 for entry in card.entries]
-    if entries and not card.kernel:
+    if entries and not card.is_list:
         title = entries[0] - 20
     lines = [text_width(line, EQUATION) + 20 for line in card.equation]
-    title += badge_width(card) + 26 + 14 * bool(card.kernel)
-    if card.detail is Detail.LOOPS and entries:
+    title += badge_width(card) + 26 + 14 * card.is_list
+    if card.detail is Detail.LOOPS and any(entry.formula or not card.is_list for entry in card.entries):
         lines.append(min(_LEAST_LIST, title + sum(entries[1:])))
     return max([title, *entries, *lines, *(note.width + 16 for note in card.notes)])
 

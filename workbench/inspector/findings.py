@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from workbench.analysis.allocation_order import real_axes
+from workbench.analysis.dataflow import in_use
 from workbench.analysis.id_model.explain import why_mapped
 from workbench.analysis.id_model.graphs import parse_mode
 from workbench.analysis.promotion.explain import why_promoted
@@ -55,8 +56,8 @@ def explain(view: StateView, tensor: int, axis: int | None, other: int | None, m
         found.append(Finding(reason, title="The last two axes that you clicked"))
     try:
         promotion = loop_promotion(state)
-        for loop in chosen.loop:
-            if promotion.is_promoted(loop) and axis in (loop, None) and not chosen.is_input:
+        for loop in chosen.loop if chosen.op and chosen in in_use(state) else ():
+            if promotion.is_promoted(loop) and axis in (loop, None):
                 culprits = loop, promotion.promoted(loop)
                 reason = Diagnostic(Kind.PROMOTED, why_promoted(state, loop), axes=culprits)
                 found.append(Finding(reason, title="Promotion"))

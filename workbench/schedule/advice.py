@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from workbench.analysis.dataflow import readers
+from workbench.analysis.dataflow import in_use, readers
 from workbench.analysis.id_model.explain import self_mappings
 from workbench.analysis.inlining.best_effort_replay import max_producer_position, pairing
 from workbench.analysis.inlining.max_inline_position import (
@@ -84,6 +84,12 @@ def _without_consumers(state: State, tensor: Tensor) -> InliningExplanation | No
         )
         fixes = tuple(working(state, [CacheAfter(tensor.id)]))
         return InliningExplanation(Kind.INPUT, message, (tensor.id,), fixes=fixes)
+    if tensor not in in_use(state):
+        message = (
+            f"{tensor.name} is not computed, because no output depends on it, so there is nothing to inline. "
+            "To compute it, make it an output with f.output."
+        )
+        return InliningExplanation(Kind.NO_CONSUMER, message, (tensor.id,))
     if any(readers(state, state[id_]) for id_ in (tensor.id, *tensor.siblings)):
         return None
     message = f"{tensor.name} has no consumer to be inlined into."

@@ -98,5 +98,5 @@ def test_the_steps_of_the_other_tradition_are_folded_away(bench):
     def shown(bench):
         return {group["title"] for group in bench._view.schedule["groups"] if not group["folded"]}
 
-    assert shown(bench) ^ shown(example("Softmax").explore()) == {"Stages", "Spread", "Inline"}
+    assert shown(bench) ^ shown(example("Softmax").explore()) == {"Stages", "Propagate", "Inline"}
     assert "Stages" in shown(bench)

@@ -24,13 +24,13 @@ def box(bench, **changed):
     send(bench, "paste", **shown | {"text": ask(bench, "pasted_text")} | changed)
 
 
-def test_a_stop_is_mended_by_values_and_then_by_a_skip(bench, f):
+def test_a_stop_is_fixed_by_values_and_then_by_a_skip(bench, f):
     lacking = [("B", "size", ""), ("H", "size", ""), ("dtype", "type", "")]
     assert bench._view.pasted["stop"]["values"] == lacking
-    send(bench, "mend", values={"B": "4", "H": " 2 * 4", "dtype": "float16"})
+    send(bench, "fix_paste", values={"B": "4", "H": " 2 * 4", "dtype": "float16"})
     stop = bench._view.pasted["stop"]
     assert (stop["line"], stop["can_skip"]) == (OBSTACLE, True)
-    send(bench, "mend", skip=[OBSTACLE])
+    send(bench, "fix_paste", skip=[OBSTACLE])
     assert (f.stopped, bench._view.pasted["stop"], notices(bench)) == (None, None, [])
     assert f.describe() == wb.paste(TWO_TESTS, pick=1, B=4, H=8, dtype="float16", skip=OBSTACLE).describe()
     marks = [line["mark"] and line["mark"][0] for line in bench._view.source[OBSTACLE - 1 : OBSTACLE + 2]]
@@ -46,7 +46,7 @@ def test_a_stop_is_mended_by_values_and_then_by_a_skip(bench, f):
 )
 def test_a_bad_value_is_named_and_changes_nothing(bench, f, values, said):
     before = len(f.history())
-    send(bench, "mend", values=values)
+    send(bench, "fix_paste", values=values)
     assert said in notices(bench)[0]
     assert len(f.history()) == before
 
@@ -135,7 +135,7 @@ def test_a_slow_change_leaves_the_widget_free_and_can_be_cancelled(bench, f, mon
         ("fusion.addOutput(tv9);", []),
     ],
 )
-def test_a_stop_asks_for_the_values_that_would_mend_it_even_after_saving(line, fields, tmp_path):
+def test_a_stop_asks_for_the_values_that_would_fix_it_even_after_saving(line, fields, tmp_path):
     text = f"auto x = makeSymbolicTensor(2);\nfusion.addInput(x);\n{line}"
     wb.paste(text).save(tmp_path / "stopped.fusion.json")
     stop = pasting.pane(wb.load(tmp_path / "stopped.fusion.json"))["stop"]

@@ -21,7 +21,7 @@ _GROUPS = {
     "Loops": "split merge reorder tile fuse parallelize bind rfactor",
     "Stages": "compute_inline compute_at compute_root store_at store_root cache_read cache_write "
     "reverse_compute_inline reverse_compute_at fuse_loops rfactor(keep)",
-    "Spread": "propagate parallelize_like schedule_loop_domains_like",
+    "Propagate": "propagate parallelize_like schedule_loop_domains_like",
     "Inline": "inline_most inline_at inline_all_at inline_selected_at uninline uninline_all compute_with "
     "replay_and_inline",
     "Memory": "cache_before cache_after cache_fork set_memory segment out_of_bounds "
@@ -111,7 +111,7 @@ def pane(at: Selection) -> dict[str, Any]:
         "Asynchronous copies",
         "Groups and devices",
         "Other",
-        *(("Spread", "Inline") if at.state.has_stages() else ("Stages",)),
+        *(("Propagate", "Inline") if at.state.has_stages() else ("Stages",)),
     }
     groups = [
         {"title": title, "folded": title in folded, "forms": [offer(FORMS[name], at) for name in names]}

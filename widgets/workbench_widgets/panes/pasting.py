@@ -46,7 +46,7 @@ def from_box(fusion: Fusion, text: str, inlining: str, pick: str, sizes: str) ->
     return call._replace(inlining=inlining, given=tuple(given.items()), carried=carried)
 
 
-def mended(
+def fixed(
     fusion: Fusion, values: Mapping[str, str] | None = None, skip: list[int] | None = None
 ) -> PasteCall:
     """With the values of the stop's fields, leaving out the blank ones, or with other skipped lines."""

@@ -21,6 +21,7 @@ from workbench.draw.scene.model import Frame, Link, Note, Scene
 from workbench.draw.scene.notes import Orders, Placements
 from workbench.draw.scene.promotion import promotion_links, walk
 from workbench.draw.scene.sizes import example_binding, factor_sentences, in_bytes, sizes_sentence
+from workbench.draw.scene.unused import bypassed, unused
 from workbench.draw.style import shortened
 from workbench.ids import AxisId, TensorId
 from workbench.ir.failure import Failure
@@ -76,7 +77,8 @@ class Scenes:
             run = cards_of(folds)
             folds = grouped({id_: kernels.get(id_, run[id_]) for id_ in self.tensors}, self._edges)
         on = cards_of(folds)
-        details = {fold: self._detail(fold, detail) for fold in folds if fold[-1] not in closed}
+        listed = {*closed, *self._bypassed}
+        details = {fold: self._detail(fold, detail) for fold in folds if fold[-1] not in listed}
         drawn = ((state[fold[-1]], level) for fold, level in details.items())
         maker.cells.tint(
             tensor.axes if level is Detail.FULL else maker.row(tensor) for tensor, level in drawn
@@ -85,9 +87,11 @@ class Scenes:
             maker.card([state[id_] for id_ in fold], details[fold])
             if fold in details
             else maker.kernel_card(closed[fold[-1]], detail)
+            if fold[-1] in closed
+            else maker.bypassed_card([state[id_] for id_ in fold], detail)
             for fold in folds
         )
-        flows = self._flows(on, closed, detail)
+        flows = self._flows(on, listed, detail)
         frames = tuple(
             frame._replace(tensors=tuple(dict.fromkeys(on[id_] for id_ in frame.tensors)))
             for frame in self._frames
@@ -111,7 +115,8 @@ class Scenes:
     @cached_property
     def _maker(self) -> CardMaker:
         state, promotion, shown = self._state, self._promotion, set(self.tensors)
-        loops = (axis for tensor in self.tensors.values() if not tensor.is_input for axis in tensor.loop)
+        computed = (t for t in self.tensors.values() if not t.is_input and t.id not in unused(state))
+        loops = (axis for tensor in computed for axis in tensor.loop)
         promoted = {x: promotion.promoted(x) for x in loops if promotion.is_promoted(x)} if promotion else {}
         placements, has_history = Placements(state, shown, self._loop_names), self.look.view == "history"
         cells, orders = self._cells(placements.extents), Orders(state)
@@ -176,6 +181,21 @@ class Scenes:
         return idle - {*self.look.focus, *self._named} if self.is_folding else set()
 
     @cached_property
+    def _apart(self) -> set[int]:
+        """The tensors that keep a card of their own."""
+        return {*self.look.opened, *self.look.focus, *self._named, *self._culprits}
+
+    @cached_property
+    def _bypassed(self) -> set[TensorId]:
+        """The bypassed tensors that share one card. No other card reads it, so it cannot close a cycle."""
+        found = bypassed(self._node) - self._apart if self.is_folding else set()
+        for tensor in reversed(self._state.order if found else ()):
+            if not found.issuperset(tensor.consumers):
+                found.discard(tensor.id)
+        found.intersection_update(self.tensors)
+        return found if len(found) > 1 else set()
+
+    @cached_property
     def _scheduled_kernel(self) -> int | None:
         """The one kernel that the last step changed, if there is just one."""
         before = (self._node.parent or self._node).state.tensors
@@ -186,12 +206,17 @@ class Scenes:
     def _runs(self, detail: Detail) -> list[Fold]:
         if not self.is_folding:
             return [(id_,) for id_ in self.tensors]
-        apart = {*self.look.opened, *self.look.focus, *self._named, *self._culprits}
         looks: dict[TensorId, Hashable] = {
-            id_: id_ if id_ in apart else self._maker.look(tensor, self._detail((id_,), detail))
+            id_: id_ if id_ in self._apart else self._maker.look(tensor, self._detail((id_,), detail))
             for id_, tensor in self.tensors.items()
+            if id_ not in self._bypassed
         }
-        return runs(looks, self._edges)
+        folds = runs(looks, [edge for edge in self._edges if edge[1] in looks])
+        if self._bypassed:  # As early as it can be, so it stands to the left, clear of the promotion arrows.
+            read = {source for source, target in self._edges if target not in looks}
+            place = max((at for at, fold in enumerate(folds, 1) if not read.isdisjoint(fold)), default=0)
+            folds.insert(place, tuple(id_ for id_ in self.tensors if id_ not in looks))
+        return folds
 
     def _detail(self, fold: Fold, detail: Detail) -> Detail:
         """Enough to show each axis that is named, or that a promotion is propagated to."""
@@ -227,7 +252,7 @@ class Scenes:
         return {max(x.tensors, key=places.__getitem__): x for x in self._frames if not is_open(x)}
 
     def _flows(
-        self, on: Mapping[TensorId, TensorId], closed: Collection[TensorId], detail: Detail
+        self, on: Mapping[TensorId, TensorId], listed: Collection[TensorId], detail: Detail
     ) -> tuple[Link, ...]:
         """One arrow for all the reads between two cards, after those that lead to its source."""
         bundles: dict[tuple[TensorId, TensorId], list[Link]] = defaultdict(list)
@@ -240,7 +265,7 @@ class Scenes:
             label = list(dict.fromkeys(note for link in links for note in link.label))
             if links[1:] and len(label) > _MOST_LABEL_LINES:
                 label = [*sorted(label, key=lambda x: x.ink != "warning")[: _MOST_LABEL_LINES - 1], Note("…")]
-            is_labelled = detail is not Detail.NAMES and target not in closed
+            is_labelled = detail is not Detail.NAMES and target not in listed
             kind = max((link.kind for link in links), key=_FLOWS.index)
             carries_order = any(link.carries_order for link in links)
             flows.append(Link(source, target, kind, tuple(label) if is_labelled else (), carries_order))

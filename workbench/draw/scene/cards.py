@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.collectives import example_collectives
+from workbench.analysis.dataflow import readers
 from workbench.analysis.inlining.best_effort_replay import max_producer_position
 from workbench.analysis.promotion.loop_promotion import Promotion
 from workbench.arith.dtypes import DType
@@ -21,6 +22,7 @@ from workbench.draw.scene.model import Card, Cell, Entry, Frame, Loop, Mark, Not
 from workbench.draw.scene.notes import Orders, Placements
 from workbench.draw.scene.promotion import target_text
 from workbench.draw.scene.sizes import short_extent
+from workbench.draw.scene.unused import unused
 from workbench.draw.style import listed, shortened
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import IterDomain, ParallelType
@@ -31,7 +33,8 @@ from workbench.ir.transforms import Resize, Split, Tail
 
 _LONGEST_LINE, _MOST_LINES, _LONGEST_TOOLTIP = 72, 4, 2000
 _LONGEST_BRIEF, _LONGEST_BRIEF_EXTENT = 32, 18
-_MOST_ENTRIES, _AT_EACH_END, _MOST_COUNTED = 8, 3, 4
+_MOST_ENTRIES, _AT_EACH_END, _MOST_COUNTED = 9, 3, 4
+_NOT_COMPUTED = "not computed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +121,23 @@ class CardMaker:
             members=frame.tensors,
             entries=self._entries(tensors, detail) if is_listed else (),
             kernel=frame.number,
+            is_list=True,
+        )
+
+    def bypassed_card(self, tensors: Sequence[Tensor], detail: Detail) -> Card:
+        """It lists only the names of its tensors."""
+        entries = () if detail is Detail.NAMES else self._entries(tensors, detail)
+        return Card(
+            tensors[-1].id,
+            f"{len(tensors)} bypassed",
+            row_of(()),
+            badge=_NOT_COMPUTED,
+            tooltip="The schedule computes the outputs without these tensors.",
+            detail=detail,
+            members=tuple(tensor.id for tensor in tensors),
+            entries=tuple(entry._replace(formula="") if entry.name else entry for entry in entries),
+            is_list=True,
+            is_unused=True,
         )
 
     def _full(self, tensor: Tensor) -> Card:
@@ -162,6 +182,7 @@ class CardMaker:
             badge=" · ".join(filter(None, [dtype, _role(self.state, tensor)])),
             inline_position=self._inline_position(tensor),
             tooltip=self._tooltip(tensor),
+            is_unused=tensor.id in unused(self.state),
         )
 
     def _brief_cell(self, tensor: Tensor, axis: IterDomain, is_run: bool) -> Cell:
@@ -205,8 +226,9 @@ class CardMaker:
     def _inline_position(self, tensor: Tensor) -> int | None:
         """Position 0 is news only where others are inlined, and where this tensor could be."""
         is_apart = tensor.placement or tensor.ends_kernel
-        could_inline = self.any_inlined and tensor.op and tensor.consumers and tensor.loop and not is_apart
-        return tensor.inline_position if tensor.inline_position or could_inline else None
+        could_inline = self.any_inlined and tensor.op and tensor.loop and not is_apart
+        is_news = tensor.inline_position or (could_inline and readers(self.state, tensor))
+        return tensor.inline_position if is_news else None
 
     def _runs_as(self, axis: AxisId) -> str:
         """A walk through promotion marks the cells themselves, as its first steps promote more than loops."""
@@ -220,6 +242,8 @@ class CardMaker:
         loops = f"[{', '.join(axis.spelled() for axis in tensor.domain(tensor.loop))}]"
         positions = f"ca_pos {tensor.inline_position}, produce_pos {max_producer_position(state, tensor)}"
         facts = f"{tensor.dtype}, {state.memory(tensor)} memory, {positions}"
+        if tensor.id in unused(state):
+            facts = f"{tensor.dtype}, {_NOT_COMPUTED} because no output depends on it"
         lines = [title, loops, facts, *(note.text for note in self._all_notes(tensor))]
         return "\n".join(shortened(line, _LONGEST_TOOLTIP) for line in lines)
 
@@ -267,6 +291,7 @@ def _role(state: State, tensor: Tensor) -> str:
         "at root": tensor.ends_kernel and not (tensor.is_cut or is_output),
         "input": tensor.is_input,
         "output": is_output,
+        _NOT_COMPUTED: tensor.id in unused(state),
     }
     return " · ".join(word for word, applies in words.items() if applies)
 

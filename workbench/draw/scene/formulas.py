@@ -11,7 +11,7 @@ from itertools import accumulate, count
 from workbench.analysis.ranges import ranges
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import TRUE, ZERO, Call, Const, Expr, Symbol, find
-from workbench.arith.printer import format_expr
+from workbench.arith.printer import format_expr, format_extent
 from workbench.draw.scene.model import Link, Note
 from workbench.draw.scene.sizes import example_binding
 from workbench.draw.style import shortened
@@ -173,6 +173,13 @@ def formula(state: State, tensor: Tensor) -> str:
             _format(state, tensor, x or ZERO) for x in (*given["parameters"], given["seed"], given["offset"])
         )
         return f"{op.name}({first}, {second}; seed {seed}, offset {offset})"
+    if op.name == "iota" and "step" in given:
+        options = [
+            f"{key}={_format(state, tensor, given[key])}"
+            for key, default in (("start", 0), ("step", 1))
+            if not (isinstance(given[key], Const) and given[key].value == default)
+        ]
+        return f"iota({', '.join([format_extent(tensor.shape[0]), *options])})"
     if op.kind is OpKind.POINTWISE and len(text := _body(state, tensor)) <= _LONGEST_FORMULA:
         is_bare = isinstance(op.values[0], Load) or not op.producers
         return f"{op.name}({text})" if is_bare else text

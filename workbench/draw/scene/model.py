@@ -187,6 +187,8 @@ class Card(NamedTuple):
     members: tuple[TensorId, ...] = ()  # of a fold
     entries: tuple[Entry, ...] = ()  # of a run, they stand in place of the name and the formula
     kernel: int = 0  # its number, if the fold is a closed kernel
+    is_list: bool = False  # the fold has a title and entries, but no axes
+    is_unused: bool = False  # no output depends on it, so it is dimmed
     beside: Any = None  # a `Card` with the path to the allocation domain, where that has transforms
 
     @property

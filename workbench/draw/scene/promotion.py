@@ -10,6 +10,7 @@ from workbench.diagnostics import plural
 from workbench.draw.look import RESULT
 from workbench.draw.scene.model import Mark, Walk
 from workbench.draw.scene.sizes import short_extent
+from workbench.draw.scene.unused import unused
 from workbench.draw.style import shortened
 from workbench.ids import AxisId, TensorId
 from workbench.ir.state import State
@@ -42,7 +43,11 @@ def walk(state: State, promotion: Promotion | None, number: int) -> Walk:
     if promotion is None:
         return Walk(title, f"{rule} Here there is no promotion to show.", {}, {})
     result = {axis: promotion.promoted(axis) for axis in state.axes if promotion.is_promoted(axis)}
-    stages = [*(step.promotions for step in promotion.steps), result]
+    idle = {axis for id_ in unused(state) for axis in state[id_].axes}
+    stages = [
+        {axis: target for axis, target in stage.items() if axis not in idle}
+        for stage in (*(step.promotions for step in promotion.steps), result)
+    ]
     now, earlier = stages[number - 1], _COMPARED_WITH[number - 1]
     before = stages[earlier - 1] if earlier else {}
     exact = promotion.exact_group

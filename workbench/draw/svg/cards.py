@@ -31,6 +31,7 @@ from workbench.draw.svg.shapes import span, text
 
 _TITLE, _BRIEF_TITLE, _ROW, _GAP, _WIRES, _LINE, _MARGIN, _PAD = 26, 22, 23, 3, 14, 15, 4, 10
 _STRIP, _LEAST_TICK = 7, 8  # the height and the least width of a loop that is only a tint
+_DIMMED = 0.7  # the opacity of a tensor that is not computed
 _GRAIN = 16  # widths are rounded up to this, so that more histories share a layout
 
 
@@ -45,8 +46,8 @@ class DrawnCard(NamedTuple):
 @lru_cache(maxsize=4096)
 def draw_card(card: Card) -> DrawnCard:
     """A tensor's card: its title, its grid of axes or its history, and its notes."""
-    if card.kernel:
-        return _kernel_card(card)
+    if card.is_list:
+        return _list_card(card)
     if card.history:
         return _history_card(card, card.history)
     if card.detail is Detail.NAMES:
@@ -70,7 +71,7 @@ def draw_card(card: Card) -> DrawnCard:
         parts.append(text(x - 7, y - 2, span(site.text, SMALL, bold=True), anchor="end"))
     parts.append(shapes.note_lines(card.notes, 10, y - 1, _LINE))
     height = y + _LINE * len(card.notes) + (7 if card.detail is Detail.FULL else 5)
-    svg = _frame(card.tooltip, width, height, bool(card.members)) + "".join(parts)
+    svg = _framed(card, width, height, parts)
     return DrawnCard(svg, width, height, tops[-1] + _ROW / 2, () if card.members else gaps)
 
 
@@ -92,12 +93,10 @@ def _name_card(card: Card) -> DrawnCard:
     if card.inline_position:
         parts.append(shapes.inline_bar(round(6 + tick * card.inline_position, 1), top - 1, _STRIP + 2))
     height = top + _STRIP + 4
-    return DrawnCard(
-        _frame(card.tooltip, width, height, bool(card.members)) + "".join(parts), width, height, 15
-    )
+    return DrawnCard(_framed(card, width, height, parts), width, height, 15)
 
 
-def _kernel_card(card: Card) -> DrawnCard:
+def _list_card(card: Card) -> DrawnCard:
     width = math.ceil(title_width(card))
     entries, bottom = _entries(card, width, _BRIEF_TITLE + 11, width)
     bottom = bottom if card.entries else _BRIEF_TITLE - 4
@@ -109,7 +108,7 @@ def _kernel_card(card: Card) -> DrawnCard:
         shapes.note_lines(card.notes, 10, bottom, _LINE),
     ]
     height = bottom + _LINE * len(card.notes) + 8
-    return DrawnCard(_frame(card.tooltip, width, height, True) + "".join(parts), width, height, 12)
+    return DrawnCard(_framed(card, width, height, parts), width, height, 12)
 
 
 def _grid(card: Card, layout: CardLayout, tops: Sequence[int]) -> Iterator[str]:
@@ -147,9 +146,17 @@ def _row_label(words: str, y: float) -> str:
     return text(LABEL_WIDTH - 3, y, span(words, SMALL, "faint"), anchor="end")
 
 
-def _frame(tooltip: str, width: float, height: float, is_folded: bool = False) -> str:
-    stroke = style.FAINT if is_folded else style.BORDER
-    box = shapes.box(0, 0, width, height, 9, f'class="frame" fill="{style.PAPER}" stroke="{stroke}"')
+def _framed(card: Card, width: float, height: float, parts: Sequence[str]) -> str:
+    frame, inside = _frame(card.tooltip, width, height, bool(card.members), card.is_unused), "".join(parts)
+    return frame + (f'<g class="unused" opacity="{_DIMMED}">{inside}</g>' if card.is_unused else inside)
+
+
+def _frame(
+    tooltip: str, width: float, height: float, is_folded: bool = False, is_dashed: bool = False
+) -> str:
+    stroke = style.FAINT if is_folded or is_dashed else style.BORDER
+    look = f'class="frame" fill="{style.PAPER}" stroke="{stroke}"' + ' stroke-dasharray="4 3"' * is_dashed
+    box = shapes.box(0, 0, width, height, 9, look)
     return f"<title>{style.escape(tooltip)}</title>{shapes.stack(width, height) if is_folded else ''}{box}"
 
 
@@ -253,12 +260,11 @@ def _history_card(card: Card, history: Diagram) -> DrawnCard:
         *(shapes.moved(*layout.corners[id_], part.svg) for id_, part in drawn.items()),
     ]
     parts = [
-        _frame(card.tooltip, width, height, bool(card.members)),
         title,
         shapes.moved(round((width - layout.width) / 2), top, "".join(inside)),
         shapes.note_lines(card.notes, 10, bottom + 1, _LINE),
     ]
-    return DrawnCard("".join(parts), width, height, _TITLE / 2)
+    return DrawnCard(_framed(card, width, height, parts), width, height, _TITLE / 2)
 
 
 def _centred(words: str, width: float, y: float, ink: str) -> str:

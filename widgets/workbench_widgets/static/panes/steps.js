@@ -3,8 +3,8 @@ import { code, copyButton, fill, h, markOnly, plain, scrollWithin, tabs } from "
 import { points } from "../base/findings.js";
 import { prose } from "../forms/form.js";
 import { LogOutline } from "./log.js";
-import { SourceEditor } from "./mending.js";
 import { autoMenu } from "./menus.js";
+import { SourceEditor } from "./pasting.js";
 
 const MARKS = {
   holds: "✓",
@@ -192,7 +192,7 @@ export class Steps {
     const [kind, reason] = line.mark ?? [];
     const mark = kind && h("span.mark", { title: reason, "data-mark": kind }, MARKS[kind]);
     const skip = () => this.pasted.skip.filter((other) => other !== number);
-    const onclick = () => this.send("mend", { skip: skip() });
+    const onclick = () => this.send("fix_paste", { skip: skip() });
     if (kind === "left-out" && this.pasted.skip.includes(number))
       mark.append(h("button.quiet", { onclick }, "Put back"));
     else if (kind === "left-out") mark.hidden = true; // it is a later line of the statement

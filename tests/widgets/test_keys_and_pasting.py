@@ -1,4 +1,4 @@
-"""The keys, the focus and the mending of a paste, in a browser."""
+"""The keys, the focus and fixing a paste, in a browser."""
 
 import pytest
 
@@ -55,7 +55,7 @@ def test_forms_and_menus_by_the_keyboard(browser):
         expect(page.get_by_label("op", exact=True)).to_be_focused()
 
 
-def test_a_paste_is_mended_where_it_stopped(browser):
+def test_a_paste_is_fixed_where_it_stopped(browser):
     f = wb.paste(TWO_TESTS)
     with shown(browser, f.explore()) as page:
         page.get_by_label("Program").select_option("1")

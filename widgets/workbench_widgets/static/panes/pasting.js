@@ -45,7 +45,7 @@ export class StopNotice {
     const onsubmit = (event) => {
       event.preventDefault();
       const entries = values.map(([name, , value]) => [name, this.entered.get(name) ?? value]);
-      bench.send("mend", { values: Object.fromEntries(entries) });
+      bench.send("fix_paste", { values: Object.fromEntries(entries) });
     };
     const button = (label, title, onclick) => h("button.toggle", { type: "button", title, onclick }, label);
     const doubt = "The fusion may then differ from the text. Run and the exports will say so";
@@ -59,7 +59,7 @@ export class StopNotice {
         { "aria-label": "Fix the paste", onsubmit },
         values.map((value) => this.#field(value)),
         values.length > 0 && h("button.primary", { type: "submit" }, "Read on"),
-        can_skip && button("Skip this line and go on", doubt, () => bench.send("mend", { skip: [...skip, line] })),
+        can_skip && button("Skip this line and go on", doubt, () => bench.send("fix_paste", { skip: [...skip, line] })),
         is_editable &&
           bench.data.source.length > 0 &&
           button("Edit the text", "Under Source", () => bench.steps.edit(line)),
