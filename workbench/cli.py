@@ -271,7 +271,7 @@ def _inspect(fusion: Fusion, options: argparse.Namespace) -> int:
     elif not fusion.stopped:
         print(fusion.kernel().source)
     if options.nvfuser and fusion.failures:
-        return _fail(f"nvFuser failed: {fusion.failures[0].message}")
+        return _fail(f"nvFuser failed: {fusion.failures[0].quote}")
     return _stopped(fusion)
 
 

@@ -26,7 +26,6 @@ from workbench.schedule.primitives.define import SetSizes
 if TYPE_CHECKING:
     from workbench.backends.check import Report
 
-_LONGEST_QUOTE = 500
 _DOING = {
     Phase.DEFINITION: "while defining the fusion",
     Phase.PASS: "in a pass before segmentation",
@@ -172,7 +171,7 @@ def _explained(
             fixes = _mending(state, diagnosis[0], [*(limit.fixes if limit else ()), *diagnosis[0].fixes])
             limit = limit and _offering(limit, fixes)
     headline = _headline(error, source)
-    quote = textwrap.shorten(error.message, _LONGEST_QUOTE, placeholder=" …")
+    quote = error.quote
     verdict = _verdict(error, history, diagnosis, has_run)
     is_early = error.is_logged and bool(
         not source.is_printed or (error.phase and error.phase.precedes_lowering)

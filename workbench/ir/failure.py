@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import re
+import textwrap
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from workbench.diagnostics import Kind
 from workbench.ids import AxisId, TensorId
+
+# Some messages go on to print everything, which singles out nothing.
+WHOLE_FUSION = re.compile(r"Compute at map \{|IdGraphs? ?\{|%kernel|^Inputs:", re.MULTILINE)
+# After lowering has replaced the symbolic sizes, this is how nvFuser prints T0.logical_size[1].
+_LOWERED_SIZE = re.compile(r"\( \(\( \(\( getMetaData\((\w+)\) \)\)\.(\w+) \)\)\[(\d+)\] \)")
+_LONGEST_QUOTE = 500
 
 
 class Phase(StrEnum):
@@ -57,6 +65,13 @@ class Failure:
     tensors: tuple[TensorId, ...] = ()  # of that state, which the message names
     axes: tuple[AxisId, ...] = ()
     has_schedule: bool = False  # that state has the very schedule that nvFuser failed on
+
+    @property
+    def quote(self) -> str:
+        """The message on one line, shortened, and without any dump of the whole fusion that follows it."""
+        said, *dump = WHOLE_FUSION.split(self.message, maxsplit=1)
+        text = f"{said} …" if dump and said.strip() else self.message
+        return textwrap.shorten(_LOWERED_SIZE.sub(r"\1.\2[\3]", text), _LONGEST_QUOTE, placeholder=" …")
 
     def detached(self) -> Failure:
         """For a history that was made from the pasted one, and so has other steps and other ids."""

@@ -57,7 +57,7 @@ def minimize(
     script = spelling.script(search.question, session.module)
     small = read_reply(session, search.question, Reply("", (error,)))
     reported = small.source.failures if small.source else ()
-    problem = Diagnostic(Kind.NVFUSER_ERROR, reported[0].message if reported else error)
+    problem = Diagnostic(Kind.NVFUSER_ERROR, reported[0].quote if reported else error)
     return small, problem, script, is_complete
 
 

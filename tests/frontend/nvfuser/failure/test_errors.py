@@ -165,3 +165,22 @@ def test_an_error_in_a_comment_takes_no_code_with_it():
 def test_an_error_alone_asks_for_its_fusion():
     with pytest.raises(wb.Error, match="Line 1: This text has an error message, but not the fusion"):
         wb.paste(FORMS["a check"][0])
+
+
+@pytest.mark.parametrize(("number", "is_same_tensor"), [(9, True), (2, False)])
+def test_lowering_may_renumber_an_axis_of_symbolic_size(number, is_same_tensor):
+    size = "( (( (( getMetaData(T0) )).logical_size ))[0] )"
+    f = wb.paste(
+        "%kernel {\nT1_g_float[ithreadIdx.x3{i0}, iS4{8}]\n   = -T0_g_float[iS0{i0}, iS1{8}];\n}\n"
+        f"RuntimeError: Expected ok . No index for T0_g_float[iS{number}{{{size}}}, iS1{{8}}]\n"
+        + TRACE.format("device_lower/a.cpp:5")
+    )
+    error = f.check().problems[-1]
+    assert error.quote == f"No index for T0_g_float[iS{number}{{T0.logical_size[0]}}, iS1{{8}}]"
+    assert ("finds this schedule correct" in error.verdict) == is_same_tensor
+
+
+def test_a_quote_leaves_out_a_dump_of_the_whole_fusion():
+    said = "Not mapped, ca_map:\nCompute at map {\nExact map:\n  {iS0{8}* }\n}"
+    f = wb.paste(f"{REPRODUCER}\nRuntimeError: Expected ok . {said}\n{TRACE.format('scheduler/a.cpp:5')}")
+    assert (f.failures[0].message, f.failures[0].quote) == (said, "Not mapped, ca_map: …")

@@ -13,7 +13,7 @@ from workbench.frontend.nvfuser.failure.errors import printed_errors
 from workbench.frontend.text.markup import Region
 from workbench.ids import AxisId, TensorId
 from workbench.ir.domain import ParallelType
-from workbench.ir.failure import Failure, Phase
+from workbench.ir.failure import WHOLE_FUSION, Failure, Phase
 from workbench.ir.history import PRINTED_DIALECTS, Choice, History, Node, Source
 from workbench.ir.log import Log
 from workbench.ir.tensor import Tensor
@@ -28,8 +28,8 @@ _TENSOR = re.compile(
 )
 # A set of the ID graph. An indexing error lists those that it could not reach, and then "(from:" the others.
 _GROUP = re.compile(r"idg\{((?:\d{1,9}+ ?)++)\}")
-# Some messages go on to print everything, which singles out nothing.
-_WHOLE_FUSION = re.compile(r"Compute at map \{|IdGraphs? ?\{|%kernel|^Inputs:", re.MULTILINE)
+# An axis whose extent lowering has rewritten in terms of an input's sizes.
+_LOWERED_AXIS = re.compile(r"(?<!\d)(\d{1,9})\{[^{}]{0,200}?\.logical_size")
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,13 +198,18 @@ def _mentions(message: str, find: Callable[[int], Tensor | None], kernel: Sequen
     >>> _mentions("T1_g_float[ithreadIdx.x7{8}, iS8{4}] at iS8{4}", lambda n: f._state[n])
     Mentions(tensors=(1,), axes=(3,), agreeing=1, differing=0)
     """
-    has_numbers, message = bool(kernel), _WHOLE_FUSION.split(message, maxsplit=1)[0]
+    has_numbers, message = bool(kernel), WHOLE_FUSION.split(message, maxsplit=1)[0]
     named: dict[TensorId, Tensor] = {}
     loops: dict[int, AxisId] = {}
     agreeing, differing = set[int](), set[int]()
+    # Lowering replaces some axes of symbolic size with new ones, whose numbers follow those of the log.
+    last = max((axis.number or 0 for tensor in kernel for axis in tensor.axes.values()), default=0)
+    replaced = {number for number in map(int, _LOWERED_AXIS.findall(message)) if number > last}
     for found in _TENSOR.finditer(message):
         tensor, printed = find(int(found[1])), _AXIS.findall(found[2] or "")
-        agrees = tensor is not None and found[2] is not None and _agrees(tensor, printed, has_numbers)
+        agrees = (
+            tensor is not None and found[2] is not None and _agrees(tensor, printed, has_numbers, replaced)
+        )
         if found[2] is not None:
             (agreeing if agrees else differing).add(int(found[1]))
         if tensor and (agrees or has_numbers):
@@ -221,7 +226,9 @@ def _mentions(message: str, find: Callable[[int], Tensor | None], kernel: Sequen
     return Mentions(tuple(named or owners), axes, len(agreeing), len(differing))
 
 
-def _agrees(tensor: Tensor, printed: list[tuple[str, str, str]], has_numbers: bool) -> bool:
+def _agrees(
+    tensor: Tensor, printed: list[tuple[str, str, str]], has_numbers: bool, replaced: set[int]
+) -> bool:
     """Lowering spreads parallel types over shared loops, so a serial loop may be printed with one."""
     own = tensor.domain(tensor.loop)
     pairs = list(zip(own, printed, strict=False))
@@ -229,7 +236,7 @@ def _agrees(tensor: Tensor, printed: list[tuple[str, str, str]], has_numbers: bo
     if len(own) != len(printed) or any(axis.parallel.printed != type_ for axis, type_ in parallel):
         return False
     if has_numbers:
-        return all(axis.number in (None, int(number)) for axis, (*_, number) in pairs)
+        return all(axis.number in (None, int(n)) or int(n) in replaced for axis, (*_, n) in pairs)
     if any(axis.kind[0] != kind for axis, (kind, *_) in pairs):
         return False
     return bool(parallel) or (bool(own) and all(axis.shown_number == int(n) for axis, (*_, n) in pairs))
