@@ -164,3 +164,36 @@ def test_propagations_in_a_loop_are_limited_by_the_tensors_that_they_visit(text)
     f = wb.paste(text)
     assert f.stopped.kind == "too-large"
     assert 100 < len(f.tensors) < 170
+
+
+_FD = "x = fd.define_tensor([8, 8], True)\n"
+_TE = "from tvm import te\nA = te.placeholder((8,))\nB = te.compute((8,), lambda i: A[i] + 1)\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "can_be_given"),
+    [
+        (_FD + "fd.add_output(fd.ops.sum(rows, [0]))", "rows", False),
+        (_FD + "fd.add_output(fd.ops.cat([x, rows], 0))", "rows", False),
+        (_FD + "fd.add_output(fd.ops.add(x, T9))", "T9", False),
+        (_FD + "fd.add_output(fd.ops.add(x, eps))", "eps", True),
+        (DEFINITION + "other->split(0, 2);", "other", False),
+        (DEFINITION + "tv1->computeAt(other, 1);", "other", False),
+        (DEFINITION + "auto tv8 = neg(tv9);", "tv9", False),
+        (DEFINITION + "tv1->split(0, t1);", "t1", True),
+        ("Func f; Var x; f(x) = x;\nf.compute_at(g, x);\nf.realize({8});", "g", False),
+        (_TE + "s = te.create_schedule(B.op)\ns[B].vectorize(xi)", "xi", False),
+        (_TE + "s = te.create_schedule(B.op)\ns[C].compute_inline()", "C", False),
+    ],
+)
+def test_only_a_number_or_a_type_is_asked_for(text, name, can_be_given):
+    stopped = wb.paste(text).stopped
+    assert f"does not define {name}" in stopped.message
+    assert (f"{name}=…" in stopped.message, stopped.wanted == name) == (can_be_given, can_be_given)
+
+
+@pytest.mark.parametrize(
+    ("call", "takes"), [("neg(x, x)", "1 tensor or scalar,"), ("where(x, x)", "3 tensors or scalars,")]
+)
+def test_a_pointwise_op_says_how_many_operands_it_takes(call, takes):
+    assert f"which takes {takes}" in wb.paste(f"{_FD}fd.add_output(fd.ops.{call})").stopped.message

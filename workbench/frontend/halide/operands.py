@@ -58,8 +58,10 @@ def is_undeclared(value: Any) -> bool:
     return isinstance(value, Unknown) and value.name is not None and value.name.isidentifier()
 
 
-def unfit(value: Any, wanted: str) -> Error:
+def unfit(value: Any, wanted: str, *, is_object: bool = False) -> Error:
+    """`is_object` says that neither a number nor a type would do."""
     if isinstance(value, Unknown):
+        value = value.as_object() if is_object else value
         return not_understood(f"Cannot use this as {wanted}: {value.why}.", value.wanted)
     return not_understood(f"Cannot use this value as {wanted}. Check the arguments.")
 
@@ -156,7 +158,7 @@ def variable(m: Model, value: Any) -> Var | RVar:
     if isinstance(value, RDom):
         return only_var(m, value)
     if not isinstance(value, Var | RVar):
-        raise unfit(value, "a Var")
+        raise unfit(value, "a Var", is_object=True)
     return value
 
 

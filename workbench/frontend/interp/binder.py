@@ -75,7 +75,7 @@ class Overload:
         return Signature([p.replace(name=key) for key, p in zip(self.keywords, own, strict=False)] or own)
 
     @cached_property
-    def _hints(self) -> dict[str, Any]:
+    def hints(self) -> dict[str, Any]:
         hints = typing.get_type_hints(self.function)
         return hints | {key: hints[p.name] for key, p in zip(self.keywords, self._all, strict=False)}
 
@@ -85,9 +85,9 @@ class Overload:
         for key, value in given.items():
             kind = self.signature.parameters[key].kind
             if convert and kind is Parameter.VAR_POSITIONAL:
-                bound.arguments[key] = tuple(convert(context, item, self._hints[key]) for item in value)
+                bound.arguments[key] = tuple(convert(context, item, self.hints[key]) for item in value)
             elif convert and kind is not Parameter.VAR_KEYWORD:
-                bound.arguments[key] = convert(context, value, self._hints[key])
+                bound.arguments[key] = convert(context, value, self.hints[key])
         bound.apply_defaults()
         told = {key: spelling[key] for key in self.told}
         return Call(given, bound.arguments, self.function(context, *bound.args, **bound.kwargs | told))
@@ -168,9 +168,30 @@ class Library:
         """What the overloads take, for a message."""
         return " or ".join(f"({', '.join(each.signature.parameters)})" for each in self.overloads[name])
 
+    def accepted(
+        self, name: str, arguments: Sequence[Any], options: Mapping[str, Any], value: Any
+    ) -> set[Any]:
+        """The types that any overload allows where a call has `value`, alone or as an item of a list."""
+        found = set[Any]()
+        for overload in self.overloads.get(name, ()):
+            keywords = {self._keyword(overload, key): given for key, given in options.items()}
+            with suppress(TypeError):
+                for key, given in overload.signature.bind(*arguments, **keywords).arguments.items():
+                    if _contains(given, value):
+                        found |= _item_types(overload.hints.get(key, Any))
+        return found - {type(None)}
+
     def _keyword(self, overload: Overload, key: str) -> str:
         spellings = (key, *(other for group in self.synonyms if key in group for other in group))
         return next((spelling for spelling in spellings if spelling in overload.signature.parameters), key)
+
+
+def _contains(given: Any, value: Any) -> bool:
+    return given is value or (isinstance(given, list | tuple) and any(item is value for item in given))
+
+
+def _item_types(hint: Any) -> set[Any]:
+    return set().union(*map(_item_types, parts)) if (parts := typing.get_args(hint)) else {hint}
 
 
 def convert_union(convert: Conversion, context: Any, value: Any, kinds: Iterable[Any]) -> Any:

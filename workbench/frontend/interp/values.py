@@ -28,6 +28,12 @@ class Unknown:
         """A value that depends on this one, and so is unknown for the same reason."""
         return Unknown(self.why, of_fusion, name, wanted=self.wanted, origin=self.origin)
 
+    def as_object(self) -> Unknown:
+        """The same value where a tensor, a loop or the like is needed, which `wb.paste` cannot be given."""
+        if self.name is None or self.why != undefined(self.name).why:
+            return self
+        return replace(self, why=f"the text does not define {self.name}", wanted=None)
+
 
 def undefined(name: str, of_fusion: bool = False) -> Unknown:
     """The value of a name that the text does not define."""

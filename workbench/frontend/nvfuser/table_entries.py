@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from inspect import Parameter, Signature
 from typing import Any
 
 from workbench.arith.expr import Const, Expr, const
+from workbench.frontend.interp.values import Unknown
 from workbench.frontend.nvfuser.context import Context
+from workbench.ir.python_syntax import TensorRef
 from workbench.ir.step import STEP_TYPES
 from workbench.ir_text import rows
 from workbench.ir_text.op_table import plain_calls
@@ -53,3 +56,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, list):
         return [plain(item) for item in value]
     return value.value if isinstance(value, Const) and const(value.value) == value else value
+
+
+def as_argument(unknown: Unknown, accepted: set[Any]) -> Unknown:
+    """An undefined name is a tensor if nothing else is `accepted`, or if it is spelled like `tv3` or `T3`."""
+    is_numbered = re.fullmatch(r"(?:tv|TV|[tT])\d+", unknown.name or "")
+    is_tensor = accepted == {TensorRef} or (is_numbered and not accepted.isdisjoint({TensorRef, Any}))
+    return unknown.as_object() if is_tensor else unknown

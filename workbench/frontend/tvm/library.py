@@ -42,7 +42,8 @@ def _convert(context: Any, given: Any, wanted: Any) -> Any:
 
 def checked(given: Any, wanted: type) -> Any:
     if not isinstance(given, wanted):
-        raise mistaken(given, getattr(wanted, "NOUN", {str: "the name", bool: "the flag"}.get(wanted, "")))
+        noun = getattr(wanted, "NOUN", {str: "the name", bool: "the flag"}.get(wanted, ""))
+        raise mistaken(given, noun, is_object=hasattr(wanted, "NOUN"))
     return given
 
 

@@ -114,7 +114,9 @@ class _Host(TvmDialect):
         py, context, source = self.py, self.context, self.evaluate(node.args[0])
         holders = (x for x in context.statements.values() if isinstance(source, str) and source in x.text)
         if (holder := next(holders, None)) is None:
-            return context.failed(mistaken(source if isinstance(source, Unknown) else None, "the script"))
+            return context.failed(
+                mistaken(source if isinstance(source, Unknown) else None, "the script", is_object=True)
+            )
         here, outer, py.scope = py.here, py.scope, Scope(py.scope)
         py.spend(len(source) // 8)
         py.follow(parse(Region(holder.line + holder.text.partition(source)[0].count("\n"), source)))

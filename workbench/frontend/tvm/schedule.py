@@ -144,7 +144,7 @@ class TvmSchedule(StageSchedule[Block], Reachability):
         """The block that a text gives, by a handle or by its name."""
         given = self.block_named(given) if isinstance(given, str) else given
         if not isinstance(given, BlockRV) or given.number is None or given.number >= len(self.stages):
-            raise mistaken(None if isinstance(given, BlockRV) else given, "the block")
+            raise mistaken(None if isinstance(given, BlockRV) else given, "the block", is_object=True)
         if (block := self.stages[given.number]).tensor is not None and not self.is_computed(block):
             raise not_understood(f"The block {block.name} no longer exists, because it has been inlined.")
         return block

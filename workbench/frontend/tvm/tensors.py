@@ -203,7 +203,7 @@ class Operation(Modelled):
 
 def tensor_of(given: Any) -> Tensor:
     if not isinstance(given, Tensor | Operation):
-        raise mistaken(given, "the tensor")
+        raise mistaken(given, "the tensor", is_object=True)
     return given if isinstance(given, Tensor) else given.tensor
 
 
@@ -237,7 +237,7 @@ def reduction(reducer: Reducer, term: Any, axis: Any, where: Any = None) -> Valu
     value, loops = value_of(term), listed(axis)
     for loop in loops:
         if not isinstance(loop, Loop) or not isinstance(loop.expr, ReduceIndex):
-            raise mistaken(loop if isinstance(loop, Unknown) else None, "a reduce_axis")
+            raise mistaken(loop if isinstance(loop, Unknown) else None, "a reduce_axis", is_object=True)
     if not loops:
         return value
     made = Reduce(reducer, cast(value.stored, value.dtype.arithmetic), tuple(loop.expr for loop in loops))

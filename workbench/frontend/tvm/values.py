@@ -109,10 +109,13 @@ class Nameless(Modelled):
     dtype: DType
 
 
-def mistaken(given: Any, wanted: str) -> Error:
-    """To raise where the text gives something else than what is wanted."""
+def mistaken(given: Any, wanted: str, *, is_object: bool = False) -> Error:
+    """To raise where the text gives something else than what is wanted.
+
+    `is_object` says that neither a number nor a type would do.
+    """
     if isinstance(given, Unknown):
-        return blocked(f"Cannot evaluate {wanted} here", given)
+        return blocked(f"Cannot evaluate {wanted} here", given.as_object() if is_object else given)
     kind = "nothing" if given is None else f"a value of type {type(given).__name__}"
     return refusal(Kind.BAD_ARGUMENT, f"Expected {wanted} here, not {kind}.")
 

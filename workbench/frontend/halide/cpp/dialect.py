@@ -191,7 +191,7 @@ class Halide(Dialect):
             defining.left_side(self.m, left)
             return defining.assign(self.m, left, self.cpp.evaluate(right), symbol)
         if not isinstance(left, Datum) and any(map(is_symbolic, flat([self.cpp.evaluate(right)]))):
-            raise operands.unfit(left, "a Func")
+            raise operands.unfit(left, "a Func", is_object=True)
         self.cpp.passed_over = buffers.ON_DATA
         return Unknown("it depends on the data")
 
@@ -265,7 +265,7 @@ class Halide(Dialect):
             if isinstance(owner, Expr | OfFusion | list | dict | Record):
                 raise library.unknown_call(name)
             if is_mutable(rest) or (is_undeclared(owner) and library.has_method(Func, name)):
-                raise operands.unfit(owner, "the object that this method is called on")
+                raise operands.unfit(owner, "the object that this method is called on", is_object=True)
         elif made := self._unknown_function(name, arguments):
             return made
         self.cpp.passed_over = "It does not change the pipeline."

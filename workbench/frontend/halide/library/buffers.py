@@ -225,7 +225,7 @@ def as_source(m: Model, value: Any) -> Func | Image:
     if isinstance(value, Func) and value.of_image:
         return value.of_image
     if not isinstance(value, Func | Image):
-        raise unfit(value, "a Func or a buffer")
+        raise unfit(value, "a Func or a buffer", is_object=True)
     return value
 
 

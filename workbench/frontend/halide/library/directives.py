@@ -113,7 +113,7 @@ class Call:
             func, index = (host, 0) if isinstance(host, Func) else (host.func, host.index)
             host = Level(func, self.loops(1, 2)[0], stage=index)
         if not isinstance(host, Level):
-            raise operands.unfit(host, "a stage and one of its loops")
+            raise operands.unfit(host, "a stage and one of its loops", is_object=True)
         self.add("compute_with", partner=host)
 
     def specialize(self) -> Specialization:

@@ -52,7 +52,7 @@ def lambda_(m: Model, first: Any, *others: Any) -> Func:
 
 def as_func(m: Model, value: Any) -> Func:
     if not isinstance(value, Func | Image):
-        raise unfit(value, "a Func")
+        raise unfit(value, "a Func", is_object=True)
     return defining.as_func(m, value)
 
 
@@ -105,7 +105,7 @@ def wrapper(m: Model, owner: Func | Image, *readers: Any, name: str) -> Func:
 @method(Func, "store_in")
 def store_in(m: Model, owner: Func, memory: Any) -> Func:
     if not isinstance(memory, Enumerator):
-        raise unfit(memory, "a MemoryType")
+        raise unfit(memory, "a MemoryType", is_object=True)
     m.change()
     owner.memory = memory.name, m.origin
     return owner

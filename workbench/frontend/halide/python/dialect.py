@@ -179,7 +179,7 @@ class HalideDialect(Dialect):
             self._data_touched += 1
             self.note(buffers.ON_DATA)
         elif isinstance(held, Image | Unknown) and is_symbolic(value):
-            raise operands.unfit(held, "a Func")
+            raise operands.unfit(held, "a Func", is_object=True)
         else:
             super().set_item(held, key, value)
 
@@ -222,7 +222,7 @@ class HalideDialect(Dialect):
     def declare(self, name: Any, member: Any) -> Any:
         """What a generator's instance has for a member of its class."""
         if not isinstance(member, Declaration) or not isinstance(name, str):
-            raise operands.unfit(member, "an input or an output")
+            raise operands.unfit(member, "an input or an output", is_object=True)
         self.m.origin = member.origin
         first, second = [*member.arguments, None, None][:2]
         if member.kind == "GeneratorParam":

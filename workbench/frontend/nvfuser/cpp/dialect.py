@@ -41,6 +41,7 @@ from workbench.frontend.nvfuser.cpp.library.id_model import ValGraph
 from workbench.frontend.nvfuser.cpp.library.multidevice import Communicator
 from workbench.frontend.nvfuser.cpp.names import canonical, only_looks
 from workbench.frontend.nvfuser.cpp.values import Array, FreeScalar, ScalarType, TheFusion, data_type
+from workbench.frontend.nvfuser.table_entries import as_argument
 from workbench.frontend.nvfuser.views import IN_PLACE, View
 from workbench.frontend.recording import Recording
 from workbench.frontend.text.sentences import excerpt
@@ -262,7 +263,11 @@ class NvFuser(Dialect):
         if (lacked := unsupported(name, "cpp")) or not any(name in table for table in tables):
             raise unknown_call(name, lacked)
         if unknown:
-            raise blocked(f"Cannot call {name}", unknown)
+            accepted = set[Any]().union(*(table.accepted(name, arguments, {}, unknown) for table in tables))
+            is_object = is_method and unknown is arguments[0]
+            raise blocked(
+                f"Cannot call {name}", unknown.as_object() if is_object else as_argument(unknown, accepted)
+            )
         raise not_understood(
             f"The workbench does not recognize {name} with these arguments. Check their number and types."
         )

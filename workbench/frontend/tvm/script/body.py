@@ -177,7 +177,7 @@ class Body:
                 raise out_of_scope("a view of a buffer with another type, strides or an offset")
             made.base = data.data
         elif data is not None:
-            raise mistaken(data, "the data of the buffer")
+            raise mistaken(data, "the data of the buffer", is_object=True)
         return made
 
     def match_buffer(

@@ -239,7 +239,7 @@ class _Script(TvmDialect):
 
     def set_item(self, held: Any, key: Any, value: Any) -> None:
         if not isinstance(held, Buffer):
-            raise mistaken(held, "the buffer")
+            raise mistaken(held, "the buffer", is_object=True)
         self.py.require_certain()
         self.context.guarded(self.body.store, held, key, value)
 

@@ -229,7 +229,7 @@ def mark(sch: TvmSchedule, stage: Block, var: Loop, *, name: str) -> None:
 @TE_STAGE.entry()
 def compute_at(sch: TvmSchedule, view: StageView, parent: StageView, scope: Loop) -> None:
     if parent.sch is not sch:
-        raise mistaken(parent, "a stage of this schedule")
+        raise mistaken(parent, "a stage of this schedule", is_object=True)
     sch.require(parent.stage, scope)
     for tensor in (x for x in view.tensor.outputs or [view.tensor] if x in sch.numbers):
         sch.place(sch.stage(tensor), _ComputedAt(sch.line, parent.stage.number, scope))

@@ -74,7 +74,7 @@ def _buffer(sch: TvmSchedule, block: Block, given: Any) -> Block:
             raise refusal(
                 Kind.NO_SUCH_TENSOR, f"{block.name} uses no buffer {given[:80]!r}. It uses {names}."
             )
-    raise mistaken(given, "the buffer, as ('read', 0), ('write', 0) or its name,")
+    raise mistaken(given, "the buffer, as ('read', 0), ('write', 0) or its name,", is_object=True)
 
 
 def _settle(sch: TvmSchedule, copy: Block, source: Block, cache: Block, layout: IndexMap) -> BlockRV:

@@ -97,7 +97,7 @@ def tir_schedule(context: Survey, mod: Any, **options: Any) -> TirSchedule:
     if isinstance(mod, Module):
         return TirSchedule(context, mod)
     sch = TvmSchedule(context=context, title="a TensorIR schedule", site=context.site, is_excerpt=True)
-    sch.stopped = context.cause(mistaken(mod, "the module"))
+    sch.stopped = context.cause(mistaken(mod, "the module", is_object=True))
     context.schedules.append(sch)
     return TirSchedule(context, Module({"main": lambda: sch}))
 
@@ -107,7 +107,7 @@ def ir_module(context: Survey, functions: Any = None, *others: Any, **options: A
     if isinstance(functions, Module):
         return functions
     if not isinstance(functions, dict):
-        raise mistaken(functions, "the module's functions")
+        raise mistaken(functions, "the module's functions", is_object=True)
     return Module(
         {name: x.item().functions["main"] for name, x in functions.items() if isinstance(x, Module)}
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.arith.dtypes import DType
 from workbench.arith.expr import Const, Expr, as_int, const
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Error, Kind, plural, refusal
 from workbench.frontend.interp.binder import Library, Mismatch, convert_union
 from workbench.frontend.interp.python.values import contents
 from workbench.frontend.interp.values import (
@@ -23,9 +23,11 @@ from workbench.frontend.interp.values import (
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.python.building import Building
 from workbench.frontend.nvfuser.python.values import Array
+from workbench.frontend.nvfuser.table_entries import as_argument
 from workbench.ir.python_syntax import TensorRef
-from workbench.ir_text.op_table import unsupported
+from workbench.ir_text.op_table import pointwise_names, unsupported
 from workbench.ir_text.rows import Size
+from workbench.ops.formulas import FORMULAS
 
 # The names that an argument has had, in one generation or another.
 _SYNONYMS = (
@@ -46,7 +48,7 @@ def call(c: Building, name: str, arguments: list[Any], options: dict[str, Any]) 
     try:
         made = LIBRARY.resolve(c, name, arguments, options)
     except Mismatch:
-        raise _misfit(name, [arguments, options]) from None
+        raise _misfit(name, arguments, options) from None
     return c.transcript.record(c, name, *made) if c.transcript else made.result
 
 
@@ -54,15 +56,24 @@ def lacked(name: str) -> str | None:
     return unsupported(name.rpartition(".")[2], "python")
 
 
-def _misfit(name: str, given: list[Any]) -> Error:
-    for item in contents(given):
+def _misfit(name: str, arguments: list[Any], options: dict[str, Any]) -> Error:
+    for item in contents([arguments, options]):
         if isinstance(item := item.dtype if isinstance(item, Array) else item, Unknown):
             if item.name and "." in item.name and (feature := lacked(item.name)):
                 return unknown_call(item.name, feature)
+            item = as_argument(item, LIBRARY.accepted(name, arguments, options, item))
             return blocked(f"Cannot evaluate an argument of {name}", item)
         if isinstance(item, complex):
             return out_of_scope(f"complex numbers ({item})")
-    return not_understood(f"These arguments do not match {name}, which takes {LIBRARY.forms(name)}.")
+    return not_understood(f"These arguments do not match {name}, which takes {_forms(name)}.")
+
+
+def _forms(name: str) -> str:
+    """The pointwise ops share one signature, which does not show how many operands each of them has."""
+    formula = pointwise_names("python").get(name.removeprefix("ops."))
+    if formula is None or len(LIBRARY.overloads[name]) > 1:
+        return LIBRARY.forms(name)
+    return f"{plural(FORMULAS[formula].arity, 'tensor or scalar', 'tensors or scalars')}, with no keywords"
 
 
 def convert(c: Building, value: Any, kind: Any) -> Any:
