@@ -175,3 +175,13 @@ def test_an_answer_has_the_arguments_of_its_script_and_asks_the_same_again():
     assert spelling.script(question_of(asked._history, ()), DIRECT) in text
     asked.set_sizes(i0=7)
     assert inputs_sent(asked) == [((7, 96), (96, 1), 0), 0.5]
+
+
+@pytest.mark.parametrize("source", ["fd.define_tensor([8], True)", "fd.ops.iota(8, 0, 1, DataType.Int)"])
+def test_a_script_imports_torch_only_to_make_its_inputs(source):
+    text = f"x = {source}\nfd.add_output(fd.ops.neg(x))"
+    for script in (
+        spelling.script(from_script(text), spelling.DIRECT),
+        wb.paste(text).export("nvfuser_direct"),
+    ):
+        assert ("import torch" in script) == ("define_tensor" in source)

@@ -28,7 +28,6 @@ _TAKE_NO_NUMBER = {  # the arguments that the bindings want from `fd.define_scal
 }
 _ONLY_IF_USED = "CacheOp", "LoadStoreOpType", "multidevice"
 _SCRIPT = """\
-import torch
 from nvfuser_direct import DataType, FusionDefinition, MemoryType, ParallelType{imports}
 
 with FusionDefinition() as fd:
@@ -79,12 +78,13 @@ class DirectWriter(nvfuser.Writer):
 
     def program(self, arguments: list[str]) -> str:
         lines = [*(self.lines or ["pass"]), *(f"# {note}" for note in self.notes)]
-        return _SCRIPT.format(
+        script = _SCRIPT.format(
             imports="".join(f", {name}" for name in _ONLY_IF_USED if any(name in x for x in self.lines)),
             definition="".join(f"    {line}\n" for line in lines),
             inputs="".join(f"    {argument},\n" for argument in arguments),
             run="manual_execute" if self.is_scheduled else "execute",
         )
+        return f"import torch\n{script}" if "torch." in script else script
 
     def declare(self, given: Tensor | Symbol, variable: str) -> None:
         dtype = f"dtype={self.literal(given.dtype)}"

@@ -70,7 +70,6 @@ def script(question: Question, module: str) -> str:
     code = " ".join(map(_statement, definition + schedule))
     enums = re.findall(r"\b[A-Z][A-Za-z]+(?:Type|Op)\b", code)
     lines = [
-        "import torch",
         f"from {module} import {', '.join(sorted({'FusionDefinition', *enums}))}",
         "",
         "with FusionDefinition() as fd:",
@@ -81,7 +80,8 @@ def script(question: Question, module: str) -> str:
         "]",
         *run,
     ]
-    return "\n".join(lines) + "\n"
+    text = "\n".join(lines) + "\n"
+    return f"import torch\n{text}" if "torch." in text else text
 
 
 def _on_cpu(question: Question) -> list[bool]:
