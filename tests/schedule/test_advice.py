@@ -121,3 +121,16 @@ def test_what_if_looks_outwards_too_and_uses_the_example_sizes():
     assert (table.buffer.tolist(), table.current.tolist()) == ([30, 10, 1], [False, False, True])
     with pytest.raises(wb.Error, match="it is an input"):
         f.what_if("x")
+
+
+def test_an_outer_reduction_moves_inwards_where_the_order_cannot_be_propagated_everywhere():
+    f = wb.paste("""
+    auto x = makeConcreteTensor({3, 4, 2});
+    fusion.addInput(x);
+    auto total = sum(sin(x), {0});
+    fusion.addOutput(exp(reshape(cos(total), {4, 2}, {8})));
+    inlineMost();
+    """)
+    f.apply(f.why("total").fixes[0])
+    assert f.why("total").position == 2
+    assert f.check(backend="reference").ok

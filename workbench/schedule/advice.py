@@ -114,13 +114,16 @@ def _explain(state: State, tensor: Tensor) -> InliningExplanation:
         )
         return InliningExplanation(Kind.FULLY_INLINED, f"{status}. It can go no deeper{rest}.", (tensor.id,))
     tried = (_verified(state, tensor, steps, max(now, deepest)) for steps in _ideas(state, tensor, stop))
+    fixes = tuple(dict.fromkeys(fix for fix in tried if fix))
+    if not fixes and stop.rule is Rule.REDUCTION:
+        fixes = _reordered_locally(state, tensor, stop, max(now, deepest))
     limit = f"can go to position {deepest} but no deeper" if now < deepest else "can go no deeper"
     return InliningExplanation(
         Kind(stop.rule),
         f"{status}, and {limit}: {describe_stop(state, stop)}.",
         tuple(dict.fromkeys(x for x in (tensor.id, stop.tensor, stop.consumer, stop.cause) if x is not None)),
         (state[stop.tensor].loop[stop.position],),
-        fixes=(*dict.fromkeys(fix for fix in tried if fix), *offered),
+        fixes=(*fixes, *offered),
         axis=stop.position,
         consumer=None if stop.consumer is None else state[stop.consumer].name,
     )
@@ -158,6 +161,16 @@ def _ideas(state: State, tensor: Tensor, stop: Stop) -> Iterator[list[Step]]:
         yield [Reorder(blocked.id, ((place, -1),)), Propagate(blocked.id)]
     if consumer and consumer.loop and stop.rule in (Rule.COMPUTED_INDEX, Rule.RESIZED, Rule.MISMATCH):
         yield [Uninline(id_), ComputeAt(id_, consumer.id, min(place + 1, len(consumer.loop)))]
+
+
+def _reordered_locally(state: State, tensor: Tensor, stop: Stop, beyond: int) -> tuple[Step, ...]:
+    """Move a reduction axis inwards, where the new order cannot be propagated through the whole fusion."""
+    blocked = state[stop.tensor]
+    if stop.position + 1 == len(blocked.loop):
+        return ()
+    steps: list[Step] = [Reorder(blocked.id, ((stop.position, -1),))]
+    steps.append(Propagate(blocked.id, selected=tuple(dict.fromkeys(blocked.producers))))
+    return (fix,) if (fix := _verified(state, tensor, steps, beyond)) else ()
 
 
 def _made_serial(state: State, tensor: Tensor, place: int) -> list[Step]:
