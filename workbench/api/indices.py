@@ -15,7 +15,7 @@ from workbench.arith.expr import Call, Expr, IndexVar, Symbol, Var, all_of, as_i
 from workbench.arith.printer import format_expr
 from workbench.arith.simplify import is_short, linear
 from workbench.arith.worst_case import End, WorstCase
-from workbench.diagnostics import Error, Kind, refusal
+from workbench.diagnostics import Error, Kind, listed, refusal
 from workbench.ids import TensorId
 from workbench.ir.domain import IterDomain, ParallelType
 from workbench.ir.limits import refusing_deep_recursion
@@ -65,18 +65,16 @@ class Formula(str):
 
         A size that you do not give takes its value from `Indices.sizes`.
         """
-        given, leaves = {**self._sizes, **(values or {}), **more}, dict[Expr, Any]()
+        given = {**self._sizes, **(values or {}), **more}
         if find(Load, self.expr):
             raise refusal(
                 Kind.BAD_ARGUMENT,
                 f"{self} depends on tensor data, so it cannot be evaluated from the loop indices.",
             )
-        for leaf in walk(self.expr):
-            if isinstance(leaf, Var | IndexVar | Symbol):
-                if leaf.name not in given:
-                    raise refusal(Kind.BAD_ARGUMENT, f"{self} needs a value for {leaf.name}.")
-                leaves[leaf] = given[leaf.name]
-        value = evaluate_at(self.expr, leaves)
+        leaves = [leaf for leaf in walk(self.expr) if isinstance(leaf, Var | IndexVar | Symbol)]
+        if missing := list(dict.fromkeys(leaf.name for leaf in leaves if leaf.name not in given)):
+            raise refusal(Kind.BAD_ARGUMENT, f"{self} needs a value for {listed(missing)}.")
+        value = evaluate_at(self.expr, {leaf: given[leaf.name] for leaf in leaves})
         return value.item() if getattr(value, "ndim", None) == 0 else value
 
     def __repr__(self) -> str:

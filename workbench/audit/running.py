@@ -36,8 +36,7 @@ _UNREAD = (Kind.NOT_MODELLED, Kind.NOT_UNDERSTOOD, Kind.SYNTAX_ERROR, Kind.UNDEF
 _STOPS = (*_UNREAD, Kind.LAUNCH_TOO_LARGE, Kind.DIVERGENT_BARRIER)
 _OTHER_SIZES = (
     "This fusion has symbolic sizes, and nvFuser specializes each kernel for the sizes that it was "
-    "compiled with. A failure at other sizes may not be a bug in nvFuser, "
-    "so pass inputs with the original sizes."
+    "compiled with. If this check used other sizes than those, the failure may not be a bug in nvFuser."
 )
 
 

@@ -209,7 +209,7 @@ def _obstacle(lane: Var, test: Expr, *cells: kir.Cell) -> str | None:
     for cell in (cell for cell in cells if cell.buffer.memory is not Memory.LOCAL):
         (is_adjacent, is_aligned), name = _vector_conditions(lane, cell), cell.buffer.label
         if not is_static(cell.index) or counterexample(test, [is_adjacent]) is not None:
-            advice = "Vectorize the innermost axis, by a factor that divides it"
+            advice = f"Vectorize the axis that is innermost in {name}, by a factor that divides it"
             return f"its elements are not adjacent in the memory of {name}. {advice}"
         if counterexample(first_test, [is_aligned]) is not None:
             advice = f"Use a factor that divides the row length of {name}"
