@@ -114,8 +114,9 @@ def unswitch_notes(body: kir.Body, name_of: Callable[[AxisId], str]) -> Iterator
             for test in conjuncts(branch.condition) if isinstance(branch, kir.If) else ():
                 if _worst_case(test, loops) == FALSE:
                     yield (
-                        f"{opening} leaves the predicate `{format_expr(test)}` inside, because no whole "
-                        "tile is guaranteed to pass it."
+                        f"{opening} leaves the predicate `{format_expr(test)}` inside, because it "
+                        "fails in some iteration of every tile, so a branch without it would never run. The "
+                        "result is correct, but each iteration evaluates that predicate."
                     )
 
 
