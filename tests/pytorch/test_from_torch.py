@@ -137,7 +137,7 @@ def many_ops(x, y, rows):
         *(F.layer_norm(x, (8,), y), F.avg_pool2d(image, 2, 2, 1, True, False)),
         F.conv_transpose2d(image, y.view(2, 1, 2, 2), stride=2, groups=2, dilation=2),
         *(torch.var_mean(x, 1, False), x[0, 0].softmax(0), x[0, 0].topk(1), torch.cdist(x, x, 1)),
-        *(rows << 2, rows >> 1, x.copysign(y)),
+        *(rows << 2, rows >> 1, x.copysign(y), x.log().fmax(y.log()), x.log().fmin(y)),
         x * torch.arange(x.shape[0])[:, None] / x.shape[0] ** 0.5,
     ]
 
@@ -273,6 +273,37 @@ def test_a_call_that_would_take_another_branch_is_refused_even_after_saving():
     for each in (f, copy.deepcopy(f), exported["f"]):
         with pytest.raises(wb.Error, match="only where 1 < x_0, but here x_0 is 1"):
             each.run(torch.ones(1))
+
+
+def test_a_condition_may_compute_with_floats_as_that_of_attention_does():
+    def attention(q, k):
+        return F.scaled_dot_product_attention(q, k, k) if q.shape[0] / 2 > 1 else q
+
+    f = wb.from_torch(attention, *drawn((4, 4), (5, 4)))
+    given = drawn((3, 6), (2, 6))
+    assert_same(f.run(*given, backend="reference"), attention(*given))
+    with pytest.raises(wb.Error, match="q_0 is 2"):
+        f.run(*drawn((2, 6), (2, 6)))
+
+
+def test_an_argument_that_overlaps_an_updated_one_is_refused():
+    x = torch.ones(4)
+    f = wb.from_torch(lambda x, y: x.add_(1) * y, x, x)
+    assert "f" not in {tensor.name for tensor in f.tensors}
+    assert_same(f.run(x[::2], x[1::2], backend="reference"), torch.full([2], 2.0))
+    with pytest.raises(wb.Error, match="updates x in place, and y overlaps it"):
+        f.run(x, x)
+
+
+def test_an_input_whose_negation_is_still_pending():
+    f = wb.Fusion()
+    f.output(f.input("x", (1,)) * 2)
+    assert_same(f.run(torch.tensor([1 + 3j]).conj().imag, backend="reference"), torch.tensor([-6.0]))
+
+
+def test_no_backward_pass_without_a_differentiable_output():
+    with pytest.raises(wb.Error, match="No output of the function is differentiable"):
+        wb.from_torch(torch.argmax, torch.ones(3), backward=True)
 
 
 def test_a_call_in_which_a_squeeze_would_drop_another_axis_is_refused():

@@ -12,13 +12,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from workbench.analysis.sharding import sharded_examples
 from workbench.analysis.union_find import UnionFind
-from workbench.arith.evaluate import evaluate, evaluate_at
+from workbench.arith.evaluate import evaluate, holds
 from workbench.arith.expr import ONE, Call, Const, Expr, Number, Symbol, call, find
 from workbench.arith.printer import format_expr, format_extent
 from workbench.diagnostics import Kind, refusal
@@ -136,9 +133,7 @@ def check_sizes(state: State, sizes: Mapping[str, Number]) -> None:
 def _unmet_conditions(state: State, sizes: Mapping[str, Number]) -> Iterator[Expr]:
     """Those of `require_sizes`. One on a size that the fusion no longer has cannot matter."""
     for condition in state.size_conditions:
-        symbols = find(Symbol, condition)
-        values: dict[Expr, Any] = {size: np.int64(sizes[size.name]) for size in symbols if size.name in sizes}
-        if len(values) == len(symbols) and not evaluate_at(condition, values):
+        if all(size.name in sizes for size in find(Symbol, condition)) and not holds(condition, sizes):
             yield condition
 
 

@@ -1534,7 +1534,7 @@ class Fusion(ExplainsForeignNames):
             return in_place.visible(self._state, returned_like(inputs, run()))
         arguments = self._arguments(inputs)
         self._call(inputs)  # which refuses arguments of the wrong number, type or shape
-        in_place.require_writable(self._state, arguments)
+        in_place.require_writable(self._state, arguments, self._signature.allows_overlap)
         return in_place.written_back(self._state, arguments, run())
 
     def _has_schedule(self) -> bool:

@@ -19,6 +19,8 @@ from workbench.schedule.primitives.define import AddInput, SetSizes
 class Signature:
     """How the arguments of a call become the inputs. They are the same, unless the fusion was traced."""
 
+    allows_overlap = True  # of an input that is overwritten and another, which then gives its old values
+
     def inputs(self, arguments: Sequence[Any]) -> Sequence[Any]:
         return arguments
 

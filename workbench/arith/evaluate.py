@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from workbench.arith.dtypes import DType
+from workbench.arith.dtypes import DType, converted
 from workbench.arith.expr import Call, Const, Expr, Number, Symbol, as_int, call, walk
 from workbench.arith.primitives import PRIMITIVES
 
@@ -60,6 +60,36 @@ def evaluate_at(index: Expr, values: dict[Expr, Any]) -> Any:
     """The values of an index or a predicate, given an array for each variable. `values` gains its parts."""
     with np.errstate(divide="ignore"):
         return _evaluate(index, _ON_ARRAYS, lambda constant: np.asarray(constant.value), values)
+
+
+def holds(condition: Expr, sizes: Mapping[str, Number]) -> bool:
+    """Whether a condition is true at these sizes. Unlike an index, it may compute with floats.
+
+    >>> from workbench.arith.expr import cast
+    >>> holds(call("lt", 1.0, call("div", cast(Symbol("N"), DType.FLOAT64), 2.0)), {"N": 3})
+    True
+    """
+    table, done = {name: f for name, f in _ON_ARRAYS.items() if name != "div"}, dict[Expr, Any]()
+
+    def typed(expr: Any) -> Any:
+        """The value of a leaf, or of a primitive whose meaning depends on its type."""
+        if not isinstance(expr, Call):
+            return np.asarray(sizes[expr.name] if isinstance(expr, Symbol) else expr.value, expr.dtype.numpy)
+        operands = [_evaluate(arg, table, typed, done) for arg in expr.args]
+        if expr.function == "cast":
+            return converted(np.asarray(operands[0]), expr.dtype)
+        return (np.divide if expr.dtype.is_float else _ON_ARRAYS[expr.function])(*operands)
+
+    with np.errstate(all="ignore"):
+        return bool(_evaluate(condition, table, typed, done))
+
+
+def is_condition(expr: Expr) -> bool:
+    """Whether `holds` can decide it."""
+    return expr.dtype is DType.BOOL and all(
+        part.function in ("cast", *_ON_ARRAYS) if isinstance(part, Call) else isinstance(part, Const | Symbol)
+        for part in walk(expr)
+    )
 
 
 def _evaluate(expr: Expr, table: _Table, leaf: Callable[[Any], Any], done: dict[Expr, Any]) -> Any:

@@ -4,6 +4,7 @@ Ours are for ops that PyTorch has no rule for, or a rule whose ops cannot be tra
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -115,6 +116,10 @@ def _distances(x: Tensor, y: Tensor, p: float, compute_mode: Any) -> Tensor:
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, dim=-1)
 
 
+def _ignoring_nan(pick: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Tensor:
+    return pick(torch.where(x.isnan(), y, x), torch.where(y.isnan(), x, y))
+
+
 _RULES: dict[str, Callable[..., Any]] = {
     "native_group_norm": _group_norm,
     "native_group_norm_backward": _group_norm_backward,
@@ -124,4 +129,6 @@ _RULES: dict[str, Callable[..., Any]] = {
     "_weight_norm_interface_backward": _weight_norm_backward,
     "_trilinear": _trilinear,
     "_cdist_forward": _distances,
+    "fmax": partial(_ignoring_nan, torch.maximum),
+    "fmin": partial(_ignoring_nan, torch.minimum),
 }

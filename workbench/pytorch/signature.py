@@ -29,6 +29,8 @@ def unused_name(wanted: str, taken: Any) -> str:
 class TorchSignature(Signature):
     """The arguments that a function was traced with, and the tensors that it reads apart from those."""
 
+    allows_overlap = False  # since PyTorch would read the new values
+
     structure: pytree.TreeSpec  # of the tuples, lists and dicts that hold the leaves
     leaves: Mapping[str, Any]  # by name: each is a tensor, or a value that the trace has fixed
     parameters: Mapping[str, Callable[[], torch.Tensor]] = field(default_factory=dict)

@@ -153,6 +153,9 @@ class _Gradients(_Root):
         variables = [*(inputs[k] for k in self.places), *(x for x in self.parameters() if x.requires_grad)]
         floats = [output for output in self.outputs(*inputs) if output.is_floating_point()]
         pairs = zip(floats, tensors[self.count :], strict=True)
+        if not any(output.requires_grad for output in floats):
+            message = "No output of the function is differentiable, so it has no backward pass."
+            raise refusal(Kind.BAD_ARGUMENT, message)
         outputs, gradients = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
         return list(torch.autograd.grad(outputs, variables, gradients, materialize_grads=True))
 

@@ -48,11 +48,8 @@ def as_array(value: Any, name: str, dtype: DType) -> Array | GpuArray:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         # Neither protocol carries a tensor that needs a gradient, and NumPy's side of them lacks some types.
         extension = next((x for x in (DType.BFLOAT16, *FLOAT8) if value.dtype is getattr(torch, x)), None)
-        value = (
-            value.detach().view(getattr(torch, f"int{8 * extension.itemsize}"))
-            if extension
-            else value.detach()
-        )
+        value = value.detach().resolve_neg()  # DLPack would drop a negation that PyTorch has only noted
+        value = value.view(getattr(torch, f"int{8 * extension.itemsize}")) if extension else value
     try:
         array = _through_protocol(value, dtype)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:

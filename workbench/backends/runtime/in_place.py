@@ -4,7 +4,7 @@ Kernels work on a private copy of such an input. So a check, a timing, and a run
 array as it was, and that array may have any strides, or overlap another input.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -16,7 +16,7 @@ from workbench.diagnostics import Kind, refusal
 from workbench.ir.state import State
 
 
-def require_writable(state: State, arguments: Sequence[Any]) -> None:
+def require_writable(state: State, arguments: Sequence[Any], may_overlap_others: bool) -> None:
     """Refuse, before anything runs, an array that could not take its update."""
     arrays: dict[str, Array] = {}
     for tensor in (state[alias.input] for alias in state.aliases):
@@ -50,6 +50,22 @@ def require_writable(state: State, arguments: Sequence[Any]) -> None:
                 f"This fusion overwrites both {a} and {b}, but their arrays overlap. Pass a copy of one."
             )
             raise refusal(Kind.BAD_INPUT, message)
+    if not may_overlap_others:
+        _require_apart(state, arguments, arrays)
+
+
+def _require_apart(state: State, arguments: Sequence[Any], overwritten: Mapping[str, Array]) -> None:
+    for id_, given in zip(state.inputs, arguments, strict=True):
+        if not isinstance(id_, int) or (tensor := state[id_]).name in overwritten:
+            continue
+        array = as_array(given, tensor.name, tensor.dtype)
+        for name, other in overwritten.items():
+            if isinstance(array, np.ndarray) and np.shares_memory(array, other):
+                message = (
+                    f"The function updates {name} in place, and {tensor.name} overlaps it. It was traced "
+                    "for separate tensors, so the results could differ from PyTorch's. Pass a copy of one."
+                )
+                raise refusal(Kind.BAD_INPUT, message)
 
 
 def written_back(state: State, arguments: Sequence[Any], outputs: Sequence[Array | GpuArray]) -> list[Any]:

@@ -7,7 +7,8 @@ from functools import cache, partial
 from typing import Any
 
 from workbench.arith.dtypes import DType
-from workbench.arith.expr import ONE, Call, Const, Expr, Number, Symbol, as_int, find, walk
+from workbench.arith.evaluate import is_condition
+from workbench.arith.expr import ONE, Expr, Number, Symbol, as_int, find
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ids import TensorId
 from workbench.ir.domain import AxisKind
@@ -241,8 +242,7 @@ class RequireSizes(Step):
 
     def apply(self, state: State) -> State:
         for condition in self.conditions:
-            is_of_sizes = all(isinstance(part, Call | Const | Symbol) for part in walk(condition))
-            if condition.dtype is not DType.BOOL or not is_of_sizes:
+            if not is_condition(condition):
                 message = "require_sizes needs comparisons of sizes, such as wb.eq(x.shape[0] % 4, 0)."
                 raise refusal(Kind.BAD_ARGUMENT, message)
         return replace(state, size_conditions=(*state.size_conditions, *self.conditions))
