@@ -5,7 +5,7 @@ import re
 import nbformat
 import pytest
 
-from support.notebooks import FOLDER, NOTEBOOKS, WIDGET, complaints, outputs, read
+from support.notebooks import FOLDER, NOTEBOOKS, WIDGET, complaints, is_progress_bar, outputs, read
 
 pytestmark = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
@@ -15,6 +15,7 @@ def test_its_outputs_are_those_of_one_clean_run(path):
     counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
     assert counts == list(range(1, len(counts) + 1))
     assert complaints(notebook) == []
+    assert not any(map(is_progress_bar, outputs(notebook)))
     assert "error" not in {output.output_type for output in outputs(notebook)}
 
 
