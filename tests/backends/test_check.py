@@ -8,6 +8,7 @@ import pytest
 import workbench as wb
 from support.kernels import flat_threads, spread
 from workbench.backends.check import wrong_values
+from workbench.backends.checker import check_program
 from workbench.backends.reference import evaluate
 
 
@@ -112,3 +113,17 @@ def test_the_first_wrong_element_of_a_large_output_is_named():
     [problem] = wrong_values(f._call([x]), [result], "the CPU")
     assert problem.message.startswith("y[600, 7] is 5.0")
     assert "2 of 350,000" in problem.message
+
+
+def test_the_reference_back_end_still_compares_the_values_of_the_kernel(monkeypatch):
+    f = wb.Fusion()
+    f.output(wb.exp(f.input("x", (4, 5))))
+    assert "equal the reference's on the checker" in f.check(backend="reference").summary
+
+    def with_wrong_values(program, arrays, *rest):
+        findings = check_program(program, arrays, *rest)
+        arrays[-1][:] = -1
+        return findings
+
+    monkeypatch.setattr("workbench.backends.checker.check_program", with_wrong_values)
+    assert [problem.kind for problem in f.check(backend="reference").problems] == ["wrong-value"]

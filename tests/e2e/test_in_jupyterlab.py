@@ -150,7 +150,7 @@ def test_a_reproducer_is_pasted_stepped_changed_compared_and_exported(lab):
         press(page, "paste")
         enter(page, "Read paste", text=tour_cells()[1].partition("\n")[2])
         expect(current).to_contain_text("inlineMost();")
-        page.get_by_title("First step").click()
+        page.get_by_title("First step (Home)").click()
         expect(cards).to_have_count(0)
         page.get_by_title("Step forward").click()
         expect(current).to_contain_text("{1, 1000}")

@@ -90,7 +90,7 @@ def statement(rng):
     for parameter in overload.signature.parameters.values():
         if parameter.default is not parameter.empty and rng.random() < 0.5:
             break
-        hint = str(overload._hints[parameter.name])
+        hint = str(overload.hints[parameter.name])
         fitting = [value for word, values in FITTING.items() if word in hint for value in values]
         arguments.append(rng.choice(fitting if fitting and rng.random() < 0.8 else VALUES))
     owner = f"({arguments.pop(0)})->" if is_method and arguments else ""

@@ -856,7 +856,8 @@ class Fusion(ExplainsForeignNames):
 
         Args:
             inputs: An array or a number for each input. The default is `example_inputs()`.
-            backend: Where to compute the values that are compared. See `run`.
+            backend: Where to compute the values that are compared. See `run`. With "reference", they are the
+                values that the kernel computed under the checker.
             force: Whether to run the checker even on a schedule that is already known to be incorrect, in
                 order to see what goes wrong.
             kernel: "nvfuser" checks the CUDA in the pasted text instead of the workbench's kernel. The `line`

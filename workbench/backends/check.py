@@ -144,9 +144,11 @@ def _check(report: Report, call: Call, backend: str, force: bool, progress: Prog
         return
     report._device = "the checker"
     # The CPU's program updates no input in place, so only the checker's shows a read of a new value.
-    if call.state.aliases or not report.ok:
+    # The reference back end runs no kernel, and comparing it with itself would check nothing.
+    runs_kernel = backend != "reference"
+    if call.state.aliases or not report.ok or not runs_kernel:
         report.problems += wrong_values(call, report.outputs, report._device, progress)
-    if report.ok:
+    if report.ok and runs_kernel:
         runner = make_runner(call, backend)
         report.outputs, report._device = runner.run(), runner.device
         report.problems += wrong_values(call, report.outputs, report._device, progress)
