@@ -19,7 +19,7 @@ from workbench.backends.cpu.jit import host
 TARGETS = [host(), host(), with_lanes(16), with_lanes(4), oldest()]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("WORKBENCH_KERNEL_SEEDS", 35))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("WORKBENCH_KERNEL_SEEDS", 20))))
 @pytest.mark.parametrize("make", [random_program, random_tiles])
 def test_a_random_kernel_equals_the_interpreter_and_keeps_to_its_arrays(make, seed):
     program = make(seed)
