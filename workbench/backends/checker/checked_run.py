@@ -27,6 +27,7 @@ from workbench.backends.checker.codegen import (
     dimensions,
     runtime_source,
     shadows,
+    ticks,
 )
 from workbench.backends.checker.inlined import InlinedCode
 from workbench.backends.cpu.jit import MachineCode, host
@@ -37,8 +38,8 @@ from workbench.backends.runtime.progress import Progress, no_progress
 from workbench.diagnostics import Diagnostic, Kind, plural, refusal
 from workbench.ir.tensor import Memory
 from workbench.lower.binding import unravel
-from workbench.lower.kernel_ir import AllReduce, Barrier, Buffer, Kernel, Program, Role, Witness
-from workbench.lower.queries import accesses, executions, most_statements
+from workbench.lower.kernel_ir import Buffer, Kernel, Program, Role, Witness
+from workbench.lower.queries import accesses, most_statements
 
 _SLOWDOWN = 8  # of a checked statement against the slowest plain one
 _STATEMENTS_PER_INLINED_SITE = 400_000  # inlining a site takes about as long as it saves on so many
@@ -100,8 +101,7 @@ class CheckedRun:
                 Kind.TOO_MANY_THREADS,
                 f"A block of {threads:,} threads is too large to check. Use fewer threads.",
             )
-        syncs = max((executions(kernel.body, Barrier, AllReduce) for kernel in program.kernels), default=0)
-        self._block_ticks = TICK * (1 + syncs)
+        self._block_ticks = TICK * (1 + max((ticks(kernel.body) for kernel in program.kernels), default=0))
         is_inlined = _is_worth_inlining(program)
         self._code, self.sites, self._arrays = _compile(program, is_inlined, counts and is_inlined)
         self._clock = np.zeros(len(Clock), np.int64)

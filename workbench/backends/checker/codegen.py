@@ -40,6 +40,18 @@ WITNESS_WORDS = 5  # how many times; then the first time's stamp, index, element
 _lock = threading.Lock()
 
 
+def ticks(body: kir.Body) -> int:
+    """The most times that the clock advances while one block runs this."""
+    total = 0
+    for statement in filter(synchronises, body):
+        total += 1
+        if isinstance(statement, kir.For):
+            total += statement.var.extent * ticks(statement.body)
+        elif isinstance(statement, kir.If):
+            total += ticks(statement.body) + ticks(statement.otherwise)
+    return total
+
+
 class Clock(IntEnum):
     """The words of the clock, which all sites share."""
 
@@ -48,7 +60,7 @@ class Clock(IntEnum):
     KERNEL_START = auto()
     BLOCK_START = auto()
     BARRIER = auto()
-    REGION_START = auto()  # the last barrier or AllReduce
+    REGION_START = auto()  # the last barrier or AllReduce, or the start of a loop or branch that holds one
     BLOCK_TICKS = auto()  # from one block's start to the next one's
     THREADS = auto()  # in a block; 0 unless this is a counting run
     FIRST_THREAD = auto()  # the number in the grid of the block's first
@@ -272,8 +284,10 @@ class CheckedCode(ScalarCode):
             case kir.AllReduce():
                 self._all_reduce(statement)
             case kir.If():
+                self._tick()
                 self._branch(statement)
             case kir.For():
+                self._tick()
                 self.loop(statement)
 
     def _tick(self, *others: Clock) -> None:

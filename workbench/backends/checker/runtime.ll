@@ -327,7 +327,7 @@ common:
   %is_unordered = call i1 @is_unordered(ptr %site, i64 %writer)
   br i1 %is_unordered, label %suspect, label %ordered
 suspect:
-  ; Several threads stored this element before an AllReduce. Only the last is known, and this may be another.
+  ; Several threads stored this element in an earlier region. Only the last is known, and this may be another.
   %echo = and i64 %writer, $echo
   %is_echo = icmp ne i64 %echo, 0
   %barrier = call i64 @clock(ptr %site, i64 $barrier)
