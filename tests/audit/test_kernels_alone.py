@@ -164,7 +164,7 @@ def test_each_helper_computes_what_it_means(body, expected):
             "thread (5, 0) of block 0 never reaches it",
         ),
         ("if (t < 5) { __syncthreads(); } else { __syncthreads(); }", "divergent-barrier", "another branch"),
-        ("R[t % 5] = x;", "out-of-bounds", "Thread (4, 0) of block 0 wrote R[4], but it has 4 cells"),
+        ("R[t % 5] = x;", "out-of-bounds", "Thread (4, 0) of block 0 wrote R[4], but it has 4 elements"),
         ("y = T0[i - 1];", "out-of-bounds", "read T0[-1]"),
         ("loadGlobalToLocal<float, 4, false>(&R[0], &T0[2]);", "misaligned", "not a multiple of 4"),
         ("S[t / 2] = x;", "race", "wrote that cell"),

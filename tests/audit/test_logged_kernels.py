@@ -151,3 +151,9 @@ def test_a_call_that_cannot_be_met_is_refused(how, message):
     for call in (f.run, f.check):
         with pytest.raises(wb.Error, match=message):
             call(**how)
+
+
+def test_the_summary_says_that_a_kernel_uses_more_shared_memory_than_ours():
+    text = edited("hand_shared", "T2[i12]", "T2[i12 + 1]").replace("T2[i14]", "T2[i14 + 1]")
+    summary = wb.paste(text).check(normal(50, 33), kernel="nvfuser").summary
+    assert "uses 265 elements of T2 in shared memory, but the workbench allocates only 264" in summary

@@ -127,3 +127,41 @@ def test_the_reference_back_end_still_compares_the_values_of_the_kernel(monkeypa
 
     monkeypatch.setattr("workbench.backends.checker.check_program", with_wrong_values)
     assert [problem.kind for problem in f.check(backend="reference").problems] == ["wrong-value"]
+
+
+def routed(x):
+    """The top two of each row of `exp(x)`, scattered into zeros."""
+    f = wb.Fusion()
+    values, positions = wb.topk(wb.exp(f.input("x", x.shape)), 2, 1)
+    f.output(wb.scatter(f.full(x.shape, 0.0, "float32"), 1, positions, values, name="y"))
+    return f
+
+
+def test_a_tie_leaves_only_its_own_row_of_a_scatter_uncompared_and_the_summary_says_so():
+    x = np.float32([[1, 2, 3, 4], [1, 3, 3, 4], [4, 3, 2, 1]])
+    f = routed(x)
+    report = f.check(x, backend="reference")
+    assert report.ok
+    assert "4 of 12 elements of y could not be compared" in report.summary
+    assert "compared" not in f.check(x + np.float32([0, 0, 0.5, 0]), backend="reference").summary
+    [problem] = wrong_values(f._call([x]), [report.outputs[0] + 1], "the CPU")
+    assert "8 of 12" in problem.message
+
+
+def test_a_value_on_the_edge_of_a_bin_leaves_only_the_nearby_bins_uncompared():
+    f = wb.Fusion()
+    x, r, zeros = f.input("x", (3,)), wb.reduce_axis(3), f.full((10,), 0, "int32")
+    bins = wb.cast(x * 10, "int32")
+    f.output(wb.update(zeros, lambda i: wb.store([bins[r]], zeros[bins[r]] + 1, over=r), name="y"))
+    x = np.float32([0.05, 0.5, 0.95])
+    assert "3 of 10 elements of y" in f.check(x, backend="reference").summary
+    for middle, last, is_wrong in [(4, 9, False), (5, 9, False), (5, 8, True)]:
+        counts = np.bincount([0, middle, last], minlength=10).astype(np.int32)
+        assert bool(wrong_values(f._call([x]), [counts], "the CPU")) == is_wrong
+
+
+def test_the_summary_says_that_an_output_is_all_nan():
+    f = wb.Fusion()
+    f.output(wb.sum(wb.sqrt(f.input("x", (2, 2))), 1, name="y"))
+    assert "y is all NaN" in f.check(np.float32([[-1, 1], [1, -1]]), backend="reference").summary
+    assert "NaN" not in f.check(np.float32([[-1, 1], [1, 1]]), backend="reference").summary

@@ -80,3 +80,18 @@ table = wb.sweep(lambda: f)
 assert table.correct.tolist() == f.time().correct.tolist() == [True]
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_the_reference_back_end_still_checks_the_schedule(monkeypatch):
+    table = wb.compare({"fine": scaled(), "refused": scaled(2048)}, X, backend="reference")
+    assert table.correct.tolist() == [True, False]
+    assert "cannot be launched" in table.problem[1]
+    run = runners.CpuRunner.run
+    monkeypatch.setattr(runners.CpuRunner, "run", lambda self: [out + 1 for out in run(self)])
+    assert "out[0] is 2.0" in scaled().time(X, backend="reference").problem[0]
+
+
+def test_elements_that_could_have_any_value_do_not_count_as_checked():
+    f = wb.Fusion()
+    f.output(wb.argsort(wb.exp(f.input("x", (4,))), 0))
+    assert f.time(np.float32([1, 2, 2, 3]), backend="cpu").checked[0] == 0.5

@@ -203,3 +203,14 @@ def test_a_malformed_exercise_says_what_to_write():
         wb.Mistake(bool, "Inline it.")
     with pytest.raises(wb.Error, match="needs the fusion"):
         exercise().check(None)
+
+
+def test_an_integer_output_must_equal_the_expected_array_exactly():
+    def start():
+        f = wb.Fusion()
+        f.output(f.input("x", (2,), "int32") + 1)
+        return f
+
+    x = np.int32([1_000_000, 2_000_000])
+    task = wb.Exercise("Add", "", start=start, solution=print, inputs=lambda: x, expected=lambda x: x + 2)
+    assert "is 1000001, but should be 1000002" in str(task.check(task.start()))

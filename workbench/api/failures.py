@@ -99,7 +99,7 @@ def add_failures(report: Report, history: History) -> None:
     report.problems += [x for x in dict.fromkeys(explaining) if x not in report.problems] + errors
     has_log = history.source is not None and history.source.is_printed
     report.quoted = [error for error in errors if not (error.is_logged or has_log)]
-    report.caveat = str(caveat(history) or "")
+    report.caveat = f"{report.caveat} {caveat(history) or ''}".strip()
 
 
 def caveat(history: History) -> Caveat | None:

@@ -1591,7 +1591,7 @@ def check_cuda(
     >>> code = "__global__ void k(Tensor<float, 1, 1> T0, Tensor<float, 1, 1> T1) {"
     >>> code += "T1[threadIdx.x] = T0[0]; }"
     >>> wb.check_cuda(code, block=32, T0=(1,), T1=(31,))
-    out-of-bounds: Line 1: Thread 31 of block 0 wrote T1[31], but it has 31 cells.
+    out-of-bounds: Line 1: Thread 31 of block 0 wrote T1[31], but it has 31 elements.
     """
     from workbench.audit import check_alone
 

@@ -16,8 +16,9 @@ from workbench.audit.pairing import Dim3, Pair, launch_of, paired, scheduled_lau
 from workbench.backends.check import Report
 from workbench.backends.lockstep import Fault, Machine, thread_name
 from workbench.backends.reference.arithmetic import Arithmetic, Estimate, working
-from workbench.backends.reference.compare import wrong_elements
+from workbench.backends.reference.compare import Coverage, wrong_elements
 from workbench.backends.reference.evaluate import Evaluation
+from workbench.backends.reference.streaming import Part
 from workbench.backends.runtime.arrays import Array, corner, flat_view, on_host
 from workbench.backends.runtime.call import Call, layout_of, make_call
 from workbench.backends.runtime.memory import require_memory
@@ -228,7 +229,11 @@ class Audit:
             report.notes += unchecked(pair.kernel, machine)
             report.caveat = " ".join([report.caveat, *self._overruns(pair, machine)]).strip()
         if compares and not faults:
-            estimates = self._reference(pair, True)
+            estimates, coverage = self._reference(pair, True), Coverage()
+            for place, id_ in enumerate(outputs):
+                coverage.count(Part(place, estimates[id_], None))
+            uncompared = coverage.caveat([self.state[id_] for id_ in outputs])
+            report._uncompared = f"{report._uncompared} {uncompared}".strip()
             faults = [
                 x
                 for id_, buffer in outputs.items()

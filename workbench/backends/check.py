@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from workbench.backends.reference.compare import compare
+from workbench.backends.reference.compare import Coverage, compare
 from workbench.backends.reference.streaming import expected_parts
 from workbench.backends.runners import make_runner
 from workbench.backends.runtime.arrays import Array
@@ -55,6 +55,7 @@ class Report:
         self.outputs: list[Array] = []
         self.notes: list[str] = []
         self._device = device  # where the values came from, if they were compared
+        self._uncompared = ""  # the elements that the comparison says nothing about
         self._names_lines = names_lines  # of the pasted kernel that was checked
         self._findings: Findings | None = None
         self._state: State | None = None  # that of the fusion, to which the problems' fixes apply
@@ -76,7 +77,7 @@ class Report:
         if not self._device:
             return f"The checker found no fault. The values were not compared. {self.caveat}".rstrip()
         found = f"The values equal the reference's on {self._device}, and the checker found no fault."
-        return f"{found} {self.caveat}".rstrip()
+        return " ".join(filter(None, [found, self._uncompared, self.caveat]))
 
     @property
     def has_counts(self) -> bool:
@@ -147,11 +148,18 @@ def _check(report: Report, call: Call, backend: str, force: bool, progress: Prog
     # The reference back end runs no kernel, and comparing it with itself would check nothing.
     runs_kernel = backend != "reference"
     if call.state.aliases or not report.ok or not runs_kernel:
-        report.problems += wrong_values(call, report.outputs, report._device, progress)
+        _compare_outputs(report, call, progress)
     if report.ok and runs_kernel:
         runner = make_runner(call, backend)
         report.outputs, report._device = runner.run(), runner.device
-        report.problems += wrong_values(call, report.outputs, report._device, progress)
+        _compare_outputs(report, call, progress)
+
+
+def _compare_outputs(report: Report, call: Call, progress: Progress) -> None:
+    coverage = Coverage()
+    parts = map(coverage.count, expected_parts(call, progress))
+    report.problems += compare(call, report.outputs, parts, report._device)
+    report._uncompared = coverage.caveat([call.state[id_] for id_ in call.state.outputs])
 
 
 def _misaligned(call: Call) -> Iterator[Diagnostic]:
@@ -178,8 +186,6 @@ def _not_read_in_place(call: Call) -> Iterator[str]:
             )
 
 
-def wrong_values(
-    call: Call, outputs: Sequence[Array], device: str, progress: Progress = no_progress
-) -> list[Diagnostic]:
+def wrong_values(call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:
     """A problem for each output that is further from the reference than rounding explains."""
-    return compare(call, outputs, expected_parts(call, progress), device)
+    return compare(call, outputs, expected_parts(call), device)

@@ -91,7 +91,9 @@ class Candidate:
             return
         self.facts["shapes"] = ", ".join(str(list(array.shape)) for array in call.arrays.values())
         with self.noting_failure():
-            if (guarded := call.testing_promises()) is not call and not self.in_compiler:
+            # The reference ignores the schedule, and comparing it with itself would check nothing.
+            is_reference = backend == "reference" and not self.in_compiler
+            if (guarded := call.testing_promises()) is not call and not self.in_compiler and not is_reference:
                 make_runner(guarded, backend).run()
             runner = self.in_compiler(call) if self.in_compiler else make_runner(call, backend)
             outputs = runner.run()
@@ -100,9 +102,11 @@ class Candidate:
                 self.facts |= _resources(call, registers or backend == "cuda")
             self.runner = runner
             with self.noting_failure("The values could not be checked. "):
+                if is_reference:
+                    outputs = (runner := make_runner(guarded, "cpu")).run()
                 expected = expected or expected_outputs(call)
                 problems = expected.problems(call, outputs, runner.device)
-                self.facts["checked"] = expected.share
+                self.facts["checked"] = expected.compared_share
                 if problems:
                     self.problem = f"{problems[0].message} {self.problem}".rstrip()
 

@@ -72,10 +72,12 @@ class Attempt:
         if (shapes := [output.shape for output in outputs]) != (right := [array.shape for array in wanted]):
             return f"the shapes of its outputs are {shapes}, but should be {right}."
         for output, array in zip(outputs, wanted, strict=True):
-            if len(off := np.argwhere(~np.isclose(output, array, rtol=1e-4, atol=1e-5, equal_nan=True))):
+            is_exact = output.dtype.kind in "iu" and array.dtype.kind in "iu"
+            agrees = output == array if is_exact else np.isclose(output, array, 1e-4, 1e-5, equal_nan=True)
+            if len(off := np.argwhere(~agrees)):
                 at = tuple(off[0].tolist())
-                found, due = float(output[at]), float(array[at])
-                return f"element {list(at)} of the output is {found:.6g}, but should be {due:.6g}."
+                found, due = (x[at] if is_exact else f"{float(x[at]):.6g}" for x in (output, array))
+                return f"element {list(at)} of the output is {found}, but should be {due}."
         return None
 
     def difference_from_start(self, start: Fusion) -> str | None:

@@ -52,12 +52,12 @@ FAULTS = {
     "read past the end": (
         [out(k.Cell(X, MINE + 1))],
         "out-of-bounds",
-        "Thread 7 of block 1 read x at offset 16, but it has 16 cells in global memory.",
+        "Thread 7 of block 1 read x at offset 16, but it has 16 elements in global memory.",
     ),
     "write before the start": (
         [k.Allocate(R), put(k.Cell(R, TX - 4, MINE)), out()],
         "out-of-bounds",
-        "Thread 0 of block 0 wrote r[0, 0] at offset -4, but it has 4 cells in registers. "
+        "Thread 0 of block 0 wrote r[0, 0] at offset -4, but it has 4 elements in registers. "
         "This happened 8 times.",
     ),
     "a wild index": ([out(k.Cell(X, (MINE + 1) * (1 << 58)))], "out-of-bounds", "read x at offset"),

@@ -271,7 +271,7 @@ def _sentence(run: CheckedRun, witness: _Witness) -> str:
             return f"{did} {what}, which is an input."
         case Fault.OUT_OF_BOUNDS:
             where = f" at offset {witness.index}" * (witness.element != NO_ELEMENT)
-            cells = f"{plural(buffer.size, 'cell')} in {_MEMORIES[buffer.memory]}"
+            cells = f"{plural(buffer.size, 'element')} in {_MEMORIES[buffer.memory]}"
             return f"{did} {what}{where}, but it has {cells}."
         case Fault.MISALIGNED:
             start = f"offset {witness.index} is not a multiple of {site.width}"

@@ -216,7 +216,9 @@ class Storage:
         is_inside = self.each((index >= 0) & (index < size), None)
         if not (outside := narrowed(mask, ~is_inside)).any():
             return mask
-        why = f", but it has {plural(size, 'cell')}" if buffer.size >= 0 else ", which is outside its memory"
+        why = (
+            f", but it has {plural(size, 'element')}" if buffer.size >= 0 else ", which is outside its memory"
+        )
         self._report(Kind.OUT_OF_BOUNDS, buffer, index, outside, writes, why)
         return narrowed(mask, is_inside)
 
@@ -236,7 +238,7 @@ class Storage:
             if buffer.memory is Space.GLOBAL and (last := int(indices.max())) >= _MOST_GROWN:
                 message = (
                     f"The kernel accesses {buffer.label}[{last}], but a buffer whose size is not given can "
-                    f"have at most {_MOST_GROWN:,} cells. Check the index, or give the buffer's shape."
+                    f"have at most {_MOST_GROWN:,} elements. Check the index, or give the buffer's shape."
                 )
                 raise refusal(Kind.TOO_LARGE, message, line=self.line)
             memory.reserve(int(cells.max()) + _ROW)

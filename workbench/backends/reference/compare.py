@@ -1,8 +1,9 @@
 """Holding a kernel's outputs against the reference."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,12 +14,52 @@ from workbench.backends.reference.streaming import Part
 from workbench.backends.runtime.arrays import Array, corner
 from workbench.backends.runtime.call import Call
 from workbench.diagnostics import Diagnostic, Kind
+from workbench.ir.tensor import Tensor
 
 _MARGIN = 2  # the bounds take one operand at a time, so they are only first-order
 _RUN = 1 << 16  # elements that are compared at once, so that comparing takes next to no memory
 
 
-@dataclass(frozen=True, slots=True)
+class Coverage:
+    """Counts each output's elements that say nothing about a kernel: NaNs, and those with no error bound."""
+
+    def __init__(self) -> None:
+        self._seen, self._unbounded, self._nans = Counter[int](), Counter[int](), Counter[int]()
+
+    def count(self, part: Part) -> Part:
+        value, error = part.estimate.value, part.estimate.error
+        self._seen[part.place] += value.size
+        if error is not None and not error.max(initial=0) < np.inf:
+            self._unbounded[part.place] += int(
+                np.count_nonzero(~np.isfinite(np.broadcast_to(error, value.shape)))
+            )
+        if value.size and np.isnan(value.flat[0]):  # only an output that is all NaN is reported
+            self._nans[part.place] += int(np.count_nonzero(np.isnan(value)))
+        return part
+
+    @property
+    def share(self) -> float:
+        """The share of the counted elements that have an error bound."""
+        return 1 - self._unbounded.total() / max(self._seen.total(), 1)
+
+    def caveat(self, outputs: Sequence[Tensor]) -> str:
+        """A sentence for each output that has such elements."""
+        sentences = []
+        for place, seen in sorted(self._seen.items()):
+            name = outputs[place].name
+            if seen and self._nans[place] == seen:
+                sentences.append(
+                    f"{name} is all NaN for these inputs, so pass other inputs to test its values."
+                )
+            elif unbounded := self._unbounded[place]:
+                sentences.append(
+                    f"{unbounded:,} of {seen:,} elements of {name} could not be compared, because rounding "
+                    "could give them any value, as when a sort has nearly equal keys."
+                )
+        return " ".join(sentences)
+
+
+@dataclass(frozen=True)
 class Expected:
     """The outputs of a call: whole, or a sample whose indices along each axis are in `picks`."""
 
@@ -28,11 +69,23 @@ class Expected:
 
     def problems(self, call: Call, outputs: Sequence[Array], device: str) -> list[Diagnostic]:
         """One for each output that is further from its estimate than rounding explains."""
-        parts = [
-            Part(place, estimate, self.picks[place] if self.picks else None)
-            for place, estimate in enumerate(self.estimates)
-        ]
-        return compare(call, outputs, parts, device, is_sample=bool(self.picks))
+        return compare(call, outputs, self._parts(), device, is_sample=bool(self.picks))
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        coverage = Coverage()
+        for part in self._parts():
+            coverage.count(part)
+        return coverage
+
+    @property
+    def compared_share(self) -> float:
+        """The share of all the elements in which an incorrect value would be noticed."""
+        return self.share * self.coverage.share
+
+    def _parts(self) -> Iterator[Part]:
+        for place, estimate in enumerate(self.estimates):
+            yield Part(place, estimate, self.picks[place] if self.picks else None)
 
 
 def compare(

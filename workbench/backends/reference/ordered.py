@@ -44,6 +44,23 @@ def sort(how: Sort, keys: Estimate, count: int) -> list[Estimate]:
     ]
 
 
+def _doubtful_boxes(
+    condition: Estimate, indices: Sequence[Estimate], shape: Sequence[int]
+) -> list[tuple[slice, ...]]:
+    """Where a kernel may have stored anything, because rounding could change a step's condition or index."""
+    if condition.error is not None and condition.error.any():
+        return [()]
+    if not any(index.error is not None and index.error.any() for index in indices):
+        return []
+    active = condition.value
+    centres = np.stack([np.broadcast_to(index.value, active.shape)[active] for index in indices], -1)
+    errors = [np.broadcast_to(0 if x.error is None else x.error, active.shape)[active] for x in indices]
+    reach = np.ceil(np.fmin(np.stack(errors, -1), shape)).astype(np.int64)
+    ends = np.stack([np.maximum(centres - reach, 0), centres + reach + 1], -1)[reach.any(-1)]
+    boxes = np.unique(np.minimum(ends, np.array(shape)[:, None]), axis=0)
+    return [tuple(itertools.starmap(slice, box)) for box in boxes.tolist()]
+
+
 class Steps(Protocol):
     """Some steps of an update, each at all the points of its pure axes."""
 
@@ -105,10 +122,9 @@ class Updater:
             places = places * size + index.value
         for output, ((function, _), value) in enumerate(zip(terms, values, strict=True)):
             self._store(output, np.asarray(places)[active], function, value)
-        # Where rounding could tip the condition or an index, a kernel may have stored anything anywhere.
-        if any(each.error is not None and each.error.any() for each in (condition, *indices)):
+        for box in _doubtful_boxes(condition, indices, shape):
             for error in (each.error for each in self.contents if each.error is not None):
-                error[...] = np.inf
+                error[box] = np.inf
 
     def _store(self, output: int, places: Array, function: str | None, term: Estimate) -> None:
         flat, dtype = self.contents[output].map(np.ravel), self._update.values[output].dtype

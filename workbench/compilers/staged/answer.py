@@ -63,6 +63,7 @@ class Answer:
     schedule: str = ""  # the C++ that an autoscheduler printed
     fusion: Any = None  # a `wb.Fusion` with that schedule as steps
     checked: float = 0.0  # the share of the outputs' elements that were compared
+    _uncompared: str = ""  # the elements that the comparison says nothing about
     _buffers: dict[str, list[str]] = field(default_factory=dict)  # ours and theirs, by name
 
     @property
@@ -78,6 +79,9 @@ class Answer:
         if self.problems:
             where = f"At step {self.culprit.step}, {self.culprit.code}: " if self.culprit else ""
             return where + self.problems[0].message
+        if self._uncompared:
+            verdict = ", and no result differs from the reference" if self.checked else " and runs it"
+            return f"{self.compiler} compiles it{verdict}. {self._uncompared}"
         if self.outputs and not self.checked:
             return (
                 f"{self.compiler} compiles and runs it, but leaves a buffer unwritten. Its results may "

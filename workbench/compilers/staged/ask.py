@@ -64,7 +64,7 @@ def ask(history: History, inputs: Sequence[Any], settings: Settings) -> Answer:
     answer.loop_nest = _loops_alone(without_numbers(lowered.get("loop_nest", "")))
     answer.lowered, answer.checked = without_numbers(lowered.get("lowered", "")), trial.checked
     listing = answer.lowered if settings.session.name == "halide" else answer.loop_nest
-    answer._buffers = paired_buffers(our_program, listing)
+    answer._buffers, answer._uncompared = paired_buffers(our_program, listing), trial.uncompared
     if settings.autoscheduler and isinstance(replay.writer, HalideWriter):
         answer.schedule = lowered.get("schedule", "")
         answer.code, left_out = scheduled_script(
@@ -97,7 +97,7 @@ class _Trial:
         self.call = make_call(history.state, inputs)
         self.replay = Replay(history, self.call, settings)
         self.lowered, self.outputs, self.own_problems = dict[str, Any](), list[Any](), list[Diagnostic]()
-        self.checked, self.has_run = 0.0, False
+        self.checked, self.has_run, self.uncompared = 0.0, False, ""
         self.fault: Fault | None = None
         try:
             with settings.session.held():
@@ -117,11 +117,12 @@ class _Trial:
             return
         self.has_run = True
         self.outputs = self.replay.run_lowered()
-        self.checked = expected.share
+        self.checked, state = expected.compared_share, self.call.state
+        self.uncompared = expected.coverage.caveat([state[id_] for id_ in state.outputs])
         for wrong in expected.problems(self.call, self.outputs, self.replay.device):
             raise Fault(replace(wrong, kind=self.replay.session.error))
         if self.replay.writer.has_undefined_values:  # fresh memory often holds the zeros of an empty sum
-            self.checked = 0.0
+            self.checked, self.uncompared = 0.0, ""
 
 
 def _first_bad(history: History, inputs: Sequence[Any], present: _Trial) -> Node | None:

@@ -103,7 +103,7 @@ class RegionFacts:
         return tuple(axis.extent for axis in self.axes)
 
     def __repr__(self) -> str:
-        lines = [f"{self.tensor} {self.where}; {plural(self.cells, 'cell')} of {self.memory} memory"]
+        lines = [f"{self.tensor} {self.where}; {plural(self.cells, 'element')} of {self.memory} memory"]
         for number, axis in enumerate(self.axes):
             ring = f", in a ring buffer of {axis.stored}" if axis.is_folded else ""
             part = f"{axis.extent} of {axis.size} from {axis.start}{ring}"

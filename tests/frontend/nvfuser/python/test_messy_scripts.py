@@ -167,3 +167,13 @@ def test_a_damaged_script_is_read_or_refused(seed):
         except wb.Error:
             continue
     assert outcomes == {True, False}
+
+
+def test_a_step_on_an_undefined_tensor_names_that_tensor():
+    f = wb.paste("""
+with FusionDefinition() as fd:
+    T0 = fd.define_tensor(shape=[8], dtype=DataType.Float)
+    T9.split(0, 4)
+    fd.add_output(fd.ops.neg(T0))
+""")
+    assert "does not define T9" in f.stopped.message

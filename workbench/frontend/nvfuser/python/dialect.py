@@ -23,7 +23,7 @@ from workbench.frontend.interp.python.values import (
     last_name,
     name_of,
 )
-from workbench.frontend.interp.values import Unknown, too_large, unknown_call
+from workbench.frontend.interp.values import Unknown, not_understood, too_large, unknown_call
 from workbench.frontend.limits import LIMITS
 from workbench.frontend.nvfuser.cpp.library.multidevice import (
     DEVICE_COUNT,
@@ -329,6 +329,12 @@ class Script(Dialect):
         is_run = is_complete and any(isinstance(x, Array) for x in items) and "sched" not in name.lower()
         is_run = is_run and not any(map(is_of_fusion, items))
         if self.is_building and ((is_change and not is_on_text) or (is_reached and not is_run)):
+            owner = path.rpartition(".")[0]
+            if owner.isidentifier() and not is_reached and not library.lacked(name):
+                raise not_understood(
+                    f"The text does not define {owner}, so the call of {name} cannot be read. Check the "
+                    "spelling, or paste the line that defines it too."
+                )
             raise unknown_call(name, library.lacked(name))
         if self.building and self.is_building and is_reached:
             self.building.assume(
