@@ -165,3 +165,9 @@ def test_the_summary_says_that_an_output_is_all_nan():
     f.output(wb.sum(wb.sqrt(f.input("x", (2, 2))), 1, name="y"))
     assert "y is all NaN" in f.check(np.float32([[-1, 1], [1, -1]]), backend="reference").summary
     assert "NaN" not in f.check(np.float32([[-1, 1], [1, 1]]), backend="reference").summary
+
+
+def test_what_is_computed_from_an_uncompared_integer_is_uncompared_too():
+    f = wb.Fusion()
+    f.output(wb.cast(wb.argsort(wb.exp(f.input("x", (4,))), 0) + 1, "float32", name="y"))
+    assert "2 of 4 elements of y" in f.check(np.float32([1, 2, 2, 3]), backend="reference").summary

@@ -131,6 +131,9 @@ def test_an_unwritten_buffer_is_never_ok_even_if_the_values_match():
     answer = f.ask_tvm(np.zeros((3, 8), np.int32))
     assert (answer.ok, answer.problems, answer.outputs[0].tolist()) == (False, [], [0, 0, 0])
     assert "leaves a buffer unwritten" in answer.summary
+    [row] = wb.compare({"TVM": answer}, np.zeros((3, 8), np.int32), backend="cpu").itertuples()
+    assert not row.correct
+    assert "leaves a buffer unwritten" in row.problem
 
 
 @needs["tvm"]

@@ -187,3 +187,10 @@ def test_idle_loops_of_a_reader_do_not_move_its_reads_of_a_stage_that_blocks_sha
     total.split(0, 5, inner=False).split(1, 2).rfactor([0, 2, 3]).propagate()
     terms.compute_at(partial, 1)
     assert_computes(f, lambda x: (x + 1).sum(), "cpu")
+
+
+def test_the_index_of_a_read_is_printed_in_its_simplest_form():
+    f = wb.Fusion()
+    a, k = wb.exp(f.input("x", (30,))), wb.reduce_axis((-2, 3))
+    f.output(wb.compute((20,), lambda i: wb.sum(a[i + k + 2], k), name="y"))
+    assert a.region().axes[0].reason == "y reads it at i0 + i1"

@@ -56,6 +56,7 @@ def make_runner(call: Call, backend: str) -> Runner:
 
 class Runner(ABC):
     device: str
+    doubt = ""  # why its outputs do not count as correct, even if they match the reference
 
     def __init__(self, call: Call) -> None:
         self._call = call

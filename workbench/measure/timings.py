@@ -107,8 +107,8 @@ class Candidate:
                 expected = expected or expected_outputs(call)
                 problems = expected.problems(call, outputs, runner.device)
                 self.facts["checked"] = expected.compared_share
-                if problems:
-                    self.problem = f"{problems[0].message} {self.problem}".rstrip()
+                if problem := problems[0].message if problems else runner.doubt:
+                    self.problem = f"{problem} {self.problem}".rstrip()
 
     def time_once(self) -> float:
         """A failure here, such as a lack of memory, ends its own timing alone."""

@@ -22,6 +22,7 @@ from workbench.ir.op import Reducer
 # In units of half the last place. CUDA's pow and erfc need the most.
 _BASIC_ROUNDINGS, _LIBRARY_ROUNDINGS = 1.5, 16
 _UNDERFLOWS = 4  # how many of the smallest subnormal number any result may be off by
+_FARTHEST_STEP = 2**30  # stands for an infinite error in an integer
 _LONGEST_CHAIN = 4096  # a kernel adds no more numbers than this one after another, however long a sum is
 
 
@@ -278,6 +279,8 @@ def _moved(compute: Callable[..., Any], operands: Sequence[Estimate]) -> Estimat
             before, after = values[:place], values[place + 1 :]
             ends = (compute(*before, end, *after) for end in _ends(operand.value, operand.error))
             reach = np.maximum(*(distance(value, np.asarray(end)) for end in ends))
+            if operand.value.dtype.kind in "iu" and operand.error.max(initial=0) >= _FARTHEST_STEP:
+                reach = np.where(reach >= _FARTHEST_STEP // 4, np.inf, reach)  # it is still unbounded
             error = reach if error is None else error + reach
     return Estimate(value, None if error is None else np.broadcast_to(error, value.shape))
 
@@ -285,6 +288,6 @@ def _moved(compute: Callable[..., Any], operands: Sequence[Estimate]) -> Estimat
 def _ends(value: Array, error: Array) -> tuple[Array, Array]:
     if value.dtype.kind == "b":
         return value & (error == 0), value | (error > 0)
-    most = 0 if value.dtype.kind == "f" else min(np.iinfo(value.dtype).max, 2**30)
+    most = 0 if value.dtype.kind == "f" else min(np.iinfo(value.dtype).max, _FARTHEST_STEP)
     step = np.minimum(np.ceil(error), most).astype(value.dtype) if most else error
     return np.asarray(value - step), np.asarray(value + step)

@@ -54,7 +54,7 @@ class Coverage:
             elif unbounded := self._unbounded[place]:
                 sentences.append(
                     f"{unbounded:,} of {seen:,} elements of {name} could not be compared, because rounding "
-                    "could give them any value, as when a sort has nearly equal keys."
+                    "could give them any value, for example by changing an index or the order of a sort."
                 )
         return " ".join(sentences)
 

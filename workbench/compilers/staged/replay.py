@@ -72,6 +72,8 @@ class Replay(Runner):
         self.target = settings.target or default
         features = set(self.target.split("-"))
         self.can_run = bool(features & {"host", "llvm"}) and features.isdisjoint(_GPU_FEATURES)
+        if writer.has_undefined_values:
+            self.doubt = f"{self.session.title} leaves a buffer unwritten, so its results are undefined."
 
     @property
     def device(self) -> str:  # type: ignore[override]

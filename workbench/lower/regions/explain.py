@@ -14,6 +14,7 @@ from workbench.arith.evaluate import evaluate_at
 from workbench.arith.expr import FALSE, TRUE, Expr, Var, all_of, conjuncts, find
 from workbench.arith.printer import format_expr
 from workbench.arith.prover import all_points, extremes, is_static, variables_of, volume
+from workbench.arith.simplify import simplify
 from workbench.diagnostics import Kind, plural, refusal
 from workbench.ids import TensorId
 from workbench.ir.python_syntax import format_argument
@@ -163,8 +164,9 @@ def _widest(state: State, axis: int, box: Span, found: Sequence[Access]) -> tupl
     def use(access: Access) -> Use:
         reader, load, index = access.reader, access.load, access.load.indices[axis]
         is_from_data = not is_static(reader.element_read(load, state[load.tensor])[axis])
-        texts = format_argument(state, load), format_argument(state, index)
-        return Use(reader.tensor.name, *texts, is_from_data, index)
+        forms = [index] if is_from_data else [index, simplify(index)]
+        shortest = min((format_argument(state, form) for form in forms), key=len)
+        return Use(reader.tensor.name, format_argument(state, load), shortest, is_from_data, index)
 
     reach = [(*extremes(x.element[axis] - box.start, x.premise), x) for x in found]
     lowest = min(reach, key=lambda each: (each[0], -each[1]))
