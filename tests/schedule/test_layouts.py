@@ -115,6 +115,31 @@ def test_a_false_mapping_is_refused():
         f.run(*f.example_inputs())
 
 
+def test_an_iteration_axis_cannot_be_mapped_to_a_broadcast():
+    f = wb.Fusion()
+    row = wb.neg(f.input("row", (1, 4)))
+    y = f.output(row + f.input("x", (7, 4)))
+    outer, _ = y.split_id(1, 4)
+    with pytest.raises(wb.Error, match="only one of them is a broadcast"):
+        y.map_ids(outer, row.axis(0))
+
+
+def test_loops_over_an_expanded_root_axis_are_refused():
+    f = wb.Fusion()
+    y = f.output(wb.slice(wb.expand(f.input("x", (1, 4)), [8, 4]), [0, 0], [7, 4]))
+    y.set_loop_domain(y.root_domain)
+    with pytest.raises(wb.Error, match="expanded broadcast axis of its root"):
+        f.run(*f.example_inputs())
+
+
+def test_an_rfactor_of_loops_over_the_root_domain_is_refused():
+    f = wb.Fusion()
+    partial = f.output(wb.sum(f.input("x", (32,)), [0])).split(0, 8).rfactor([0])
+    partial.set_loop_domain(partial.root_domain).split(0, 2)
+    with pytest.raises(wb.Error, match="derived from its root domain"):
+        partial.rfactor([0])
+
+
 def test_an_abstract_tensor_that_is_refused_in_one_row_changes_nothing():
     f = wb.Fusion()
     t = wb.neg(f.input("x", (4, 6)), name="t")

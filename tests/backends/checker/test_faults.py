@@ -189,6 +189,9 @@ SOUND = {
     "or in a loop that has an AllReduce": [
         [k.Allocate(S), SAME, k.Allocate(R), k.For(I, (put(k.Cell(R, ZERO), SAME.cells[0]), SUM)), out()]
     ],
+    "or after a loop that has a barrier": [
+        [k.Allocate(S), k.For(I, (k.Barrier(), SAME)), out(SAME.cells[0])]
+    ],
     "blocks that store the same element": [[put(k.Cell(G, TX, TX), k.Cell(X, TX)), out(k.Cell(G, TX, TX))]],
     "whole blocks that skip a barrier": [[k.If(MINE < 8, (k.Barrier(),)), out()]],
     "a load that `where` guards": [[out(call("where", MINE < 15, k.Cell(X, MINE + 1), 0))]],

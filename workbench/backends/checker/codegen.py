@@ -44,11 +44,12 @@ def ticks(body: kir.Body) -> int:
     """The most times that the clock advances while one block runs this."""
     total = 0
     for statement in filter(synchronises, body):
-        total += 1
         if isinstance(statement, kir.For):
-            total += statement.var.extent * ticks(statement.body)
+            total += 2 + statement.var.extent * ticks(statement.body)
         elif isinstance(statement, kir.If):
-            total += ticks(statement.body) + ticks(statement.otherwise)
+            total += 2 + ticks(statement.body) + ticks(statement.otherwise)
+        else:
+            total += 1
     return total
 
 
@@ -60,7 +61,7 @@ class Clock(IntEnum):
     KERNEL_START = auto()
     BLOCK_START = auto()
     BARRIER = auto()
-    REGION_START = auto()  # the last barrier or AllReduce, or the start of a loop or branch that holds one
+    REGION_START = auto()  # the last barrier or AllReduce, or either end of a loop or branch that holds one
     BLOCK_TICKS = auto()  # from one block's start to the next one's
     THREADS = auto()  # in a block; 0 unless this is a counting run
     FIRST_THREAD = auto()  # the number in the grid of the block's first
@@ -283,12 +284,13 @@ class CheckedCode(ScalarCode):
                 self._tick(Clock.BARRIER)
             case kir.AllReduce():
                 self._all_reduce(statement)
-            case kir.If():
+            case kir.If() | kir.For():
                 self._tick()
-                self._branch(statement)
-            case kir.For():
+                if isinstance(statement, kir.If):
+                    self._branch(statement)
+                else:
+                    self.loop(statement)
                 self._tick()
-                self.loop(statement)
 
     def _tick(self, *others: Clock) -> None:
         self._set_time(self.b.add(self._time(Clock.REGION_START), I64(TICK)), Clock.REGION_START, *others)

@@ -186,6 +186,17 @@ def _bypassed_transforms(tensor: Tensor, extents: Extents) -> list[Transform]:
             f"written. Propagate from {tensor.name} or a later tensor instead."
         )
         raise refusal(Kind.CANNOT_INDEX, message, tensors=[tensor.id], axes=tensor.loop)
+    for transform in ahead:
+        expands = any(x.is_broadcast and evaluate(x.size) > 1 for x in tensor.domain(transform.inputs))
+        if expands and any(
+            not x.is_broadcast and extents[x.id] > 1 for x in tensor.domain(transform.outputs)
+        ):
+            message = (
+                f"The loops of {tensor.name} iterate over an expanded broadcast axis of its root domain, "
+                "which has only one iteration, so most of its elements would never be written. Derive its "
+                "loops from its logical domain instead."
+            )
+            raise refusal(Kind.CANNOT_INDEX, message, tensors=[tensor.id], axes=tensor.loop)
     return ahead
 
 

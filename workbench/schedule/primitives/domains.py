@@ -188,6 +188,8 @@ class MapIds(Step):
             reason = "they belong to the same tensor"
         elif not may_equal(state, axis, other.id):
             reason = "their extents differ"
+        elif axis.is_broadcast != other.is_broadcast:
+            reason = "only one of them is a broadcast axis, which stands for any axis that resolves it"
         if reason:
             message = f"Cannot map {axis.spelled()} of {tensor.name} to {other.spelled()}: {reason}."
             raise refusal(Kind.BAD_ARGUMENT, message, tensors=[tensor.id], axes=[axis.id, other.id])

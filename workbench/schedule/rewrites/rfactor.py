@@ -83,6 +83,11 @@ class RFactor(TensorStep):
             reason = f"the steps of its {tensor.op.name} must run in order, so they cannot be reassociated"
         elif not chosen or not chosen.issubset(reductions):
             reason = f"only reduction axes can be factored out. Choose among {reductions}"
+        elif tensor.domains.route(tensor.loop)[0]:
+            reason = (
+                "its loops are derived from its root domain. Use set_loop_domain to give it loops that are "
+                "derived from its logical domain"
+            )
         elif len(chosen) == len(reductions):
             reason = (
                 "at least one reduction axis must be left for the second stage. Split a reduction axis first"
