@@ -171,3 +171,10 @@ def test_what_is_computed_from_an_uncompared_integer_is_uncompared_too():
     f = wb.Fusion()
     f.output(wb.cast(wb.argsort(wb.exp(f.input("x", (4,))), 0) + 1, "float32", name="y"))
     assert "2 of 4 elements of y" in f.check(np.float32([1, 2, 2, 3]), backend="reference").summary
+
+
+def test_the_square_of_a_rounding_error_is_no_wrong_value():
+    f = wb.Fusion()
+    ones = wb.sum(wb.softmax(f.input("x", (200, 12))), [1])
+    f.output(wb.welford(ones, [0])[1])
+    assert f.check().ok

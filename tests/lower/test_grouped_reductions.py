@@ -127,3 +127,13 @@ def test_a_group_axis_that_is_now_refused_still_opens_from_a_saved_file(tmp_path
     f.save(path := tmp_path / "old.fusion.json")
     path.write_text(path.read_text().replace("Unswitch", "Group"))
     assert wb.load(path).check().ok
+
+
+def test_a_member_of_a_group_cannot_be_placed_on_its_own():
+    f = wb.Fusion()
+    x = f.input("x", (6, 4, 5))
+    total, peak = wb.sum(x, [0]), wb.max(x, [0])
+    y = f.output(total + peak)
+    f.group_reductions([total, peak])
+    with pytest.raises(wb.Error, match="none of them can be placed on its own"):
+        peak.compute_at(y, 2)

@@ -94,7 +94,7 @@ def check_group_axes(tensor: Tensor) -> None:
 
 
 def check_reduction_groups(state: State) -> None:
-    """Refuse a step that would leave a member of a group with other axes than the rest, or no reduction."""
+    """Refuse a step that would leave a member of a group with other axes or another place than the rest."""
     for group in state.reduction_groups:
         members = [state[id_] for id_ in group]
         forms = {(tuple(axis.kind for axis in x.domain(x.root)), len(x.logical)) for x in members}
@@ -103,6 +103,12 @@ def check_reduction_groups(state: State) -> None:
                 f"{listed(x.name for x in members)} must stay reductions over the same axes while they are "
                 "grouped, and this step would change that. Take this step before group_reductions, or "
                 "ungroup them."
+            )
+            raise refusal(Kind.CANNOT_GROUP, message, tensors=group)
+        if any(x.placement or len(state.loop_partners(x.id)) > 1 for x in members):
+            message = (
+                f"{listed(x.name for x in members)} are grouped, so they share one loop nest, and none of "
+                "them can be placed on its own. Place them with inline_at, or ungroup them."
             )
             raise refusal(Kind.CANNOT_GROUP, message, tensors=group)
 

@@ -143,6 +143,8 @@ class Arithmetic:
                 error += np.abs(other.value) * operand.error
             else:
                 error += value * operand.error if function == "exp" else operand.error
+        if function == "mul" and operands[0].error is not None and operands[1].error is not None:
+            error += operands[0].error * operands[1].error  # all that is left where both factors are near 0
         return Estimate(value, error)
 
     def cast(self, operand: Estimate, dtype: DType) -> Estimate:
