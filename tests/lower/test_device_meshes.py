@@ -12,6 +12,7 @@ import workbench as wb
 from support.paths import DATA
 from support.random_fusions import verdict
 from support.random_meshes import DrawOnMesh
+from support.round_trips import read_back
 
 # What nvFuser 0.2.36 made of each script; see `support/record_meshes.py`.
 RECORDED = [
@@ -148,14 +149,7 @@ def test_a_bad_mesh_is_refused(devices):
 @pytest.mark.parametrize("form", ["python", "cpp", "nvfuser_direct", "ir", "saved"])
 def test_a_sharding_survives_each_text(form, tmp_path):
     f = column_sums()
-    if form == "saved":
-        f.save(path := tmp_path / "a.fusion.json")
-        again = wb.load(path)
-    elif form == "python":
-        exec(f.export(form), names := {})
-        again = names["f"]
-    else:
-        again = wb.paste(f.ir(transforms=True) if form == "ir" else f.export(form))
+    again = read_back(f, form, tmp_path)
     assert again.shards().tensors.to_numpy().tolist() == f.shards().tensors.to_numpy().tolist()
 
 

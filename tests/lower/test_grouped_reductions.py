@@ -10,6 +10,7 @@ import workbench as wb
 from support.paths import DATA
 from support.random_fusions import verdict
 from support.random_meshes import DrawWithGroups
+from support.round_trips import read_back
 
 # What nvFuser 0.2.36 made of each C++ text; see `support/record_groups.py`.
 RECORDED = [json.loads(line) for line in (DATA / "groups.jsonl").read_text().splitlines()]
@@ -72,14 +73,7 @@ def test_ungrouped_reductions_each_take_a_grid_sync():
 @pytest.mark.parametrize("form", ["python", "cpp", "ir", "saved"])
 def test_a_group_survives_each_text(form, tmp_path):
     f = on_the_grid(pair())
-    if form == "saved":
-        f.save(path := tmp_path / "a.fusion.json")
-        again = wb.load(path)
-    elif form == "python":
-        exec(f.export(form), names := {})
-        again = names["f"]
-    else:
-        again = wb.paste(f.ir(transforms=True) if form == "ir" else f.export(form))
+    again = read_back(f, form, tmp_path)
     assert list(map(len, again._state.reduction_groups)) == [2, 2]
     assert again.ir().count("iG") == f.ir().count("iG") > 0
     assert len(again.kernel().program.kernels) == 2

@@ -93,6 +93,11 @@ def check_group_axes(tensor: Tensor) -> None:
             raise refusal(Kind.EXTENT_NOT_CONSTANT, message, tensors=[tensor.id], axes=[axis.id])
 
 
+def is_in_other_loops(state: State, reduction: Tensor) -> bool:
+    """Whether it is placed in, or fused with, the loops of another stage, which rules out grouping it."""
+    return bool(reduction.placement) or len(state.loop_partners(reduction.id)) > 1
+
+
 def check_reduction_groups(state: State) -> None:
     """Refuse a step that would leave a member of a group with other axes or another place than the rest."""
     for group in state.reduction_groups:
@@ -105,7 +110,7 @@ def check_reduction_groups(state: State) -> None:
                 "ungroup them."
             )
             raise refusal(Kind.CANNOT_GROUP, message, tensors=group)
-        if any(x.placement or len(state.loop_partners(x.id)) > 1 for x in members):
+        if any(is_in_other_loops(state, x) for x in members):
             message = (
                 f"{listed(x.name for x in members)} are grouped, so they share one loop nest, and none of "
                 "them can be placed on its own. Place them with inline_at, or ungroup them."

@@ -10,6 +10,7 @@ from workbench.analysis.id_model.graphs import Mode, id_graph
 from workbench.analysis.inlining.best_effort_replay import recipes
 from workbench.diagnostics import Kind, listed, plural, refusal
 from workbench.ids import TensorId
+from workbench.ir.constraints import is_in_other_loops
 from workbench.ir.op import OpKind
 from workbench.ir.state import State
 from workbench.ir.step import Step
@@ -80,7 +81,7 @@ def _obstacle(state: State, members: Sequence[Tensor]) -> str | None:
             )
         if not (tensor.op and tensor.op.kind is OpKind.REDUCTION):
             return f"{tensor.name} is not the result of a reduction. Name results of sum, prod, max or min"
-        if tensor.placement or len(state.loop_partners(tensor.id)) > 1:
+        if is_in_other_loops(state, tensor):
             return (
                 f"{tensor.name} is computed in the loops of another stage. Place grouped reductions with "
                 "inline_at instead"
