@@ -134,6 +134,7 @@ def test_a_fusion_is_built_scheduled_fixed_and_timed_from_nothing(lab):
         results = page.locator('.wb-results[data-run="1"]')
         expect(results).to_contain_text("Correct")
         press(page, "Timings", "tab")
+        expect(results).to_contain_text("median_ms")
         column = results.locator("th").all_inner_texts().index("median_ms")
         assert float(results.locator("tbody td").nth(column).inner_text()) > 0
 

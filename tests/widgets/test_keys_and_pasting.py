@@ -67,7 +67,7 @@ def test_a_paste_is_fixed_where_it_stopped(browser):
         expect(page.locator(".wb-stop")).to_contain_text("line 14")
         press(page, "Skip this line and go on")
         expect(page.locator(".wb-stop")).to_be_hidden()
-        assert page.locator(".wb-row.is-current > .wb-number").all_inner_texts() == ["17", "18"]
+        expect(page.locator(".wb-row.is-current > .wb-number")).to_have_text(["17", "18"])
 
         press(page, "Edit text")
         expect(page.get_by_label("The pasted text")).to_be_focused()
