@@ -8,6 +8,7 @@ import pytest
 
 import workbench as wb
 from support.logs import log, pasted
+from support.round_trips import built_by
 from workbench.analysis.id_model.graphs import Mode
 from workbench.analysis.names import axes_named, tensors_named
 from workbench.inspector.picture import search
@@ -114,10 +115,9 @@ def test_the_numbers_are_saved(tmp_path):
 
 
 def test_an_export_has_the_schedule_and_numbers_its_axes_afresh():
-    f, exported = pasted("four_kernels.2026.usual"), {}
-    exec(code := f.export(), exported)
-    assert "keep_numbers" not in code
-    assert exported["f"].describe()["tensors"] == f.describe()["tensors"]
+    f = pasted("four_kernels.2026.usual")
+    assert "keep_numbers" not in (code := f.export())
+    assert built_by(code).describe()["tensors"] == f.describe()["tensors"]
 
 
 def test_a_name_that_several_kernels_use_is_refused_with_choices_that_work():

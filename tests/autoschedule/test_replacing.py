@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import built_by
 from workbench.arith.expr import Const
 from workbench.ir.step import STEP_TYPES
 from workbench.schedule.replay import revise
@@ -203,10 +204,8 @@ def test_the_export_is_plain_calls_that_give_the_same_kernels(target):
     centred = x - wb.mean(x, [0], keep_dim=True)
     f.output(wb.matmul(wb.softmax(centred), wb.transpose(x)))
     f.auto_schedule(target)
-    code, scope = f.export("python"), {}
-    exec(code, scope)
-    assert "f.apply" not in code
-    assert scope["f"].kernel(X).loop_nest == f.kernel(X).loop_nest
+    assert "f.apply" not in (code := f.export("python"))
+    assert built_by(code).kernel(X).loop_nest == f.kernel(X).loop_nest
 
 
 @pytest.mark.parametrize(

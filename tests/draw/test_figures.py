@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 import workbench as wb
 from support.pictures import SVG, Drawn
+from support.round_trips import built_by
 
 STOPPED = "auto a = makeSymbolicTensor(2);\nfusion.addInput(a);\nauto b = set(a);\nb->split(7, 4);"
 
@@ -62,11 +63,10 @@ def sections(text):
 
 @pytest.mark.parametrize("name", ["scale", "``` # @all <img src=x> ````"])
 def test_the_markdown_has_a_reproducer_that_runs_the_diagnosis_and_the_ir(name):
-    f, names = stuck(name), {}
+    f = stuck(name)
     found = sections(f.markdown())
     assert list(found) == ["Reproducer", "Diagnosis", "IR"]
-    exec(found["Reproducer"], names)
-    assert names["f"].describe() == f.describe()
+    assert built_by(found["Reproducer"]).describe() == f.describe()
     assert f.why(f[name]).message in " ".join(found["Diagnosis"].split())
     assert "The values were not checked." in found["Diagnosis"]
     assert found["IR"].strip() == f.ir().strip()

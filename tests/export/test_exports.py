@@ -9,20 +9,12 @@ import workbench as wb
 from support.pasting import REPRODUCER, pasted
 from support.random_fusions import Draw
 from support.random_halide import Pipeline
+from support.round_trips import read_back
 from support.schedules import squeeze_then_broadcast
 from support.scripts import REPORT
 from workbench.ops import OPERATORS
 
 NVFUSER_FORMS = ["cpp", "nvfuser_direct"]
-
-
-def again(f, form="python", **options):
-    code = f.export(form, **options)
-    if form != "python":
-        return pasted(code)
-    namespace = {}
-    exec(code, namespace)
-    return namespace["f"]
 
 
 def described(f):
@@ -48,7 +40,7 @@ def test_a_random_fusion_comes_back_the_same(form):
     for seed in range(80):
         f = Draw(random.Random(seed)).fusion
         try:
-            g = again(f, form)
+            g = read_back(f, form)
         except wb.Error as error:
             refusals.append(error.diagnostic.kind)
             continue
@@ -67,7 +59,7 @@ def test_a_random_selection_keeps_its_values_and_its_loops():
         rng = random.Random(seed)
         f = Draw(rng).fusion
         chosen = rng.choice(f.tensors)
-        g = again(f, tensors=[chosen])
+        g = read_back(f, "python", tensors=[chosen])
         assert [tensor.name for tensor in g.outputs[:1]] == [chosen.name]
         assert len(described(g)[0][chosen.name]["loop"]) == len(described(f)[0][chosen.name]["loop"])
         f.output(chosen)
@@ -85,7 +77,7 @@ def test_a_selection_keeps_the_schedule_that_others_gave_it(form):
     outer = f.output(wb.add(inner, f.input("y", (6, 8)) + unused, name="outer"))
     outer.merge(0).split(0, 5).propagate()
     f.inline_most()
-    g = again(f, form, tensors=["inner"])
+    g = read_back(f, form, tensors=["inner"])
     assert len(g.inputs) == 2
     assert described(g)[0].keys() == {"x", "t1", "inner"}
     assert [axis["extent"] for axis in described(g)[0]["t1"]["loop"]] == [10, 5]
@@ -111,7 +103,7 @@ def test_symbolic_sizes_scalars_and_infinities_come_back(form):
     f = symbolic()
     if form != "nvfuser_direct":
         f["t1"].split(1, f.inputs[2])
-    g = again(f, form)
+    g = read_back(f, form)
     assert_same_values(f, g)
     assert [t["loop"] for t in described(g)[0].values()] == [t["loop"] for t in described(f)[0].values()]
 
@@ -120,7 +112,7 @@ def test_symbolic_sizes_scalars_and_infinities_come_back(form):
 @pytest.mark.parametrize("text", [REPRODUCER, REPORT], ids=["test", "script"])
 def test_a_pasted_fusion_comes_back(text, form):
     f = pasted(text)
-    assert_same(f, again(f, form))
+    assert_same(f, read_back(f, form))
 
 
 ODD_NAMES = [
@@ -149,7 +141,7 @@ def test_any_name_stays_text(form):
         x = wb.add(x * scale, math.pi, name=name)
     f.output(wb.maximum(x, -math.inf)).split(0, 2)
     f["x"].rename("fi")
-    (assert_same if form == "python" else assert_same_values)(f, again(f, form))
+    (assert_same if form == "python" else assert_same_values)(f, read_back(f, form))
 
 
 def test_formulas_come_back_exactly():
@@ -164,7 +156,7 @@ def test_formulas_come_back_exactly():
     ]
     for formula in formulas:
         f.output(wb.compute([x.shape[0], 3], formula))
-    g = again(f)
+    g = read_back(f, "python")
     assert [tensor._ir.op for tensor in g.tensors] == [tensor._ir.op for tensor in f.tensors]
 
 
@@ -172,7 +164,7 @@ def test_only_the_steps_up_to_the_present_one_count():
     f = pasted(REPRODUCER)
     for step in (8, 0, 3):
         f.goto(step)
-        assert again(f).describe() == f.describe()
+        assert read_back(f, "python").describe() == f.describe()
 
 
 STEPS = {
@@ -188,7 +180,7 @@ STEPS = {
 def test_a_step_that_nvfuser_lacks_is_named(name):
     f = squeeze_then_broadcast().f
     STEPS[name](f)
-    assert_same(f, again(f))
+    assert_same(f, read_back(f, "python"))
     for form in NVFUSER_FORMS:
         with pytest.raises(wb.Error, match=name):
             f.export(form)
@@ -209,7 +201,7 @@ def test_inlining_that_was_undone_is_left_out(form, undo):
     f.output(-wb.sum(wb.exp(f.input("x", (8, 16)), name="e"), [0], name="s"))
     f.inline_most()
     undo(f)
-    assert_same(f, again(f, form))
+    assert_same(f, read_back(f, form))
 
 
 @pytest.mark.parametrize("form", ["python", "cpp"])
@@ -227,7 +219,7 @@ def test_the_rarer_steps_come_back(form):
     f.parallelize_like(part, 1, selected=[a, b], types=["BIDx"])
     f.inline_selected_at([b], part, 1, uninlinable=["b:1"])
     f.inline_most(selected=[a], uninlinable=["a:2"])
-    assert_same(f, again(f, form))
+    assert_same(f, read_back(f, form))
 
 
 @pytest.mark.parametrize("names", [("a", "b", "c"), ("t6", "t4", "t5"), (None, None, "c")])
@@ -244,7 +236,7 @@ def test_the_named_siblings_of_an_rfactor_need_no_internal_class(names):
             tensor.rename(name)
     siblings[2].parallelize(0, "BIDx")
     assert "f.apply" not in f.export()
-    assert_same(f, again(f))
+    assert_same(f, read_back(f, "python"))
 
 
 def test_a_selection_is_written_in_public_calls():
@@ -275,7 +267,7 @@ def test_the_bindings_get_an_index_or_a_bool_as_a_scalar():
     code = f.export("nvfuser_direct")
     assert "fd.define_scalar(2, dtype=DataType.Int)" in code
     assert "fd.define_scalar(True, dtype=DataType.Bool)" in code
-    assert_same(f, again(f, "nvfuser_direct"))
+    assert_same(f, read_back(f, "nvfuser_direct"))
 
 
 @pytest.mark.parametrize("form", NVFUSER_FORMS)
@@ -293,13 +285,15 @@ def test_the_bindings_get_an_index_or_a_bool_as_a_scalar():
 def test_an_op_that_differs_in_nvfuser_keeps_its_values(op, values, expected, form):
     f = wb.Fusion()
     f.output(op(f.input("x", (2,), values.dtype)))
-    np.testing.assert_array_equal(again(f, form).run(values, backend="reference")[0], expected, strict=True)
+    np.testing.assert_array_equal(
+        read_back(f, form).run(values, backend="reference")[0], expected, strict=True
+    )
 
 
 def test_a_ceiling_of_negative_integers_keeps_its_values():
     f = wb.Fusion()
     f.output(wb.ceil_div(f.input("x", (3,), "int32"), 3))
-    assert again(f, "cpp").run(np.int32([-7, -6, 7]), backend="reference")[0].tolist() == [-2, -2, 3]
+    assert read_back(f, "cpp").run(np.int32([-7, -6, 7]), backend="reference")[0].tolist() == [-2, -2, 3]
 
 
 def normalised(x):
@@ -326,7 +320,7 @@ def test_an_automatic_schedule_is_adapted_to_nvfuser(op, shape, comment, form):
     f.set_sizes(M=shape[0], N=shape[1])
     f.auto_schedule("cuda")
     assert comment in f.export(form)
-    g = again(f, form)
+    g = read_back(f, form)
     np.testing.assert_allclose(g.run(*f.example_inputs())[0], f.run(backend="reference")[0], atol=1e-4)
 
 
@@ -345,14 +339,15 @@ def test_a_constant_of_another_type_is_written_as_a_cast():
     x, count = f.input("x", (4,), "int32"), f.scalar("count", "int32")
     f.output(wb.compute([4], lambda i: x[i] + (count - wb.cast(1, "int32"))))
     assert "count - wb.cast(1, 'int32')" in f.export()
-    assert [tensor._ir.op for tensor in again(f).tensors] == [tensor._ir.op for tensor in f.tensors]
+    g = read_back(f, "python")
+    assert [tensor._ir.op for tensor in g.tensors] == [tensor._ir.op for tensor in f.tensors]
 
 
 def test_arithmetic_on_constants_alone_is_not_folded():
     f = wb.Fusion()
     f.output(f.input("x", (4,)) * (wb.cast(2.0, "float64") * 3.0))
     assert "wb.cast(2.0, 'float64') * 3.0" in f.export()
-    assert_same(f, again(f))
+    assert_same(f, read_back(f, "python"))
 
 
 def test_a_step_with_no_call_is_written_in_its_saved_form():
@@ -365,7 +360,7 @@ def test_a_step_with_no_call_is_written_in_its_saved_form():
     assert "f.apply({'is': 'define'" in f.export()
     assert not re.search(r"wb\.\w+\.", f.export())
     np.testing.assert_array_equal(
-        again(f).run(np.float32([1, 2, 3, 4]), backend="reference")[0], [2, 4, 6, 8]
+        read_back(f, "python").run(np.float32([1, 2, 3, 4]), backend="reference")[0], [2, 4, 6, 8]
     )
 
 
@@ -373,11 +368,13 @@ def test_a_computed_factor_of_a_tile_comes_back():
     f = wb.Fusion()
     x = f.input("x", ("M", "N"))
     f.output(wb.neg(x)).tile([0, 1], [x.shape[0] // 2, 4])
-    assert_same(f, again(f))
+    assert_same(f, read_back(f, "python"))
 
 
 def test_a_cast_left_around_a_constant_is_still_written_as_compute():
     f = wb.paste(Pipeline(0).cpp())
     assert "f.apply" not in f.export()
     inputs = f.example_inputs()
-    np.testing.assert_equal(again(f).run(*inputs, backend="reference"), f.run(*inputs, backend="reference"))
+    np.testing.assert_equal(
+        read_back(f, "python").run(*inputs, backend="reference"), f.run(*inputs, backend="reference")
+    )

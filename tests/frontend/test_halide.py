@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import saved_and_exported
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (9, 14)).astype(np.uint8)
 X = np.arange(12)
@@ -371,11 +372,9 @@ for j in range(5):
     assert fusion["total_intm"].shape == (2, 5)
 
 
-def test_a_pasted_pipeline_survives_saving_and_exporting(tmp_path):
-    fusion, made = pasted(GENERATOR), {}
-    fusion.save(tmp_path / "smooth.fusion.json")
-    exec(fusion.export("python"), made)
-    for other in (wb.load(tmp_path / "smooth.fusion.json"), made["f"]):
+def test_a_pasted_pipeline_survives_saving_and_exporting():
+    fusion = pasted(GENERATOR)
+    for other in saved_and_exported(fusion):
         np.testing.assert_array_equal(other.run(1, PHOTO)[0], fusion.run(1, PHOTO)[0])
 
 

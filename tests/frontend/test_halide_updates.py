@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import saved_and_exported
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (6, 10)).astype(np.uint8)
 WIDE = PHOTO.astype(np.int32)
@@ -167,7 +168,7 @@ def test_an_extern_function_is_followed_only_if_it_is_arithmetic():
     assert "the extern function" in wb.paste(text.format("k * v + calls")).stopped.message
 
 
-def test_a_pipeline_with_all_of_these_is_saved_and_exported(tmp_path):
+def test_a_pipeline_with_all_of_these_is_saved_and_exported():
     fusion = pasted("""
         RDom r(1, 9);
         g(x, y) = {i32(in(x, y)), x};
@@ -176,7 +177,5 @@ def test_a_pipeline_with_all_of_these_is_saved_and_exported(tmp_path):
         f.specialize(in.height() > 2).vectorize(x, 4, TailStrategy::Predicate);
         g.compute_at(f, y);
         f.realize({10, 6});""")
-    fusion.save(path := tmp_path / "scan.fusion.json")
-    exec(fusion.export("python"), made := {})
-    for copy in (wb.load(path), made["f"]):
+    for copy in saved_and_exported(fusion):
         assert copy.kernel().loop_nest == fusion.kernel().loop_nest

@@ -16,6 +16,7 @@ import pytest
 
 import workbench as wb
 from support.paths import DATA
+from support.round_trips import saved_and_exported
 
 TYPES = {
     "b": ("Bool", np.bool_),
@@ -199,7 +200,7 @@ def cpp(expression, letter):
 
 
 @pytest.mark.parametrize(("expression", "letter", "given", "result", "want"), CPP_CASES)
-def test_cpp_ops_compute_what_nvfusers_kernels_do(expression, letter, given, result, want, tmp_path):
+def test_cpp_ops_compute_what_nvfusers_kernels_do(expression, letter, given, result, want):
     f = cpp(expression, letter)
     assert not f.stopped
     array = np.array(given).astype(TYPES[letter][1])
@@ -207,9 +208,7 @@ def test_cpp_ops_compute_what_nvfusers_kernels_do(expression, letter, given, res
     assert got.dtype == TYPES[result][1]
     np.testing.assert_allclose(got, np.array(want).astype(got.dtype), rtol=1e-14)
 
-    f.save(path := tmp_path / "op.fusion.json")
-    exec(f.export(), exported := {})
-    for twin in (wb.load(path), exported["f"]):
+    for twin in saved_and_exported(f):
         assert [t.op for t in twin._state] == [t.op for t in f._state]
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import workbench as wb
 from support.pasting import pasted
+from support.round_trips import read_back
 
 FORMS = ["python", "cpp", "nvfuser_direct"]
 
@@ -36,17 +37,9 @@ def contiguity(f):
     return list(f["tv0"]._ir.contiguity)
 
 
-def again(f, form):
-    if form != "python":
-        return wb.paste(f.export(form))
-    names = {}
-    exec(f.export(), names)
-    return names["f"]
-
-
-def assert_kept(f, tmp_path):
-    f.save(tmp_path / "kept.fusion.json")
-    for g in (wb.load(tmp_path / "kept.fusion.json"), *(again(f, form) for form in FORMS)):
+def assert_kept(f):
+    for form in ("saved", *FORMS):
+        g = read_back(f, form)
         assert (layout(g), contiguity(g)) == (layout(f), contiguity(f))
         assert g["tv0"]._ir.memory_order == f["tv0"]._ir.memory_order
     [x] = f.example_inputs()
@@ -79,10 +72,10 @@ DECLARATIONS = [
 
 
 @pytest.mark.parametrize(("declaration", "more", "expected"), DECLARATIONS)
-def test_a_cpp_test_declares_its_contiguity(declaration, more, expected, tmp_path):
+def test_a_cpp_test_declares_its_contiguity(declaration, more, expected):
     f = pasted(cpp(declaration, more=more))
     assert contiguity(f) == expected
-    assert_kept(f, tmp_path)
+    assert_kept(f)
 
 
 # The layouts are those of PyTorch.
@@ -115,11 +108,11 @@ ATEN_ARRAYS = [
 
 
 @pytest.mark.parametrize(("array", "expected"), ATEN_ARRAYS)
-def test_an_aten_array_gives_the_example_its_layout(array, expected, tmp_path):
+def test_an_aten_array_gives_the_example_its_layout(array, expected):
     f = pasted(cpp("makeSymbolicTensor(2)", array))
     assert layout(f) == expected
     assert not f.assumptions
-    assert_kept(f, tmp_path)
+    assert_kept(f)
 
 
 # The contiguities are those of nvFuser 0.2.36's compute_tensor_descriptor.
@@ -140,10 +133,10 @@ TORCH_ARRAYS = [
 
 
 @pytest.mark.parametrize(("array", "expected", "flags"), TORCH_ARRAYS)
-def test_from_pytorch_takes_an_arrays_layout_and_contiguity(array, expected, flags, tmp_path):
+def test_from_pytorch_takes_an_arrays_layout_and_contiguity(array, expected, flags):
     f = pasted(script("from_pytorch(x)", array))
     assert (layout(f), contiguity(f)) == (expected, flags)
-    assert_kept(f, tmp_path)
+    assert_kept(f)
 
 
 @pytest.mark.parametrize(
@@ -154,10 +147,10 @@ def test_from_pytorch_takes_an_arrays_layout_and_contiguity(array, expected, fla
         ("sizes=[5, 8], strides=[1, 7]", [False, True]),
     ],
 )
-def test_define_tensor_declares_its_contiguity(arguments, flags, tmp_path):
+def test_define_tensor_declares_its_contiguity(arguments, flags):
     f = pasted(script(f"define_tensor({arguments})", "torch.randn(56).as_strided((5, 8), (1, 7))"))
     assert (layout(f), contiguity(f)) == (((5, 8), (1, 7), 0), flags)
-    assert_kept(f, tmp_path)
+    assert_kept(f)
 
 
 def test_random_views_have_numpys_strides():
@@ -224,13 +217,13 @@ def test_a_dump_gives_its_contiguity_and_its_arguments_strides():
         script("define_tensor([-1, -1], [True, True])", "torch.randn(5, 12)[:, :8]"),
     ],
 )
-def test_strides_that_contradict_the_contiguity_are_kept_and_named(text, tmp_path):
+def test_strides_that_contradict_the_contiguity_are_kept_and_named(text):
     f = wb.paste(text)
     [assumption] = f.assumptions
     assert "Axis 0 of tv0 is declared contiguous, but its stride is not 8" in assumption.reason
     assert (layout(f), contiguity(f)) == (((5, 8), (12, 1), 0), [True, True])
     assert all("nvFuser rejects" in f.export(form) for form in FORMS[1:])
-    assert_kept(f, tmp_path)
+    assert_kept(f)
 
 
 def gapped():
@@ -241,21 +234,21 @@ def gapped():
     return f
 
 
-def test_other_sizes_keep_a_gap_and_its_alignment(tmp_path):
+def test_other_sizes_keep_a_gap_and_its_alignment():
     f = gapped()
     assert (layout(f), contiguity(f)) == (((300, 1024), (1027, 1), 1), [False, True])
     small = f.shrink(1000)
     (_, columns), (stride, _), offset = layout(small)
     assert columns < 1024
     assert (columns < stride <= columns + 16, stride % 16, offset) == (True, 3, 1)
-    assert_kept(small, tmp_path)
+    assert_kept(small)
 
 
-def test_an_input_that_is_declared_expanded_is_so_whatever_its_array(tmp_path):
+def test_an_input_that_is_declared_expanded_is_so_whatever_its_array():
     f = wb.paste(script("define_tensor([-1, -1], [None, False])", "torch.randn(5, 16)[:, ::2]"))
     assert "Axis 0 of tv0 is declared expanded" in f.assumptions[0].reason
     assert layout(f) == ((5, 8), (0, 2), 0)
-    assert_kept(f, tmp_path)
+    assert_kept(f)
 
 
 def test_an_automatic_schedule_and_the_kernel_keep_the_strides():

@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from support.random_stages import random_pipeline, random_rewrite
+from support.round_trips import saved_and_exported
 
 
 def assert_computes(f, inputs, expected, backend):
@@ -41,10 +42,8 @@ def test_random_rewrites_and_placements_keep_numpys_values(seed):
 
 
 @pytest.mark.parametrize("seed", range(100, 105))
-def test_random_rewrites_survive_export_and_saving(seed, tmp_path):
+def test_random_rewrites_survive_export_and_saving(seed):
     f, inputs, expected = rewritten(seed)
-    exec(str(f.export()), scope := {})
-    f.save(tmp_path / "stages.fusion.json")
-    for twin in (scope["f"], wb.load(tmp_path / "stages.fusion.json")):
+    for twin in saved_and_exported(f):
         assert twin.describe() == f.describe()
         assert_computes(twin, inputs, expected, "reference")

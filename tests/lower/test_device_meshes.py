@@ -147,9 +147,9 @@ def test_a_bad_mesh_is_refused(devices):
 
 
 @pytest.mark.parametrize("form", ["python", "cpp", "nvfuser_direct", "ir", "saved"])
-def test_a_sharding_survives_each_text(form, tmp_path):
+def test_a_sharding_survives_each_text(form):
     f = column_sums()
-    again = read_back(f, form, tmp_path)
+    again = read_back(f, form)
     assert again.shards().tensors.to_numpy().tolist() == f.shards().tensors.to_numpy().tolist()
 
 
@@ -234,5 +234,4 @@ def test_a_sharded_axis_is_found_by_its_printed_name():
     f = wb.Fusion()
     y = f.output(wb.neg(f.input("x", (2, 4)), name="y")).set_device_mesh([0, 1]).parallelize(0, "DIDx")
     y.set_allocation_domain([1, 0])
-    exec(f.export(), made := {})
-    assert [axis.name for axis in made["y"].allocation_domain] == ["iS3", "ideviceIdx.x2"]
+    assert [axis.name for axis in read_back(f, "python")["y"].allocation_domain] == ["iS3", "ideviceIdx.x2"]

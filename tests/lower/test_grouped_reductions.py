@@ -71,9 +71,9 @@ def test_ungrouped_reductions_each_take_a_grid_sync():
 
 
 @pytest.mark.parametrize("form", ["python", "cpp", "ir", "saved"])
-def test_a_group_survives_each_text(form, tmp_path):
+def test_a_group_survives_each_text(form):
     f = on_the_grid(pair())
-    again = read_back(f, form, tmp_path)
+    again = read_back(f, form)
     assert list(map(len, again._state.reduction_groups)) == [2, 2]
     assert again.ir().count("iG") == f.ir().count("iG") > 0
     assert len(again.kernel().program.kernels) == 2

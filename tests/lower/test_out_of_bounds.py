@@ -7,6 +7,7 @@ import pytest
 
 import workbench as wb
 from support.kernels import assert_computes, flat_threads
+from support.round_trips import saved_and_exported
 
 TABLE = np.arange(10, 16, dtype=np.float32)
 WILD = np.array([[0, 5, -1], [6, 2, -(2**63)], [2**63 - 1, 2**32, 3]])
@@ -181,14 +182,11 @@ def test_a_masked_load_touches_no_memory_in_the_ptx(by):
     assert not re.search(r"\b(selp|min|max|atom)\.", ptx)
 
 
-def test_a_policy_is_a_step_like_any_other(tmp_path):
+def test_a_policy_is_a_step_like_any_other():
     f, out = lookup()
     out.out_of_bounds("fill", of="table", value=float("-inf"))
     out.cache_before()
-    f.save(tmp_path / "f.fusion.json")
-    exported = {}
-    exec(f.export(), exported)
-    for each in (f, wb.load(tmp_path / "f.fusion.json"), exported["f"]):
+    for each in (f, *saved_and_exported(f)):
         np.testing.assert_array_equal(each.run(TABLE, WILD)[0], filled(TABLE, WILD, -np.inf))
     f.undo()
     f.undo()

@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from support.kernels import assert_computes
+from support.round_trips import read_back, saved_and_exported
 
 
 def gone_element(f, x):
@@ -131,10 +132,9 @@ def test_a_formula_that_iterates_is_saved_and_exported_in_linear_space(tmp_path)
     x = f.input("x", [5], "float64")
     f.output(wb.compute([5], lambda i: root(x[i]), name="v0"))
     f.save(path := tmp_path / "root.fusion.json")
-    exec(code := f.export(), names := {})
-    assert len(code) + path.stat().st_size < 500_000
+    assert len(f.export()) + path.stat().st_size < 500_000
     array = np.arange(1.0, 6)
-    for twin in (wb.load(path), names["f"]):
+    for twin in saved_and_exported(f):
         np.testing.assert_allclose(twin.run(array)[0], np.sqrt(array))
 
 
@@ -145,9 +145,7 @@ def test_a_number_beyond_int64_never_wraps_in_a_formula():
         wb.compute([2], lambda i: x[i] * 10**30)
     f.output(wb.compute([2], lambda i: x[i] * 2**63))
     f.output(wb.compute([2], lambda i: bits[i] ^ (2**64 - 2)))
-    exported = {}
-    exec(f.export(), exported)
-    for fusion in (f, exported["f"]):
+    for fusion in (f, read_back(f, "python")):
         scaled, flipped = fusion.run(np.float32([1, -2]), np.uint64([0, 3]))
         assert (scaled.tolist(), flipped.tolist()) == ([2.0**63, -(2.0**64)], [2**64 - 2, 2**64 - 3])
 

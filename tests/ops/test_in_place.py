@@ -1,6 +1,5 @@
 """Outputs that overwrite inputs."""
 
-import pickle
 import random
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 import workbench as wb
 from support.random_in_place import InPlaceDraw, verdict
+from support.round_trips import read_back
 
 RNG = np.random.default_rng(0)
 
@@ -150,13 +150,7 @@ def test_an_update_survives_each_form(form):
     f = transposed()
     if form == "kernels":
         f.segment_inplace_update("y")
-    if form == "python":
-        exec(f.export(), names := {})
-        again = names["f"]
-    elif form == "saved":
-        again = pickle.loads(pickle.dumps(f))
-    else:
-        again = wb.paste(f.ir(transforms=True) if form in ("ir", "kernels") else f.export(form))
+    again = read_back(f, "ir" if form == "kernels" else form)
     array = numbers(8, 8)
     expected = -array.T
     assert len(again.run(array, backend="reference")) == 1

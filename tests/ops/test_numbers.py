@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import saved_and_exported
 from workbench.schedule.primitives.define import Define
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"]
@@ -91,15 +92,13 @@ def test_a_ratio_of_indices_and_sizes_is_a_float64(backend):
         ("int8", lambda f, x, s: f.iota(s, 100, -100, "int8"), 3, 4, [100, 0, -100]),
     ],
 )
-def test_a_call_refuses_a_scalar_that_does_not_fit(dtype, build, good, bad, want, tmp_path):
+def test_a_call_refuses_a_scalar_that_does_not_fit(dtype, build, good, bad, want):
     f = wb.Fusion()
     x = f.input("x", [2], dtype)
     f.output(wb.set(build(f, x, f.scalar("s", "int64"))))
-    f.save(path := tmp_path / "fit.fusion.json")
-    exec(f.export(), exported := {})
     array = np.array([1, 2], dtype)
     assert f.run(array, good)[0].tolist() == want
-    for fusion in (f, wb.load(path), exported["f"]):
+    for fusion in (f, *saved_and_exported(f)):
         with pytest.raises(wb.Error, match=r"In this call .* does not fit in"):
             fusion.run(array, bad)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import read_back
 
 RNG = np.random.default_rng(0)
 BACKENDS = ["reference", "cpu", pytest.param("simulator", marks=pytest.mark.numba_cuda)]
@@ -228,5 +229,5 @@ def test_an_update_is_exported_as_its_call():
     r = wb.reduce_axis((1, x.shape[1]))
     f.output(wb.update(x, lambda i, _: wb.store([i, r], wb.abs(x[i, r - 1]) * scale, over=r, where=r > i)))
     assert "f.apply" not in f.export()
-    exec(f.export(), made := {})
-    assert made["f"].run(ROWS + 1, 2.0, backend="reference")[0].tolist() == [[1, 2, 4, 8], [5, 6, 12, 24]]
+    [result] = read_back(f, "python").run(ROWS + 1, 2.0, backend="reference")
+    assert result.tolist() == [[1, 2, 4, 8], [5, 6, 12, 24]]

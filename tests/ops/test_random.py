@@ -1,13 +1,13 @@
 """Random numbers and dropout."""
 
 import json
-import pickle
 
 import numpy as np
 import pytest
 
 import workbench as wb
 from support.paths import ROOT
+from support.round_trips import read_back
 from workbench.backends.reference.arithmetic import philox
 
 # What nvFuser's own device functions give, compiled for the host.
@@ -83,13 +83,7 @@ def test_the_numbers_survive_each_form(form):
     f.output(f.normal((3,), 1, 2.5, "float16", name="noise"))
     if form == "inlined ir":
         f["t1"].compute_inline()
-    if form == "python":
-        exec(f.export(), names := {})
-        again = names["f"]
-    elif form == "saved":
-        again = pickle.loads(pickle.dumps(f))
-    else:
-        again = wb.paste(f.ir(transforms=True) if form.endswith("ir") else f.export(form))
+    again = read_back(f, form.removeprefix("inlined "))
     for ours, theirs in zip(
         *(g.run(*f.example_inputs(), backend="reference") for g in (f, again)), strict=True
     ):
@@ -116,9 +110,9 @@ def test_an_export_of_some_tensors_keeps_their_numbers():
     f = wb.Fusion()
     drawn = f.output(f.uniform((16,)))
     masks = f.output(f.normal((16,))), f.output(wb.dropout(f.full((16,), 1.0), 0.5)[0])
-    exec(f.export(tensors=masks), made := {})
-    assert drawn.name not in [tensor.name for tensor in made["f"].tensors]
-    np.testing.assert_equal(made["f"].run(backend="reference"), f.run(backend="reference")[1:])
+    again = read_back(f, "python", tensors=masks)
+    assert drawn.name not in [tensor.name for tensor in again.tensors]
+    np.testing.assert_equal(again.run(backend="reference"), f.run(backend="reference")[1:])
 
 
 @pytest.mark.parametrize("form", ["cpp", "nvfuser_direct"])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import read_back
 from support.schedules import array
 
 
@@ -102,8 +103,7 @@ def test_symbolic_ends_survive_the_export():
     x = f.input("r0", ["N"], "int16")
     k = wb.reduce_axis((1, x.shape[0] - 1), name="inner")
     f.output(wb.compute([], lambda: wb.sum(x[k], k, dtype="int16")))
-    exec(str(f.export()), scope := {})
-    assert scope["f"].describe() == f.describe()
+    assert read_back(f, "python").describe() == f.describe()
     for size in (1, 9):
         a = np.arange(size, dtype="int16") * 4000
-        assert scope["f"].run(a)[0] == a[1:-1].sum(dtype="int16")
+        assert read_back(f, "python").run(a)[0] == a[1:-1].sum(dtype="int16")

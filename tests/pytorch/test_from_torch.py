@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import read_back
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -268,9 +269,7 @@ def test_a_call_that_would_take_another_branch_is_refused_even_after_saving():
     assert_same(f.run(torch.ones(2), 3.0, backend="reference"), torch.full([2], 3.0))
     with pytest.raises(wb.Error, match=r"factor was 3\.0 when"):
         f.run(torch.ones(2), 5.0)
-    exported = {}
-    exec(f.export("python"), exported)
-    for each in (f, copy.deepcopy(f), exported["f"]):
+    for each in (f, copy.deepcopy(f), read_back(f, "python")):
         with pytest.raises(wb.Error, match="only where 1 < x_0, but here x_0 is 1"):
             each.run(torch.ones(1))
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import saved_and_exported
 from support.schedules import array
 
 EVEN, AWKWARD = (32, 48, 16), (21, 35, 18)
@@ -131,12 +132,10 @@ def test_symbolic_sizes_are_padded_too():
         np.testing.assert_allclose(f.run(a)[0].ravel(), np.pad(a.sum(1), (0, -size % 16)), atol=1e-5)
 
 
-def test_the_schedule_survives_export_and_saving(tmp_path):
+def test_the_schedule_survives_export_and_saving():
     f = tiled(AWKWARD)
-    exec(code := str(f.export()), scope := {})
-    assert "f.apply(" not in code
-    f.save(tmp_path / "matmul.fusion.json")
-    for twin in (scope["f"], wb.load(tmp_path / "matmul.fusion.json")):
+    assert "f.apply(" not in f.export()
+    for twin in saved_and_exported(f):
         assert twin.kernel().loop_nest == f.kernel().loop_nest
 
 

@@ -4,6 +4,7 @@ import pytest
 import workbench as wb
 from support.kernels import assert_computes, problem_of
 from support.placed import assert_right, blur, tile
+from support.round_trips import saved_and_exported
 
 
 def dense():
@@ -170,12 +171,9 @@ def moved_under():
 
 
 @pytest.mark.parametrize("make", [slid, moved_under])
-def test_the_steps_survive_saving_and_exporting(make, tmp_path):
+def test_the_steps_survive_saving_and_exporting(make):
     f = make()
-    f.save(tmp_path / "placed.fusion.json")
-    exported = {}
-    exec(f.export("python"), exported)
-    for twin in (wb.load(tmp_path / "placed.fusion.json"), exported["f"]):
+    for twin in saved_and_exported(f):
         assert twin.kernel().loop_nest == f.kernel().loop_nest
 
 

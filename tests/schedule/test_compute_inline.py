@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import read_back
 from support.schedules import array
 from workbench.schedule.replay import revise
 
@@ -51,8 +52,7 @@ def test_its_name_can_be_used_again_and_exported():
     out = f.output(wb.compute((5, 6), lambda i, j: -c[i, j]))
     c.compute_inline()
     out.cache_write("local", name="C")
-    exec(str(f.export()), scope := {})
-    assert scope["f"].describe() == f.describe()
+    assert read_back(f, "python").describe() == f.describe()
 
 
 def test_several_consumers_each_recompute():

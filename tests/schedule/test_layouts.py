@@ -11,6 +11,7 @@ from support.driving import notices, select, submit
 from support.pasting import pasted
 from support.random_fusions import verdict
 from support.random_layouts import LayoutDraw
+from support.round_trips import saved_and_exported
 
 
 def negated(shape=(6, 8)):
@@ -153,11 +154,9 @@ def test_an_abstract_tensor_that_is_refused_in_one_row_changes_nothing():
 
 
 @pytest.mark.parametrize("build", [swizzled_transpose, lambda: rotation()[0]])
-def test_a_schedule_by_hand_comes_back_from_every_form(build, tmp_path):
-    f, namespace = build(), {}
-    f.save(tmp_path / "a.fusion.json")
-    exec(f.export("python"), namespace)
-    for g in (wb.load(tmp_path / "a.fusion.json"), namespace["f"], pasted(f.export("cpp"))):
+def test_a_schedule_by_hand_comes_back_from_every_form(build):
+    f = build()
+    for g in (*saved_and_exported(f), pasted(f.export("cpp"))):
         assert g.ir(transforms=True) == f.ir(transforms=True)
     assert pasted(f.ir(transforms=True)).ir() == f.ir()
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import built_by
 
 BACKENDS = ["reference", "cpu"]
 
@@ -118,9 +119,8 @@ def test_a_stage_that_reads_nothing_is_told_its_fusion():
     with pytest.raises(wb.Error, match="fusion=f"):
         wb.compute([4], lambda i: i * i)
     f.output(wb.compute([4], lambda i: i * i, fusion=f))
-    exec(code := f.export(), names := {})
-    assert "apply" not in code
-    assert names["f"].run()[0].tolist() == [0, 1, 4, 9]
+    assert "apply" not in (code := f.export())
+    assert built_by(code).run()[0].tolist() == [0, 1, 4, 9]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -7,6 +7,7 @@ import pytest
 import workbench as wb
 from support.kernels import assert_computes
 from support.random_fusions import Draw, verdict
+from support.round_trips import saved_and_exported
 
 
 def softmax():
@@ -109,14 +110,11 @@ def test_a_bad_cut_changes_nothing():
     assert f.step == step
 
 
-def test_cuts_are_saved_and_exported(tmp_path):
+def test_cuts_are_saved_and_exported():
     f = softmax()
     f.inline_most()
     f.segment("total")
-    f.save(tmp_path / "cut.fusion.json")
-    assert wb.load(tmp_path / "cut.fusion.json").describe() == f.describe()
-    exec(f.export(), names := {})
-    assert names["f"].describe() == f.describe()
+    assert [twin.describe() for twin in saved_and_exported(f)] == [f.describe()] * 2
 
 
 def test_a_cut_parts_axes_that_one_kernel_would_confuse():

@@ -19,8 +19,8 @@ def card(page, name):
 def place_of(page, name):
     """Where the middle of a card's top edge is in the picture's frame, in pixels.
 
-    A repaint replaces what a card holds, and `bounding_box` finds an element in one round trip and measures it
-    in the next. So the outline is found and measured in one script, from the card's group, which stays.
+    A repaint replaces what a card holds, and `bounding_box` finds an element in one round trip and measures
+    it in the next. So the outline is found and measured in one script, from the card's group, which stays.
     """
     script = """(group) => {
         const outline = group.querySelector(".frame").getBoundingClientRect();

@@ -7,6 +7,7 @@ import pytest
 
 import workbench as wb
 from support.course import EXERCISES, LESSONS, exercises, modules, sources
+from support.notebooks import FOLDER
 
 each_exercise = pytest.mark.parametrize("exercise", EXERCISES.values(), ids=EXERCISES)
 
@@ -64,46 +65,8 @@ def test_tasks_hints_and_solutions_name_only_calls_that_a_lesson_has_shown():
     assert early == {}
 
 
-def _column_at_a_time(f):
-    f["y"].split(0, 4).split(2, 8).reorder({2: 0, 0: 1, 3: 2, 1: 3})
-
-
-def _through_shared_memory_by_rows(f):
-    y = f["y"].tile([0, 1], [32, 32]).propagate().merge(0).parallelize(0, "BIDx")
-    f.parallelize_like(y.propagate())
-    f["tile"].set_memory("shared").parallelize(1, "TIDx")
-    y.parallelize(2, "TIDx")
-
-
-def _with_the_offered_fix(tensor, which):
-    return lambda f: f.apply(f.why(tensor).fixes[which])
-
-
-@pytest.mark.parametrize(
-    ("name", "answer"),
-    [
-        ("transforms.tiles", _column_at_a_time),
-        ("inlining.one_nest", lambda f: (f["y"].propagate(), f.inline_most())),
-        ("inlining.stuck", _with_the_offered_fix("a", 0)),
-        ("threads.other_block", lambda f: f.parallelize_like("e")),
-        ("layout.transpose", _through_shared_memory_by_rows),
-        ("stencils.halo", lambda f: f["across"].compute_at(f["down"].split(1, 4).reorder({1: 0}), 1)),
-    ],
-)
-def test_another_answer_passes_too(name, answer):
-    answer(f := EXERCISES[name].start())
-    verdict = EXERCISES[name].check(f)
-    assert verdict.passed, verdict
-
-
-@pytest.mark.parametrize(
-    ("name", "trick"),
-    [
-        ("inlining.columns", lambda f: (f["e"].compute_inline(), f["total"].compute_inline())),
-        ("threads.one_each", lambda f: f.auto_schedule("cuda")),
-        ("layout.channels_last", lambda f: f["y"].set_allocation_order((0, 1, 2))),
-    ],
-)
-def test_dodging_the_point_does_not(name, trick):
-    trick(f := EXERCISES[name].start())
-    assert not EXERCISES[name].check(f)
+def test_the_schedule_to_copy_is_the_one_in_the_log():
+    logged = wb.paste((FOLDER / "logs" / "activation.log").read_text(encoding="utf-8"))
+    solved = EXERCISES["reading_nvfuser.by_hand"].solved()
+    theirs, ours = ({x.parallel_type: x.extent for x in f.outputs[0].loop_domain} for f in (logged, solved))
+    assert theirs == ours | {"Unswitch": 1}

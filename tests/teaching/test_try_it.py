@@ -6,9 +6,9 @@ import re
 import pytest
 
 import workbench as wb
-from support.driving import ask, edit, send, text
+from support.driving import ask, edit, notices, select, send, submit, text
 from support.lab import TOUR, tour_cells
-from support.notebooks import read
+from support.notebooks import FOLDER, read
 from support.student import Student, at_the_widget
 
 
@@ -169,3 +169,69 @@ def test_tuning():
         assert you.stage("run")["right"]
         edit(you.bench, next(step["id"] for step in after if ".split(" in text(step["code"])), factor="2")
         you.claim("a row for each schedule", len(you.stage("run")["timings"]["rows"]) == 2)
+
+
+def words_in(svg):
+    return " ".join(re.sub("<[^>]*>", " ", svg).split())
+
+
+def test_indices():
+    with at_the_widget("indices") as you:
+
+        def at(**point):
+            view = ask(you.bench, "indices", tensor=you.id("y"), consumer=None, read=0, point=point)
+            return view["element"], view["address"][1], view["predicates"][0]["holds"]
+
+        you.claim("`i6` to 7 and `i5` to 2. The element is `y[2, 6]`", at(i6=7, i5=2) == ([2, 6], 26, True))
+        you.claim(
+            "predicate fails. The address would be `0 * 10 + 10`", at(i6=2, i5=2) == ([0, 10], 10, False)
+        )
+        you.claim("writes `y[1, 0]`, whose address is also 10", at(i6=3, i5=0) == ([1, 0], 10, True))
+
+
+def test_swizzles():
+    with at_the_widget("swizzles") as you:
+
+        def addresses():
+            return words_in(you.tab("addresses", you.id("tile"))["svg"])
+
+        you.claim("each column has only one colour", "y reads it with 32-way conflicts" in addresses())
+        you.apply("set_allocation_order", "tile", order="1, 0")
+        you.claim("The read now has no conflict", "y reads it with no conflict" in addresses())
+        you.claim("the write takes 32 turns", "written with 32-way conflicts" in addresses())
+        send(you.bench, "undo")
+        you.apply("swizzle", "tile", 0, mode="data")
+        swizzled = addresses().partition("tile, swizzled")[2]
+        you.claim("neither access has a conflict", swizzled.count("with no conflict") == 2)
+
+
+def test_circular_buffering():
+    with at_the_widget("circular_buffering") as you:
+        you.claim("a prefetch distance of 2", "prefetch distance 2" in str(you.tab("copies")))
+        you.apply("circular_buffer", "staged", stages="4")
+        you.claim("The prefetch distance becomes 3", "prefetch distance 3" in str(you.tab("copies")))
+        you.claim("has 512 elements", "shared float32[512]" in you.loop_nest())
+        before = you.f.step
+        select(you.bench, "staged")
+        submit(you.bench, "circular_buffer", stages="4", prefetch="4")
+        you.claim("The step is refused", you.f.step == before)
+        you.claim("overwrite a slot that has not been read", "overwrites a slot" in notices(you.bench)[0])
+
+
+def test_reading_nvfuser(monkeypatch):
+    monkeypatch.chdir(FOLDER)
+    with at_the_widget("reading_nvfuser") as you:
+        stage = next(x for x in you.view.log["stages"] if x["title"] == "kernel 1 (reduction)")
+        parameters = ask(you.bench, "log_stage", number=stage["number"])["parameters"]
+        is_shown = re.search("Inner Reduction Domain.*vectorize / factor 4", parameters)
+        you.claim("*Inner Reduction Domain* says `vectorize / factor 4`", is_shown)
+        steps = "\n".join(you.f.history().code[stage["steps"]])
+        you.claim(
+            "adds copies of the input and the output, splits the sum, applies an rfactor, parallelizes, and "
+            "finally inlines",
+            re.search(
+                r"adds T7_k1 and T8_k1.*T2\.split.*rfactor.*parallelize.*inline_at[^\n]*\Z", steps, re.S
+            ),
+        )
+        cuda = "\n".join(map(text, you.tab("nvfuser")["lines"]))
+        you.claim("Find `loadGlobalToLocal`", "loadGlobalToLocal" in cuda)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from support.round_trips import read_back
 from support.tvm_texts import computes, line_of, paste, read, reasons
 
 ROW_MEANS = """
@@ -87,9 +88,7 @@ def test_a_range_that_depends_on_the_index_runs_and_exports():
             return te.sum(X[k], axis=k)
         Y = te.compute((11,), window)
     """)
-    exported = {}
-    exec(f.export(), exported)
-    computes(exported["f"], lambda x: np.convolve(x, np.ones(5), "same"))
+    computes(read_back(f, "python"), lambda x: np.convolve(x, np.ones(5), "same"))
 
 
 @pytest.mark.parametrize(

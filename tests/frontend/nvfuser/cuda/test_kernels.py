@@ -11,6 +11,7 @@ import pytest
 import workbench as wb
 from support.pasting import pasted, steps
 from support.paths import DATA
+from support.round_trips import saved_and_exported
 from workbench.analysis.sizes import propagate_sizes
 from workbench.arith.evaluate import evaluate
 from workbench.arith.expr import Const
@@ -116,12 +117,9 @@ def test_a_schedule_is_a_reference_that_is_propagated_and_can_be_changed():
     assert_numpy_values(f, "short_softmax")
 
 
-def test_borrowed_loops_are_saved_and_exported(tmp_path):
+def test_borrowed_loops_are_saved_and_exported():
     f = kernel("rope_reshaped")
-    f.save(tmp_path / "a.fusion.json")
-    exported = {}
-    exec(f.export(), exported)
-    assert wb.load(tmp_path / "a.fusion.json").describe() == f.describe() == exported["f"].describe()
+    assert [twin.describe() for twin in saved_and_exported(f)] == [f.describe()] * 2
 
 
 def test_an_export_leaves_out_the_wait_for_another_kernel():

@@ -9,6 +9,7 @@ import pytest
 import workbench as wb
 from support.logs import assert_values, case, log, pasted
 from support.paths import DATA
+from support.round_trips import built_by, read_back
 from workbench.arith.expr import const
 from workbench.inspector import HistoryView
 from workbench.schedule.replay import revise
@@ -99,10 +100,10 @@ def test_the_timeline_is_saved_and_exported(tmp_path):
     for table in ("stages", "attempts", "parameters"):
         assert getattr(loaded.log, table).equals(getattr(f.log, table))
     assert loaded.log.cuda(2) == f.log.cuda(2)
-    exec(code := f.export(), namespace := {})
+    exported = built_by(code := f.export())
     assert "_old" not in code
-    assert namespace["f"].segments().equals(f.segments())
-    assert namespace["f"].describe() == f.describe()
+    assert exported.segments().equals(f.segments())
+    assert exported.describe() == f.describe()
     f.goto(f.log.stages.last_step[1])
     assert_values(wb.paste(f.export("nvfuser_direct")), FOUR)
 
@@ -144,5 +145,4 @@ def test_minimizing_a_log_keeps_only_what_the_symptom_needs():
 def test_a_kernel_whose_steps_name_axes_is_exported():
     """The resize scheduler gives a tensor the loops of another."""
     f = wb.paste(gzip.decompress((DATA / "logs" / "rope.log.gz").read_bytes()).decode())
-    exec(f.export(), namespace := {})
-    assert namespace["f"].describe() == f.describe()
+    assert read_back(f, "python").describe() == f.describe()
