@@ -123,6 +123,18 @@ def test_a_wrong_value_of_tvms_is_reported():
 
 
 @needs["tvm"]
+def test_the_rounding_that_tvm_skips_is_named():
+    f = wb.Fusion()
+    x = f.input("x", (1,))
+    f.output(wb.cast(wb.cast(x, "bfloat16", name="narrow"), "float32") - x)
+    f.output(wb.cast(x, "bfloat16", name="stored"))
+    answer = f.ask_tvm(np.float32([257]))  # bfloat16 has 256 and 258
+    assert not answer.ok
+    assert [float(output[0]) for output in answer.outputs] == [0, 256]
+    assert any(note.endswith("does not round narrow.") for note in answer.notes)
+
+
+@needs["tvm"]
 def test_an_unwritten_buffer_is_never_ok_even_if_the_values_match():
     f = wb.Fusion()
     x, k = f.input("x", (3, 8), "int32"), wb.reduce_axis(0)

@@ -58,6 +58,8 @@ def test_halides_tails_are_kept():
         ("tvm", lambda f: f["a"].set_device_mesh([0, 1]), r"a\.set_device_mesh"),
         ("halide", lambda f: f["a"].parallelize(0, "DIDx"), r"a\.parallelize\(0, 'DIDx'"),
         ("tvm", lambda f: f.output(wb.dropout(f["c"], 0.5)[0]), r"wb\.dropout.*random numbers"),
+        ("tvm", lambda f: f.output(wb.cast(f["c"], "float8_e4m3fn")), r"wb\.cast.*8-bit floats"),
+        ("tvm", lambda f: f.input("small", (4,), "float8_e5m2"), r"f\.input.*8-bit floats"),
         ("halide", lambda f: f.output(wb.cumsum(f["c"], 1)), r"wb\.scan"),
         ("tvm", lambda f: f.alias_output(-f["a"], f["a"]), r"f\.alias_output"),
         ("halide", lambda f: f["c"].parallelize(0, "Unswitch"), r"c\.parallelize\(0, 'Unswitch'"),

@@ -19,6 +19,7 @@ _SAME_NAME = "exp exp2 log log2 log10 log1p sqrt erf floor ceil trunc round atan
 _SAME_NAME += " atan sinh cosh tanh asinh acosh atanh"
 _ON_BOOLS = {"and": "te.all", "or": "te.any", "not": "tirx.Not"}
 _PRODUCT = 'product = te.comm_reducer(lambda a, b: a * b, lambda dtype: te.const(1, dtype), name="product")'
+_NO_FLOAT8 = "it does not round and saturate 8-bit floats as the workbench does"
 
 
 class TvmFormulas(Formulas):
@@ -32,6 +33,11 @@ class TvmFormulas(Formulas):
         },
         **{"eq": "tirx.EQ", "ne": "tirx.NE", "not": "tirx.bitwise_not"},
     }
+
+    def code(self, expr: Expr, is_narrow: bool, is_guarded: bool) -> Code:
+        if expr.dtype.is_float8:
+            raise self.lacking(_NO_FLOAT8)
+        return super().code(expr, is_narrow, is_guarded)
 
     def constant(self, value: Const) -> Code:
         return Code(f'te.const({number(value)}, "{value.dtype}")')
@@ -83,12 +89,22 @@ class TvmWriter(Writer):
                 yield Line(f'{name} = te.var("{name}", "{given.dtype}")')
             else:
                 array = self.pipeline.arrays[given]
+                if array.dtype.is_float8:
+                    raise self.origins.lacking(self.origins.of(given), _NO_FLOAT8)
                 text = f'{name} = te.placeholder({array.shape}, "{array.dtype}", name="{name}")'
                 yield Line(text, self.origins.of(given))
         if any(stage.reducer is Reducer.PROD for stage in self.pipeline.stages):
             yield Line(_PRODUCT)
         for stage in self.pipeline.stages:
             yield from (Line(text, stage.step) for text in self._definition(stage))
+        if unrounded := [stage.name for stage in self.pipeline.stages if self._skips_rounding(stage)]:
+            self.notes.append(
+                "On a CPU, TVM keeps intermediate bfloat16 values in float32, so it does not round "
+                f"{', '.join(unrounded)}."
+            )
+
+    def _skips_rounding(self, stage: Stage) -> bool:
+        return stage.values[0].dtype is DType.BFLOAT16 and stage.results[0] not in self.pipeline.outputs
 
     def _definition(self, stage: Stage) -> Iterator[str]:
         axes = {x.name: self.names.new(f"{stage.name}_k{at}") for at, x in enumerate(stage.reduced)}
