@@ -44,6 +44,11 @@ def pytest_collection_finish():
     gc.set_threshold(50_000, 20, 20)
 
 
+def pytest_sessionfinish():
+    """On exit, pytest searches for garbage several times, which takes so long that xdist interrupts it."""
+    gc.freeze()
+
+
 def pytest_addoption(parser):
     about = "run the real nvFuser: these interpreters, apart by spaces, or if empty each installed release"
     parser.addoption("--nvfuser", metavar="PYTHONS", help=about)

@@ -46,7 +46,7 @@ def test_threads_opens_on_a_missing_sync_and_forgets_it_once_fixed(browser):
         expect(crossing).to_be_visible()
         press(page, "Result", "tab")
         fix = page.locator(".wb-results .wb-offer").first
-        fix.scroll_into_view_if_needed()
+        fix.hover()  # which scrolls to it, and finds it again if a repaint replaces it
         expect(fix).to_contain_text("Shared memory per block goes from 0 B to")
         press(page, "f['t'].set_memory('shared')")
         press(page, "Threads", "tab")
