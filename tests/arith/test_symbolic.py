@@ -80,7 +80,7 @@ def random_index(rng, depth):
 
 def cases(seed):
     rng = random.Random(seed)
-    for _ in range(120):
+    for _ in range(200):
         index = random_index(rng, rng.randint(1, 3))
         yield index, call(rng.choice(list(COMPARISONS)), index, random_index(rng, rng.randint(0, 1)))
 

@@ -15,7 +15,7 @@ from support.random_halide_updates import KINDS, Updating
 pytest.importorskip("halide")
 
 
-SEEDS = range(16)
+SEEDS = range(25)
 UPDATING_SEEDS = range(len(KINDS))  # each begins with another kind
 
 

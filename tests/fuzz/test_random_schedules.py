@@ -9,7 +9,7 @@ from workbench.backends.cuda import toolkit
 
 
 @settings(
-    max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    max_examples=100, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 @given(st.randoms(use_true_random=False) | st.integers(0, 2**32).map(random.Random))
 def test_any_schedule_is_refused_or_right(rng):

@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from support.kernels import assert_computes
-from support.round_trips import read_back, saved_and_exported
+from support.round_trips import built_by, read_back
 
 
 def gone_element(f, x):
@@ -132,9 +132,10 @@ def test_a_formula_that_iterates_is_saved_and_exported_in_linear_space(tmp_path)
     x = f.input("x", [5], "float64")
     f.output(wb.compute([5], lambda i: root(x[i]), name="v0"))
     f.save(path := tmp_path / "root.fusion.json")
-    assert len(f.export()) + path.stat().st_size < 500_000
+    code = f.export()
+    assert len(code) + path.stat().st_size < 500_000
     array = np.arange(1.0, 6)
-    for twin in saved_and_exported(f):
+    for twin in (wb.load(path), built_by(code)):
         np.testing.assert_allclose(twin.run(array)[0], np.sqrt(array))
 
 

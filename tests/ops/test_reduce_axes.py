@@ -103,7 +103,8 @@ def test_symbolic_ends_survive_the_export():
     x = f.input("r0", ["N"], "int16")
     k = wb.reduce_axis((1, x.shape[0] - 1), name="inner")
     f.output(wb.compute([], lambda: wb.sum(x[k], k, dtype="int16")))
-    assert read_back(f, "python").describe() == f.describe()
+    exported = read_back(f, "python")
+    assert exported.describe() == f.describe()
     for size in (1, 9):
         a = np.arange(size, dtype="int16") * 4000
-        assert read_back(f, "python").run(a)[0] == a[1:-1].sum(dtype="int16")
+        assert exported.run(a)[0] == a[1:-1].sum(dtype="int16")

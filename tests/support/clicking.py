@@ -16,16 +16,15 @@ def card(page, name):
     )
 
 
-def place_of(page, name):
-    """Where the middle of a card's top edge is in the picture's frame, in pixels.
+def outline_of(page, name):
+    """The bounding box of a card's outline.
 
     A repaint replaces what a card holds, and `bounding_box` finds an element in one round trip and measures
     it in the next. So the outline is found and measured in one script, from the card's group, which stays.
     """
     script = """(group) => {
-        const outline = group.querySelector(".frame").getBoundingClientRect();
-        const frame = group.closest(".wb-frame").getBoundingClientRect();
-        return [outline.x + outline.width / 2 - frame.x, outline.y - frame.y];
+        const { x, y, width, height } = group.querySelector(".frame").getBoundingClientRect();
+        return { x, y, width, height };
     }"""
     return card(page, name).evaluate(script)
 

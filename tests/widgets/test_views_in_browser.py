@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 import workbench as wb
-from support.clicking import a_step, card, expect, place_of
+from support.clicking import a_step, card, expect, outline_of
 from support.light_host import shown
 
 pytestmark = pytest.mark.browser
@@ -52,10 +52,10 @@ def test_the_slider_walks_through_promotion_and_the_cards_stand_still(page):
     press(page, "Promotion", "button")
     expect(page.locator(".wb-sentence")).to_contain_text("Step 1")
     expect(page.locator(".wb-drawing .news")).to_have_count(1)
-    before = place_of(page, "y")
+    before = outline_of(page, "y")
     page.get_by_label("Promotion step").fill("2")
     expect(page.locator(".wb-drawing .news")).to_have_count(3)
-    assert place_of(page, "y") == pytest.approx(before, abs=0.5)
+    assert outline_of(page, "y") == pytest.approx(before, abs=0.5)
     press(page, "Promotion", "button")
     expect(page.locator(".wb-walk")).to_be_hidden()
 
@@ -83,13 +83,20 @@ def test_an_axis_and_its_lines_light_each_other_and_follow_the_steps(page):
 def test_the_selected_card_keeps_its_place_when_the_layout_changes(page):
     press(page, "Zoom in (+, or Ctrl and the wheel)", "button")
     expect(page.locator(".wb-drawing > g")).to_have_attribute("transform", re.compile(r"scale\(1\.25\)"))
-    y = card(page, "y")
-    before, laid_out = place_of(page, "y"), y.get_attribute("transform")
+    y, frame = card(page, "y"), page.locator(".wb-frame")
+
+    def place():
+        box, room = outline_of(page, "y"), frame.bounding_box()
+        return box["x"] + box["width"] / 2 - room["x"], box["y"] - room["y"]
+
+    before, laid_out = place(), y.get_attribute("transform")
     for _ in range(2):
         with a_step(page):
             page.get_by_title("Step back").click()
     expect(y).not_to_have_attribute("transform", laid_out)
-    assert place_of(page, "y") == pytest.approx(before, abs=1)
+    assert place() == pytest.approx(before, abs=1)
+    page.get_by_title("Last step").click()
+    expect(y).to_contain_text("TIDx")
 
 
 def test_the_map_tells_who_writes_an_element_and_when(page):
